@@ -1,0 +1,152 @@
+//! Frames on their way from the protocol to a link.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::{Addr, Host, Port};
+
+/// What the protocol needs to know about a link. Sizes count the RCP frame alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkProfile {
+    /// The longest frame that this host can send and receive.
+    pub max_frame: usize,
+    /// The longest frame that the path is assumed to carry without a probe.
+    pub usual_frame: usize,
+    /// How many frames can wait for this process before the link drops some.
+    pub receive_frames: u32,
+    /// How many frames to hand over at once.
+    pub batch_frames: usize,
+    /// Whether the link gathers a frame from parts. If not, frames lie whole and back to back.
+    pub gathers: bool,
+    /// The addresses under which peers may dial this host. Empty accepts any.
+    pub own_hosts: Vec<Host>,
+}
+
+/// A frame that waits in a [`Batch`].
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing<'a> {
+    /// The sending endpoint's port.
+    pub from: Port,
+    /// Where it goes.
+    pub to: Addr,
+    /// Head, payload and trailer. The last two are empty unless the link gathers.
+    pub parts: [&'a [u8]; 3],
+}
+
+impl Outgoing<'_> {
+    /// The length of the whole frame.
+    pub fn size(&self) -> usize {
+        self.parts.iter().map(|part| part.len()).sum()
+    }
+}
+
+#[derive(Debug)]
+struct Entry {
+    from: Port,
+    to: Addr,
+    written: Range<usize>,
+    /// Memory of the application's, and the place in the arena where it belongs.
+    spliced: Option<(usize, Bytes)>,
+}
+
+/// A bounded queue of frames for one link. It allocates only when it is made.
+#[derive(Debug)]
+pub struct Batch {
+    profile: LinkProfile,
+    arena: Vec<u8>,
+    entries: Vec<Entry>,
+    consumed: usize,
+}
+
+impl Batch {
+    /// An empty batch for such a link.
+    pub fn new(profile: LinkProfile) -> Self {
+        Self {
+            arena: vec![0; profile.batch_frames * profile.max_frame],
+            entries: Vec::with_capacity(profile.batch_frames),
+            consumed: 0,
+            profile,
+        }
+    }
+
+    /// The link that the batch is for.
+    pub fn profile(&self) -> &LinkProfile {
+        &self.profile
+    }
+
+    /// How many frames wait.
+    pub fn len(&self) -> usize {
+        self.entries.len() - self.consumed
+    }
+
+    /// Whether no frame waits.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether the link must take the waiting frames before another fits.
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= self.profile.batch_frames
+    }
+
+    /// The waiting frames, oldest first.
+    pub fn frames(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> + Clone {
+        self.entries[self.consumed..].iter().map(|entry| {
+            let Range { start, end } = entry.written;
+            let parts = match &entry.spliced {
+                Some((at, payload)) => [&self.arena[start..*at], payload, &self.arena[*at..end]],
+                None => [&self.arena[start..end], &[], &[]],
+            };
+            Outgoing { from: entry.from, to: entry.to, parts }
+        })
+    }
+
+    /// The bytes of a non-empty run of waiting frames, for a link that does not gather.
+    pub fn back_to_back(&self, frames: Range<usize>) -> &[u8] {
+        let run = &self.entries[self.consumed..][frames];
+        &self.arena[run[0].written.start..run[run.len() - 1].written.end]
+    }
+
+    /// Forgets the oldest `count` frames, which the link has sent or given up.
+    pub fn consume(&mut self, count: usize) {
+        self.consumed += count;
+        if self.consumed >= self.entries.len() {
+            self.entries.clear();
+            self.consumed = 0;
+        }
+    }
+
+    /// Adds a copy of a finished frame. Returns false if there is no room for it.
+    pub fn push(&mut self, from: Port, to: Addr, frame: &[u8]) -> bool {
+        let fits = !self.is_full() && frame.len() <= self.profile.max_frame;
+        if fits {
+            self.space()[..frame.len()].copy_from_slice(frame);
+            self.commit(from, to, frame.len(), None);
+        }
+        fits
+    }
+
+    /// Room for the next frame. The batch must not be full.
+    pub(crate) fn space(&mut self) -> &mut [u8] {
+        let start = self.used();
+        &mut self.arena[start..start + self.profile.max_frame]
+    }
+
+    /// Makes a frame of the first `written` bytes of [`Self::space`], with a payload spliced in.
+    pub(crate) fn commit(
+        &mut self,
+        from: Port,
+        to: Addr,
+        written: usize,
+        spliced: Option<(usize, Bytes)>,
+    ) {
+        let start = self.used();
+        let spliced = spliced.map(|(at, payload)| (start + at, payload));
+        self.entries.push(Entry { from, to, written: start..start + written, spliced });
+    }
+
+    fn used(&self) -> usize {
+        self.entries.last().map_or(0, |entry| entry.written.end)
+    }
+}

@@ -1,0 +1,4 @@
+//! Reliable messages, streams and multicast on raw Ethernet.
+
+mod link;
+mod os;

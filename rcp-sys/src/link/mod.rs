@@ -1,0 +1,67 @@
+//! Links move batches of frames, and nothing else.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
+
+/// The link to the processes of this host. Every driver has it.
+pub(crate) const LOCAL: LinkId = LinkId(0);
+/// The link to other hosts.
+pub(crate) const NETWORK: LinkId = LinkId(1);
+
+/// What a link has dropped on its own account.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct LinkCounters {
+    /// Frames that arrived while the receive queue was full.
+    pub receive_overflows: u64,
+    /// Frames that could not be sent.
+    pub send_failures: u64,
+}
+
+/// A way to exchange frames, shared by all the sockets of a process on one interface.
+///
+/// No method blocks. A link may lose, repeat or reorder frames.
+pub(crate) trait Link: Send {
+    /// The link as it is now. The driver asks again after [`Link::maintain`] reports a change.
+    fn profile(&self) -> LinkProfile;
+
+    /// Hands at most about `budget` frames to `sink`, each with its source, and returns how many.
+    /// Callers spin on this, so it is as cheap as can be when nothing has come.
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize;
+
+    /// Sends and consumes frames. Only back-pressure that will pass leaves any in the batch:
+    /// a frame that cannot go is counted and dropped, so that it never holds up the others.
+    fn send(&mut self, batch: &mut Batch);
+
+    /// Does the chores that need system calls, such as taking new connections. The driver calls
+    /// it when the descriptor woke it for no frame, and every 200 us or so while it is busy.
+    /// Returns whether the profile has changed, or the error that has ended the link for good.
+    fn maintain(&mut self) -> io::Result<bool>;
+
+    /// Readable when there are frames or chores, provided that [`Link::set_watched`] is on.
+    /// It stays the same for the life of the link.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Says whether anyone may sleep on the descriptor. Frames that came before it was turned
+    /// on need not wake a sleeper, so the driver receives once more before it sleeps.
+    fn set_watched(&mut self, _watched: bool) {}
+
+    /// Starts to receive for an owned port, or fails with `AddrInUse`.
+    fn open_port(&mut self, port: Port) -> io::Result<()>;
+
+    /// Undoes [`Link::open_port`].
+    fn close_port(&mut self, port: Port);
+
+    /// The address that reaches the listeners of `set`.
+    fn multicast_host(&self, set: Multicast) -> Host;
+
+    /// Starts to listen to `set`. The driver joins a set once, however many sockets want it.
+    fn join(&mut self, set: Multicast) -> io::Result<()>;
+
+    /// Undoes [`Link::join`].
+    fn leave(&mut self, set: Multicast);
+
+    /// What the link has dropped so far.
+    fn counters(&mut self) -> LinkCounters;
+}

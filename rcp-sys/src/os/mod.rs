@@ -1,0 +1,2 @@
+//! Safe types over the kernel interfaces that need `unsafe`. No other folder has any.
+#![allow(unsafe_code)]
