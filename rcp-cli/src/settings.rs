@@ -1,0 +1,94 @@
+//! The flags that every command takes.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args};
+use rcp_sys::{Config, LinkKind};
+
+use crate::units::parse_positive_time;
+
+/// How to reach the network. The library takes whatever is not typed from the environment.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Network", about = None, long_about = None)]
+pub struct Settings {
+    /// Interface to use, by name or by subnet [env: RCP_INTERFACE]
+    #[arg(short, long, value_name = "NAME|SUBNET")]
+    pub interface: Option<String>,
+
+    /// What carries the frames: packet, xdp or udp [env: RCP_LINK] [default: packet]
+    #[arg(long)]
+    pub link: Option<LinkKind>,
+
+    /// The cluster key [env: RCP_KEY_FILE] [default: ~/.config/rcp/key, then /etc/rcp/key]
+    #[arg(long, value_name = "FILE")]
+    pub key: Option<PathBuf>,
+
+    /// Use no key: anyone on the link can read and send [env: RCP_OPEN=1]
+    #[arg(long, conflicts_with = "key")]
+    pub open: bool,
+
+    /// Table of names and MAC addresses [env: RCP_HOSTS] [default: /etc/ethers]
+    #[arg(long, value_name = "FILE")]
+    pub hosts: Option<PathBuf>,
+
+    /// Name that this node answers to [env: RCP_NAME] [default: the host name]
+    #[arg(long)]
+    pub name: Option<String>,
+
+    /// How long a silent peer is waited for [env: RCP_PEER_TIMEOUT] [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_time)]
+    pub peer_timeout: Option<Duration>,
+
+    /// Log more; repeat for more still [env: RUST_LOG]
+    #[arg(short, long, action = ArgAction::Count)]
+    pub verbose: u8,
+}
+
+impl Settings {
+    /// The library's settings for these flags.
+    pub fn config(&self) -> Config {
+        let mut config = Config::new();
+        if let Some(interface) = &self.interface {
+            config = config.interface(interface);
+        }
+        if let Some(link) = self.link {
+            config = config.link(link);
+        }
+        if let Some(key) = &self.key {
+            config = config.key_file(key);
+        }
+        if self.open {
+            config = config.open();
+        }
+        if let Some(hosts) = &self.hosts {
+            config = config.hosts_file(hosts);
+        }
+        if let Some(name) = &self.name {
+            config = config.name(name);
+        }
+        if let Some(timeout) = self.peer_timeout {
+            config = config.peer_timeout(timeout);
+        }
+        config
+    }
+
+    /// The same flags again, for another process.
+    pub fn to_args(&self) -> Vec<OsString> {
+        // Joined by `=`, a value that starts with a dash stays a value.
+        fn flag(name: &str, value: Option<impl AsRef<OsStr>>) -> Option<OsString> {
+            value.map(|value| [name.as_ref(), value.as_ref()].join(OsStr::new("=")))
+        }
+        let flags = [
+            flag("--interface", self.interface.as_ref()),
+            flag("--link", self.link.map(|link| link.to_string())),
+            flag("--key", self.key.as_ref()),
+            self.open.then(|| "--open".into()),
+            flag("--hosts", self.hosts.as_ref()),
+            flag("--name", self.name.as_ref()),
+            flag("--peer-timeout", self.peer_timeout.map(|time| format!("{}ns", time.as_nanos()))),
+        ];
+        flags.into_iter().flatten().chain((0..self.verbose).map(|_| "-v".into())).collect()
+    }
+}
