@@ -1,0 +1,11 @@
+//! What the lab needs: namespaces for children, functions named across processes, raw interfaces.
+
+mod code;
+mod namespaces;
+mod privileges;
+mod wiretap;
+
+pub(crate) use code::Call;
+pub(crate) use namespaces::{HostNamespaces, sandbox};
+pub(crate) use privileges::keep_capabilities;
+pub(crate) use wiretap::wiretap;

@@ -1,0 +1,3 @@
+//! Tests on real processes and kernel devices, each in a lab of its own.
+
+mod the_lab;
