@@ -1,9 +1,20 @@
 //! Links move batches of frames, and nothing else.
 
+mod buffers;
+mod error;
+mod ethernet;
+mod local;
+mod packet;
+mod ports;
+
 use std::io;
 use std::os::fd::BorrowedFd;
 
 use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
+
+pub use error::LinkError;
+pub(crate) use local::{LocalLink, Scope};
+pub(crate) use packet::PacketLink;
 
 /// The link to the processes of this host. Every driver has it.
 pub(crate) const LOCAL: LinkId = LinkId(0);

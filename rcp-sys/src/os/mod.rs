@@ -3,3 +3,7 @@
 
 #[cfg(feature = "lab")]
 pub(crate) mod lab;
+mod mapping;
+pub(crate) mod packet;
+pub(crate) mod shared_ring;
+pub(crate) mod socket;

@@ -1,0 +1,222 @@
+//! The static table of node names, in the format of `/etc/ethers`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+/// The longest table, which is room for about half a million nodes.
+const MAX_TABLE_BYTES: u64 = 16 << 20;
+/// How much of a bad line an error repeats.
+const QUOTED_CHARS: usize = 80;
+
+/// Why a host table cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum HostTableError {
+    /// The file cannot be read.
+    #[error("cannot read the host table {path:?}: {cause}; check --hosts or RCP_HOSTS")]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The file is longer than 16 MiB.
+    #[error(
+        "the host table {path:?} is longer than {} MiB; check --hosts or RCP_HOSTS",
+        MAX_TABLE_BYTES >> 20
+    )]
+    TooLong {
+        /// The file.
+        path: PathBuf,
+    },
+    /// A line is not one node's MAC address and name.
+    #[error(
+        "{}:{line}: {text:?} is not a node's MAC address and name; \
+         write it like `02:00:00:00:00:01 node1`",
+        printable(path)
+    )]
+    BadLine {
+        /// The file.
+        path: PathBuf,
+        /// The line's number, from 1.
+        line: usize,
+        /// How the line starts.
+        text: String,
+    },
+    /// A name has two addresses.
+    #[error(
+        "{}:{line}: {name:?} has another MAC address on line {first_line}; remove one of the two",
+        printable(path)
+    )]
+    Conflict {
+        /// The file.
+        path: PathBuf,
+        /// The later line's number.
+        line: usize,
+        /// The earlier line's number.
+        first_line: usize,
+        /// The name on both.
+        name: String,
+    },
+}
+
+fn printable(path: &Path) -> String {
+    path.to_string_lossy().escape_debug().to_string()
+}
+
+impl From<HostTableError> for io::Error {
+    fn from(error: HostTableError) -> Self {
+        let kind = match &error {
+            HostTableError::Unreadable { cause, .. } => cause.kind(),
+            _ => io::ErrorKind::InvalidData,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// Node names and their MAC addresses.
+///
+/// Each line has an address and a name, in either order, and `#` starts a comment. Case does not
+/// matter. An address may have several names, each on its own line.
+#[derive(Clone, Debug, Default)]
+pub struct HostTable {
+    entries: HashMap<String, Entry>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    mac: [u8; 6],
+    line: usize,
+}
+
+impl HostTable {
+    /// Reads a table of at most 16 MiB. An error holds a [`HostTableError`].
+    pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_TABLE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| HostTableError::Unreadable { path: path.into(), cause })?;
+        if bytes.len() as u64 > MAX_TABLE_BYTES {
+            return Err(HostTableError::TooLong { path: path.into() }.into());
+        }
+        // Comments may be in any encoding.
+        Ok(Self::parse(&String::from_utf8_lossy(&bytes), path)?)
+    }
+
+    /// The address of the node called `name`.
+    pub fn mac_of(&self, name: &str) -> Option<[u8; 6]> {
+        self.entries.get(&name.to_lowercase()).map(|entry| entry.mac)
+    }
+
+    fn parse(table: &str, path: &Path) -> Result<Self, HostTableError> {
+        let mut entries = HashMap::new();
+        for (line, text) in (1..).zip(table.trim_start_matches('\u{feff}').lines()) {
+            let text = text.split_once('#').map_or(text, |(before, _)| before).trim();
+            if text.is_empty() {
+                continue;
+            }
+            let (mac, name) = parse_line(text).ok_or_else(|| HostTableError::BadLine {
+                path: path.into(),
+                line,
+                text: text.chars().take(QUOTED_CHARS).collect(),
+            })?;
+            let first = entries.entry(name.to_lowercase()).or_insert(Entry { mac, line });
+            if first.mac != mac {
+                let (path, name) = (path.into(), name.into());
+                return Err(HostTableError::Conflict { path, line, first_line: first.line, name });
+            }
+        }
+        Ok(Self { entries })
+    }
+}
+
+fn parse_line(text: &str) -> Option<([u8; 6], &str)> {
+    let mut columns = text.split_whitespace();
+    let (left, right) = (columns.next()?, columns.next()?);
+    let (mac, name) = match (parse_mac(left), parse_mac(right), columns.next()) {
+        (Some(mac), None, None) => (mac, right),
+        (None, Some(mac), None) => (mac, left),
+        _ => return None,
+    };
+    let is_multicast = mac[0] & 1 != 0;
+    let is_garbled = name.contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER);
+    (!is_multicast && !is_garbled).then_some((mac, name))
+}
+
+/// Reads six hexadecimal numbers of one or two digits, joined by colons or dashes.
+pub(crate) fn parse_mac(text: &str) -> Option<[u8; 6]> {
+    let octet = |digits: &str| {
+        let is_plain = digits.len() <= 2 && !digits.starts_with('+');
+        u8::from_str_radix(digits, 16).ok().filter(|_| is_plain)
+    };
+    text.split([':', '-']).map(octet).collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(table: &str) -> Result<HostTable, String> {
+        HostTable::parse(table, Path::new("ethers")).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn every_usual_way_to_write_a_table_works() {
+        let table = parse(
+            "\u{feff}02:00:00:00:00:01 one\r\n\
+             # rack 2\r\n\
+             \r\n\
+             \t02-00-00-00-00-0A\tTWO # spare\n\
+             three 2:0:0:0:0:b\n\
+             02:00:00:00:00:01 alias\n\
+             02:00:00:00:00:01 one",
+        )
+        .unwrap();
+        for (name, last) in [("ONE", 1), ("two", 10), ("three", 11), ("alias", 1)] {
+            assert_eq!(table.mac_of(name), Some([2, 0, 0, 0, 0, last]), "{name}");
+        }
+        assert_eq!(table.mac_of("spare"), None);
+    }
+
+    #[test]
+    fn a_bad_line_is_named_by_file_and_number() {
+        for line in [
+            "node",
+            "02:00:00:00:00 short",
+            "02:00:00:00:00:01:02 long",
+            "02:00:00:00:00:001 wide",
+            "02:00:00:00:00:+1 signed",
+            "02:00:00:00::01 gap",
+            "ff:ff:ff:ff:ff:ff everyone",
+            "02:00:00:00:00:01 two names",
+            "02:00:00:00:00:01 02:00:00:00:00:02",
+            "02:00:00:00:00:01 \x1b[2J",
+        ] {
+            let message = parse(&format!("# nodes\n{line}\n")).unwrap_err();
+            assert!(message.starts_with("ethers:2: "), "{message}");
+            assert!(!message.contains('\x1b'));
+        }
+    }
+
+    #[test]
+    fn a_conflict_names_both_lines() {
+        let message = parse("2:0:0:0:0:1 node\n\n2:0:0:0:0:2 NODE").unwrap_err();
+        assert!(message.starts_with("ethers:3: ") && message.contains("line 1"), "{message}");
+    }
+
+    #[test]
+    fn a_comment_need_not_be_utf8() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, b"2:0:0:0:0:1 node # caf\xe9\n").unwrap();
+        assert!(HostTable::read(&file).unwrap().mac_of("node").is_some());
+    }
+
+    #[test]
+    fn a_missing_or_endless_file_is_refused() {
+        assert_eq!(HostTable::read("/no/such/table").unwrap_err().kind(), io::ErrorKind::NotFound);
+        assert!(HostTable::read("/dev/zero").unwrap_err().to_string().contains("16 MiB"));
+    }
+}

@@ -1,0 +1,198 @@
+//! Which network interface to use.
+
+mod netlink;
+
+use std::io;
+use std::net::IpAddr;
+
+use pnet::ipnetwork::IpNetwork;
+
+use crate::link::LinkError;
+pub(crate) use netlink::{Device, DeviceWatch};
+
+/// How container and virtual machine managers name the bridges that stay inside a host.
+const CONTAINER_BRIDGES: [&str; 9] =
+    ["docker", "podman", "cni", "cbr", "virbr", "lxcbr", "lxdbr", "incusbr", "kube-"];
+
+/// A network interface of this host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    /// Its name, such as `eth0`.
+    pub name: String,
+    /// The kernel's number for it.
+    pub index: u32,
+    /// Its Ethernet address, or zeros if it has none.
+    pub mac: [u8; 6],
+    /// The most that a frame can carry after the Ethernet header.
+    pub mtu: usize,
+    /// Its IP addresses, which only the UDP link needs.
+    pub ips: Vec<IpAddr>,
+}
+
+impl Interface {
+    /// The interface that has the `wanted` name, or an address in the `wanted` subnet.
+    ///
+    /// With no wish it is the only Ethernet interface that is up, or else the one with the
+    /// default route. Members of bonds and bridges, and bridges for containers, do not count.
+    pub fn choose(wanted: Option<&str>) -> io::Result<Self> {
+        let all = Candidate::all()?;
+        let chosen = match wanted {
+            Some(wanted) => find(&all, wanted)?,
+            None => guess(&all, &netlink::default_routes()?)?,
+        };
+        let Device { name, index, mac, mtu, .. } = chosen.device.clone();
+        let ips = chosen.networks.iter().map(IpNetwork::ip).collect();
+        Ok(Self { name, index, mac, mtu, ips })
+    }
+}
+
+#[derive(Debug)]
+struct Candidate {
+    device: Device,
+    networks: Vec<IpNetwork>,
+}
+
+impl Candidate {
+    fn all() -> io::Result<Vec<Self>> {
+        let addressed = pnet::datalink::interfaces();
+        let with_networks = |device: Device| {
+            let entries = addressed.iter().filter(|entry| entry.index == device.index);
+            Self { networks: entries.flat_map(|entry| entry.ips.clone()).collect(), device }
+        };
+        Ok(netlink::devices()?.into_iter().map(with_networks).collect())
+    }
+
+    fn leads_to_other_hosts(&self) -> bool {
+        let Device { name, is_up, is_ethernet, is_bridge, master, .. } = &self.device;
+        let is_docker_network =
+            name.strip_prefix("br-").is_some_and(|id| id.len() == 12 && hex::decode(id).is_ok());
+        let is_for_containers =
+            is_docker_network || CONTAINER_BRIDGES.iter().any(|prefix| name.starts_with(prefix));
+        *is_up && *is_ethernet && master.is_none() && !(*is_bridge && is_for_containers)
+    }
+
+    /// Its name, with what helps a user to tell it from the others.
+    fn describe(&self) -> String {
+        let name = self.device.name.escape_debug();
+        match self.networks.first() {
+            _ if !self.device.is_up => format!("{name} (down)"),
+            Some(network) => format!("{name} ({network})"),
+            None => name.to_string(),
+        }
+    }
+}
+
+fn describe<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Vec<String> {
+    candidates.into_iter().map(Candidate::describe).collect()
+}
+
+fn find<'a>(all: &'a [Candidate], wanted: &str) -> Result<&'a Candidate, LinkError> {
+    let subnet = wanted.parse::<IpNetwork>().ok();
+    let matches = |candidate: &&Candidate| {
+        let is_inside = |own: &IpNetwork| subnet.is_some_and(|subnet| subnet.contains(own.ip()));
+        candidate.device.name == wanted || candidate.networks.iter().any(is_inside)
+    };
+    let (up, down): (Vec<_>, Vec<_>) = all.iter().filter(matches).partition(|it| it.device.is_up);
+    match (&up[..], &down[..]) {
+        ([only], _) => Ok(only),
+        ([], [down, ..]) => Err(LinkError::InterfaceDown { name: down.device.name.clone() }),
+        ([], []) => {
+            Err(LinkError::UnknownInterface { wanted: wanted.into(), present: describe(all) })
+        }
+        _ => Err(LinkError::AmbiguousInterface { candidates: describe(up) }),
+    }
+}
+
+fn guess<'a>(all: &'a [Candidate], default_routes: &[u32]) -> Result<&'a Candidate, LinkError> {
+    let mut usable: Vec<_> = all.iter().filter(|it| it.leads_to_other_hosts()).collect();
+    if usable.iter().any(|it| it.device.has_carrier) {
+        usable.retain(|it| it.device.has_carrier);
+    }
+    match usable[..] {
+        [] => Err(LinkError::NoInterface { present: describe(all) }),
+        [only] => Ok(only),
+        _ => default_routes
+            .iter()
+            .find_map(|&index| usable.iter().copied().find(|it| it.device.index == index))
+            .ok_or_else(|| LinkError::AmbiguousInterface { candidates: describe(usable) }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nic(index: u32, name: &str, network: Option<&str>) -> Candidate {
+        let device = Device {
+            index,
+            name: name.into(),
+            is_up: true,
+            has_carrier: true,
+            is_ethernet: true,
+            ..Device::default()
+        };
+        Candidate { device, networks: network.iter().map(|text| text.parse().unwrap()).collect() }
+    }
+
+    fn with(mut candidate: Candidate, change: impl FnOnce(&mut Device)) -> Candidate {
+        change(&mut candidate.device);
+        candidate
+    }
+
+    fn two_nics() -> [Candidate; 2] {
+        [nic(2, "eth0", Some("10.1.2.3/24")), nic(3, "eth1", Some("10.2.0.9/16"))]
+    }
+
+    #[test]
+    fn members_container_bridges_and_dead_ports_are_set_aside() {
+        let all = [
+            with(nic(1, "lo", None), |it| it.is_ethernet = false),
+            with(nic(2, "eth0", None), |it| it.master = Some(7)),
+            with(nic(3, "eth1", None), |it| it.has_carrier = false),
+            with(nic(4, "eth2", None), |it| it.is_up = false),
+            with(nic(5, "docker0", None), |it| it.is_bridge = true),
+            with(nic(6, "br-0123456789ab", None), |it| it.is_bridge = true),
+            with(nic(7, "br-lan", None), |it| it.is_bridge = true),
+        ];
+        assert_eq!(guess(&all, &[]).unwrap().device.name, "br-lan");
+    }
+
+    #[test]
+    fn the_default_route_decides_between_several() {
+        assert_eq!(guess(&two_nics(), &[9, 3, 2]).unwrap().device.name, "eth1");
+    }
+
+    #[test]
+    fn an_open_choice_lists_the_candidates() {
+        let all = two_nics();
+        for error in [guess(&all, &[]).unwrap_err(), find(&all, "10.0.0.0/8").unwrap_err()] {
+            let message = error.to_string();
+            assert!(message.contains("eth0 (10.1.2.3/24), eth1 (10.2.0.9/16)"), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_name_or_a_subnet_picks_one() {
+        let all = two_nics();
+        assert_eq!(find(&all, "eth1").unwrap().device.index, 3);
+        assert_eq!(find(&all, "10.1.0.0/16").unwrap().device.index, 2);
+        assert!(matches!(find(&all, "eth9"), Err(LinkError::UnknownInterface { .. })));
+    }
+
+    #[test]
+    fn an_interface_that_is_down_is_refused() {
+        let all = [with(nic(2, "eth0", None), |it| it.is_up = false)];
+        assert!(matches!(find(&all, "eth0"), Err(LinkError::InterfaceDown { .. })));
+        assert!(guess(&all, &[]).unwrap_err().to_string().contains("eth0 (down)"));
+    }
+
+    #[test]
+    fn the_kernel_describes_the_loopback_interface() {
+        let all = Candidate::all().unwrap();
+        let loopback = &all.iter().find(|it| it.device.is_loopback).unwrap().device;
+        assert!(loopback.mtu >= 1500);
+        let mut watch = DeviceWatch::open(loopback.index).unwrap();
+        assert_eq!(watch.current().unwrap(), Some(loopback));
+        assert_eq!(DeviceWatch::open(i32::MAX as u32).unwrap().current().unwrap(), None);
+    }
+}

@@ -1,0 +1,262 @@
+//! What the kernel says about devices and routes.
+//!
+//! Netlink answers for the namespace in which the socket was opened. `/sys` may show another.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{io, iter};
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send,
+    socket,
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The longest datagram that the kernel makes of a listing.
+const DATAGRAM_BYTES: usize = 32 << 10;
+
+/// `struct nlmsghdr`.
+#[derive(Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct MessageHeader {
+    len: u32,
+    kind: u16,
+    flags: u16,
+    sequence: u32,
+    sender: u32,
+}
+
+/// `struct ifinfomsg`.
+#[derive(Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct DeviceHeader {
+    family: u8,
+    padding: u8,
+    hardware: u16,
+    index: u32,
+    flags: u32,
+    changed: u32,
+}
+
+/// `struct rtmsg`.
+#[derive(Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct RouteHeader {
+    family: u8,
+    prefix_len: u8,
+    source_prefix_len: u8,
+    tos: u8,
+    table: u8,
+    rest: [u8; 7],
+}
+
+/// The state of a network device.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Device {
+    pub index: u32,
+    pub name: String,
+    pub mac: [u8; 6],
+    pub mtu: usize,
+    pub is_up: bool,
+    pub has_carrier: bool,
+    pub is_ethernet: bool,
+    pub is_loopback: bool,
+    pub is_bridge: bool,
+    /// The bond or bridge that takes this device's frames.
+    pub master: Option<u32>,
+}
+
+impl Device {
+    fn parse(message: &[u8]) -> Option<Self> {
+        let (header, rest) = DeviceHeader::read_from_prefix(message).ok()?;
+        // Bridges report on their ports in messages of the same kinds, under their own family.
+        if i32::from(header.family) != libc::AF_UNSPEC {
+            return None;
+        }
+        let info = attribute(rest, libc::IFLA_LINKINFO).unwrap_or_default();
+        let takes_frames = text(info, libc::IFLA_INFO_SLAVE_KIND) != "vrf";
+        Some(Self {
+            index: header.index,
+            name: text(rest, libc::IFLA_IFNAME),
+            mac: value(rest, libc::IFLA_ADDRESS).unwrap_or_default(),
+            mtu: value::<u32>(rest, libc::IFLA_MTU)? as usize,
+            is_up: header.flags & libc::IFF_UP as u32 != 0,
+            has_carrier: header.flags & libc::IFF_LOWER_UP as u32 != 0,
+            is_ethernet: header.hardware == libc::ARPHRD_ETHER,
+            is_loopback: header.hardware == libc::ARPHRD_LOOPBACK,
+            is_bridge: text(info, libc::IFLA_INFO_KIND) == "bridge",
+            master: value(rest, libc::IFLA_MASTER).filter(|_| takes_frames),
+        })
+    }
+}
+
+/// Every device of the calling thread's namespace.
+pub(super) fn devices() -> io::Result<Vec<Device>> {
+    Netlink::open(0)?.list(libc::RTM_GETLINK, DeviceHeader::default().as_bytes(), Device::parse)
+}
+
+/// The devices that have a default route, the most preferred first.
+pub(super) fn default_routes() -> io::Result<Vec<u32>> {
+    let parse = |message: &[u8]| {
+        let (header, rest) = RouteHeader::read_from_prefix(message).ok()?;
+        let metric = value::<u32>(rest, libc::RTA_PRIORITY).unwrap_or(0);
+        let device = value::<u32>(rest, libc::RTA_OIF)?;
+        let is_default = header.prefix_len == 0 && header.table == libc::RT_TABLE_MAIN;
+        is_default.then_some((header.family, metric, device))
+    };
+    let request = RouteHeader::default();
+    let mut routes = Netlink::open(0)?.list(libc::RTM_GETROUTE, request.as_bytes(), parse)?;
+    routes.sort_unstable();
+    Ok(routes.into_iter().map(|(_, _, device)| device).collect())
+}
+
+/// Follows one device through the kernel's notices, so that looking costs one cheap call.
+#[derive(Debug)]
+pub(crate) struct DeviceWatch {
+    netlink: Netlink,
+    index: u32,
+    state: Option<Device>,
+}
+
+impl DeviceWatch {
+    pub(crate) fn open(index: u32) -> io::Result<Self> {
+        let watch = Self { netlink: Netlink::open(libc::RTMGRP_LINK as u32)?, index, state: None };
+        watch.ask()?;
+        Ok(watch)
+    }
+
+    /// Asks for a fresh report. The kernel first completes any change that is under way.
+    pub(crate) fn ask(&self) -> io::Result<()> {
+        let header = DeviceHeader { index: self.index, ..DeviceHeader::default() };
+        self.netlink.request(libc::RTM_GETLINK, 0, header.as_bytes())
+    }
+
+    /// The device as it is now, or `None` once it has been removed.
+    pub(crate) fn current(&mut self) -> io::Result<Option<&Device>> {
+        let mut missed_notices = false;
+        loop {
+            match self.netlink.receive() {
+                Ok(datagram) => {
+                    for (kind, message) in messages(datagram) {
+                        let ours = || Device::parse(message).filter(|it| it.index == self.index);
+                        match kind {
+                            libc::RTM_NEWLINK => self.state = ours().or(self.state.take()),
+                            libc::RTM_DELLINK if ours().is_some() => self.state = None,
+                            _ if error_in(kind, message) == Some(Errno::ENODEV) => {
+                                self.state = None;
+                            }
+                            _ => {}
+                        }
+                    }
+                }
+                Err(Errno::ENOBUFS) => missed_notices = true,
+                // Only now is there room for the answer.
+                Err(Errno::EAGAIN) if missed_notices => {
+                    missed_notices = false;
+                    self.ask()?;
+                }
+                Err(Errno::EAGAIN) => return Ok(self.state.as_ref()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+impl AsFd for DeviceWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.netlink.socket.as_fd()
+    }
+}
+
+/// A routing socket. It never waits: the kernel answers within the call that asks.
+#[derive(Debug)]
+struct Netlink {
+    socket: OwnedFd,
+    buffer: Vec<u8>,
+}
+
+impl Netlink {
+    fn open(groups: u32) -> io::Result<Self> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let protocol = SockProtocol::NetlinkRoute;
+        let socket = socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
+        bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+        Ok(Self { socket, buffer: vec![0; DATAGRAM_BYTES] })
+    }
+
+    fn request(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+        let header = MessageHeader {
+            len: (size_of::<MessageHeader>() + body.len()) as u32,
+            kind,
+            flags: (libc::NLM_F_REQUEST | flags) as u16,
+            ..MessageHeader::default()
+        };
+        send(self.socket.as_raw_fd(), &[header.as_bytes(), body].concat(), MsgFlags::empty())?;
+        Ok(())
+    }
+
+    fn receive(&mut self) -> nix::Result<&[u8]> {
+        let len = recv(self.socket.as_raw_fd(), &mut self.buffer, MsgFlags::empty())?;
+        Ok(&self.buffer[..len])
+    }
+
+    fn list<T>(
+        mut self,
+        kind: u16,
+        body: &[u8],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        self.request(kind, libc::NLM_F_DUMP, body)?;
+        let mut items = Vec::new();
+        loop {
+            for (kind, message) in messages(self.receive()?) {
+                if let Some(error) = error_in(kind, message) {
+                    return Err(error.into());
+                } else if i32::from(kind) == libc::NLMSG_DONE {
+                    return Ok(items);
+                }
+                items.extend(parse(message));
+            }
+        }
+    }
+}
+
+/// The kind and body of each message in a datagram.
+fn messages(mut datagram: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    iter::from_fn(move || {
+        let (header, _) = MessageHeader::read_from_prefix(datagram).ok()?;
+        let body = take_record(&mut datagram, size_of::<MessageHeader>(), header.len as usize)?;
+        Some((header.kind, body))
+    })
+}
+
+fn error_in(kind: u16, message: &[u8]) -> Option<Errno> {
+    let (code, _) = i32::read_from_prefix(message).ok()?;
+    (i32::from(kind) == libc::NLMSG_ERROR).then(|| Errno::from_raw(-code))
+}
+
+fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+    loop {
+        let ([len, kind], _) = <[u16; 2]>::read_from_prefix(attributes).ok()?;
+        let body = take_record(&mut attributes, size_of::<[u16; 2]>(), len.into())?;
+        if kind & libc::NLA_TYPE_MASK as u16 == wanted {
+            return Some(body);
+        }
+    }
+}
+
+fn value<T: FromBytes>(attributes: &[u8], wanted: u16) -> Option<T> {
+    T::read_from_bytes(attribute(attributes, wanted)?).ok()
+}
+
+fn text(attributes: &[u8], wanted: u16) -> String {
+    let bytes = attribute(attributes, wanted).unwrap_or_default();
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
+}
+
+/// Takes a record of `len` bytes and its padding off `records`, and returns its body.
+fn take_record<'a>(records: &mut &'a [u8], header_len: usize, len: usize) -> Option<&'a [u8]> {
+    let body = records.get(header_len..len)?;
+    *records = records.get(len.next_multiple_of(4)..).unwrap_or_default();
+    Some(body)
+}

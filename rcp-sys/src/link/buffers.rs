@@ -1,0 +1,14 @@
+//! Socket buffers as large as this process may have.
+
+use std::os::fd::AsFd;
+
+use nix::sys::socket::{setsockopt, sockopt};
+
+/// Enough that frames queued towards one slow peer leave room for the others.
+const SEND_BYTES: usize = 4 << 20;
+
+/// Without `CAP_NET_ADMIN`, the kernel grants no more than `net.core.wmem_max`.
+pub(super) fn grow_for_sending(socket: &impl AsFd) {
+    let _ = setsockopt(socket, sockopt::SndBufForce, &SEND_BYTES)
+        .or_else(|_| setsockopt(socket, sockopt::SndBuf, &SEND_BYTES));
+}

@@ -1,0 +1,152 @@
+//! Why a link cannot be opened, or has ended.
+
+use std::io::{self, ErrorKind};
+
+use rcp_core::wire::MIN_FRAME;
+
+/// A fault of the interface or of this process's rights. Each message ends with its remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LinkError {
+    /// The process may not use raw frames.
+    #[error(
+        "the {link} link needs {}; run `sudo setcap {capabilities}+ep {}`",
+        capabilities.to_uppercase(),
+        this_executable()
+    )]
+    MissingPrivilege {
+        /// The link's name.
+        link: &'static str,
+        /// What it needs, as `setcap` spells it.
+        capabilities: &'static str,
+    },
+    /// No interface has the name, or an address in the subnet, that was asked for.
+    #[error(
+        "no interface matches {wanted:?}; give --interface or RCP_INTERFACE one of: {}",
+        present.join(", ")
+    )]
+    UnknownInterface {
+        /// The name or subnet.
+        wanted: String,
+        /// The interfaces of this host.
+        present: Vec<String>,
+    },
+    /// Several interfaces would do.
+    #[error(
+        "several interfaces could be meant; give --interface or RCP_INTERFACE one of: {}",
+        candidates.join(", ")
+    )]
+    AmbiguousInterface {
+        /// Those interfaces.
+        candidates: Vec<String>,
+    },
+    /// No interface seems to lead to other hosts.
+    #[error(
+        "no Ethernet interface to other hosts is up among: {}; bring one up, name one with \
+         --interface or RCP_INTERFACE, or stay on this host with localhost:PORT",
+        present.join(", ")
+    )]
+    NoInterface {
+        /// The interfaces of this host.
+        present: Vec<String>,
+    },
+    /// The interface is switched off.
+    #[error("interface {name:?} is down; run `sudo ip link set {} up`", shell_word(name))]
+    InterfaceDown {
+        /// The interface.
+        name: String,
+    },
+    /// The interface does not carry Ethernet frames.
+    #[error("interface {name:?} is not Ethernet; choose another, or use --link udp")]
+    NotEthernet {
+        /// The interface.
+        name: String,
+    },
+    /// The interface's frames go to a bond or bridge.
+    #[error("interface {name:?} is part of a bond or bridge; give that to --interface instead")]
+    InterfaceIsMember {
+        /// The interface.
+        name: String,
+    },
+    /// The interface's frames are too short for the protocol.
+    #[error(
+        "interface {name:?} has an MTU of {mtu}, and RCP needs {MIN_FRAME}; \
+         run `sudo ip link set {} mtu 1500`",
+        shell_word(name)
+    )]
+    MtuTooSmall {
+        /// The interface.
+        name: String,
+        /// Its MTU.
+        mtu: usize,
+    },
+    /// The interface no longer exists.
+    #[error("interface {name:?} was removed; bind again when it is back")]
+    InterfaceRemoved {
+        /// The interface.
+        name: String,
+    },
+    /// Too many processes of this host listen to one group.
+    #[error("{limit} processes on this host are in the group already; share a receiver among them")]
+    TooManyLocalMembers {
+        /// How many can.
+        limit: u16,
+    },
+}
+
+impl LinkError {
+    /// The kind of the [`io::Error`] that carries this cause.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::MissingPrivilege { .. } => ErrorKind::PermissionDenied,
+            Self::UnknownInterface { .. } | Self::NoInterface { .. } => ErrorKind::NotFound,
+            Self::AmbiguousInterface { .. }
+            | Self::NotEthernet { .. }
+            | Self::InterfaceIsMember { .. }
+            | Self::MtuTooSmall { .. } => ErrorKind::InvalidInput,
+            Self::InterfaceDown { .. } | Self::InterfaceRemoved { .. } => ErrorKind::NetworkDown,
+            Self::TooManyLocalMembers { .. } => ErrorKind::AddrInUse,
+        }
+    }
+}
+
+impl From<LinkError> for io::Error {
+    fn from(error: LinkError) -> Self {
+        Self::new(error.kind(), error)
+    }
+}
+
+fn this_executable() -> String {
+    std::env::current_exe().map_or("PROGRAM".into(), |path| shell_word(&path.to_string_lossy()))
+}
+
+/// `text` as one word that is safe to show in a terminal and to paste into a shell.
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
+        text.into()
+    } else if text.contains(char::is_control) {
+        format!("$'{}'", text.as_bytes().escape_ascii())
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_privilege_names_the_command_for_this_executable() {
+        let error = LinkError::MissingPrivilege { link: "packet", capabilities: "cap_net_raw" };
+        let command = format!("`sudo setcap cap_net_raw+ep {}`", this_executable());
+        assert!(error.to_string().contains(&command), "{error}");
+        assert_eq!(io::Error::from(error).kind(), ErrorKind::PermissionDenied);
+    }
+
+    #[test]
+    fn names_stay_one_word_in_a_command() {
+        assert_eq!(shell_word("/usr/bin/rcp-cat"), "/usr/bin/rcp-cat");
+        assert_eq!(shell_word("it's $HOME"), r"'it'\''s $HOME'");
+        assert_eq!(shell_word("a\x1b'b"), r"$'a\x1b\'b'");
+    }
+}

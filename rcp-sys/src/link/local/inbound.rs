@@ -1,0 +1,214 @@
+//! The rings that other processes have handed to this one.
+//!
+//! Rings in use are polled. When there are many, the quiet ones are parked: their writers ring
+//! the bell for the next frame, so that polling costs the same however many peers there are.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, getsockopt, recv, sockopt};
+use nix::unistd::geteuid;
+use rcp_core::{Host, Port};
+use slab::Slab;
+
+use super::MAX_CONNECTIONS;
+use super::address::Place;
+use super::events::{Events, Source};
+use crate::os::shared_ring::{MAX_FRAME, RingReader};
+use crate::os::socket::receive_with_descriptor;
+
+/// So many rings are polled even when they are quiet.
+const ALWAYS_POLLED: usize = 16;
+/// A ring is quiet after so many rounds of chores without a frame.
+const QUIET_ROUNDS: u64 = 16;
+/// How many bells are taken from one connection in a round.
+const BELLS_PER_ROUND: usize = 8;
+
+#[derive(Debug)]
+struct Connection {
+    /// `None` once the writer has hung up. Its last frames are still delivered.
+    socket: Option<OwnedFd>,
+    /// `None` until the writer has sent it.
+    ring: Option<(Host, RingReader)>,
+    port: Port,
+    is_same_user: bool,
+    is_polled: bool,
+    last_active: u64,
+}
+
+impl Connection {
+    fn reader(&self) -> Option<&RingReader> {
+        self.ring.as_ref().map(|(_, reader)| reader)
+    }
+
+    fn has_frame(&self) -> bool {
+        self.reader().is_some_and(RingReader::has_frame)
+    }
+
+    /// Takes the ring, or else bells, from the socket. Returns false if it has ended.
+    fn read_socket(&mut self) -> bool {
+        let Some(socket) = &self.socket else { return false };
+        if self.ring.is_none() {
+            let mut source = [0; 16];
+            match receive_with_descriptor(socket, &mut source) {
+                Err(Errno::EAGAIN) => return true,
+                Ok((16, Some(memory))) => self.ring = adopt(&source, memory),
+                _ => {}
+            }
+            return self.ring.is_some();
+        }
+        (0..BELLS_PER_ROUND)
+            .map(|_| recv(socket.as_raw_fd(), &mut [0], MsgFlags::empty()))
+            .find(|bell| *bell != Ok(1))
+            .is_none_or(|end| end == Err(Errno::EAGAIN))
+    }
+}
+
+/// The source is only a claim, as on any network: answers go to the port's real owner.
+fn adopt(source: &[u8; 16], memory: OwnedFd) -> Option<(Host, RingReader)> {
+    let source = Place::parse(source).filter(|place| !matches!(place, Place::Set(_)))?;
+    Some((source.host(), RingReader::adopt(memory).ok()?))
+}
+
+#[derive(Debug)]
+pub(super) struct Inbound {
+    connections: Slab<Connection>,
+    polled: Vec<usize>,
+    copy: Box<[u8; MAX_FRAME]>,
+    is_watched: bool,
+    round: u64,
+}
+
+impl Inbound {
+    pub(super) fn new() -> Self {
+        Self {
+            connections: Slab::new(),
+            polled: Vec::new(),
+            copy: Box::new([0; MAX_FRAME]),
+            is_watched: false,
+            round: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+        let mut delivered = 0;
+        for turn in 0..self.polled.len() {
+            let connection = &mut self.connections[self.polled[turn]];
+            let Some((source, reader)) = &mut connection.ring else { continue };
+            while let Some(frame) = reader.pop(&mut self.copy) {
+                sink(*source, frame);
+                connection.last_active = self.round;
+                delivered += 1;
+                if delivered >= budget {
+                    // The others go first next time, so that no writer can starve them.
+                    self.polled.rotate_left(turn + 1);
+                    return delivered;
+                }
+            }
+        }
+        delivered
+    }
+
+    pub(super) fn has_frame(&self) -> bool {
+        self.polled.iter().any(|&key| self.connections[key].has_frame())
+    }
+
+    pub(super) fn is_watched(&self) -> bool {
+        self.is_watched
+    }
+
+    pub(super) fn set_watched(&mut self, watched: bool) {
+        if self.is_watched != watched {
+            self.is_watched = watched;
+            let readers = self.polled.iter().filter_map(|&key| self.connections[key].reader());
+            readers.for_each(if watched {
+                RingReader::request_bell
+            } else {
+                RingReader::cancel_bell
+            });
+        }
+    }
+
+    /// Takes a connection that was made to `port`.
+    pub(super) fn admit(&mut self, socket: OwnedFd, port: Port, events: &Events) {
+        if self.connections.len() >= MAX_CONNECTIONS {
+            self.evict(events);
+        }
+        let key = self.connections.vacant_key();
+        if events.add(&socket, Source::Inbound(key)).is_ok() {
+            let peer = getsockopt(&socket, sockopt::PeerCredentials);
+            self.connections.insert(Connection {
+                socket: Some(socket),
+                ring: None,
+                port,
+                is_same_user: peer.is_ok_and(|peer| peer.uid() == geteuid().as_raw()),
+                is_polled: false,
+                last_active: self.round,
+            });
+            self.attend(key, events);
+        }
+    }
+
+    /// Deals with a connection whose socket is readable.
+    pub(super) fn attend(&mut self, key: usize, events: &Events) {
+        let Some(connection) = self.connections.get_mut(key) else { return };
+        if !connection.read_socket()
+            && let Some(socket) = connection.socket.take()
+        {
+            events.remove(socket);
+        }
+        match connection.reader() {
+            Some(reader) if self.is_watched => reader.request_bell(),
+            Some(_) => {}
+            None if connection.socket.is_some() => return,
+            None => return self.close(key, events),
+        }
+        connection.last_active = self.round;
+        if !connection.is_polled {
+            connection.is_polled = true;
+            self.polled.push(key);
+        }
+    }
+
+    /// Forgets the rings that have ended, and parks those that are quiet.
+    pub(super) fn tidy(&mut self) {
+        self.round += 1;
+        let mut surplus = self.polled.len().saturating_sub(ALWAYS_POLLED);
+        self.polled.retain(|&key| {
+            let connection = &mut self.connections[key];
+            if connection.socket.is_none() {
+                return connection.has_frame() || self.connections.try_remove(key).is_none();
+            }
+            if surplus > 0 && self.round - connection.last_active > QUIET_ROUNDS {
+                surplus -= 1;
+                connection.reader().inspect(|reader| reader.request_bell());
+                connection.is_polled = connection.has_frame();
+            }
+            connection.is_polled
+        });
+    }
+
+    /// Hangs up on those who send to `port`, so that they look for its next owner.
+    pub(super) fn close_port(&mut self, port: Port, events: &Events) {
+        let to_port = self.connections.iter().filter(|(_, it)| it.port == port);
+        for key in to_port.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.close(key, events);
+        }
+    }
+
+    /// Makes room, at the cost of other users first and of the longest idle among them. A writer
+    /// that is still there dials again. Returns false if there is nobody to evict.
+    pub(super) fn evict(&mut self, events: &Events) -> bool {
+        let worth = |it: &Connection| (it.is_same_user, it.ring.is_some(), it.last_active);
+        let victim = self.connections.iter().min_by_key(|(_, it)| worth(it)).map(|(key, _)| key);
+        victim.inspect(|&key| self.close(key, events)).is_some()
+    }
+
+    fn close(&mut self, key: usize, events: &Events) {
+        self.polled.retain(|&polled| polled != key);
+        if let Some(socket) = self.connections.remove(key).socket {
+            events.remove(socket);
+        }
+    }
+}

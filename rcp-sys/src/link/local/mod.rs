@@ -1,0 +1,197 @@
+//! Frames between the processes of one host, through shared memory.
+//!
+//! The owner of a port listens on an abstract Unix socket, which also keeps the port from others.
+//! A sender connects, hands over a ring, and from then on uses the socket only as a doorbell.
+//! Rings run one way, and answers take a ring of their own. So frames reach only the real owner
+//! of a port, whoever else may connect and whatever they claim.
+
+mod address;
+mod events;
+mod inbound;
+mod outbound;
+mod sets;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use foldhash::HashMap;
+use nix::errno::Errno;
+use nix::sys::socket::{Backlog, SockType, accept4, bind, listen};
+use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
+use slab::Slab;
+
+use super::{Link, LinkCounters};
+use crate::os::shared_ring::{MAX_FRAME, SLOTS};
+pub(crate) use address::Scope;
+use address::{Place, SOCKET_FLAGS, unix_socket};
+use events::{Events, Source};
+use inbound::Inbound;
+use outbound::{Outbound, Route};
+use sets::Sets;
+
+/// The most connections in each direction. Beyond that, idle ones are closed and made anew.
+const MAX_CONNECTIONS: usize = 1024;
+const ACCEPTS_PER_ROUND: usize = 16;
+/// Few, so that the reader works on one batch while the next is written.
+const BATCH_FRAMES: usize = 8;
+
+/// The link to the other processes of this host, and to this one.
+#[derive(Debug)]
+pub(crate) struct LocalLink {
+    scope: Scope,
+    events: Events,
+    listeners: Slab<(Port, OwnedFd)>,
+    /// The key of the listener for each port that we own.
+    owned: HashMap<(Scope, Port), usize>,
+    inbound: Inbound,
+    outbound: Outbound,
+    sets: Sets,
+    counters: LinkCounters,
+}
+
+impl LocalLink {
+    pub(crate) fn open(scope: Scope) -> io::Result<Self> {
+        Ok(Self {
+            scope,
+            events: Events::new()?,
+            listeners: Slab::new(),
+            owned: HashMap::default(),
+            inbound: Inbound::new(),
+            outbound: Outbound::default(),
+            sets: Sets::new(scope),
+            counters: LinkCounters::default(),
+        })
+    }
+
+    fn listen(&mut self, scope: Scope, port: Port) -> nix::Result<()> {
+        let socket = unix_socket(SockType::SeqPacket)?;
+        bind(socket.as_raw_fd(), &scope.port_name(port)?)?;
+        listen(&socket, Backlog::MAXCONN)?;
+        self.events.add(&socket, Source::Listener(self.listeners.vacant_key()))?;
+        self.owned.insert((scope, port), self.listeners.insert((port, socket)));
+        Ok(())
+    }
+
+    fn accept(&mut self, key: usize) {
+        let Some((port, listener)) = self.listeners.get(key) else { return };
+        for _ in 0..ACCEPTS_PER_ROUND {
+            match accept4(listener, SOCKET_FLAGS) {
+                Ok(socket) => self.inbound.admit(socket, *port, &self.events),
+                Err(Errno::EMFILE) if self.inbound.evict(&self.events) => break,
+                Err(_) => return,
+            }
+        }
+        self.events.repeat(listener, Source::Listener(key));
+    }
+
+    /// Returns whether the frame went.
+    fn send_frame(&mut self, Outgoing { from, to, parts }: Outgoing<'_>) -> bool {
+        let (scope, source) = match Place::parse(&to.host.bytes) {
+            Some(Place::Scope(scope))
+                if scope == self.scope || self.owned.contains_key(&(scope, from)) =>
+            {
+                (scope, Place::Scope(scope))
+            }
+            Some(Place::Scope(dialled)) => (dialled, Place::Visitor { home: self.scope, dialled }),
+            Some(Place::Visitor { home, dialled }) => (home, Place::Scope(dialled)),
+            Some(Place::Set(selector)) => {
+                return self.sets.send(Multicast { selector, port: to.port }, parts).is_ok();
+            }
+            None => return false,
+        };
+        self.outbound.send(Route { scope, port: to.port, source }, parts, &self.events)
+    }
+}
+
+impl Link for LocalLink {
+    fn profile(&self) -> LinkProfile {
+        LinkProfile {
+            max_frame: MAX_FRAME,
+            usual_frame: MAX_FRAME,
+            // The rest is for acknowledgements, which need no credit.
+            receive_frames: SLOTS * 3 / 4,
+            batch_frames: BATCH_FRAMES,
+            gathers: true,
+            own_hosts: Vec::new(),
+        }
+    }
+
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+        let mut delivered = self.inbound.receive(budget, sink);
+        while let Some(frame) = self.sets.pop() {
+            sink(self.scope.host(), &frame);
+            delivered += 1;
+        }
+        delivered
+    }
+
+    fn send(&mut self, batch: &mut Batch) {
+        for frame in batch.frames() {
+            self.counters.send_failures += u64::from(!self.send_frame(frame));
+        }
+        batch.consume(batch.len());
+    }
+
+    fn maintain(&mut self) -> io::Result<bool> {
+        for source in self.events.ready()? {
+            match source {
+                Source::Listener(key) => self.accept(key),
+                Source::Inbound(key) => self.inbound.attend(key, &self.events),
+                // A reader never writes to its socket, so it has hung up.
+                Source::Outbound(key) => self.outbound.close(key, &self.events),
+                Source::Seat(key) => self.sets.attend(key),
+                Source::Reminder => self.events.clear_reminder(),
+            }
+        }
+        self.inbound.tidy();
+        // The bells for these frames have just been taken, and a sleeper must still wake.
+        if self.inbound.is_watched() && (self.inbound.has_frame() || self.sets.has_frame()) {
+            self.events.remind();
+        }
+        Ok(false)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+
+    fn set_watched(&mut self, watched: bool) {
+        self.inbound.set_watched(watched);
+    }
+
+    fn open_port(&mut self, port: Port) -> io::Result<()> {
+        self.listen(self.scope, port)?;
+        if self.scope != Scope::LOCALHOST {
+            // If a socket on another interface came first, `localhost` goes on meaning that one.
+            let _ = self.listen(Scope::LOCALHOST, port);
+        }
+        Ok(())
+    }
+
+    fn close_port(&mut self, port: Port) {
+        for scope in [self.scope, Scope::LOCALHOST] {
+            if let Some(key) = self.owned.remove(&(scope, port)) {
+                self.events.remove(self.listeners.remove(key).1);
+            }
+        }
+        self.inbound.close_port(port, &self.events);
+    }
+
+    fn multicast_host(&self, set: Multicast) -> Host {
+        Place::Set(set.selector).host()
+    }
+
+    fn join(&mut self, set: Multicast) -> io::Result<()> {
+        self.sets.join(set, &self.events)
+    }
+
+    fn leave(&mut self, set: Multicast) {
+        self.sets.leave(set, &self.events);
+    }
+
+    fn counters(&mut self) -> LinkCounters {
+        self.counters
+    }
+}

@@ -1,0 +1,111 @@
+//! The rings that this process writes, one for each port that it sends to.
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use foldhash::HashMap;
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessage, MsgFlags, SockType, connect, send, sendmsg};
+use rcp_core::Port;
+use slab::Slab;
+
+use super::MAX_CONNECTIONS;
+use super::address::{Place, Scope, unix_socket};
+use super::events::{Events, Source};
+use crate::os::shared_ring::RingWriter;
+
+/// Whom a connection reaches, and where its frames say that they come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Route {
+    pub scope: Scope,
+    pub port: Port,
+    pub source: Place,
+}
+
+#[derive(Debug)]
+struct Connection {
+    route: Route,
+    socket: OwnedFd,
+    ring: RingWriter,
+    last_used: u64,
+}
+
+impl Connection {
+    /// Hands a new ring to the port's owner. Frames can go in before the owner has looked.
+    fn dial(route: Route) -> io::Result<Self> {
+        let socket = unix_socket(SockType::SeqPacket)?;
+        connect(socket.as_raw_fd(), &route.scope.port_name(route.port)?)?;
+        let (ring, memory) = RingWriter::create()?;
+        sendmsg::<()>(
+            socket.as_raw_fd(),
+            &[IoSlice::new(&route.source.host().bytes)],
+            &[ControlMessage::ScmRights(&[memory.as_raw_fd()])],
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        Ok(Self { route, socket, ring, last_used: 0 })
+    }
+
+    /// Wakes the reader if it has asked for that. Returns false if it is gone.
+    fn ring_bell(&self) -> bool {
+        let ring = || send(self.socket.as_raw_fd(), &[0], MsgFlags::MSG_NOSIGNAL);
+        !self.ring.take_bell_request() || matches!(ring(), Ok(_) | Err(Errno::EAGAIN))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Outbound {
+    connections: Slab<Connection>,
+    by_route: HashMap<Route, usize>,
+    frames: u64,
+}
+
+impl Outbound {
+    /// Returns false if nobody owns the port, or its owner is a whole ring behind.
+    pub(super) fn send(&mut self, route: Route, frame: [&[u8]; 3], events: &Events) -> bool {
+        // A bell that finds nobody means that the port may have a new owner.
+        for _ in 0..2 {
+            let known = self.by_route.get(&route).copied();
+            let Some(key) = known.or_else(|| self.dial(route, events).ok()) else { break };
+            let connection = &mut self.connections[key];
+            self.frames += 1;
+            connection.last_used = self.frames;
+            let pushed = connection.ring.push(frame);
+            if connection.ring_bell() {
+                return pushed;
+            }
+            self.close(key, events);
+        }
+        false
+    }
+
+    /// Ends a connection. Its reader can still take what is in the ring.
+    pub(super) fn close(&mut self, key: usize, events: &Events) {
+        if let Some(connection) = self.connections.try_remove(key) {
+            self.by_route.remove(&connection.route);
+            events.remove(&connection.socket);
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, route: Route, events: &Events) -> io::Result<usize> {
+        let connection = Connection::dial(route).inspect_err(|error| {
+            if error.raw_os_error() == Some(libc::EMFILE) {
+                self.close_least_used(events);
+            }
+        })?;
+        if self.connections.len() >= MAX_CONNECTIONS {
+            self.close_least_used(events);
+        }
+        events.add(&connection.socket, Source::Outbound(self.connections.vacant_key()))?;
+        let key = self.connections.insert(connection);
+        self.by_route.insert(route, key);
+        Ok(key)
+    }
+
+    fn close_least_used(&mut self, events: &Events) {
+        if let Some((key, _)) = self.connections.iter().min_by_key(|(_, it)| it.last_used) {
+            self.close(key, events);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Multicast among the processes of one host, for the rare frames by which they find each other.
+//!
+//! A set has numbered seats, each an abstract datagram socket. A listener takes the first that is
+//! free, and a sender tries them all.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, SockType, bind, recv, sendto};
+use rcp_core::Multicast;
+use slab::Slab;
+
+use super::address::{Scope, unix_socket};
+use super::events::{Events, Source};
+use crate::link::LinkError;
+use crate::os::shared_ring::MAX_FRAME;
+
+const SEATS: u16 = 128;
+const MAX_WAITING_FRAMES: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Sets {
+    scope: Scope,
+    seats: Slab<(Multicast, OwnedFd)>,
+    waiting: VecDeque<Vec<u8>>,
+}
+
+impl Sets {
+    pub(super) fn new(scope: Scope) -> Self {
+        Self { scope, seats: Slab::new(), waiting: VecDeque::new() }
+    }
+
+    pub(super) fn join(&mut self, set: Multicast, events: &Events) -> io::Result<()> {
+        if set == Multicast::EVERYONE {
+            return Ok(());
+        }
+        let socket = unix_socket(SockType::Datagram)?;
+        (0..SEATS)
+            .map(|seat| bind(socket.as_raw_fd(), &self.scope.seat_name(set, seat)?))
+            .find(|result| *result != Err(Errno::EADDRINUSE))
+            .ok_or(LinkError::TooManyLocalMembers { limit: SEATS })??;
+        events.add(&socket, Source::Seat(self.seats.vacant_key()))?;
+        self.seats.insert((set, socket));
+        Ok(())
+    }
+
+    pub(super) fn leave(&mut self, set: Multicast, events: &Events) {
+        if let Some((key, _)) = self.seats.iter().find(|(_, seat)| seat.0 == set) {
+            events.remove(self.seats.remove(key).1);
+        }
+    }
+
+    #[cold]
+    pub(super) fn send(&self, set: Multicast, frame: [&[u8]; 3]) -> nix::Result<()> {
+        if set == Multicast::EVERYONE {
+            return Ok(());
+        }
+        // Unread datagrams count against their socket. With a new one for each frame, a
+        // listener that has stopped cannot silence us.
+        let socket = unix_socket(SockType::Datagram)?;
+        let frame = frame.concat();
+        for seat in 0..SEATS {
+            let name = self.scope.seat_name(set, seat)?;
+            let _ = sendto(socket.as_raw_fd(), &frame, &name, MsgFlags::MSG_NOSIGNAL);
+        }
+        Ok(())
+    }
+
+    /// Takes frames from a seat that is readable, as far as there is room for them.
+    pub(super) fn attend(&mut self, key: usize) {
+        let Some((_, socket)) = self.seats.get(key) else { return };
+        let mut frame = [0; MAX_FRAME];
+        while self.waiting.len() < MAX_WAITING_FRAMES
+            && let Ok(len) = recv(socket.as_raw_fd(), &mut frame, MsgFlags::empty())
+        {
+            self.waiting.push_back(frame[..len].to_vec());
+        }
+    }
+
+    pub(super) fn has_frame(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Vec<u8>> {
+        self.waiting.pop_front()
+    }
+}

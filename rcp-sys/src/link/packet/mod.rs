@@ -1,0 +1,199 @@
+//! Raw Ethernet frames through an `AF_PACKET` socket.
+
+mod filter;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
+use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
+
+use super::ethernet::{self, Ethernet, HEADER_BYTES, multicast_mac};
+use super::ports::{self, PortSpace, Ports};
+use super::{Link, LinkCounters, LinkError, NETWORK, buffers};
+use crate::interface::Interface;
+use crate::os::packet::{PacketSocket, ReceiveRing};
+use crate::os::socket::{GATHERED_FRAMES, has_queued_output, send_gathered};
+
+/// Up to this size, copying a lone frame together is cheaper than having the kernel gather it.
+const SMALL_FRAME: usize = 2048;
+
+/// The default link: a mapped ring for receiving, and one system call for each batch sent.
+#[derive(Debug)]
+pub(crate) struct PacketLink {
+    socket: PacketSocket,
+    ring: ReceiveRing,
+    ethernet: Ethernet,
+    ports: Ports,
+    headers: Box<[[u8; HEADER_BYTES]; GATHERED_FRAMES]>,
+    small_frame: Vec<u8>,
+    counters: LinkCounters,
+}
+
+impl PacketLink {
+    pub(crate) fn open(interface: &Interface, ether_type: u16) -> io::Result<Self> {
+        let socket = PacketSocket::open().map_err(|error| match error {
+            Errno::EPERM | Errno::EACCES => {
+                LinkError::MissingPrivilege { link: "packet", capabilities: "cap_net_raw" }.into()
+            }
+            other => io::Error::from(other),
+        })?;
+        let ethernet = Ethernet::open(interface, ether_type)?;
+        let ports = Ports::new();
+        buffers::grow_for_sending(&socket);
+        socket.set_filter(&filter::program(interface.index, &ports))?;
+        let ring = ReceiveRing::attach(&socket, ethernet.capacity())?;
+        // Last, so that no frame arrives unfiltered or outside the ring.
+        socket.bind(interface.index, ether_type)?;
+        Ok(Self {
+            socket,
+            ring,
+            ethernet,
+            ports,
+            headers: Box::new([[0; HEADER_BYTES]; GATHERED_FRAMES]),
+            small_frame: Vec::with_capacity(HEADER_BYTES + SMALL_FRAME),
+            counters: LinkCounters::default(),
+        })
+    }
+
+    /// Sends frames from the front of a batch. Returns how many, or the error of the first.
+    fn transmit(&mut self, batch: &Batch) -> nix::Result<usize> {
+        let mut frames = batch.frames();
+        if let (Some(frame), 0) = (frames.next(), frames.len())
+            && frame.size() <= SMALL_FRAME
+        {
+            return self.transmit_small(frame);
+        }
+        for (header, frame) in self.headers.iter_mut().zip(batch.frames()) {
+            *header = self.ethernet.header(frame.to.host);
+        }
+        let frames = self.headers.iter().zip(batch.frames()).map(|(header, frame)| {
+            let [head, payload, trailer] = frame.parts;
+            [header, head, payload, trailer]
+        });
+        send_gathered(&self.socket, frames)
+    }
+
+    fn transmit_small(&mut self, frame: Outgoing<'_>) -> nix::Result<usize> {
+        self.small_frame.clear();
+        self.small_frame.extend_from_slice(&self.ethernet.header(frame.to.host));
+        for part in frame.parts {
+            self.small_frame.extend_from_slice(part);
+        }
+        send(self.socket.as_fd().as_raw_fd(), &self.small_frame, MsgFlags::MSG_DONTWAIT).map(|_| 1)
+    }
+
+    fn listen(&mut self, space: PortSpace, port: Port) -> io::Result<()> {
+        self.ports.insert(space, port);
+        self.update_filter().inspect_err(|_| self.ports.remove(space, port))
+    }
+
+    fn stop_listening(&mut self, space: PortSpace, port: Port) {
+        self.ports.remove(space, port);
+        // If the old filter stays, `receive` discards what it lets through.
+        let _ = self.update_filter();
+    }
+
+    fn update_filter(&self) -> io::Result<()> {
+        Ok(self.socket.set_filter(&filter::program(self.ethernet.device().index, &self.ports))?)
+    }
+
+    fn set_member(&self, set: Multicast, member: bool) -> io::Result<()> {
+        if set.selector.is_some() {
+            self.socket.set_member(self.ethernet.device().index, multicast_mac(set), member)?;
+        }
+        Ok(())
+    }
+}
+
+impl Link for PacketLink {
+    fn profile(&self) -> LinkProfile {
+        self.ethernet.profile(self.ring.slots(), GATHERED_FRAMES)
+    }
+
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+        let mut delivered = 0;
+        let mut deliver = |frame: &[u8]| {
+            // With very many ports, the filter also lets through those in between.
+            if let Some((source, frame)) = ethernet::split(frame)
+                && let Some((space, port)) = ports::destination(frame)
+                && self.ports.contains(space, port)
+            {
+                sink(source, frame);
+                delivered += 1;
+            }
+        };
+        for _ in 0..budget {
+            if !self.ring.pop(&mut deliver) {
+                break;
+            }
+        }
+        delivered
+    }
+
+    fn send(&mut self, batch: &mut Batch) {
+        let mut retried = false;
+        while !batch.is_empty() {
+            match self.transmit(batch) {
+                Ok(sent) => batch.consume(sent),
+                Err(Errno::ENOBUFS | Errno::EAGAIN) if has_queued_output(&self.socket) => return,
+                // The queue may have drained this moment, or the error be left from an outage.
+                Err(_) if !retried => {
+                    retried = true;
+                    continue;
+                }
+                // A veth also says ENOBUFS for a frame that its other end will never take.
+                Err(error) => {
+                    tracing::trace!(%error, "frame not sent");
+                    self.counters.send_failures += 1;
+                    batch.consume(1);
+                }
+            }
+            retried = false;
+        }
+    }
+
+    fn maintain(&mut self) -> io::Result<bool> {
+        // Reading the error clears it. Left alone, it would keep the descriptor ready.
+        if getsockopt(&self.socket, sockopt::SocketError)? != 0 {
+            self.ethernet.settle()?;
+        }
+        self.ethernet.refresh()
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    fn open_port(&mut self, port: Port) -> io::Result<()> {
+        if self.ports.contains(PortSpace::Owned, port) {
+            return Err(Errno::EADDRINUSE.into());
+        }
+        self.listen(PortSpace::Owned, port)
+    }
+
+    fn close_port(&mut self, port: Port) {
+        self.stop_listening(PortSpace::Owned, port);
+    }
+
+    fn multicast_host(&self, set: Multicast) -> Host {
+        Host::new(NETWORK, &multicast_mac(set))
+    }
+
+    fn join(&mut self, set: Multicast) -> io::Result<()> {
+        self.set_member(set, true)?;
+        self.listen(PortSpace::Shared, set.port).inspect_err(|_| _ = self.set_member(set, false))
+    }
+
+    fn leave(&mut self, set: Multicast) {
+        self.stop_listening(PortSpace::Shared, set.port);
+        // This fails only if the interface is gone, and the membership with it.
+        let _ = self.set_member(set, false);
+    }
+
+    fn counters(&mut self) -> LinkCounters {
+        self.counters.receive_overflows += u64::from(self.socket.take_overflows());
+        self.counters
+    }
+}

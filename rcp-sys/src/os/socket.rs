@@ -1,0 +1,106 @@
+//! Socket calls that `nix` lacks, or makes with an allocation.
+
+use std::ffi::c_int;
+use std::io::IoSliceMut;
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+
+/// How many frames [`send_gathered`] takes in one call.
+pub(crate) const GATHERED_FRAMES: usize = 64;
+/// The kernel's limit on the descriptors in one message, `SCM_MAX_FD`.
+const MAX_PASSED_DESCRIPTORS: usize = 253;
+
+/// Sets an option to `value`, which must have the layout that the kernel expects of it.
+pub(super) fn set_option<T>(
+    socket: impl AsFd,
+    level: c_int,
+    name: c_int,
+    value: &T,
+) -> nix::Result<()> {
+    let (socket, len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel reads at most `len` bytes of `value`.
+    let result = unsafe { libc::setsockopt(socket, level, name, (&raw const *value).cast(), len) };
+    Errno::result(result).map(drop)
+}
+
+/// Reads an option. What an older kernel does not fill in is zero.
+///
+/// # Safety
+///
+/// Every bit pattern must be a valid `T`.
+pub(super) unsafe fn option<T>(socket: impl AsFd, level: c_int, name: c_int) -> nix::Result<T> {
+    let (socket, mut len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
+    let mut value = MaybeUninit::<T>::zeroed();
+    // SAFETY: the kernel writes at most `len` bytes, and the caller vouches for them.
+    unsafe {
+        Errno::result(libc::getsockopt(socket, level, name, value.as_mut_ptr().cast(), &mut len))?;
+        Ok(value.assume_init())
+    }
+}
+
+/// Binds to `address`, one of the kernel's `sockaddr_*` structures.
+pub(super) fn bind<T>(socket: impl AsFd, address: &T) -> nix::Result<()> {
+    let (socket, len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel reads at most `len` bytes of `address`.
+    Errno::result(unsafe { libc::bind(socket, (&raw const *address).cast(), len) }).map(drop)
+}
+
+/// Whether something that the socket has sent still waits in a queue of this host.
+pub(crate) fn has_queued_output(socket: impl AsFd) -> bool {
+    let mut bytes: c_int = 0;
+    // SAFETY: this request, which sockets know as SIOCOUTQ, writes one `int`.
+    let result = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    result == 0 && bytes > 0
+}
+
+/// Sends frames, each gathered from its parts, in one call that does not block. Returns how many
+/// went, or the error of the first.
+pub(crate) fn send_gathered<'a>(
+    socket: impl AsFd,
+    frames: impl Iterator<Item = [&'a [u8]; 4]>,
+) -> nix::Result<usize> {
+    let mut vectors = [const { MaybeUninit::<[libc::iovec; 4]>::uninit() }; GATHERED_FRAMES];
+    let mut messages = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; GATHERED_FRAMES];
+    let mut count = 0;
+    for ((vector, message), parts) in vectors.iter_mut().zip(&mut messages).zip(frames) {
+        let used = parts.iter().rposition(|part| !part.is_empty()).map_or(0, |last| last + 1);
+        let vector = vector.write(parts.map(|part| libc::iovec {
+            iov_base: part.as_ptr().cast_mut().cast(),
+            iov_len: part.len(),
+        }));
+        // SAFETY: all zeros is a message with no address, data or control data.
+        let header = &mut message.write(unsafe { mem::zeroed() }).msg_hdr;
+        header.msg_iov = vector.as_mut_ptr();
+        header.msg_iovlen = used as _;
+        count += 1;
+    }
+    let (socket, messages) = (socket.as_fd().as_raw_fd(), messages.as_mut_ptr().cast());
+    // SAFETY: `count` messages are initialised. They point into `vectors`, and those into
+    // slices that outlive the call, which the kernel only reads.
+    let sent = unsafe { libc::sendmmsg(socket, messages, count, libc::MSG_DONTWAIT as _) };
+    Errno::result(sent).map(|sent| sent as usize)
+}
+
+/// Receives a message and the first descriptor that came with it. Any others are closed.
+pub(crate) fn receive_with_descriptor(
+    socket: impl AsFd,
+    buffer: &mut [u8],
+) -> nix::Result<(usize, Option<OwnedFd>)> {
+    // With less room, descriptors could be installed in this process but not reported.
+    let mut control = nix::cmsg_space!([RawFd; MAX_PASSED_DESCRIPTORS]);
+    let mut buffers = [IoSliceMut::new(buffer)];
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
+    let socket = socket.as_fd().as_raw_fd();
+    let message = recvmsg::<()>(socket, &mut buffers, Some(&mut control), flags)?;
+    let mut descriptors = Vec::new();
+    for control in message.cmsgs()? {
+        if let ControlMessageOwned::ScmRights(passed) = control {
+            // SAFETY: the kernel has just made these descriptors, and nothing else knows them.
+            descriptors.extend(passed.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+        }
+    }
+    Ok((message.bytes, descriptors.into_iter().next()))
+}
