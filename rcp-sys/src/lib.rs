@@ -11,3 +11,4 @@ mod os;
 pub use host_table::{HostTable, HostTableError};
 pub use interface::Interface;
 pub use link::LinkError;
+pub use link::raw;

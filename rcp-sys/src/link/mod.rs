@@ -6,6 +6,7 @@ mod ethernet;
 mod local;
 mod packet;
 mod ports;
+pub mod raw;
 
 use std::io;
 use std::os::fd::BorrowedFd;

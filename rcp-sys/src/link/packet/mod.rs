@@ -31,14 +31,18 @@ pub(crate) struct PacketLink {
     counters: LinkCounters,
 }
 
+pub(super) fn open_socket() -> io::Result<PacketSocket> {
+    PacketSocket::open().map_err(|error| match error {
+        Errno::EPERM | Errno::EACCES => {
+            LinkError::MissingPrivilege { link: "packet", capabilities: "cap_net_raw" }.into()
+        }
+        other => io::Error::from(other),
+    })
+}
+
 impl PacketLink {
     pub(crate) fn open(interface: &Interface, ether_type: u16) -> io::Result<Self> {
-        let socket = PacketSocket::open().map_err(|error| match error {
-            Errno::EPERM | Errno::EACCES => {
-                LinkError::MissingPrivilege { link: "packet", capabilities: "cap_net_raw" }.into()
-            }
-            other => io::Error::from(other),
-        })?;
+        let socket = open_socket()?;
         let ethernet = Ethernet::open(interface, ether_type)?;
         let ports = Ports::new();
         buffers::grow_for_sending(&socket);
