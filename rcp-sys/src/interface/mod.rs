@@ -46,6 +46,12 @@ impl Interface {
     }
 }
 
+/// The IP addresses under which other hosts may know this one.
+pub(crate) fn all_ips() -> Vec<IpAddr> {
+    let networks = pnet::datalink::interfaces().into_iter().flat_map(|interface| interface.ips);
+    networks.map(|network| network.ip()).filter(|ip| !ip.is_loopback()).collect()
+}
+
 #[derive(Debug)]
 struct Candidate {
     device: Device,
@@ -63,12 +69,12 @@ impl Candidate {
     }
 
     fn leads_to_other_hosts(&self) -> bool {
-        let Device { name, is_up, is_ethernet, is_bridge, master, .. } = &self.device;
+        let Device { name, is_up, is_ethernet, kind, master, .. } = &self.device;
         let is_docker_network =
             name.strip_prefix("br-").is_some_and(|id| id.len() == 12 && hex::decode(id).is_ok());
         let is_for_containers =
             is_docker_network || CONTAINER_BRIDGES.iter().any(|prefix| name.starts_with(prefix));
-        *is_up && *is_ethernet && master.is_none() && !(*is_bridge && is_for_containers)
+        *is_up && *is_ethernet && master.is_none() && !(kind == "bridge" && is_for_containers)
     }
 
     /// Its name, with what helps a user to tell it from the others.
@@ -150,9 +156,9 @@ mod tests {
             with(nic(2, "eth0", None), |it| it.master = Some(7)),
             with(nic(3, "eth1", None), |it| it.has_carrier = false),
             with(nic(4, "eth2", None), |it| it.is_up = false),
-            with(nic(5, "docker0", None), |it| it.is_bridge = true),
-            with(nic(6, "br-0123456789ab", None), |it| it.is_bridge = true),
-            with(nic(7, "br-lan", None), |it| it.is_bridge = true),
+            with(nic(5, "docker0", None), |it| it.kind = "bridge".into()),
+            with(nic(6, "br-0123456789ab", None), |it| it.kind = "bridge".into()),
+            with(nic(7, "br-lan", None), |it| it.kind = "bridge".into()),
         ];
         assert_eq!(guess(&all, &[]).unwrap().device.name, "br-lan");
     }

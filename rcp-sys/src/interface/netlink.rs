@@ -61,7 +61,8 @@ pub(crate) struct Device {
     pub has_carrier: bool,
     pub is_ethernet: bool,
     pub is_loopback: bool,
-    pub is_bridge: bool,
+    /// The type of a virtual device, such as `bridge`.
+    pub kind: String,
     /// The bond or bridge that takes this device's frames.
     pub master: Option<u32>,
 }
@@ -84,7 +85,7 @@ impl Device {
             has_carrier: header.flags & libc::IFF_LOWER_UP as u32 != 0,
             is_ethernet: header.hardware == libc::ARPHRD_ETHER,
             is_loopback: header.hardware == libc::ARPHRD_LOOPBACK,
-            is_bridge: text(info, libc::IFLA_INFO_KIND) == "bridge",
+            kind: text(info, libc::IFLA_INFO_KIND),
             master: value(rest, libc::IFLA_MASTER).filter(|_| takes_frames),
         })
     }

@@ -10,7 +10,8 @@ use rcp_core::wire::MIN_FRAME;
 pub enum LinkError {
     /// The process may not use raw frames.
     #[error(
-        "the {link} link needs {}; run `sudo setcap {capabilities}+ep {}`",
+        "the {link} link needs {}; run `sudo setcap {capabilities}+ep {}`, \
+         or use --link udp, which needs no privilege",
         capabilities.to_uppercase(),
         this_executable()
     )]
@@ -86,6 +87,32 @@ pub enum LinkError {
         /// The interface.
         name: String,
     },
+    /// Another program has the interface's XDP hook or one of its queues.
+    #[error("another program already uses XDP on interface {name:?}; use --link packet beside it")]
+    XdpInUse {
+        /// The interface.
+        name: String,
+    },
+    /// The kernel or the driver lacks something that the xdp link needs.
+    #[error(
+        "cannot use XDP on interface {name:?}: {cause}; it needs Linux 5.9, or 6.6 for jumbo \
+         frames, with AF_XDP built in; use --link packet"
+    )]
+    XdpUnsupported {
+        /// The interface.
+        name: String,
+        /// What the system said.
+        cause: String,
+    },
+    /// The process may not lock enough memory for the xdp link's buffers.
+    #[error(
+        "the xdp link must lock {kibibytes} KiB of memory, more than is left of this user's \
+         limit; raise `ulimit -l`, or use --link packet"
+    )]
+    MemoryLockLimit {
+        /// The least that would do.
+        kibibytes: usize,
+    },
     /// Too many processes of this host listen to one group.
     #[error("{limit} processes on this host are in the group already; share a receiver among them")]
     TooManyLocalMembers {
@@ -105,6 +132,9 @@ impl LinkError {
             | Self::InterfaceIsMember { .. }
             | Self::MtuTooSmall { .. } => ErrorKind::InvalidInput,
             Self::InterfaceDown { .. } | Self::InterfaceRemoved { .. } => ErrorKind::NetworkDown,
+            Self::XdpInUse { .. } => ErrorKind::ResourceBusy,
+            Self::XdpUnsupported { .. } => ErrorKind::Unsupported,
+            Self::MemoryLockLimit { .. } => ErrorKind::OutOfMemory,
             Self::TooManyLocalMembers { .. } => ErrorKind::AddrInUse,
         }
     }
@@ -138,7 +168,11 @@ mod tests {
     #[test]
     fn a_missing_privilege_names_the_command_for_this_executable() {
         let error = LinkError::MissingPrivilege { link: "packet", capabilities: "cap_net_raw" };
-        let command = format!("`sudo setcap cap_net_raw+ep {}`", this_executable());
+        let command = format!(
+            "`sudo setcap cap_net_raw+ep {}`, \
+         or use --link udp, which needs no privilege",
+            this_executable()
+        );
         assert!(error.to_string().contains(&command), "{error}");
         assert_eq!(io::Error::from(error).kind(), ErrorKind::PermissionDenied);
     }

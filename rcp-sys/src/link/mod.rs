@@ -7,6 +7,8 @@ mod local;
 mod packet;
 mod ports;
 pub mod raw;
+mod udp;
+mod xdp;
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -16,6 +18,8 @@ use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
 pub use error::LinkError;
 pub(crate) use local::{LocalLink, Scope};
 pub(crate) use packet::PacketLink;
+pub(crate) use udp::{UdpLink, host_of, ip_of};
+pub(crate) use xdp::XdpLink;
 
 /// The link to the processes of this host. Every driver has it.
 pub(crate) const LOCAL: LinkId = LinkId(0);

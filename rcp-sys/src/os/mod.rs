@@ -1,9 +1,12 @@
 //! Safe types over the kernel interfaces that need `unsafe`. No other folder has any.
 #![allow(unsafe_code)]
 
+pub(crate) mod bpf;
+pub(crate) mod ethtool;
 #[cfg(feature = "lab")]
 pub(crate) mod lab;
 mod mapping;
 pub(crate) mod packet;
 pub(crate) mod shared_ring;
 pub(crate) mod socket;
+pub(crate) mod xdp;

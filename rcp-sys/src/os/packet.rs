@@ -7,12 +7,11 @@ use std::{io, slice};
 use libc::{SOL_PACKET, sock_filter, tpacket2_hdr};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-use super::mapping::Mapping;
+use super::mapping::{CACHE_LINE, Mapping};
 use super::socket::{bind, option, set_option};
 
 /// Where the kernel puts what follows the Ethernet header in a slot.
 const PAYLOAD_OFFSET: usize = (libc::TPACKET2_HDRLEN + 16).next_multiple_of(16);
-const CACHE_LINE: usize = 64;
 /// A block is a power of two long, and this many slots or more keep its unused end small.
 const MIN_SLOTS_PER_BLOCK: usize = 16;
 /// A multiple of every page size.

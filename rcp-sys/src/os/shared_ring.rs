@@ -17,7 +17,7 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
-use super::mapping::Mapping;
+use super::mapping::{CACHE_LINE, Mapping};
 
 /// How many frames a ring holds.
 pub(crate) const SLOTS: u32 = 256;
@@ -141,6 +141,7 @@ impl RingReader {
     /// Takes the oldest frame, as a copy that the writer can no longer change.
     #[inline]
     pub(crate) fn pop<'a>(&mut self, copy: &'a mut [u8; MAX_FRAME]) -> Option<&'a [u8]> {
+        self.memory.prefetch(slot_offset(self.taken) + CACHE_LINE);
         if !self.has_frame() {
             return None;
         }

@@ -56,6 +56,14 @@ pub(crate) fn has_queued_output(socket: impl AsFd) -> bool {
     result == 0 && bytes > 0
 }
 
+/// How many datagrams have found the socket's receive buffer full.
+pub(crate) fn receive_overflows(socket: impl AsFd) -> u32 {
+    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+    // SAFETY: any bits are an array of integers.
+    unsafe { option::<[u32; DROPS + 1]>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO) }
+        .map_or(0, |memory| memory[DROPS])
+}
+
 /// Sends frames, each gathered from its parts, in one call that does not block. Returns how many
 /// went, or the error of the first.
 pub(crate) fn send_gathered<'a>(

@@ -61,6 +61,10 @@ impl PacketLink {
         })
     }
 
+    pub(super) fn ethernet(&self) -> &Ethernet {
+        &self.ethernet
+    }
+
     /// Sends frames from the front of a batch. Returns how many, or the error of the first.
     fn transmit(&mut self, batch: &Batch) -> nix::Result<usize> {
         let mut frames = batch.frames();

@@ -1,0 +1,286 @@
+//! Frames in UDP datagrams: no privilege, across routers, and with the kernel's offloads.
+
+mod address;
+mod socket;
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use foldhash::HashMap;
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use rcp_core::wire::MIN_FRAME;
+use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
+use slab::Slab;
+
+use super::{Link, LinkCounters};
+use crate::interface::{DeviceWatch, Interface};
+use crate::os::socket::receive_overflows;
+use address::SHARED_UDP_PORTS;
+pub(crate) use address::{host_of, ip_of};
+use socket::{Buffers, DATAGRAM_BYTES, DATAGRAMS_PER_CALL, Egress, UdpSocket};
+
+const IPV4_OVERHEAD: usize = 20 + 8;
+const IPV6_OVERHEAD: usize = 40 + 8;
+const STANDARD_MTU: usize = 1500;
+const MAX_MTU: usize = 16 << 10;
+/// What every IPv6 path carries, and so nearly every tunnel.
+const SAFE_FRAME: usize = 1280 - IPV6_OVERHEAD;
+/// The kernel's limits on one segmented send.
+const MAX_RUN_FRAMES: usize = 64;
+const MAX_RUN_BYTES: usize = u16::MAX as usize - IPV6_OVERHEAD;
+/// Roughly what the kernel adds to a datagram's buffer, and again beside it, for its own use.
+const KERNEL_BYTES_PER_DATAGRAM: usize = 384;
+const EVENTS_PER_CALL: usize = 16;
+
+/// What a socket listens to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Role {
+    Owner(Port),
+    Listener(Multicast),
+}
+
+/// The link on which each RCP port is the UDP port of the same number.
+#[derive(Debug)]
+pub(crate) struct UdpLink {
+    sockets: Slab<UdpSocket>,
+    roles: HashMap<Role, usize>,
+    epoll: Epoll,
+    /// While there is just one socket besides everyone's, asking it beats asking `epoll` first.
+    only_socket: Option<usize>,
+    /// Whether [`Link::maintain`] has seen frames, which may be on everyone's socket.
+    saw_frames: bool,
+    buffers: Box<Buffers>,
+    egress: Egress,
+    own_hosts: Vec<Host>,
+    has_ipv6: bool,
+    watch: Option<DeviceWatch>,
+    mtu: usize,
+    receive_buffer_bytes: usize,
+    counters: LinkCounters,
+}
+
+impl UdpLink {
+    /// The interface sets the frame size and carries multicast. Unicast follows the routes.
+    pub(crate) fn open(interface: Option<&Interface>) -> io::Result<Self> {
+        let own_ips: Vec<_> = match interface {
+            Some(interface) => interface.ips.clone(),
+            None => crate::interface::all_ips(),
+        };
+        let ipv4 = own_ips.iter().find_map(|ip| match ip {
+            IpAddr::V4(ip) => Some(*ip),
+            IpAddr::V6(_) => None,
+        });
+        let is_routable_ipv6 =
+            |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if !ip.is_unicast_link_local());
+        let egress =
+            interface.map_or_else(Egress::default, |it| Egress { interface: it.index, ipv4 });
+        let everyone = UdpSocket::shared(Multicast::EVERYONE, egress)?;
+        let buffers = vec![[0; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL].try_into();
+        let mut link = Self {
+            sockets: Slab::new(),
+            roles: HashMap::default(),
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            only_socket: None,
+            saw_frames: false,
+            buffers: buffers.expect("the length is that of the array"),
+            egress,
+            has_ipv6: ipv4.is_none() || own_ips.iter().any(is_routable_ipv6),
+            own_hosts: own_ips.into_iter().map(host_of).collect(),
+            watch: interface.map(|it| DeviceWatch::open(it.index)).transpose()?,
+            mtu: interface.map_or(STANDARD_MTU, |it| it.mtu),
+            receive_buffer_bytes: everyone.receive_buffer_bytes()?,
+            counters: LinkCounters::default(),
+        };
+        link.add(Role::Listener(Multicast::EVERYONE), everyone)?;
+        Ok(link)
+    }
+
+    fn add(&mut self, role: Role, socket: UdpSocket) -> io::Result<()> {
+        let event = EpollEvent::new(EpollFlags::EPOLLIN, self.sockets.vacant_key() as u64);
+        self.epoll.add(&socket, event)?;
+        self.roles.insert(role, self.sockets.insert(socket));
+        self.find_only_socket();
+        Ok(())
+    }
+
+    fn remove(&mut self, role: Role) {
+        if let Some(key) = self.roles.remove(&role) {
+            let socket = self.sockets.remove(key);
+            self.counters.receive_overflows += u64::from(receive_overflows(&socket));
+            // Closing is not enough: a forked child may hold the socket open.
+            let _ = self.epoll.delete(socket);
+            self.find_only_socket();
+        }
+    }
+
+    fn find_only_socket(&mut self) {
+        let everyone = Role::Listener(Multicast::EVERYONE);
+        let mut keys = self.roles.iter().filter(|(role, _)| **role != everyone).map(|it| *it.1);
+        self.only_socket = keys.next().filter(|_| keys.next().is_none());
+    }
+
+    fn ready_sockets(&self) -> impl Iterator<Item = usize> + use<> {
+        let mut events = [EpollEvent::empty(); EVENTS_PER_CALL];
+        let count = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        events.into_iter().take(count).map(|event| event.data() as usize)
+    }
+
+    fn receive_on(
+        &mut self,
+        key: usize,
+        budget: usize,
+        sink: &mut dyn FnMut(Host, &[u8]),
+    ) -> usize {
+        let socket = &mut self.sockets[key];
+        let is_shared = socket.is_shared();
+        let (mut seen, mut delivered) = (0, 0);
+        while socket.receive(&mut self.buffers, |source, frame| {
+            seen += 1;
+            // The kernel loops broadcasts back, but the same-host link has delivered those.
+            if !(is_shared && self.own_hosts.contains(&source)) {
+                sink(source, frame);
+                delivered += 1;
+            }
+        }) && seen > 0
+            && seen < budget
+        {}
+        delivered
+    }
+
+    /// The socket to send from. Frames that no port has sent, such as answers about names, leave
+    /// by everyone's.
+    fn socket_for(&mut self, from: Port) -> &mut UdpSocket {
+        let everyone = || &self.roles[&Role::Listener(Multicast::EVERYONE)];
+        &mut self.sockets[*self.roles.get(&Role::Owner(from)).unwrap_or_else(everyone)]
+    }
+}
+
+/// How many frames from `first` on can be sent as one: they take the same way, and all but the
+/// last have the same size.
+fn run_length<'a>(first: &Outgoing<'_>, rest: impl Iterator<Item = Outgoing<'a>>) -> usize {
+    let way = |frame: &Outgoing<'_>| (frame.from, frame.to.host, address::udp_port(frame));
+    let (first_way, size) = (way(first), first.parts[0].len());
+    let limit = MAX_RUN_FRAMES.min(MAX_RUN_BYTES / size.max(1));
+    let mut length = 1;
+    for frame in rest.take(limit - 1) {
+        if way(&frame) != first_way || frame.parts[0].len() > size {
+            break;
+        }
+        length += 1;
+        if frame.parts[0].len() < size {
+            break;
+        }
+    }
+    length
+}
+
+impl Link for UdpLink {
+    fn profile(&self) -> LinkProfile {
+        let overhead = if self.has_ipv6 { IPV6_OVERHEAD } else { IPV4_OVERHEAD };
+        let max_frame = self.mtu.clamp(MIN_FRAME + overhead, MAX_MTU) - overhead;
+        // The worst case is a frame that arrives alone. And the kernel gives back what has been
+        // read only when that is a quarter of the buffer.
+        let cost = (max_frame + KERNEL_BYTES_PER_DATAGRAM).next_power_of_two();
+        let receive_frames = self.receive_buffer_bytes / 4 * 3 / (cost + KERNEL_BYTES_PER_DATAGRAM);
+        let run = MAX_RUN_FRAMES.min(MAX_RUN_BYTES / max_frame);
+        LinkProfile {
+            max_frame,
+            usual_frame: max_frame.min(SAFE_FRAME),
+            receive_frames: receive_frames.max(1) as u32,
+            batch_frames: (MAX_RUN_FRAMES / 2).next_multiple_of(run),
+            gathers: false,
+            // A peer may dial any address that leads here.
+            own_hosts: Vec::new(),
+        }
+    }
+
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+        if let (Some(key), false) = (self.only_socket, self.saw_frames) {
+            return self.receive_on(key, budget, sink);
+        }
+        self.saw_frames = false;
+        let mut delivered = 0;
+        for key in self.ready_sockets() {
+            delivered += self.receive_on(key, budget.saturating_sub(delivered), sink);
+        }
+        delivered
+    }
+
+    fn send(&mut self, batch: &mut Batch) {
+        // How many frames go one by one, because they have failed together.
+        let mut singly: usize = 0;
+        loop {
+            let Some(first) = batch.frames().next() else { return };
+            let socket = self.socket_for(first.from);
+            let together = singly == 0 && socket.can_segment();
+            let count = if together { run_length(&first, batch.frames().skip(1)) } else { 1 };
+            let to = (first.to.host, address::udp_port(&first));
+            match socket.send(to, batch.back_to_back(0..count), first.size()) {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(_) if count > 1 => {
+                    singly = count;
+                    continue;
+                }
+                Err(error) => {
+                    tracing::trace!(%error, "frame not sent");
+                    self.counters.send_failures += 1;
+                }
+            }
+            singly = singly.saturating_sub(1);
+            batch.consume(count);
+        }
+    }
+
+    fn maintain(&mut self) -> io::Result<bool> {
+        self.saw_frames = self.only_socket.is_some() && self.ready_sockets().next().is_some();
+        // Losing the interface does not end the link: there may be other routes.
+        let Some(watch) = &mut self.watch else { return Ok(false) };
+        let mtu = watch.current()?.map_or(self.mtu, |device| device.mtu);
+        Ok(std::mem::replace(&mut self.mtu, mtu) != mtu)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+
+    fn open_port(&mut self, port: Port) -> io::Result<()> {
+        if SHARED_UDP_PORTS.contains(&port.0) {
+            return Err(Errno::EADDRINUSE.into());
+        }
+        self.add(Role::Owner(port), UdpSocket::owned(port.0, self.egress)?)
+    }
+
+    fn close_port(&mut self, port: Port) {
+        self.remove(Role::Owner(port));
+    }
+
+    fn multicast_host(&self, set: Multicast) -> Host {
+        if self.own_hosts.iter().any(|&host| ip_of(host).is_ipv4()) {
+            host_of(address::ipv4_group(set).into())
+        } else {
+            host_of(address::ipv6_group(set).into())
+        }
+    }
+
+    fn join(&mut self, set: Multicast) -> io::Result<()> {
+        if set == Multicast::EVERYONE {
+            return Ok(());
+        }
+        self.add(Role::Listener(set), UdpSocket::shared(set, self.egress)?)
+    }
+
+    fn leave(&mut self, set: Multicast) {
+        if set != Multicast::EVERYONE {
+            self.remove(Role::Listener(set));
+        }
+    }
+
+    fn counters(&mut self) -> LinkCounters {
+        let overflows = self.sockets.iter().map(|(_, it)| u64::from(receive_overflows(it)));
+        let receive_overflows = self.counters.receive_overflows + overflows.sum::<u64>();
+        LinkCounters { receive_overflows, ..self.counters }
+    }
+}

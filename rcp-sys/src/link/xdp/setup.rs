@@ -1,0 +1,132 @@
+//! Puts the program on an interface, and a socket on each of its receive queues.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use nix::errno::Errno;
+
+use super::program;
+use crate::interface::Device;
+use crate::link::ethernet::{Ethernet, HEADER_BYTES};
+use crate::link::{LinkError, buffers};
+use crate::os::bpf::{Hook, Map, Program};
+use crate::os::ethtool::receive_queues;
+use crate::os::xdp::{Layout, XdpSocket};
+
+const MAX_RECEIVE_CHUNKS: u32 = 4096;
+const MIN_RECEIVE_CHUNKS: u32 = 128;
+/// With many queues, each gets fewer chunks.
+const MAX_LOCKED_BYTES: usize = 64 << 20;
+/// The kernel frees the queues and memory of a closed socket a moment later.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_POLL: Duration = Duration::from_millis(2);
+
+/// An interface that hands this process's frames to its `AF_XDP` sockets.
+#[derive(Debug)]
+pub(super) struct Attachment {
+    /// First, so that the program is gone before its sockets are.
+    _program: OwnedFd,
+    pub hook: Hook,
+    pub ports: Map<bool>,
+    /// One for each queue. The first also sends.
+    pub sockets: Vec<XdpSocket>,
+    pub layout: Layout,
+}
+
+impl Attachment {
+    pub(super) fn new(ethernet: &Ethernet) -> io::Result<Self> {
+        Self::try_new(ethernet).map_err(|error| {
+            let name = ethernet.device().name.clone();
+            match error.raw_os_error().map(Errno::from_raw) {
+                Some(Errno::EPERM) => super::MISSING_PRIVILEGE.into(),
+                Some(Errno::EBUSY | Errno::EEXIST) => LinkError::XdpInUse { name }.into(),
+                Some(Errno::EMFILE | Errno::ENOMEM) | None => error,
+                Some(_) => LinkError::XdpUnsupported { name, cause: error.to_string() }.into(),
+            }
+        })
+    }
+
+    fn try_new(ethernet: &Ethernet) -> io::Result<Self> {
+        let device = ethernet.device();
+        let queues = receive_queues(ethernet, &device.name);
+        let layout = layout_for(HEADER_BYTES + ethernet.capacity(), MAX_RECEIVE_CHUNKS);
+        let (ports, by_queue) = (Map::of_flags(1 << u16::BITS)?, Map::of_sockets(queues)?);
+        let code = program::assemble(device.mac, ethernet.ether_type(), &ports, &by_queue);
+        let program = Program::load(&code, layout.is_multi_buffer())?;
+
+        // Before the sockets, so that a second process learns at once that it is the second.
+        let (attached, hook) = attach(&program, device)?;
+
+        let (sockets, layout) = open_sockets(queues, layout)?;
+        for (queue, socket) in (0..).zip(&sockets) {
+            // The generic hook never sees what a driver writes straight into a socket's memory.
+            patiently(Errno::EBUSY, || {
+                Ok(socket.bind(device.index, queue, hook == Hook::Driver)?)
+            })?;
+            by_queue.set(queue, socket.as_fd().as_raw_fd())?;
+        }
+        buffers::grow_for_sending(&sockets[0]);
+        Ok(Self { _program: attached, hook, ports, sockets, layout })
+    }
+}
+
+fn attach(program: &Program, device: &Device) -> nix::Result<(OwnedFd, Hook)> {
+    let at = |hook| program.attach(device.index, hook).map(|attached| (attached, hook));
+    // A veth's own hook is the slower of the two, and turns off the offloads of its other end.
+    if device.kind == "veth" {
+        return at(Hook::Generic);
+    }
+    match at(Hook::Driver) {
+        Err(error) if !matches!(error, Errno::EBUSY | Errno::EEXIST) => at(Hook::Generic),
+        result => result,
+    }
+}
+
+fn layout_for(frame_bytes: usize, receive_chunks: u32) -> Layout {
+    Layout { frame_bytes, receive_chunks, send_chunks: receive_chunks / 4 }
+}
+
+/// Opens the sockets with as much memory as the user may lock.
+fn open_sockets(queues: u32, largest: Layout) -> io::Result<(Vec<XdpSocket>, Layout)> {
+    let layouts = |first: Layout| {
+        (0..queues)
+            .map(move |queue| if queue == 0 { first } else { Layout { send_chunks: 0, ..first } })
+    };
+    let bytes = |first| layouts(first).map(|layout| layout.bytes()).sum::<usize>();
+    let open = |first| layouts(first).map(XdpSocket::open).collect::<io::Result<Vec<_>>>();
+
+    let mut layout = largest;
+    while layout.receive_chunks > MIN_RECEIVE_CHUNKS {
+        if bytes(layout) <= MAX_LOCKED_BYTES {
+            match open(layout) {
+                Err(error) if is(&error, Errno::ENOBUFS) => {}
+                sockets => return Ok((sockets?, layout)),
+            }
+        }
+        layout = layout_for(layout.frame_bytes, layout.receive_chunks / 2);
+    }
+    match patiently(Errno::ENOBUFS, || open(layout)) {
+        Err(error) if is(&error, Errno::ENOBUFS) => {
+            Err(LinkError::MemoryLockLimit { kibibytes: bytes(layout) >> 10 }.into())
+        }
+        sockets => Ok((sockets?, layout)),
+    }
+}
+
+/// Tries again while the `passing` error may be due to a socket that has just been closed.
+fn patiently<T>(passing: Errno, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + RELEASE_PATIENCE;
+    loop {
+        match attempt() {
+            Err(error) if is(&error, passing) && Instant::now() < deadline => {
+                thread::sleep(RELEASE_POLL);
+            }
+            result => return result,
+        }
+    }
+}
+
+fn is(error: &io::Error, number: Errno) -> bool {
+    error.raw_os_error() == Some(number as i32)
+}
