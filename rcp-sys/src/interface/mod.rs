@@ -1,6 +1,6 @@
 //! Which network interface to use.
 
-mod netlink;
+pub(crate) mod netlink;
 
 use std::io;
 use std::net::IpAddr;

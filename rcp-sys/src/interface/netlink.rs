@@ -14,6 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The longest datagram that the kernel makes of a listing.
 const DATAGRAM_BYTES: usize = 32 << 10;
+const ROUTING: SockProtocol = SockProtocol::NetlinkRoute;
 
 /// `struct nlmsghdr`.
 #[derive(Default, FromBytes, Immutable, IntoBytes)]
@@ -93,7 +94,11 @@ impl Device {
 
 /// Every device of the calling thread's namespace.
 pub(super) fn devices() -> io::Result<Vec<Device>> {
-    Netlink::open(0)?.list(libc::RTM_GETLINK, DeviceHeader::default().as_bytes(), Device::parse)
+    Netlink::open(ROUTING, 0)?.list(
+        libc::RTM_GETLINK,
+        DeviceHeader::default().as_bytes(),
+        Device::parse,
+    )
 }
 
 /// The devices that have a default route, the most preferred first.
@@ -106,7 +111,8 @@ pub(super) fn default_routes() -> io::Result<Vec<u32>> {
         is_default.then_some((header.family, metric, device))
     };
     let request = RouteHeader::default();
-    let mut routes = Netlink::open(0)?.list(libc::RTM_GETROUTE, request.as_bytes(), parse)?;
+    let mut routes =
+        Netlink::open(ROUTING, 0)?.list(libc::RTM_GETROUTE, request.as_bytes(), parse)?;
     routes.sort_unstable();
     Ok(routes.into_iter().map(|(_, _, device)| device).collect())
 }
@@ -121,7 +127,8 @@ pub(crate) struct DeviceWatch {
 
 impl DeviceWatch {
     pub(crate) fn open(index: u32) -> io::Result<Self> {
-        let watch = Self { netlink: Netlink::open(libc::RTMGRP_LINK as u32)?, index, state: None };
+        let netlink = Netlink::open(ROUTING, libc::RTMGRP_LINK as u32)?;
+        let watch = Self { netlink, index, state: None };
         watch.ask()?;
         Ok(watch)
     }
@@ -169,17 +176,16 @@ impl AsFd for DeviceWatch {
     }
 }
 
-/// A routing socket. It never waits: the kernel answers within the call that asks.
+/// A netlink socket. It never waits: the kernel answers within the call that asks.
 #[derive(Debug)]
-struct Netlink {
+pub(crate) struct Netlink {
     socket: OwnedFd,
     buffer: Vec<u8>,
 }
 
 impl Netlink {
-    fn open(groups: u32) -> io::Result<Self> {
+    pub(crate) fn open(protocol: SockProtocol, groups: u32) -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let protocol = SockProtocol::NetlinkRoute;
         let socket = socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
         bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
         Ok(Self { socket, buffer: vec![0; DATAGRAM_BYTES] })
@@ -207,13 +213,24 @@ impl Netlink {
         body: &[u8],
         parse: impl Fn(&[u8]) -> Option<T>,
     ) -> io::Result<Vec<T>> {
-        self.request(kind, libc::NLM_F_DUMP, body)?;
+        self.exchange(kind, libc::NLM_F_DUMP, body, parse)
+    }
+
+    /// Makes a request, and parses the answers up to the end of a listing or the acknowledgement.
+    pub(crate) fn exchange<T>(
+        &mut self,
+        kind: u16,
+        flags: i32,
+        body: &[u8],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        self.request(kind, flags | libc::NLM_F_ACK, body)?;
         let mut items = Vec::new();
         loop {
             for (kind, message) in messages(self.receive()?) {
                 if let Some(error) = error_in(kind, message) {
                     return Err(error.into());
-                } else if i32::from(kind) == libc::NLMSG_DONE {
+                } else if matches!(kind.into(), libc::NLMSG_DONE | libc::NLMSG_ERROR) {
                     return Ok(items);
                 }
                 items.extend(parse(message));
@@ -233,7 +250,7 @@ fn messages(mut datagram: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
 
 fn error_in(kind: u16, message: &[u8]) -> Option<Errno> {
     let (code, _) = i32::read_from_prefix(message).ok()?;
-    (i32::from(kind) == libc::NLMSG_ERROR).then(|| Errno::from_raw(-code))
+    (i32::from(kind) == libc::NLMSG_ERROR && code != 0).then(|| Errno::from_raw(-code))
 }
 
 fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
@@ -246,8 +263,9 @@ fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     }
 }
 
-fn value<T: FromBytes>(attributes: &[u8], wanted: u16) -> Option<T> {
-    T::read_from_bytes(attribute(attributes, wanted)?).ok()
+/// The start of an attribute, since newer kernels add fields at the end.
+pub(crate) fn value<T: FromBytes>(attributes: &[u8], wanted: u16) -> Option<T> {
+    Some(T::read_from_prefix(attribute(attributes, wanted)?).ok()?.0)
 }
 
 fn text(attributes: &[u8], wanted: u16) -> String {
