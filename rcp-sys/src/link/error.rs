@@ -87,6 +87,12 @@ pub enum LinkError {
         /// The interface.
         name: String,
     },
+    /// The UDP port is one of those that the system keeps for root.
+    #[error("UDP port {port} needs a privilege; choose a port from 1024 on")]
+    PrivilegedPort {
+        /// The port.
+        port: u16,
+    },
     /// Another program has the interface's XDP hook or one of its queues.
     #[error("another program already uses XDP on interface {name:?}; use --link packet beside it")]
     XdpInUse {
@@ -125,7 +131,9 @@ impl LinkError {
     /// The kind of the [`io::Error`] that carries this cause.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::MissingPrivilege { .. } => ErrorKind::PermissionDenied,
+            Self::MissingPrivilege { .. } | Self::PrivilegedPort { .. } => {
+                ErrorKind::PermissionDenied
+            }
             Self::UnknownInterface { .. } | Self::NoInterface { .. } => ErrorKind::NotFound,
             Self::AmbiguousInterface { .. }
             | Self::NotEthernet { .. }

@@ -7,6 +7,8 @@ mod local;
 mod packet;
 mod ports;
 pub mod raw;
+#[cfg(all(test, feature = "lab"))]
+mod tests;
 mod udp;
 mod xdp;
 

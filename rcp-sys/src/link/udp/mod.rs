@@ -14,7 +14,7 @@ use rcp_core::wire::MIN_FRAME;
 use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
 use slab::Slab;
 
-use super::{Link, LinkCounters};
+use super::{Link, LinkCounters, LinkError};
 use crate::interface::{DeviceWatch, Interface};
 use crate::os::socket::receive_overflows;
 use address::SHARED_UDP_PORTS;
@@ -250,7 +250,11 @@ impl Link for UdpLink {
         if SHARED_UDP_PORTS.contains(&port.0) {
             return Err(Errno::EADDRINUSE.into());
         }
-        self.add(Role::Owner(port), UdpSocket::owned(port.0, self.egress)?)
+        let socket = UdpSocket::owned(port.0, self.egress).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => LinkError::PrivilegedPort { port: port.0 }.into(),
+            _ => error,
+        })?;
+        self.add(Role::Owner(port), socket)
     }
 
     fn close_port(&mut self, port: Port) {

@@ -42,7 +42,13 @@ impl XdpLink {
                 io::ErrorKind::PermissionDenied => MISSING_PRIVILEGE.into(),
                 _ => error,
             })?;
-        let xdp = Attachment::new(packet.ethernet())?;
+        // A veth's own hook is the slower of the two, and turns off its other end's offloads.
+        let is_veth = packet.ethernet().device().kind == "veth";
+        Self::beside(packet, if is_veth { Hook::Generic } else { Hook::Driver })
+    }
+
+    pub(super) fn beside(packet: PacketLink, hook: Hook) -> io::Result<Self> {
+        let xdp = Attachment::new(packet.ethernet(), hook)?;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let others = [packet.descriptor(), packet.ethernet().as_fd()];
         for descriptor in xdp.sockets.iter().map(AsFd::as_fd).chain(others) {

@@ -7,7 +7,6 @@ use std::{io, thread};
 use nix::errno::Errno;
 
 use super::program;
-use crate::interface::Device;
 use crate::link::ethernet::{Ethernet, HEADER_BYTES};
 use crate::link::{LinkError, buffers};
 use crate::os::bpf::{Hook, Map, Program};
@@ -35,8 +34,8 @@ pub(super) struct Attachment {
 }
 
 impl Attachment {
-    pub(super) fn new(ethernet: &Ethernet) -> io::Result<Self> {
-        Self::try_new(ethernet).map_err(|error| {
+    pub(super) fn new(ethernet: &Ethernet, hook: Hook) -> io::Result<Self> {
+        Self::try_new(ethernet, hook).map_err(|error| {
             let name = ethernet.device().name.clone();
             match error.raw_os_error().map(Errno::from_raw) {
                 Some(Errno::EPERM) => super::MISSING_PRIVILEGE.into(),
@@ -47,7 +46,7 @@ impl Attachment {
         })
     }
 
-    fn try_new(ethernet: &Ethernet) -> io::Result<Self> {
+    fn try_new(ethernet: &Ethernet, hook: Hook) -> io::Result<Self> {
         let device = ethernet.device();
         let queues = receive_queues(ethernet, &device.name);
         let layout = layout_for(HEADER_BYTES + ethernet.capacity(), MAX_RECEIVE_CHUNKS);
@@ -56,7 +55,7 @@ impl Attachment {
         let program = Program::load(&code, layout.is_multi_buffer())?;
 
         // Before the sockets, so that a second process learns at once that it is the second.
-        let (attached, hook) = attach(&program, device)?;
+        let (attached, hook) = attach(&program, device.index, hook)?;
 
         let (sockets, layout) = open_sockets(queues, layout)?;
         for (queue, socket) in (0..).zip(&sockets) {
@@ -71,13 +70,10 @@ impl Attachment {
     }
 }
 
-fn attach(program: &Program, device: &Device) -> nix::Result<(OwnedFd, Hook)> {
-    let at = |hook| program.attach(device.index, hook).map(|attached| (attached, hook));
-    // A veth's own hook is the slower of the two, and turns off the offloads of its other end.
-    if device.kind == "veth" {
-        return at(Hook::Generic);
-    }
-    match at(Hook::Driver) {
+/// Falls back to the generic hook where the driver has none, or refuses for a reason of its own.
+fn attach(program: &Program, interface: u32, wanted: Hook) -> nix::Result<(OwnedFd, Hook)> {
+    let at = |hook| program.attach(interface, hook).map(|attached| (attached, hook));
+    match at(wanted) {
         Err(error) if !matches!(error, Errno::EBUSY | Errno::EEXIST) => at(Hook::Generic),
         result => result,
     }
