@@ -1,6 +1,8 @@
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{MsgFlags, connect, recv, send};
 use rcp_core::Addr;
 
 use super::*;
@@ -184,4 +186,42 @@ fn a_set_reaches_its_listeners_and_nobody_else() {
     sender.send(Addr { host: sender.link.multicast_host(set), port: set.port }, b"who is there");
     assert_eq!(member.receive(), [(scope.host(), b"who is there".to_vec())]);
     assert_eq!((left.receive(), other.receive()), (vec![], vec![]));
+}
+
+/// A connection that does nothing by itself.
+fn bare_connection(to: &Peer) -> OwnedFd {
+    let socket = unix_socket(SockType::SeqPacket).unwrap();
+    connect(socket.as_raw_fd(), &to.link.scope.port_name(to.port).unwrap()).unwrap();
+    socket
+}
+
+fn has_ended(socket: &OwnedFd) -> bool {
+    recv(socket.as_raw_fd(), &mut [0], MsgFlags::empty()) != Err(Errno::EAGAIN)
+}
+
+#[test]
+fn a_connection_that_brings_no_ring_is_ended() {
+    let mut reader = Peer::new(private_scope());
+    let socket = bare_connection(&reader);
+    send(socket.as_raw_fd(), &[0; 16], MsgFlags::empty()).unwrap();
+    assert_eq!(reader.receive(), []);
+    eventually(|| has_ended(&socket).then_some(()));
+}
+
+#[test]
+fn silent_connections_are_bounded_and_displace_no_peer() {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    let scope = private_scope();
+    let (mut writer, mut reader) = (Peer::new(scope), Peer::new(scope));
+    writer.send(reader.addr(), b"before");
+    assert_eq!(reader.receive().len(), 1);
+    let mut silent = Vec::new();
+    for _ in 0..MAX_CONNECTIONS + 10 {
+        silent.push(bare_connection(&reader));
+        reader.link.maintain().unwrap();
+    }
+    eventually(|| (silent.iter().filter(|socket| has_ended(socket)).count() == 11).then_some(()));
+    writer.send(reader.addr(), b"after");
+    assert_eq!(reader.poll().len(), 1);
 }

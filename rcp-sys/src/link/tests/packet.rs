@@ -47,7 +47,7 @@ fn thousands_of_ports_are_told_apart() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();
         let (mut from, mut to) = (open(&lab[0], PORT), open(&lab[1], Port(1)));
-        let is_open = |port: &u16| port % 3 == 0;
+        let is_open = |port: &u16| port.is_multiple_of(3);
         for port in (2..6000).filter(is_open).map(Port) {
             to.link.open_port(port).unwrap();
             to.link.join(Multicast { selector: None, port }).unwrap();

@@ -135,17 +135,19 @@ impl UdpLink {
     ) -> usize {
         let socket = &mut self.sockets[key];
         let is_shared = socket.is_shared();
-        let (mut seen, mut delivered) = (0, 0);
-        while socket.receive(&mut self.buffers, |source, frame| {
-            seen += 1;
-            // The kernel loops broadcasts back, but the same-host link has delivered those.
-            if !(is_shared && self.own_hosts.contains(&source)) {
-                sink(source, frame);
-                delivered += 1;
+        let mut delivered = 0;
+        for _ in 0..=budget / DATAGRAMS_PER_CALL {
+            let has_more = socket.receive(&mut self.buffers, |source, frame| {
+                // The kernel loops broadcasts back, but the same-host link has delivered those.
+                if !(is_shared && self.own_hosts.contains(&source)) {
+                    sink(source, frame);
+                    delivered += 1;
+                }
+            });
+            if !has_more || delivered >= budget {
+                break;
             }
-        }) && seen > 0
-            && seen < budget
-        {}
+        }
         delivered
     }
 
