@@ -39,6 +39,11 @@ impl Host {
         bytes[..address.len()].copy_from_slice(address);
         Self { link, bytes }
     }
+
+    /// Whether a sender that gave this as its address may be this host. Zeros claim nothing.
+    pub(crate) fn matches(self, claimed: [u8; 16]) -> bool {
+        claimed == [0; 16] || claimed == self.bytes
+    }
 }
 
 /// An endpoint's address.

@@ -23,6 +23,17 @@ pub struct LinkProfile {
     pub own_hosts: Vec<Host>,
 }
 
+impl LinkProfile {
+    /// This host's address on the link, or zeros unless it has exactly one.
+    pub(crate) fn sole_address(&self) -> [u8; 16] {
+        if let [only] = self.own_hosts[..] { only.bytes } else { [0; 16] }
+    }
+
+    pub(crate) fn is_own(&self, address: [u8; 16]) -> bool {
+        self.own_hosts.is_empty() || self.own_hosts.iter().any(|own| own.bytes == address)
+    }
+}
+
 /// A frame that waits in a [`Batch`].
 #[derive(Clone, Copy, Debug)]
 pub struct Outgoing<'a> {

@@ -1,8 +1,44 @@
-//! The RCP protocol as state machines.
+//! The RCP protocol as state machines: no I/O, no clock and no threads.
+//!
+//! A driver owns the links and the clock, and runs each [`Machine`] in a loop. Programs use the
+//! `rcp-sys` crate, which is such a driver; `docs/protocol.md` is the specification.
 
 mod addr;
 mod batch;
+mod counters;
+mod crypto;
+mod endpoint;
+mod failure;
+mod flight;
+mod handshake;
+mod limits;
+mod machine;
+mod message;
+mod pool;
+pub mod query;
+mod receive;
+mod send;
+mod sequence;
+mod session;
+mod settings;
+#[cfg(test)]
+mod testing;
+mod time;
 pub mod wire;
 
 pub use addr::{Addr, Host, LinkId, Multicast, Port};
 pub use batch::{Batch, LinkProfile, Outgoing};
+pub use counters::{Counters, DropReason, Drops};
+pub use crypto::ClusterKey;
+pub use endpoint::{Endpoint, PeerId, Role};
+pub use failure::{Cause, Failure, Hint, SendError};
+pub use limits::{MAX_MESSAGE_LIMIT, MAX_WINDOW_FRAMES, MIN_MESSAGE_LIMIT};
+pub use machine::{Machine, Work};
+pub use message::{Channel, Message};
+pub use pool::{Buffer, Pool};
+pub use receive::Body;
+pub use send::{Haste, Outcome, Ticket};
+pub use session::{FlowStats, Limit};
+pub use settings::Settings;
+pub use time::{Nanos, Time};
+pub use wire::Frame;

@@ -1,0 +1,158 @@
+//! Frames in flight: when the next may leave, and what became of the earlier ones.
+
+mod controller;
+mod frame_size;
+mod loss;
+mod pacer;
+mod probe;
+mod rtt;
+
+use self::controller::Controller;
+pub(crate) use self::frame_size::FrameSizer;
+use self::loss::LossDetector;
+pub(crate) use self::pacer::Pacer;
+pub(crate) use self::probe::{ProbeTimer, keepalive_interval};
+use self::rtt::Rtt;
+use crate::limits::MAX_WINDOW_FRAMES;
+use crate::sequence::FrameNumber;
+use crate::wire::Ack;
+use crate::{DropReason, Nanos, Time};
+
+/// What a frame carried.
+pub(crate) trait Cargo {
+    /// Whether the loss of this frame says anything about congestion.
+    fn loss_counts(&self) -> bool;
+}
+
+/// The sliding window of a session or a group, with the mechanisms that move it.
+#[derive(Debug)]
+pub(crate) struct Flight<T> {
+    frames: LossDetector<T>,
+    rtt: Rtt,
+    controller: Controller,
+    pacer: Pacer,
+    probe: ProbeTimer,
+    peer_ack_delay: Nanos,
+    /// The newest frame that left with the window at least half full.
+    last_well_used: FrameNumber,
+}
+
+impl<T: Cargo> Flight<T> {
+    pub fn new(max_frames: u32, peer_ack_delay: Nanos, peer_timeout: Nanos) -> Self {
+        Self {
+            frames: LossDetector::default(),
+            rtt: Rtt::default(),
+            controller: Controller::new(max_frames.min(MAX_WINDOW_FRAMES)),
+            pacer: Pacer::default(),
+            probe: ProbeTimer::new(peer_timeout),
+            peer_ack_delay,
+            last_well_used: FrameNumber(0),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.frames.in_flight() == 0
+    }
+
+    pub fn window(&self) -> u32 {
+        self.controller.window()
+    }
+
+    pub fn loss_share(&self) -> f64 {
+        self.controller.loss_share()
+    }
+
+    pub fn round_trip(&self) -> Nanos {
+        self.rtt.smoothed()
+    }
+
+    pub fn probe(&self) -> &ProbeTimer {
+        &self.probe
+    }
+
+    /// When frame `next` may leave; never, until an acknowledgement makes room in the window.
+    #[inline]
+    pub fn opens_at(&self, next: FrameNumber) -> Time {
+        let full = self.frames.in_flight() >= self.window() || self.frames.is_out_of_reach(next);
+        if full { Time::NEVER } else { self.pacer.next() }
+    }
+
+    /// Whether the next frame fills the window or half of it, so that its answer should not wait.
+    #[inline]
+    pub fn needs_prompt_ack(&self) -> bool {
+        let after = self.frames.in_flight() + 1;
+        after >= self.window() || (after == self.window() / 2 && after > 1)
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, now: Time, number: FrameNumber, cargo: T) {
+        self.frames.on_sent(now, number, cargo);
+        if self.frames.in_flight() * 2 >= self.window() {
+            self.last_well_used = number;
+        }
+        // Twice the window's own rate: the pacer smooths bursts, and the window sets the speed.
+        self.pacer.on_sent(now, self.rtt.standing() / (2 * u64::from(self.window())));
+        self.probe.start(now, self.patience());
+    }
+
+    /// Hands the cargo of each frame that has newly arrived to `on_arrived`.
+    /// `next` is the first frame that has not been sent.
+    #[inline]
+    pub fn on_ack(
+        &mut self,
+        now: Time,
+        ack: &Ack<'_>,
+        next: FrameNumber,
+        on_arrived: impl FnMut(T),
+    ) -> Result<(), DropReason> {
+        let largest = next.expand(ack.largest);
+        if largest >= next {
+            return Err(DropReason::Violation);
+        }
+        let confirmed = self.frames.on_ack(now, largest, ack, on_arrived);
+        self.frames
+            .find_needless(now, largest, ack, |frame| self.controller.on_needless_resend(frame));
+        if confirmed.frames == 0 {
+            return Ok(());
+        }
+        if let Some(round_trip) = confirmed.round_trip.filter(|round_trip| *round_trip > ack.delay)
+        {
+            self.rtt.record(round_trip - ack.delay);
+        }
+        let well_used = largest - self.last_well_used < self.window().into();
+        self.controller.on_delivered(confirmed.frames, largest, well_used, self.rtt.is_queueing());
+        self.probe.on_answer();
+        if !self.is_empty() {
+            self.probe.start(now, self.patience());
+        }
+        Ok(())
+    }
+
+    /// The cargo of a frame that is now judged lost.
+    #[inline]
+    pub fn pop_lost(&mut self, now: Time, next: FrameNumber) -> Option<T> {
+        let (number, cargo) = self.frames.pop_lost(now)?;
+        if cargo.loss_counts() {
+            self.controller.on_lost(number, next, self.rtt.is_queueing());
+        }
+        Some(cargo)
+    }
+
+    /// Whether an answer is overdue. The caller then sends a frame that asks for one.
+    pub fn wants_probe(&mut self, now: Time) -> bool {
+        self.probe.fire(now)
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.frames.deadline().min(self.probe.deadline())
+    }
+
+    pub fn shrink(&mut self) {
+        self.frames.shrink();
+    }
+
+    fn patience(&self) -> Nanos {
+        self.rtt.patience() + self.peer_ack_delay
+    }
+}

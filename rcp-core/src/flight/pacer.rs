@@ -1,0 +1,45 @@
+//! Spreads frames over time, so that a burst does not overrun a shallow switch buffer.
+
+use crate::{Nanos, Time};
+
+/// This many frames may leave back to back.
+const BURST_FRAMES: u64 = 32;
+/// So may this much time's worth, since a driver cannot keep finer appointments.
+const BURST_TIME: Nanos = Nanos::from_micros(100);
+
+#[derive(Debug, Default)]
+pub(crate) struct Pacer {
+    next: Time,
+}
+
+impl Pacer {
+    /// When the next frame may leave.
+    pub fn next(&self) -> Time {
+        self.next
+    }
+
+    /// Accounts for a frame that should be followed by a pause of `gap`.
+    pub fn on_sent(&mut self, now: Time, gap: Nanos) {
+        self.next = self.next.max(now - BURST_TIME.max(gap * (BURST_FRAMES - 1))) + gap;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::micros;
+
+    #[test]
+    fn a_burst_leaves_at_once_and_the_rest_at_the_pace() {
+        let (mut pacer, gap) = (Pacer::default(), Nanos::from_micros(10));
+        let mut sent_at = |now| {
+            let mut frames = 0;
+            while pacer.next() <= now {
+                pacer.on_sent(now, gap);
+                frames += 1;
+            }
+            frames
+        };
+        assert_eq!([micros(5_000), micros(5_050), micros(9_000)].map(&mut sent_at), [32, 5, 32]);
+    }
+}

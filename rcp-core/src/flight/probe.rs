@@ -1,0 +1,106 @@
+//! Probing a peer that does not answer, and giving up on it.
+
+use crate::{Nanos, Time};
+
+/// Backing off stops here, so that traffic resumes this soon after an outage.
+const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
+const MAX_KEEPALIVE_INTERVAL: Nanos = Nanos::from_secs(1);
+
+/// How often a peer that must stay alive is asked, given how long it may be silent.
+pub(crate) fn keepalive_interval(peer_timeout: Nanos) -> Nanos {
+    (peer_timeout / 16).min(MAX_KEEPALIVE_INTERVAL)
+}
+
+/// A timer that backs off, and adds up for how long it has gone unanswered.
+#[derive(Debug)]
+pub(crate) struct ProbeTimer {
+    peer_timeout: Nanos,
+    longest_pause: Nanos,
+    started: Time,
+    deadline: Time,
+    probes: u32,
+    silence: Nanos,
+}
+
+impl ProbeTimer {
+    pub fn new(peer_timeout: Nanos) -> Self {
+        let longest_pause = keepalive_interval(peer_timeout).min(LONGEST_PAUSE);
+        Self {
+            peer_timeout,
+            longest_pause,
+            started: Time::NEVER,
+            deadline: Time::NEVER,
+            probes: 0,
+            silence: Nanos::ZERO,
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.deadline
+    }
+
+    /// Whether an answer is overdue.
+    pub fn has_fired(&self) -> bool {
+        self.probes > 0
+    }
+
+    /// Expects an answer within `patience`, or longer if earlier probes went unanswered.
+    #[inline]
+    pub fn start(&mut self, now: Time, patience: Nanos) {
+        let backed_off = patience * (1 << self.probes.min(30));
+        self.started = self.started.min(now);
+        self.deadline = now + backed_off.min(self.longest_pause.max(patience));
+    }
+
+    #[inline]
+    pub fn on_answer(&mut self) {
+        (self.started, self.deadline) = (Time::NEVER, Time::NEVER);
+        (self.probes, self.silence) = (0, Nanos::ZERO);
+    }
+
+    /// Whether it is time for a probe. If so, the timer rests until it is started again.
+    pub fn fire(&mut self, now: Time) -> bool {
+        if now < self.deadline {
+            return false;
+        }
+        // Time in which this end was not running is not held against the peer.
+        let longest_fair_wait =
+            (self.deadline - self.started) + keepalive_interval(self.peer_timeout);
+        self.silence += (now - self.started).min(longest_fair_wait);
+        self.probes = self.probes.saturating_add(1);
+        (self.started, self.deadline) = (Time::NEVER, Time::NEVER);
+        true
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        self.silence >= self.peer_timeout
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Nanos = Nanos::from_micros(100);
+
+    #[test]
+    fn it_backs_off_and_gives_up_soon_after_the_timeout() {
+        let (mut timer, mut now, mut probes) = (ProbeTimer::new(Nanos::from_secs(10)), Time(0), 0);
+        while !timer.has_timed_out() {
+            timer.start(now, PATIENCE);
+            now = timer.deadline();
+            assert!(timer.fire(now));
+            probes += 1;
+        }
+        assert!((10_000..10_101).contains(&(now.0 / 1_000_000)), "{now:?}");
+        assert_eq!(probes, 109);
+    }
+
+    #[test]
+    fn our_own_absence_is_not_the_peers_silence() {
+        let mut timer = ProbeTimer::new(Nanos::from_secs(10));
+        timer.start(Time(0), PATIENCE);
+        assert!(timer.fire(Time(0) + Nanos::from_secs(60)));
+        assert!(!timer.has_timed_out());
+    }
+}

@@ -1,0 +1,69 @@
+//! Sessions that have been offered and not yet taken up.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use super::Agreement;
+use crate::flight::Pacer;
+use crate::wire::SessionId;
+use crate::{Addr, Nanos, Time};
+
+const CAPACITY: usize = 1024;
+/// A key agreement takes about half of this, so replayed hellos cannot take the whole thread.
+const KEY_AGREEMENT_GAP: Nanos = Nanos::from_micros(150);
+
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub peer: Addr,
+    pub agreement: Agreement,
+    /// Sent again if the hello is.
+    pub welcome: Vec<u8>,
+}
+
+/// A bounded pool of offers, in which the oldest makes way.
+#[derive(Debug, Default)]
+pub(crate) struct HalfOpen {
+    offers: HashMap<SessionId, Offer>,
+    /// Each offer's dialler and the dialler's id, with our own; oldest first.
+    order: VecDeque<(Addr, SessionId, SessionId)>,
+    key_agreements: Pacer,
+}
+
+impl HalfOpen {
+    /// Whether there is time for one more key agreement.
+    pub fn may_agree_on_key(&mut self, now: Time) -> bool {
+        let may = self.key_agreements.next() <= now;
+        if may {
+            self.key_agreements.on_sent(now, KEY_AGREEMENT_GAP);
+        }
+        may
+    }
+
+    pub fn insert(&mut self, offer: Offer) {
+        if self.order.len() == CAPACITY
+            && let Some((.., oldest)) = self.order.pop_front()
+        {
+            self.offers.remove(&oldest);
+        }
+        let Agreement { local, peer, .. } = offer.agreement;
+        self.order.push_back((offer.peer, SessionId(peer.session.get()), local));
+        self.offers.insert(local, offer);
+    }
+
+    pub fn get(&self, local: SessionId) -> Option<&Offer> {
+        self.offers.get(&local)
+    }
+
+    /// The offer that was made to this very hello.
+    pub fn made_to(&self, peer: Addr, dialler: SessionId) -> Option<&Offer> {
+        let (.., local) =
+            self.order.iter().find(|(addr, id, _)| *id == dialler && *addr == peer)?;
+        self.get(*local)
+    }
+
+    /// Withdraws every offer to a peer that now has a session, so that none can displace it.
+    pub fn withdraw(&mut self, peer: Addr) {
+        self.order.retain(|(addr, _, local)| *addr != peer || self.offers.remove(local).is_none());
+    }
+}

@@ -1,0 +1,24 @@
+//! The sizes on which both ends agree without asking.
+
+/// The most frames that a sender has in flight, and so the reach of an acknowledgement.
+pub const MAX_WINDOW_FRAMES: u32 = 2048;
+/// The highest message limit that can be set.
+pub const MAX_MESSAGE_LIMIT: usize = 1 << 31;
+/// The lowest message limit that can be set.
+pub const MIN_MESSAGE_LIMIT: usize = 32 << 10;
+
+/// The longest pack of short messages.
+pub(crate) const MAX_PACK_BYTES: usize = 24 << 10;
+/// The credit that a session always has, once its messages are read. Any pack fits in it.
+pub(crate) const BASE_CREDIT: u64 = 32 << 10;
+/// The most credit that a session can have.
+pub(crate) const MAX_CREDIT: u64 = 4 << 20;
+/// A parcel longer than this needs admission; a shorter one may spend credit.
+pub(crate) const MAX_CREDITED_BYTES: u32 = 256 << 10;
+/// How far past a channel's oldest unfinished parcel a sender may go.
+pub(crate) const PARCEL_WINDOW: usize = 4096;
+
+/// The credit that a parcel costs: its bytes and its bookkeeping.
+pub(crate) fn credit_cost(len: u32) -> u64 {
+    u64::from(len) + 128
+}

@@ -1,0 +1,39 @@
+//! The contract between the protocol and its driver.
+
+use crate::{Batch, Frame, Host, LinkProfile, Time};
+
+/// What a call by the application leaves for the driver to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Nothing, as when a message joins a pack that was held already.
+    None,
+    /// There may be frames to transmit.
+    Transmit,
+}
+
+/// The protocol behind one port. Input comes through `handle_*`, and output through `poll_*`.
+///
+/// After any input, or any call by the application, the driver polls for frames, and only then
+/// asks for the deadline. Time never goes backwards.
+pub trait Machine {
+    /// A frame has come from `host`.
+    fn handle_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>);
+
+    /// The deadline has passed. Calling this early does no harm.
+    fn handle_timeout(&mut self, now: Time);
+
+    /// The links have changed. They are listed by [`LinkId`](crate::LinkId).
+    fn handle_links(&mut self, links: &[LinkProfile]);
+
+    /// Lets go of the messages that were held for company.
+    fn release_held(&mut self);
+
+    /// Adds frames to the links' batches. Returns whether more wait for room there.
+    fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool;
+
+    /// When to call [`Machine::handle_timeout`].
+    fn deadline(&self) -> Time;
+
+    /// Whether it has been closed and has nothing left to do.
+    fn is_finished(&self) -> bool;
+}

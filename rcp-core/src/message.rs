@@ -1,0 +1,146 @@
+//! Messages as the application hands them over.
+
+use std::fmt;
+use std::io::IoSlice;
+
+use bytes::Bytes;
+
+use crate::Pool;
+
+/// A copy of more than this gets a parcel of its own, not a place in a pack.
+const MAX_PACKED_COPY: usize = 12 << 10;
+/// A [`Bytes`] this short is cheaper to copy into a shared frame than to refer to.
+const MAX_PACKED_BYTES: usize = 1 << 10;
+
+/// The messages of one channel arrive in order. Channels do not hold each other up.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Channel(Option<u8>);
+
+impl Channel {
+    /// Ordered channel 0, which plain sends use.
+    pub const DEFAULT: Self = Self::ordered(0);
+    /// Each message is delivered as soon as it is whole.
+    pub const UNORDERED: Self = Self(None);
+
+    /// One of the 256 ordered channels.
+    pub const fn ordered(number: u8) -> Self {
+        Self(Some(number))
+    }
+
+    /// The channel's number, or `None` for [`Channel::UNORDERED`].
+    pub const fn number(self) -> Option<u8> {
+        self.0
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(number) => write!(f, "channel {number}"),
+            None => f.write_str("unordered"),
+        }
+    }
+}
+
+/// The payload of a message to send.
+#[derive(Clone, Debug)]
+pub enum Message<'a> {
+    /// Copied once.
+    Slice(&'a [u8]),
+    /// Joined into one message, and copied once.
+    Parts(&'a [IoSlice<'a>]),
+    /// Sent and resent from its own memory, if it is over 1 KiB long.
+    Bytes(Bytes),
+}
+
+impl Message<'_> {
+    /// The payload's length.
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Slice(slice) => slice.len(),
+            Self::Parts(parts) => parts.iter().map(|part| part.len()).sum(),
+            Self::Bytes(bytes) => bytes.len(),
+        }
+    }
+
+    /// Whether the payload has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the message shares a parcel with other short ones.
+    #[inline]
+    pub fn is_packed(&self) -> bool {
+        self.len()
+            <= if matches!(self, Self::Bytes(_)) { MAX_PACKED_BYTES } else { MAX_PACKED_COPY }
+    }
+
+    /// The payload in memory that can be kept, copied if it was borrowed.
+    pub fn into_bytes(self, pool: &Pool) -> Bytes {
+        if let Self::Bytes(bytes) = self {
+            return bytes;
+        }
+        let mut buffer = pool.take(self.len());
+        self.copy_to(&mut buffer);
+        Bytes::from_owner(buffer)
+    }
+
+    /// Fills `target`, which has the payload's length.
+    #[inline]
+    pub(crate) fn copy_to(&self, mut target: &mut [u8]) {
+        match self {
+            Self::Slice(slice) => target.copy_from_slice(slice),
+            Self::Bytes(bytes) => target.copy_from_slice(bytes),
+            Self::Parts(parts) => {
+                for part in *parts {
+                    let (filled, rest) = target.split_at_mut(part.len());
+                    filled.copy_from_slice(part);
+                    target = rest;
+                }
+            }
+        }
+    }
+}
+
+impl<'a> From<&'a [u8]> for Message<'a> {
+    fn from(slice: &'a [u8]) -> Self {
+        Self::Slice(slice)
+    }
+}
+
+impl<'a, const N: usize> From<&'a [u8; N]> for Message<'a> {
+    fn from(array: &'a [u8; N]) -> Self {
+        Self::Slice(array)
+    }
+}
+
+impl<'a> From<&'a Vec<u8>> for Message<'a> {
+    fn from(vector: &'a Vec<u8>) -> Self {
+        Self::Slice(vector)
+    }
+}
+
+impl<'a> From<&'a [IoSlice<'a>]> for Message<'a> {
+    fn from(parts: &'a [IoSlice<'a>]) -> Self {
+        Self::Parts(parts)
+    }
+}
+
+impl<'a, const N: usize> From<&'a [IoSlice<'a>; N]> for Message<'a> {
+    fn from(parts: &'a [IoSlice<'a>; N]) -> Self {
+        Self::Parts(parts)
+    }
+}
+
+impl From<Bytes> for Message<'_> {
+    fn from(bytes: Bytes) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+impl From<Vec<u8>> for Message<'_> {
+    fn from(vector: Vec<u8>) -> Self {
+        Self::Bytes(vector.into())
+    }
+}

@@ -1,0 +1,174 @@
+//! Which frames have arrived: the replay window, and the source of acknowledgements.
+
+use bitvec::prelude::{BitArr, BitArray, BitSlice};
+
+use crate::limits::MAX_WINDOW_FRAMES;
+use crate::sequence::FrameNumber;
+use crate::wire::{Ack, Writer};
+use crate::{DropReason, Nanos, Time};
+
+/// How long an acknowledgement waits for a frame that it can ride on.
+pub(crate) const ACK_DELAY: Nanos = Nanos::from_micros(50);
+/// An acknowledgement does not wait once this many frames want one.
+const FRAMES_PER_ACK: u32 = 32;
+/// Each frame is reported in this many acknowledgements, so that losing some does no harm.
+const REPEATS: usize = 6;
+const WINDOW: u64 = MAX_WINDOW_FRAMES as u64;
+
+#[derive(Debug)]
+pub(crate) struct Arrivals {
+    /// A ring over the last `WINDOW` frame numbers.
+    seen: BitArr!(for WINDOW as usize, in u64),
+    /// One past the largest frame number seen.
+    end: FrameNumber,
+    largest_at: Time,
+    /// Every frame from here to the end has been seen.
+    run_start: FrameNumber,
+    /// The oldest frame that came since the last acknowledgement, and before each earlier one.
+    oldest_news: [FrameNumber; REPEATS],
+    unacked: u32,
+    ack_due: Time,
+}
+
+const NO_NEWS: FrameNumber = FrameNumber(u64::MAX);
+
+impl Arrivals {
+    /// Expects frames from `first` on.
+    pub fn new(first: FrameNumber) -> Self {
+        Self {
+            seen: BitArray::ZERO,
+            end: first,
+            largest_at: Time(0),
+            run_start: first,
+            oldest_news: [NO_NEWS; REPEATS],
+            unacked: 0,
+            ack_due: Time::NEVER,
+        }
+    }
+
+    /// The frame's full number, unless it has been seen or is too old to tell.
+    #[inline]
+    pub fn check(&self, wire_number: u32) -> Result<FrameNumber, DropReason> {
+        let number = self.end.expand(wire_number);
+        let is_new = number >= self.end || (self.end - number <= WINDOW && !self.has(number));
+        if is_new { Ok(number) } else { Err(DropReason::Duplicate) }
+    }
+
+    /// Records a checked frame whose contents have been accepted.
+    #[inline]
+    pub fn record(&mut self, now: Time, number: FrameNumber) {
+        if number > self.end {
+            let skipped = self.end.max(number - WINDOW).0..number.0;
+            skipped.for_each(|missing| self.seen.set((missing % WINDOW) as usize, false));
+            self.run_start = number;
+        }
+        if number >= self.end {
+            (self.end, self.largest_at) = (number + 1, now);
+        }
+        self.seen.set((number.0 % WINDOW) as usize, true);
+        self.oldest_news[0] = self.oldest_news[0].min(number);
+    }
+
+    /// The frame just recorded wants an acknowledgement. One that is out of turn gets it at once,
+    /// since the sender is about to judge a loss.
+    #[inline]
+    pub fn owe_ack(&mut self, now: Time, number: FrameNumber, at_once: bool) {
+        self.unacked += 1;
+        let out_of_turn = number <= self.run_start;
+        let urgent = at_once || out_of_turn || self.unacked >= FRAMES_PER_ACK;
+        self.ack_by(if urgent { now } else { now + ACK_DELAY });
+    }
+
+    pub fn ack_by(&mut self, deadline: Time) {
+        self.ack_due = self.ack_due.min(deadline);
+    }
+
+    pub fn ack_due(&self) -> Time {
+        self.ack_due
+    }
+
+    /// Writes an acknowledgement. [`Self::on_ack_sent`] follows if the frame is then sent.
+    #[inline]
+    pub fn write_ack(&self, now: Time, limit: u32, out: &mut Writer<'_>) {
+        let run = (self.end - self.run_start).min(WINDOW);
+        let oldest = self.oldest_news.into_iter().fold(NO_NEWS, Ord::min);
+        let bits = (self.end - oldest).min(WINDOW).saturating_sub(run);
+        let largest = self.end - 1;
+        let delay = now - self.largest_at;
+        let ack = Ack {
+            largest: largest.wire(),
+            run: run as u16,
+            delay,
+            limit,
+            bitmap: BitSlice::empty(),
+        };
+        let bitmap = ack.write(bits as usize, out);
+        for bit in (0..bits).filter(|bit| self.has(largest - run - *bit)) {
+            bitmap.set(bit as usize, true);
+        }
+    }
+
+    #[inline]
+    pub fn on_ack_sent(&mut self) {
+        if self.oldest_news[0] != NO_NEWS {
+            self.oldest_news.copy_within(..REPEATS - 1, 1);
+            self.oldest_news[0] = NO_NEWS;
+        }
+        (self.unacked, self.ack_due) = (0, Time::NEVER);
+    }
+
+    #[inline]
+    fn has(&self, number: FrameNumber) -> bool {
+        self.seen[(number.0 % WINDOW) as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::micros;
+    use crate::wire::HEADER_LEN;
+
+    const FIRST: FrameNumber = FrameNumber::FIRST;
+
+    fn with(frames: impl IntoIterator<Item = u64>) -> Arrivals {
+        let mut arrivals = Arrivals::new(FIRST);
+        frames.into_iter().for_each(|frame| arrivals.record(micros(0), FIRST + frame));
+        arrivals
+    }
+
+    #[test]
+    fn old_and_repeated_frames_are_refused_and_late_and_future_ones_are_not() {
+        let arrivals = with([0, 3000, 3002]);
+        let is_new = |frame: u64| arrivals.check((FIRST + frame).wire()).is_ok();
+        assert_eq!(
+            [1, 3000, 2048, 3001, 3003, 90_000].map(is_new),
+            [false, false, true, true, true, true]
+        );
+    }
+
+    #[test]
+    fn an_acknowledgement_has_these_bytes() {
+        let mut buffer = [0xFF; 64];
+        let mut out = Writer::body(&mut buffer);
+        with([0, 1, 3, 5, 6]).write_ack(micros(7), 0x0A0B_0C0D, &mut out);
+        let end = out.position();
+        let mut bytes = &buffer[HEADER_LEN..end];
+        assert_eq!(bytes, b"\xff\xff\xff\x06\0\x02\0\x07\x0a\x0b\x0c\x0d\x01\x1a\0\0\0");
+        let ack = Ack::parse(&mut bytes).unwrap();
+        assert_eq!(
+            (0..99).filter(|age| ack.covers(*age)).map(|age| 6 - age).collect::<Vec<_>>(),
+            [6, 5, 3, 1, 0]
+        );
+    }
+
+    #[test]
+    fn an_acknowledgement_waits_unless_there_is_a_gap() {
+        let mut arrivals = with([0, 1]);
+        arrivals.owe_ack(micros(0), FIRST + 1, false);
+        assert_eq!(arrivals.ack_due(), micros(50));
+        arrivals.record(micros(9), FIRST + 3);
+        arrivals.owe_ack(micros(9), FIRST + 3, false);
+        assert_eq!(arrivals.ack_due(), micros(9));
+    }
+}

@@ -1,0 +1,162 @@
+//! Credit as its giver sees it.
+
+use crate::DropReason;
+use crate::limits::{BASE_CREDIT, MAX_CREDIT};
+use crate::sequence::CreditMark;
+
+/// What all the sessions of an endpoint may have between them, above their base credit.
+const BUDGET: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub(crate) struct CreditBudget {
+    free: u64,
+}
+
+impl Default for CreditBudget {
+    fn default() -> Self {
+        Self { free: BUDGET }
+    }
+}
+
+/// How badly the sender needs to hear that there is more credit.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Update {
+    Needless,
+    Soon,
+    /// It has stopped, so the news must not get lost.
+    Reliably,
+}
+
+#[derive(Debug)]
+pub(crate) struct Grant {
+    limit: CreditMark,
+    arrived: CreditMark,
+    consumed: CreditMark,
+    released: u32,
+    /// This session's part of the budget.
+    borrowed: u64,
+    /// The distance from `consumed` to `limit` when the limit was last worked out.
+    window: u64,
+    hungry: bool,
+    starved: bool,
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        let first = CreditMark::FIRST;
+        Self {
+            limit: first + BASE_CREDIT,
+            arrived: first,
+            consumed: first,
+            released: 0,
+            borrowed: 0,
+            window: BASE_CREDIT,
+            hungry: false,
+            starved: false,
+        }
+    }
+}
+
+impl Grant {
+    /// The first slice of a parcel has come.
+    #[inline]
+    pub fn charge(&mut self, cost: u64) -> Result<(), DropReason> {
+        if cost > self.limit - self.arrived {
+            return Err(DropReason::Violation);
+        }
+        self.arrived = self.arrived + cost;
+        Ok(())
+    }
+
+    pub fn on_hunger(&mut self, starved: bool) {
+        self.hungry = true;
+        self.starved |= starved;
+    }
+
+    /// The application has read a parcel.
+    #[inline]
+    pub fn on_consumed(&mut self, cost: u64) -> Update {
+        self.consumed = self.consumed + cost;
+        let worthwhile = (self.consumed + self.window) - self.limit >= self.window / 4;
+        if self.starved && (worthwhile || self.consumed == self.arrived) {
+            self.starved = false;
+            Update::Reliably
+        } else if worthwhile {
+            Update::Soon
+        } else {
+            Update::Needless
+        }
+    }
+
+    /// The sender has given credit back; `total` counts all that it ever has.
+    pub fn on_release(&mut self, total: u32) -> Result<(), DropReason> {
+        let Ok(news @ 1..) = u64::try_from(total.wrapping_sub(self.released) as i32) else {
+            return Ok(());
+        };
+        self.charge(news)?;
+        self.consumed = self.consumed + news;
+        (self.released, self.hungry, self.starved) = (total, false, false);
+        Ok(())
+    }
+
+    /// The limit to advertise now. A hungry session gets at most a quarter of what is free,
+    /// so that some is left however many never read.
+    #[inline]
+    pub fn advertise(&mut self, budget: &mut CreditBudget) -> u32 {
+        self.repay(budget);
+        let extra = if self.hungry { (budget.free / 4).min(MAX_CREDIT - BASE_CREDIT) } else { 0 };
+        self.window = BASE_CREDIT + extra;
+        self.limit = self.limit.max(self.consumed + self.window);
+        self.borrowed = (self.limit - self.consumed).saturating_sub(BASE_CREDIT);
+        budget.free -= self.borrowed;
+        self.limit.wire()
+    }
+
+    /// Returns this session's part of the budget.
+    pub fn repay(&mut self, budget: &mut CreditBudget) {
+        budget.free += std::mem::take(&mut self.borrowed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hungry(budget: &mut CreditBudget) -> Grant {
+        let mut grant = Grant::default();
+        grant.on_hunger(false);
+        grant.advertise(budget);
+        grant
+    }
+
+    #[test]
+    fn the_budget_bounds_all_sessions_and_each_keeps_its_base() {
+        let mut budget = CreditBudget::default();
+        let mut grants: Vec<_> = (0..1000).map(|_| hungry(&mut budget)).collect();
+        assert_eq!(grants[0].window, MAX_CREDIT);
+        assert!(grants.iter().map(|grant| grant.window - BASE_CREDIT).sum::<u64>() <= BUDGET);
+        assert_eq!(grants[999].charge(BASE_CREDIT), Ok(()));
+        assert_eq!(grants[999].charge(1), Err(DropReason::Violation));
+    }
+
+    #[test]
+    fn a_release_counts_once_and_refills_the_budget() {
+        let mut budget = CreditBudget::default();
+        let mut grant = hungry(&mut budget);
+        let surplus = (MAX_CREDIT - BASE_CREDIT) as u32;
+        assert_eq!([surplus, surplus, 5].map(|total| grant.on_release(total)), [Ok(()); 3]);
+        grant.advertise(&mut budget);
+        assert_eq!(budget.free, BUDGET);
+    }
+
+    #[test]
+    fn a_stopped_sender_is_told_as_soon_as_everything_is_read() {
+        let mut grant = Grant::default();
+        grant.charge(200).unwrap();
+        grant.on_hunger(true);
+        assert_eq!(
+            [100, 100].map(|cost| grant.on_consumed(cost)),
+            [Update::Needless, Update::Reliably]
+        );
+    }
+}

@@ -1,0 +1,16 @@
+//! Frames on their way in: recorded, funded, put together, and queued for the application.
+
+mod admission;
+mod arrivals;
+mod grant;
+mod inbox;
+mod partial;
+mod reassembly;
+
+pub(crate) use self::admission::{Admissions, Decision, Request, STALL, Standing};
+pub(crate) use self::arrivals::{ACK_DELAY, Arrivals};
+pub(crate) use self::grant::{CreditBudget, Grant, Update};
+pub use self::inbox::Body;
+pub(crate) use self::inbox::{Inbox, Parcel, Receipt};
+pub(crate) use self::partial::Partial;
+pub(crate) use self::reassembly::Reassembly;

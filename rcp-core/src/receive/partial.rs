@@ -1,0 +1,81 @@
+//! A parcel of which some slices have come.
+
+use std::ops::Range;
+
+use crate::{Buffer, DropReason, Pool};
+
+#[derive(Debug)]
+pub(crate) struct Partial {
+    buffer: Buffer,
+    /// Everything below this has come.
+    prefix: u32,
+    /// What has come beyond the prefix: sorted, and never touching.
+    islands: Vec<Range<u32>>,
+}
+
+impl Partial {
+    #[inline]
+    pub fn new(len: u32, pool: &Pool) -> Self {
+        Self { buffer: pool.take(len as usize), prefix: 0, islands: Vec::new() }
+    }
+
+    pub fn len(&self) -> u32 {
+        self.buffer.len() as u32
+    }
+
+    /// Stores a slice, which must lie inside the parcel.
+    #[inline]
+    pub fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), DropReason> {
+        let mut range = offset..offset + bytes.len() as u32;
+        // No honest sender makes this many gaps, and each costs memory and time.
+        if offset > self.prefix && self.islands.len() > (8 + self.buffer.len() / 256).min(8192) {
+            return Err(DropReason::NoRoom);
+        }
+        self.buffer[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        let first = self.islands.partition_point(|island| island.end < range.start);
+        let after = self.islands.partition_point(|island| island.start <= range.end);
+        if first < after {
+            range = range.start.min(self.islands[first].start)
+                ..range.end.max(self.islands[after - 1].end);
+            self.islands.drain(first..after);
+        }
+        if range.start <= self.prefix {
+            self.prefix = self.prefix.max(range.end);
+        } else {
+            self.islands.insert(first, range);
+        }
+        Ok(())
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.prefix == self.len()
+    }
+
+    pub fn into_buffer(self) -> Buffer {
+        self.buffer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlapping_slices_in_any_order_make_it_whole_exactly_when_they_cover_it() {
+        for seed in 0..500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let message: Vec<u8> = (0..60).map(|_| rng.u8(..)).collect();
+            let (mut partial, mut covered) = (Partial::new(60, &Pool::default()), [false; 60]);
+            while covered.contains(&false) {
+                assert!(!partial.is_whole(), "seed {seed}");
+                let start = rng.usize(..60);
+                let range = start..(start + rng.usize(1..12)).min(60);
+                if partial.write(start as u32, &message[range.clone()]).is_ok() {
+                    covered[range].fill(true);
+                }
+            }
+            assert!(partial.is_whole(), "seed {seed}");
+            assert_eq!(*partial.into_buffer(), message, "seed {seed}");
+        }
+    }
+}

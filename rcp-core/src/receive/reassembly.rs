@@ -1,0 +1,295 @@
+//! Putting one session's parcels together, and releasing them in each channel's order.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::{Grant, Parcel, Partial};
+use crate::limits::{MAX_CREDITED_BYTES, MAX_PACK_BYTES, PARCEL_WINDOW, credit_cost};
+use crate::sequence::ParcelNumber;
+use crate::wire::{Admission, Ask, ParcelName, SliceHead};
+use crate::{Channel, DropReason, Pool};
+
+#[derive(Debug)]
+enum Stage {
+    /// It waits for admission.
+    Asked,
+    /// Its admission was taken back, and must be asked for again.
+    Revoked,
+    Filling(Partial),
+    /// It waits for an earlier parcel.
+    Whole(Parcel),
+    /// It is unordered, and went ahead of an earlier parcel.
+    Delivered,
+}
+
+#[derive(Debug)]
+struct Slot {
+    number: ParcelNumber,
+    len: u32,
+    /// Which try at admission this is; `None` for a parcel that spends credit.
+    attempt: Option<u16>,
+    stage: Stage,
+}
+
+#[derive(Debug)]
+struct Lane {
+    channel: Channel,
+    /// Everything below this has been delivered.
+    next: ParcelNumber,
+    /// Sorted by number.
+    slots: VecDeque<Slot>,
+}
+
+impl Lane {
+    /// The parcel's full number, or `None` if it is done with.
+    #[inline]
+    fn locate(&self, wire_number: u32) -> Result<Option<ParcelNumber>, DropReason> {
+        let number = self.next.expand(wire_number);
+        if number - self.next >= PARCEL_WINDOW as u64 {
+            return Err(DropReason::Violation);
+        }
+        Ok((number >= self.next).then_some(number))
+    }
+
+    #[inline]
+    fn find(&self, number: ParcelNumber) -> Result<usize, usize> {
+        self.slots.binary_search_by_key(&number, |slot| slot.number)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Reassembly {
+    lanes: Vec<Lane>,
+    /// The lengths of the admitted parcels that are not whole yet.
+    filling_bytes: u64,
+}
+
+impl Reassembly {
+    pub fn filling_bytes(&self) -> u64 {
+        self.filling_bytes
+    }
+
+    /// Stores a slice, and hands the parcels that it makes deliverable to `deliver`.
+    #[inline]
+    pub fn on_slice(
+        &mut self,
+        head: &SliceHead,
+        bytes: &[u8],
+        grant: &mut Grant,
+        pool: &Pool,
+        mut deliver: impl FnMut(Parcel),
+    ) -> Result<(), DropReason> {
+        let lane = lane(&mut self.lanes, head.channel);
+        let Some(number) = lane.locate(head.parcel)? else { return Ok(()) };
+        let longest = if head.packed { MAX_PACK_BYTES as u32 } else { MAX_CREDITED_BYTES };
+        let place = match lane.find(number) {
+            Ok(place) => place,
+            Err(_) if head.admitted || head.len > longest => return Err(DropReason::Violation),
+            Err(place) => {
+                grant.charge(credit_cost(head.len))?;
+                let stage = Stage::Filling(Partial::new(head.len, pool));
+                lane.slots.insert(place, Slot { number, len: head.len, attempt: None, stage });
+                place
+            }
+        };
+        let slot = &mut lane.slots[place];
+        if slot.len != head.len || slot.attempt.is_some() != head.admitted {
+            return Err(DropReason::Violation);
+        }
+        match &mut slot.stage {
+            Stage::Asked | Stage::Revoked => return Err(DropReason::NotAdmitted),
+            Stage::Whole(_) | Stage::Delivered => return Ok(()),
+            Stage::Filling(partial) => {
+                partial.write(head.offset, bytes)?;
+                if !partial.is_whole() {
+                    return Ok(());
+                }
+            }
+        }
+        if let Stage::Filling(partial) = mem::replace(&mut slot.stage, Stage::Delivered) {
+            let parcel =
+                Parcel::new(head.channel, partial.into_buffer(), head.packed, head.admitted)?;
+            self.filling_bytes -= if head.admitted { head.len.into() } else { 0 };
+            if number == lane.next || lane.channel == Channel::UNORDERED {
+                deliver(parcel);
+            } else {
+                slot.stage = Stage::Whole(parcel);
+            }
+        }
+        let is_done = |slot: &Slot| matches!(slot.stage, Stage::Whole(_) | Stage::Delivered);
+        while lane.slots.front().is_some_and(|slot| slot.number == lane.next && is_done(slot)) {
+            lane.next = lane.next + 1;
+            if let Some(Slot { stage: Stage::Whole(parcel), .. }) = lane.slots.pop_front() {
+                deliver(parcel);
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes a request for admission. Returns the parcel's number unless the request is a repeat.
+    pub fn on_ask(&mut self, ask: &Ask) -> Result<Option<ParcelNumber>, DropReason> {
+        let lane = lane(&mut self.lanes, ask.parcel.channel());
+        let Some(number) = lane.locate(ask.parcel.number())? else { return Ok(None) };
+        let asked = Slot { number, len: ask.len, attempt: Some(ask.attempt), stage: Stage::Asked };
+        match lane.find(number) {
+            Err(place) => lane.slots.insert(place, asked),
+            Ok(place) => match &mut lane.slots[place] {
+                slot @ Slot { stage: Stage::Revoked, .. } if slot.attempt == asked.attempt => {
+                    *slot = asked
+                }
+                _ => return Ok(None),
+            },
+        }
+        Ok(Some(number))
+    }
+
+    /// Whether the parcel can be delivered as soon as it is whole.
+    pub fn is_next(&self, channel: Channel, number: ParcelNumber) -> bool {
+        channel == Channel::UNORDERED
+            || self.lanes.iter().any(|lane| lane.channel == channel && lane.next == number)
+    }
+
+    /// Makes room for a parcel that was asked for, and returns the answer to send.
+    pub fn admit(
+        &mut self,
+        channel: Channel,
+        number: ParcelNumber,
+        pool: &Pool,
+    ) -> Option<Admission> {
+        let lane = lane(&mut self.lanes, channel);
+        let place = lane.find(number).ok()?;
+        let slot = &mut lane.slots[place];
+        slot.stage = Stage::Filling(Partial::new(slot.len, pool));
+        self.filling_bytes += u64::from(slot.len);
+        Some(Admission {
+            parcel: ParcelName::new(channel, number.wire()),
+            attempt: slot.attempt?,
+            granted: true,
+        })
+    }
+
+    /// Throws away every admitted parcel that is not whole. Returns the bytes that this frees.
+    pub fn revoke(&mut self, mut notify: impl FnMut(Admission)) -> u64 {
+        for lane in &mut self.lanes {
+            for slot in &mut lane.slots {
+                if let (Stage::Filling(_), Some(attempt)) = (&slot.stage, &mut slot.attempt) {
+                    *attempt = attempt.wrapping_add(1);
+                    let parcel = ParcelName::new(lane.channel, slot.number.wire());
+                    notify(Admission { parcel, attempt: *attempt, granted: false });
+                    slot.stage = Stage::Revoked;
+                }
+            }
+        }
+        mem::take(&mut self.filling_bytes)
+    }
+
+    /// Throws everything away. Returns the admitted bytes that this frees.
+    pub fn clear(&mut self) -> u64 {
+        let Self { lanes, filling_bytes } = mem::take(self);
+        let slots = lanes.iter().flat_map(|lane| &lane.slots);
+        let whole =
+            slots.filter(|slot| slot.attempt.is_some() && matches!(slot.stage, Stage::Whole(_)));
+        filling_bytes + whole.map(|slot| u64::from(slot.len)).sum::<u64>()
+    }
+
+    /// Each channel's first parcel that has not been delivered.
+    pub fn watermarks(&self) -> impl Iterator<Item = ParcelName> {
+        self.lanes.iter().map(|lane| ParcelName::new(lane.channel, lane.next.wire()))
+    }
+
+    pub fn shrink(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.slots.shrink_to(4));
+    }
+}
+
+#[inline]
+fn lane(lanes: &mut Vec<Lane>, channel: Channel) -> &mut Lane {
+    let index = lanes.iter().position(|lane| lane.channel == channel).unwrap_or_else(|| {
+        lanes.reserve_exact(1);
+        lanes.push(Lane { channel, next: ParcelNumber::FIRST, slots: VecDeque::new() });
+        lanes.len() - 1
+    });
+    &mut lanes[index]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Receiver {
+        reassembly: Reassembly,
+        grant: Grant,
+    }
+
+    impl Receiver {
+        /// Feeds the first `have` bytes of a parcel, and returns the lengths of those delivered.
+        fn feed(
+            &mut self,
+            channel: Channel,
+            parcel: u64,
+            (have, len): (u32, u32),
+            admitted: bool,
+        ) -> Result<Vec<u32>, DropReason> {
+            let parcel = (ParcelNumber::FIRST + parcel).wire();
+            let head = SliceHead { channel, parcel, len, offset: 0, packed: false, admitted };
+            let mut delivered = Vec::new();
+            let deliver = |parcel: Parcel| delivered.push(parcel.receipt.len);
+            self.reassembly.on_slice(
+                &head,
+                &vec![0; have as usize],
+                &mut self.grant,
+                &Pool::default(),
+                deliver,
+            )?;
+            Ok(delivered)
+        }
+
+        fn whole(&mut self, channel: Channel, parcel: u64) -> Vec<u32> {
+            let len = parcel as u32 + 100;
+            self.feed(channel, parcel, (len, len), false).unwrap()
+        }
+    }
+
+    #[test]
+    fn future_parcels_wait_and_old_and_repeated_ones_are_ignored() {
+        let mut receiver = Receiver::default();
+        let delivered = [1, 1, 0, 0, 1, 2].map(|parcel| receiver.whole(Channel::DEFAULT, parcel));
+        assert_eq!(delivered, [vec![], vec![], vec![100, 101], vec![], vec![], vec![102]]);
+    }
+
+    #[test]
+    fn unordered_parcels_wait_for_nothing_and_come_once() {
+        let mut receiver = Receiver::default();
+        let delivered = [1, 1, 0, 1].map(|parcel| receiver.whole(Channel::UNORDERED, parcel));
+        assert_eq!(delivered, [vec![101], vec![], vec![100], vec![]]);
+    }
+
+    #[test]
+    fn what_is_not_paid_for_is_a_violation() {
+        let refused = |parcel, len, admitted| {
+            Receiver::default().feed(Channel::DEFAULT, parcel, (1, len), admitted)
+        };
+        for outcome in
+            [refused(0, 40_000, false), refused(0, 1 << 30, true), refused(5_000, 1, false)]
+        {
+            assert_eq!(outcome, Err(DropReason::Violation));
+        }
+    }
+
+    #[test]
+    fn a_stale_request_does_not_revive_a_revoked_parcel() {
+        let (mut receiver, first) = (Receiver::default(), ParcelNumber::FIRST);
+        let ask =
+            Ask { parcel: ParcelName::new(Channel::DEFAULT, first.wire()), attempt: 0, len: 500 };
+        receiver.reassembly.on_ask(&ask).unwrap();
+        receiver.reassembly.admit(Channel::DEFAULT, first, &Pool::default()).unwrap();
+        assert_eq!(receiver.reassembly.revoke(|notice| assert_eq!(notice.attempt, 1)), 500);
+        assert_eq!(receiver.reassembly.on_ask(&ask), Ok(None));
+        assert_eq!(
+            receiver.feed(Channel::DEFAULT, 0, (500, 500), true),
+            Err(DropReason::NotAdmitted)
+        );
+        assert_eq!(receiver.reassembly.on_ask(&Ask { attempt: 1, ..ask }), Ok(Some(first)));
+    }
+}

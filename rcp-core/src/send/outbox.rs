@@ -1,0 +1,337 @@
+//! Everything that waits to go to one peer. Its channels take turns, a frame each.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::lane::Lane;
+use super::ticket::Ending;
+use super::{Allowance, Chunk, Content, Fate, Next, Ticket, pack_limit};
+use crate::crypto::Payload;
+use crate::limits::{MAX_PACK_BYTES, PARCEL_WINDOW};
+use crate::wire::{Admission, ParcelName, SliceHead};
+use crate::{Addr, Cause, Channel, Failure, Message, Pool, Work};
+
+/// How soon a message should leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Haste {
+    /// A short message may wait for company, until the held ones are released.
+    Hold,
+    /// As soon as the window allows.
+    Now,
+    /// The same, and the peer is asked to acknowledge it without delay.
+    Awaited,
+}
+
+#[derive(Debug)]
+pub(crate) struct Outbox {
+    lanes: Vec<Lane>,
+    /// The lanes that have unsent bytes, in the order of their turns.
+    turns: VecDeque<u16>,
+    resends: VecDeque<Chunk>,
+    next_serial: u64,
+    unacked_bytes: usize,
+    /// How many bytes a slice has in a full frame.
+    slice_room: usize,
+    pack_limit: usize,
+    haste: Haste,
+    /// Some of what is queued has been offered to a session, and can go to no other.
+    committed: bool,
+    fate: Fate,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self {
+            lanes: Vec::new(),
+            turns: VecDeque::new(),
+            resends: VecDeque::new(),
+            next_serial: 0,
+            unacked_bytes: 0,
+            slice_room: 0,
+            pack_limit: MAX_PACK_BYTES,
+            haste: Haste::Now,
+            committed: false,
+            fate: Fate::default(),
+        }
+    }
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.unacked_bytes == 0
+    }
+
+    pub fn unacked_bytes(&self) -> usize {
+        self.unacked_bytes
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.turns.is_empty() || !self.resends.is_empty()
+    }
+
+    pub fn fate(&self) -> &Fate {
+        &self.fate
+    }
+
+    /// Whether the channel has less than `limit` queued, and not too many parcels.
+    #[inline]
+    pub fn has_room(&self, channel: Channel, limit: usize) -> bool {
+        self.lane(channel).is_none_or(|lane| {
+            lane.unacked_bytes() < limit && lane.parcel_count() < 2 * PARCEL_WINDOW
+        })
+    }
+
+    /// How many bytes of a stream fill the open pack, or else a new one.
+    pub fn stream_piece_len(&self) -> usize {
+        const PREFIX_LEN: usize = 2;
+        let open = self.lane(Channel::DEFAULT).and_then(Lane::open_pack_len);
+        let left = open.map_or(0, |len| self.pack_limit.saturating_sub(len));
+        (if left > PREFIX_LEN { left } else { self.pack_limit }) - PREFIX_LEN
+    }
+
+    #[inline]
+    pub fn push(
+        &mut self,
+        channel: Channel,
+        message: Message<'_>,
+        packed: bool,
+        haste: Haste,
+        pool: &Pool,
+    ) -> Work {
+        let index =
+            self.lanes.iter().position(|lane| lane.channel() == channel).unwrap_or_else(|| {
+                self.lanes.reserve_exact(1);
+                self.lanes.push(Lane::new(self.lanes.len() as u16, channel));
+                self.lanes.len() - 1
+            });
+        let lane = &mut self.lanes[index];
+        let was_held = mem::replace(&mut self.haste, haste) == Haste::Hold;
+        if packed && let Some(added) = lane.append(&message, self.pack_limit) {
+            self.unacked_bytes += added;
+            return if was_held && haste == Haste::Hold { Work::None } else { Work::Transmit };
+        }
+        if !lane.has_unsent() {
+            self.turns.push_back(index as u16);
+        }
+        let content = Content::new(message, packed, pool);
+        self.unacked_bytes += content.len() as usize;
+        lane.push(self.next_serial, content);
+        self.next_serial += 1;
+        Work::Transmit
+    }
+
+    /// Ends any holding.
+    pub fn hasten(&mut self, haste: Haste) {
+        if self.haste != Haste::Awaited {
+            self.haste = haste;
+        }
+    }
+
+    /// Whether somebody waits for the answer to the frame that has just emptied the queue.
+    pub fn is_awaited(&self) -> bool {
+        self.haste == Haste::Awaited && !self.has_unsent()
+    }
+
+    /// Says how many bytes a slice has in a full frame, so that packs end with a frame.
+    #[inline]
+    pub fn fit_packs_to(&mut self, room: usize) {
+        if room != self.slice_room {
+            (self.slice_room, self.pack_limit) = (room, pack_limit(room));
+        }
+    }
+
+    /// What to put in a frame that has `room` bytes for a slice. Resends go first.
+    #[inline]
+    pub fn next(&mut self, room: u32, allowance: &mut Allowance) -> Option<Next> {
+        self.committed |= !self.is_empty();
+        while let Some(mut chunk) = self.resends.pop_front() {
+            if self.slice(&chunk).is_some() {
+                if let Some(rest) = chunk.split_off(room) {
+                    self.resends.push_front(rest);
+                }
+                return Some(Next::Resent(chunk));
+            }
+        }
+        for _ in 0..self.turns.len() {
+            let index = self.turns.pop_front()?;
+            let lane = &mut self.lanes[usize::from(index)];
+            let next = lane.next(room, allowance, self.haste == Haste::Hold);
+            if lane.has_unsent() {
+                self.turns.push_back(index);
+            }
+            if next.is_some() {
+                return next;
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub fn slice(&self, chunk: &Chunk) -> Option<(SliceHead, Payload<'_>)> {
+        self.lanes[usize::from(chunk.lane)].slice(chunk)
+    }
+
+    #[inline]
+    pub fn on_arrived(&mut self, chunk: &Chunk) {
+        self.change_lane(chunk.lane.into(), |lane| lane.on_arrived(chunk));
+    }
+
+    pub fn on_lost(&mut self, chunk: Chunk) {
+        self.resends.push_back(chunk);
+    }
+
+    pub fn on_admission(&mut self, admission: &Admission) {
+        let Some(index) = self.index_of(admission.parcel.channel()) else { return };
+        let had_unsent = self.lanes[index].has_unsent();
+        self.change_lane(index, |lane| lane.on_admission(admission));
+        if !had_unsent && self.lanes[index].has_unsent() {
+            self.turns.push_back(index as u16);
+        }
+    }
+
+    pub fn on_watermark(&mut self, first_missing: ParcelName) {
+        if let Some(index) = self.index_of(first_missing.channel()) {
+            self.change_lane(index, |lane| lane.on_watermark(first_missing.number()));
+        }
+    }
+
+    /// A ticket for the newest message of the channel.
+    pub fn ticket(&self, peer: Addr, channel: Channel) -> Option<Ticket> {
+        let (_, serial) = self.lane(channel)?.serials()?;
+        Some(Ticket { peer, channel, serial, fate: self.fate.clone() })
+    }
+
+    /// Tickets that between them stand for everything queued.
+    pub fn tickets(&self, peer: Addr) -> impl Iterator<Item = Ticket> {
+        self.lanes.iter().filter_map(move |lane| self.ticket(peer, lane.channel()))
+    }
+
+    pub fn is_pending(&self, ticket: &Ticket) -> bool {
+        self.lane(ticket.channel)
+            .and_then(Lane::serials)
+            .is_some_and(|(oldest, _)| oldest <= ticket.serial)
+    }
+
+    pub fn longest_parcel(&self) -> usize {
+        self.lanes.iter().map(Lane::longest_parcel).max().unwrap_or(0)
+    }
+
+    /// Takes the queue for a new session with the same address, if none of it was meant for the old.
+    pub fn carry_over(&mut self) -> Option<Self> {
+        let mut carried = (!self.committed).then(|| mem::take(self))?;
+        carried.lanes.iter_mut().for_each(Lane::renumber);
+        carried.resends.clear();
+        Some(carried)
+    }
+
+    /// Gives up whatever is queued, and settles all tickets.
+    pub fn end(&mut self, peer: Addr, cause: Cause) -> (Failure, Fate) {
+        let Self { lanes, fate, .. } = mem::take(self);
+        let remainders: Vec<_> = lanes.iter().filter_map(Lane::remainder).collect();
+        let in_doubt = remainders.iter().any(|left| left.first < left.first_undelivered);
+        let failure = Failure { peer, cause, in_doubt };
+        fate.0.get_or_init(|| Ending { failure, remainders });
+        (failure, fate)
+    }
+
+    pub fn shrink(&mut self) {
+        self.lanes.iter_mut().for_each(Lane::shrink);
+        self.resends.shrink_to_fit();
+    }
+
+    #[inline]
+    fn change_lane(&mut self, index: usize, change: impl FnOnce(&mut Lane)) {
+        let lane = &mut self.lanes[index];
+        self.unacked_bytes -= lane.unacked_bytes();
+        change(lane);
+        self.unacked_bytes += lane.unacked_bytes();
+        self.committed &= self.unacked_bytes > 0;
+    }
+
+    fn index_of(&self, channel: Channel) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.channel() == channel)
+    }
+
+    #[inline]
+    fn lane(&self, channel: Channel) -> Option<&Lane> {
+        self.lanes.iter().find(|lane| lane.channel() == channel)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Outcome;
+    use crate::testing::addr;
+
+    fn queue(outbox: &mut Outbox, channel: u8, len: usize, haste: Haste) -> Ticket {
+        let (channel, bytes) = (Channel::ordered(channel), vec![channel; len]);
+        let message = Message::Slice(&bytes);
+        let packed = message.is_packed();
+        outbox.push(channel, message, packed, haste, &Pool::default());
+        outbox.ticket(addr(1), channel).unwrap()
+    }
+
+    fn next_chunk(outbox: &mut Outbox, allowance: &mut Allowance) -> Option<Chunk> {
+        match outbox.next(1000, allowance)? {
+            Next::New(chunk) | Next::Resent(chunk) => Some(chunk),
+            Next::Ask(ask) => panic!("unexpected {ask:?}"),
+        }
+    }
+
+    #[test]
+    fn held_messages_share_a_slice_once_released() {
+        let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
+        (0..10).for_each(|_| drop(queue(&mut outbox, 0, 64, Haste::Hold)));
+        assert!(next_chunk(&mut outbox, &mut allowance).is_none());
+        outbox.hasten(Haste::Now);
+        let chunk = next_chunk(&mut outbox, &mut allowance).unwrap();
+        assert_eq!(outbox.slice(&chunk).unwrap().1.bytes().len(), 650);
+    }
+
+    #[test]
+    fn a_short_message_overtakes_a_long_one_on_another_channel() {
+        let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
+        queue(&mut outbox, 1, 20_000, Haste::Now);
+        queue(&mut outbox, 2, 10, Haste::Now);
+        let chunks = [(); 3].map(|()| next_chunk(&mut outbox, &mut allowance).unwrap());
+        assert_eq!(
+            chunks.map(|chunk| outbox.slice(&chunk).unwrap().0.channel.number().unwrap()),
+            [1, 2, 1]
+        );
+    }
+
+    #[test]
+    fn an_ending_tells_the_three_outcomes_apart() {
+        let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
+        let mut send = |outbox: &mut Outbox| {
+            (queue(outbox, 0, 10, Haste::Now), next_chunk(outbox, &mut allowance).unwrap())
+        };
+        let [(first, first_chunk), (second, _), (third, third_chunk)] =
+            [(); 3].map(|()| send(&mut outbox));
+        let fourth = queue(&mut outbox, 0, 10, Haste::Now);
+        outbox.on_arrived(&first_chunk);
+        outbox.on_arrived(&third_chunk);
+        assert!(outbox.carry_over().is_none());
+        assert!(outbox.end(addr(1), Cause::Silent).0.in_doubt);
+        assert_eq!(
+            [first, second, third, fourth].map(|ticket| ticket.final_outcome().unwrap()),
+            [Outcome::Acknowledged, Outcome::InDoubt, Outcome::InDoubt, Outcome::NotDelivered]
+        );
+    }
+
+    #[test]
+    fn a_revoked_message_starts_again_and_old_acknowledgements_do_not_count() {
+        let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
+        queue(&mut outbox, 0, 300_000, Haste::Now);
+        let Some(Next::Ask(ask)) = outbox.next(1000, &mut allowance) else { panic!("no request") };
+        outbox.on_admission(&Admission { parcel: ask.parcel, attempt: 0, granted: true });
+        let chunk = next_chunk(&mut outbox, &mut allowance).unwrap();
+        outbox.on_admission(&Admission { parcel: ask.parcel, attempt: 1, granted: false });
+        outbox.on_arrived(&chunk);
+        assert_eq!(outbox.unacked_bytes(), 300_000);
+        assert!(
+            matches!(outbox.next(1000, &mut allowance), Some(Next::Ask(again)) if again.attempt == 1)
+        );
+    }
+}

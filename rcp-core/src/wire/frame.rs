@@ -1,0 +1,197 @@
+//! What every frame has: a header, a body and a trailer.
+
+use std::ops::BitOr;
+
+use zerocopy::network_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use super::{MAGIC, SHARED_PORT_FLAG, VERSION, take};
+use crate::{DropReason, Port};
+
+pub(crate) const HEADER_LEN: usize = size_of::<Header>();
+pub(crate) const CHECKSUM_LEN: usize = 4;
+pub(crate) const TAG_LEN: usize = 16;
+
+/// One end's random name for a session. Zero is no session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct SessionId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Session = 1,
+    Hello = 2,
+    Welcome = 3,
+    Refusal = 4,
+    Query = 5,
+    Answer = 6,
+    Group = 7,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(crate) struct Flags(u8);
+
+impl Flags {
+    pub const NONE: Self = Self(0);
+    /// The sender has a cluster key.
+    pub const KEYED: Self = Self(0x01);
+    /// The body starts with an acknowledgement.
+    pub const HAS_ACK: Self = Self(0x02);
+    /// The sender is waiting: acknowledge without delay.
+    pub const ACK_NOW: Self = Self(0x04);
+    /// The sender could use more credit.
+    pub const HUNGRY: Self = Self(0x08);
+    pub const SHARED_PORT: Self = Self(SHARED_PORT_FLAG);
+
+    pub fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+
+    pub fn when(self, condition: bool) -> Self {
+        if condition { self } else { Self::NONE }
+    }
+}
+
+impl BitOr for Flags {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct Header {
+    magic: u8,
+    pub version: u8,
+    kind: u8,
+    pub flags: Flags,
+    to: U16,
+    from: U16,
+    /// Of the whole frame, since a link may pad it.
+    pub len: U16,
+    session: U32,
+    pub number: U32,
+}
+
+impl Header {
+    pub fn new(kind: Kind, flags: Flags, from: Port, to: Port, session: SessionId) -> Self {
+        Self {
+            magic: MAGIC,
+            version: VERSION,
+            kind: kind as u8,
+            flags,
+            to: to.0.into(),
+            from: from.0.into(),
+            len: U16::ZERO,
+            session: session.0.into(),
+            number: U32::ZERO,
+        }
+    }
+}
+
+/// A received frame. Its checksum has been verified; a tag has not.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    pub(crate) header: &'a Header,
+    pub(crate) kind: Kind,
+    pub(crate) body: &'a [u8],
+    /// Present if the body is encrypted.
+    pub(crate) tag: Option<&'a [u8]>,
+}
+
+impl<'a> Frame<'a> {
+    /// Checks what a link has received, ignoring padding at the end.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, DropReason> {
+        let header: &Header = take(&mut { bytes })?;
+        let kind = Kind::try_read_from_bytes(&[header.kind]).map_err(|_| DropReason::Malformed)?;
+        let sealed = header.flags.has(Flags::KEYED) && matches!(kind, Kind::Session | Kind::Group);
+        let trailer_len = if sealed { TAG_LEN } else { CHECKSUM_LEN };
+        let len = usize::from(header.len.get());
+        if header.magic != MAGIC || len < HEADER_LEN + trailer_len || len > bytes.len() {
+            return Err(DropReason::Malformed);
+        }
+        let (covered, trailer) = bytes[..len].split_at(len - trailer_len);
+        if !sealed && crc_fast::crc32_iscsi(covered).to_be_bytes() != trailer {
+            return Err(DropReason::Damaged);
+        }
+        Ok(Self { header, kind, body: &covered[HEADER_LEN..], tag: sealed.then_some(trailer) })
+    }
+
+    /// The port that the frame is for.
+    pub fn destination(&self) -> Port {
+        Port(self.header.to.get())
+    }
+
+    /// The port that sent it.
+    pub fn source(&self) -> Port {
+        Port(self.header.from.get())
+    }
+
+    /// Whether the destination is a shared port, not an owned one.
+    pub fn is_shared(&self) -> bool {
+        self.header.flags.has(Flags::SHARED_PORT)
+    }
+
+    pub(crate) fn session(&self) -> SessionId {
+        SessionId(self.header.session.get())
+    }
+
+    pub(crate) fn is_keyed(&self) -> bool {
+        self.header.flags.has(Flags::KEYED)
+    }
+
+    pub(crate) fn check_version(&self) -> Result<(), DropReason> {
+        if self.header.version == VERSION { Ok(()) } else { Err(DropReason::OtherVersion) }
+    }
+}
+
+/// A whole frame under a checksum, for the rare ones that belong to no session.
+pub(crate) fn plain_frame(mut header: Header, body: &[u8]) -> Vec<u8> {
+    header.len.set((HEADER_LEN + body.len() + CHECKSUM_LEN) as u16);
+    let mut frame = [header.as_bytes(), body].concat();
+    frame.extend(crc_fast::crc32_iscsi(&frame).to_be_bytes());
+    frame
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::{FLAGS_OFFSET, FROM_PORT_OFFSET, TO_PORT_OFFSET};
+
+    fn sample() -> Vec<u8> {
+        plain_frame(
+            Header::new(Kind::Query, Flags::SHARED_PORT, Port(0x0102), Port(0x0304), SessionId(9)),
+            b"body",
+        )
+    }
+
+    #[test]
+    fn the_published_offsets_match_the_header() {
+        let frame = sample();
+        assert_eq!(frame[FLAGS_OFFSET], SHARED_PORT_FLAG);
+        assert_eq!(frame[FROM_PORT_OFFSET..][..2], [1, 2]);
+        assert_eq!(frame[TO_PORT_OFFSET..][..2], [3, 4]);
+    }
+
+    #[test]
+    fn padding_is_ignored() {
+        let mut frame = sample();
+        frame.resize(60, 0xAA);
+        assert_eq!(Frame::parse(&frame).unwrap().body, b"body");
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_truncation_is_refused() {
+        let frame = sample();
+        for bit in 0..frame.len() * 8 {
+            let mut damaged = frame.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(Frame::parse(&damaged).is_err(), "bit {bit}");
+            assert!(Frame::parse(&frame[..bit / 8]).is_err(), "{} bytes", bit / 8);
+        }
+    }
+}

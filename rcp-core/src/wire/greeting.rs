@@ -1,0 +1,65 @@
+//! The bodies of the frames that open a session, or decline to.
+
+use zerocopy::network_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
+
+/// What a session is used for. Both ends must mean the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub(crate) enum Service {
+    Messages = 1,
+    Stream = 2,
+    Group = 3,
+}
+
+/// What one end tells the other about itself.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Terms {
+    /// The id to put on the frames for this end.
+    pub session: U32,
+    pub max_message: U32,
+    pub max_frame: U16,
+    pub window_frames: U16,
+    pub ack_delay_micros: U16,
+}
+
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Hello {
+    pub terms: Terms,
+    pub service: Service,
+    /// The responder's id of a session that the dialler still holds, or zero.
+    pub previous: U32,
+    pub dialled: [u8; 16],
+    /// The dialler's own address, or zeros if it has several.
+    pub source: [u8; 16],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub(crate) enum Verdict {
+    Accepted = 0,
+    /// The port is used for something else, or takes no calls.
+    OtherService = 1,
+    /// The port has all the peers it may have. Try again.
+    Busy = 2,
+}
+
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Welcome {
+    pub terms: Terms,
+    pub verdict: Verdict,
+}
+
+/// Why a frame got no proper answer. Anyone can forge this, so it is only ever a hint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub(crate) enum Refusal {
+    UnknownSession = 1,
+    OtherVersion = 2,
+    OtherKey = 3,
+    NeedsKey = 4,
+    HasNoKey = 5,
+}

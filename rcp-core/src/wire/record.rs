@@ -1,0 +1,244 @@
+//! What a session frame carries after its acknowledgement: at most one record.
+
+use zerocopy::network_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::{Writer, take};
+use crate::{Channel, DropReason};
+
+const PING: u8 = 1;
+const ASK: u8 = 2;
+const ADMIT: u8 = 3;
+const REVOKE: u8 = 4;
+const RELEASE: u8 = 5;
+const CLOSE: u8 = 6;
+const NOTE: u8 = 7;
+/// A slice's type is this, with the three flags below.
+const SLICE: u8 = 0x10;
+const SLICE_PACKED: u8 = 1;
+const SLICE_ADMITTED: u8 = 2;
+const SLICE_UNORDERED: u8 = 4;
+const LAST_SLICE: u8 = SLICE | SLICE_PACKED | SLICE_ADMITTED | SLICE_UNORDERED;
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct SliceLayout {
+    channel: u8,
+    parcel: U32,
+    len: U32,
+    offset: U32,
+}
+
+/// Names a parcel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct ParcelName {
+    unordered: u8,
+    channel: u8,
+    number: U32,
+}
+
+impl ParcelName {
+    pub fn new(channel: Channel, number: u32) -> Self {
+        let unordered = (channel == Channel::UNORDERED).into();
+        Self { unordered, channel: channel.number().unwrap_or(0), number: number.into() }
+    }
+
+    pub fn channel(self) -> Channel {
+        channel(self.unordered, self.channel)
+    }
+
+    pub fn number(self) -> u32 {
+        self.number.get()
+    }
+}
+
+/// Where a slice belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SliceHead {
+    pub channel: Channel,
+    pub parcel: u32,
+    /// Of the whole parcel.
+    pub len: u32,
+    pub offset: u32,
+    /// The parcel is a pack of short messages, not one long message.
+    pub packed: bool,
+    /// The parcel was admitted, and spends no credit.
+    pub admitted: bool,
+}
+
+impl SliceHead {
+    pub const WIRE_LEN: usize = 1 + size_of::<SliceLayout>();
+
+    #[inline]
+    pub fn write(&self, out: &mut Writer<'_>) {
+        let flag = |bit: u8, set: bool| if set { bit } else { 0 };
+        out.put(
+            &(SLICE
+                | flag(SLICE_PACKED, self.packed)
+                | flag(SLICE_ADMITTED, self.admitted)
+                | flag(SLICE_UNORDERED, self.channel == Channel::UNORDERED)),
+        );
+        out.put(&SliceLayout {
+            channel: self.channel.number().unwrap_or(0),
+            parcel: self.parcel.into(),
+            len: self.len.into(),
+            offset: self.offset.into(),
+        });
+    }
+}
+
+/// A request for room for a long message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ask {
+    pub parcel: ParcelName,
+    pub attempt: u16,
+    pub len: u32,
+}
+
+/// The answer to an [`Ask`]. A revocation names the attempt that must be asked for next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Admission {
+    pub parcel: ParcelName,
+    pub attempt: u16,
+    pub granted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Record<'a> {
+    Slice(SliceHead, &'a [u8]),
+    /// Asks for an acknowledgement. Padding may follow, to prove a frame size.
+    Ping,
+    Ask(Ask),
+    Admission(Admission),
+    /// The running total of credit that the sender has given back unspent.
+    Release(u32),
+    /// The sender has gone, and these are the first parcels of their channels that it lacks.
+    Close(&'a [ParcelName]),
+    /// Bytes for the layer above, neither acknowledged nor resent.
+    Note(&'a [u8]),
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn parse(mut body: &'a [u8]) -> Result<Option<Self>, DropReason> {
+        let Some(&kind) = body.split_off_first() else { return Ok(None) };
+        Ok(Some(match kind {
+            SLICE..=LAST_SLICE => {
+                let fixed: &SliceLayout = take(&mut body)?;
+                let head = SliceHead {
+                    channel: channel(kind & SLICE_UNORDERED, fixed.channel),
+                    parcel: fixed.parcel.get(),
+                    len: fixed.len.get(),
+                    offset: fixed.offset.get(),
+                    packed: kind & SLICE_PACKED != 0,
+                    admitted: kind & SLICE_ADMITTED != 0,
+                };
+                if body.is_empty() || u64::from(head.offset) + body.len() as u64 > head.len.into() {
+                    return Err(DropReason::Malformed);
+                }
+                Self::Slice(head, body)
+            }
+            ASK | ADMIT | REVOKE => {
+                let (parcel, attempt) = (*take(&mut body)?, take::<U16>(&mut body)?.get());
+                if kind == ASK {
+                    Self::Ask(Ask { parcel, attempt, len: take::<U32>(&mut body)?.get() })
+                } else {
+                    Self::Admission(Admission { parcel, attempt, granted: kind == ADMIT })
+                }
+            }
+            PING => Self::Ping,
+            RELEASE => Self::Release(take::<U32>(&mut body)?.get()),
+            CLOSE => {
+                Self::Close(FromBytes::ref_from_bytes(body).map_err(|_| DropReason::Malformed)?)
+            }
+            NOTE => Self::Note(body),
+            _ => return Err(DropReason::Malformed),
+        }))
+    }
+
+    pub fn write(&self, out: &mut Writer<'_>) {
+        match *self {
+            Self::Slice(head, bytes) => {
+                head.write(out);
+                out.put(bytes);
+            }
+            Self::Ping => out.put(&PING),
+            Self::Ask(Ask { parcel, attempt, len }) => {
+                write_attempt(ASK, parcel, attempt, out);
+                out.put(&U32::new(len));
+            }
+            Self::Admission(Admission { parcel, attempt, granted }) => {
+                write_attempt(if granted { ADMIT } else { REVOKE }, parcel, attempt, out);
+            }
+            Self::Release(total) => {
+                out.put(&RELEASE);
+                out.put(&U32::new(total));
+            }
+            Self::Close(watermarks) => {
+                out.put(&CLOSE);
+                out.put(watermarks);
+            }
+            Self::Note(bytes) => {
+                out.put(&NOTE);
+                out.put(bytes);
+            }
+        }
+    }
+}
+
+fn channel(unordered: u8, number: u8) -> Channel {
+    if unordered == 0 { Channel::ordered(number) } else { Channel::UNORDERED }
+}
+
+fn write_attempt(kind: u8, parcel: ParcelName, attempt: u16, out: &mut Writer<'_>) {
+    out.put(&kind);
+    out.put(&parcel);
+    out.put(&U16::new(attempt));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::HEADER_LEN;
+
+    #[test]
+    fn records_have_these_bytes() {
+        let (channel, parcel, attempt) = (Channel::ordered(3), 0x0A0B_0C0D, 2);
+        let head =
+            SliceHead { channel, parcel, len: 0x100, offset: 5, packed: true, admitted: false };
+        let unordered =
+            SliceHead { channel: Channel::UNORDERED, packed: false, admitted: true, ..head };
+        let parcel = ParcelName::new(channel, parcel);
+        let admission = |granted| Record::Admission(Admission { parcel, attempt, granted });
+        let watermarks = [parcel];
+        let vectors: [(Record<'_>, &[u8]); 9] = [
+            (Record::Slice(head, b"hi"), b"\x11\x03\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
+            (Record::Slice(unordered, b"hi"), b"\x16\0\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
+            (Record::Ping, b"\x01"),
+            (
+                Record::Ask(Ask { parcel, attempt, len: 1 << 20 }),
+                b"\x02\0\x03\x0a\x0b\x0c\x0d\0\x02\0\x10\0\0",
+            ),
+            (admission(true), b"\x03\0\x03\x0a\x0b\x0c\x0d\0\x02"),
+            (admission(false), b"\x04\0\x03\x0a\x0b\x0c\x0d\0\x02"),
+            (Record::Release(0x0102_0304), b"\x05\x01\x02\x03\x04"),
+            (Record::Close(&watermarks), b"\x06\0\x03\x0a\x0b\x0c\x0d"),
+            (Record::Note(b"n"), b"\x07n"),
+        ];
+        for (record, bytes) in vectors {
+            let mut buffer = [0; 64];
+            let mut out = Writer::body(&mut buffer);
+            record.write(&mut out);
+            let end = out.position();
+            assert_eq!(&buffer[HEADER_LEN..end], bytes, "{record:?}");
+            assert_eq!(Record::parse(bytes), Ok(Some(record)));
+        }
+    }
+
+    #[test]
+    fn a_slice_cannot_reach_past_its_parcel() {
+        let past_the_end = b"\x10\0\0\0\0\0\0\0\0\x02\0\0\0\x01hi";
+        assert_eq!(Record::parse(past_the_end), Err(DropReason::Malformed));
+    }
+}
