@@ -19,7 +19,6 @@ pub enum Hint {
 
 /// Why a session ended, or never began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Cause {
     /// No handshake succeeded within the peer timeout.
     Unreachable(Option<Hint>),

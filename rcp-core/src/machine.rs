@@ -3,12 +3,14 @@
 use crate::{Batch, Frame, Host, LinkProfile, Time};
 
 /// What a call by the application leaves for the driver to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
     /// Nothing, as when a message joins a pack that was held already.
     None,
     /// There may be frames to transmit.
     Transmit,
+    /// The same, and nothing is held but the pack that has just been begun.
+    TransmitAndHoldAnew,
 }
 
 /// The protocol behind one port. Input comes through `handle_*`, and output through `poll_*`.

@@ -12,6 +12,8 @@ const MAX_PACKED_COPY: usize = 12 << 10;
 /// A [`Bytes`] this short is cheaper to copy into a shared frame than to refer to.
 const MAX_PACKED_BYTES: usize = 1 << 10;
 
+const MAX_QUICK_COPY: usize = 128 << 10;
+
 /// The messages of one channel arrive in order. Channels do not hold each other up.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Channel(Option<u8>);
@@ -74,6 +76,12 @@ impl Message<'_> {
     pub fn is_packed(&self) -> bool {
         self.len()
             <= if matches!(self, Self::Bytes(_)) { MAX_PACKED_BYTES } else { MAX_PACKED_COPY }
+    }
+
+    /// Whether the payload is borrowed, and so long that copying it would hold other work up.
+    #[inline]
+    pub fn is_worth_copying_ahead(&self) -> bool {
+        !matches!(self, Self::Bytes(_)) && self.len() > MAX_QUICK_COPY
     }
 
     /// The payload in memory that can be kept, copied if it was borrowed.

@@ -1,14 +1,42 @@
-//! Reliable messages, streams and multicast on raw Ethernet.
-#![allow(dead_code, unused_imports)]
+//! Reliable messages, streams and multicast on raw Ethernet, with the API of `std::net`.
+//!
+//! ```no_run
+//! use rcp_sys::RcpSocket;
+//!
+//! let socket = RcpSocket::bind(":7000")?;
+//! socket.send_to(b"hello", "node2:7000")?; // returns once queued
+//!
+//! let mut buffer = [0; 1024];
+//! let (len, from) = socket.recv_from(&mut buffer)?;
+//! socket.flush()?; // everything sent so far is acknowledged
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! [`RcpSocket`] is like `UdpSocket`, but reliable and for messages of any size. [`RcpListener`]
+//! and [`RcpStream`] mirror their TCP namesakes. Each needs the cluster's [`Key`] unless it is told
+//! to be open; [`Config`] has that and the other settings. Errors are [`std::io::Error`]s with a
+//! typed cause inside, mostly an [`Error`].
 
+mod addr;
+mod clock;
+mod config;
+mod driver;
+mod error;
 mod host_table;
 mod interface;
+mod key;
 #[cfg(feature = "lab")]
 pub mod lab;
 mod link;
 mod os;
+mod socket;
 
+pub use addr::{RcpAddr, ToRcpAddr};
+pub use config::{Config, LinkKind, Wait};
+pub use error::Error;
 pub use host_table::{HostTable, HostTableError};
 pub use interface::Interface;
-pub use link::LinkError;
-pub use link::raw;
+pub use key::{Key, KeyError};
+pub use link::{LinkCounters, LinkError, raw};
+pub use rcp_core::{Cause, Channel, Counters, DropReason, Drops, Hint, Limit, Message, Outcome};
+pub use socket::{Incoming, LinkInfo, PeerStats, RcpListener, RcpSocket, RcpStream, Ticket};

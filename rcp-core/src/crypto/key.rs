@@ -48,6 +48,12 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// A number that nobody can predict, for nonces and seeds.
+pub fn unguessable() -> u64 {
+    let secret = Secret::random();
+    u64::from_le_bytes(std::array::from_fn(|index| secret.expose()[index]))
+}
+
 /// The one secret that the nodes of a cluster share.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterKey(Secret);

@@ -3,6 +3,6 @@
 mod key;
 mod seal;
 
-pub use self::key::ClusterKey;
 pub(crate) use self::key::Secret;
+pub use self::key::{ClusterKey, unguessable};
 pub(crate) use self::seal::{Opener, Payload, Sealer};

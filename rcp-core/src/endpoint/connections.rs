@@ -3,12 +3,14 @@
 //! A stream is the messages of one session's default channel, joined; an empty one finishes it.
 //! So each stream has credit of its own, and never outlives its session.
 
+use std::io::IoSlice;
+
 use super::{Endpoint, PeerId};
 use crate::session::Session;
 use crate::wire::Service;
 use crate::{Addr, Cause, Channel, Failure, Haste, Message, SendError, Work};
 
-/// One write copies no more than this, so that frames leave while the rest is copied.
+/// One write stops after about this much, so that frames leave while the rest is copied.
 const MAX_WRITE: usize = 256 << 10;
 
 impl Endpoint {
@@ -48,10 +50,24 @@ impl Endpoint {
         peer.ending.map_or(Ok(peer.session.as_ref().is_some_and(Session::is_confirmed)), Err)
     }
 
-    /// Once a connection is over: whether everything written to it was acknowledged.
-    pub fn result_of(&self, id: PeerId) -> Option<Result<(), Failure>> {
-        let peer = &self.peers[id.0];
-        peer.ending.map(|_| peer.loss.map_or(Ok(()), Err))
+    /// Whether a connection's session is over.
+    pub fn has_ended(&self, id: PeerId) -> bool {
+        self.peers[id.0].ending.is_some()
+    }
+
+    /// Whether this end has finished its direction of a stream.
+    pub fn has_finished(&self, id: PeerId) -> bool {
+        self.peers[id.0].connection.has_finished_writing
+    }
+
+    /// Why bytes that were written to a connection will never be acknowledged, if some will not.
+    pub fn loss_of(&self, id: PeerId) -> Option<Failure> {
+        self.peers[id.0].loss
+    }
+
+    /// Whether any connection has yet to be released.
+    pub fn has_connections(&self) -> bool {
+        self.peers.iter().any(|(_, peer)| peer.connection.is_held)
     }
 
     /// Whether [`Endpoint::write`] would do something other than fail with [`SendError::Full`].
@@ -59,28 +75,27 @@ impl Endpoint {
         self.check_write(id) != Err(SendError::Full)
     }
 
-    /// Queues the start of `bytes`, and returns how much that is.
+    /// Queues the start of the joined `parts`, and returns how many bytes that is.
     #[inline]
     pub fn write(
         &mut self,
         id: PeerId,
-        bytes: &[u8],
+        parts: &[IoSlice<'_>],
         haste: Haste,
     ) -> Result<(usize, Work), SendError> {
         self.check_write(id)?;
-        let bytes = &bytes[..bytes.len().min(MAX_WRITE)];
-        let (mut rest, mut work) = (bytes, Work::None);
-        while !rest.is_empty() {
-            let (piece, later) =
-                rest.split_at(rest.len().min(self.peers[id.0].outbox.stream_piece_len()));
-            if self.queue(id, Channel::DEFAULT, Message::Slice(piece), true, haste)
-                == Work::Transmit
-            {
-                work = Work::Transmit;
+        let (mut written, mut work) = (0, Work::None);
+        for part in parts {
+            let mut rest = &part[..];
+            while !rest.is_empty() && written < MAX_WRITE {
+                let (piece, later) =
+                    rest.split_at(rest.len().min(self.peers[id.0].outbox.stream_piece_len()));
+                work =
+                    work.max(self.queue(id, Channel::DEFAULT, Message::Slice(piece), true, haste));
+                (rest, written) = (later, written + piece.len());
             }
-            rest = later;
         }
-        Ok((bytes.len(), work))
+        Ok((written, work))
     }
 
     /// Ends this direction of a stream. The peer reads that as end of file.
@@ -131,8 +146,8 @@ impl Endpoint {
             filled += len;
             if len < piece.len() {
                 inbox.skip(len);
-            } else if self.pop_from(id, |_| ()).is_some_and(|((), after)| after == Work::Transmit) {
-                work = Work::Transmit;
+            } else if let Some(((), after)) = self.pop_from(id, |_| ()) {
+                work = work.max(after);
             }
         }
         self.commons.counters.bytes_received += filled as u64;

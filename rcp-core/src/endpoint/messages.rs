@@ -12,20 +12,28 @@ const SHORT_QUEUE_BYTES: usize = 32 << 10;
 /// Past this many unseen failures, any send reports one.
 const MAX_UNSEEN_FAILURES: usize = 1 << 16;
 
+/// Leave to send one message, good until the endpoint is next used.
+#[derive(Debug)]
+pub struct Clearance {
+    to: Addr,
+    channel: Channel,
+    peer: Option<PeerId>,
+}
+
 impl Endpoint {
     /// Whether [`Endpoint::send`] would do something other than fail with [`SendError::Full`].
     pub fn has_room(&self, to: Addr, channel: Channel) -> bool {
         self.is_closed || self.by_addr.get(&to).is_none_or(|id| self.has_room_for(*id, channel))
     }
 
-    /// Checks a message of `len` bytes as [`Endpoint::send`] would, and returns the peer if known.
+    /// Checks a message of `len` bytes as [`Endpoint::send`] would.
     #[inline]
     pub fn check_send(
         &mut self,
         to: Addr,
         channel: Channel,
         len: usize,
-    ) -> Result<Option<PeerId>, SendError> {
+    ) -> Result<Clearance, SendError> {
         let id = self.by_addr.get(&to).copied();
         let session = id.and_then(|id| self.peers[id.0].session.as_ref());
         let limit = session
@@ -46,10 +54,10 @@ impl Endpoint {
             // It broke the protocol, and is being told goodbye.
             Some(id) if self.peers[id.0].is_leaving => {
                 self.end(id, crate::Cause::Violation);
-                Ok(None)
+                Ok(Clearance { to, channel, peer: None })
             }
             Some(id) if !self.has_room_for(id, channel) => Err(SendError::Full),
-            id => Ok(id),
+            peer => Ok(Clearance { to, channel, peer }),
         }
     }
 
@@ -62,7 +70,20 @@ impl Endpoint {
         message: Message<'_>,
         haste: Haste,
     ) -> Result<Work, SendError> {
-        let id = match self.check_send(to, channel, message.len())? {
+        let clearance = self.check_send(to, channel, message.len())?;
+        self.send_checked(clearance, message, haste)
+    }
+
+    /// Queues the message that [`Endpoint::check_send`] has just cleared.
+    #[inline]
+    pub fn send_checked(
+        &mut self,
+        clearance: Clearance,
+        message: Message<'_>,
+        haste: Haste,
+    ) -> Result<Work, SendError> {
+        let Clearance { to, channel, peer } = clearance;
+        let id = match peer {
             Some(id) => id,
             None => self.call(to)?,
         };
@@ -119,6 +140,11 @@ impl Endpoint {
         tickets
     }
 
+    /// Whether [`Endpoint::close`] has been called.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
     /// The length of the next message.
     #[inline]
     pub fn next_len(&self) -> Option<usize> {
@@ -162,13 +188,14 @@ impl Endpoint {
         self.commons.counters.bytes_sent += message.len() as u64;
         let work =
             self.peers[id.0].outbox.push(channel, message, packed, haste, &self.commons.pool);
-        if work == Work::Transmit {
-            self.wake(id);
-            if haste == Haste::Hold {
-                self.held.push(id);
-            }
+        if work == Work::None {
+            return work;
         }
-        work
+        self.wake(id);
+        if haste == Haste::Hold {
+            self.held.push(id);
+        }
+        if self.held.len() > 1 { Work::Transmit } else { work }
     }
 
     #[inline]

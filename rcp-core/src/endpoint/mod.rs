@@ -9,8 +9,6 @@ mod connections;
 mod messages;
 mod opening;
 mod peer;
-mod peer_queue;
-mod timers;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -18,11 +16,11 @@ use std::mem;
 use foldhash::HashMap;
 use slab::Slab;
 
+pub use self::messages::Clearance;
 use self::peer::Peer;
-pub(crate) use self::peer_queue::PeerQueue;
-use self::timers::Timers;
 use crate::handshake::HalfOpen;
 use crate::receive::{Admissions, CreditBudget, Inbox};
+use crate::schedule::{Timers, Turns};
 use crate::send::Fate;
 use crate::session::Upkeep;
 use crate::wire::{Kind, Record, Refusal, Service, SessionId};
@@ -37,6 +35,12 @@ const MAX_LOOSE_FRAMES: usize = 2048;
 /// Names a peer within its endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PeerId(pub(crate) usize);
+
+impl From<PeerId> for usize {
+    fn from(id: PeerId) -> Self {
+        id.0
+    }
+}
 
 /// What an endpoint is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,10 +80,10 @@ pub struct Endpoint {
     by_addr: HashMap<Addr, PeerId>,
     by_session: HashMap<SessionId, PeerId>,
     half_open: HalfOpen,
-    timers: Timers,
+    timers: Timers<PeerId>,
     /// For each link, the peers that may have frames for it.
-    ready: Vec<PeerQueue>,
-    held: PeerQueue,
+    ready: Vec<Turns<PeerId>>,
+    held: Turns<PeerId>,
     loose_frames: VecDeque<(Addr, Vec<u8>)>,
     plaintext: Vec<u8>,
     queued_bytes: usize,
@@ -87,12 +91,12 @@ pub struct Endpoint {
     trim: (Time, u64),
 
     inbox: Inbox<(PeerId, Addr)>,
-    unflushed: PeerQueue,
+    unflushed: Turns<PeerId>,
     /// The failures that the application has yet to see.
     failures: HashMap<Addr, Fate>,
 
     backlog: VecDeque<PeerId>,
-    news: PeerQueue,
+    news: Turns<PeerId>,
 }
 
 impl Endpoint {
@@ -133,17 +137,17 @@ impl Endpoint {
             by_session: HashMap::default(),
             half_open: HalfOpen::default(),
             timers: Timers::default(),
-            ready: links.iter().map(|_| PeerQueue::default()).collect(),
-            held: PeerQueue::default(),
+            ready: links.iter().map(|_| Turns::default()).collect(),
+            held: Turns::default(),
             loose_frames: VecDeque::new(),
             plaintext: Vec::new(),
             queued_bytes: 0,
             trim: (Time::NEVER, 0),
             inbox: Inbox::default(),
-            unflushed: PeerQueue::default(),
+            unflushed: Turns::default(),
             failures: HashMap::default(),
             backlog: VecDeque::new(),
-            news: PeerQueue::default(),
+            news: Turns::default(),
         }
     }
 

@@ -102,8 +102,8 @@ mod tests {
     fn the_size_steps_down_when_only_long_frames_vanish() {
         let mut sizer = FrameSizer::new(9000, 9000);
         for _ in 0..STRIKES {
-            sizer.on_lost(9000);
             sizer.on_arrived(2000);
+            sizer.on_lost(9000);
         }
         assert_eq!(sizer.current(), 1500);
     }

@@ -117,7 +117,7 @@ impl Outbox {
         self.unacked_bytes += content.len() as usize;
         lane.push(self.next_serial, content);
         self.next_serial += 1;
-        Work::Transmit
+        if self.turns.len() == 1 { Work::TransmitAndHoldAnew } else { Work::Transmit }
     }
 
     /// Ends any holding.

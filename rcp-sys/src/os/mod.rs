@@ -3,6 +3,7 @@
 
 pub(crate) mod bpf;
 pub(crate) mod ethtool;
+pub(crate) mod fork;
 #[cfg(feature = "lab")]
 pub(crate) mod lab;
 mod mapping;

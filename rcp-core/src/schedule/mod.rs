@@ -1,0 +1,9 @@
+//! Who is next: an endpoint's peers, a group's members or a driver's ports.
+//!
+//! Both structures are keyed by small indices, and cost the same for one entry as for thousands.
+
+mod timers;
+mod turns;
+
+pub use self::timers::Timers;
+pub use self::turns::Turns;

@@ -1,0 +1,262 @@
+//! Addresses as users write and see them.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
+use pnet::util::MacAddr;
+
+use crate::Error;
+use crate::host_table::parse_mac;
+use crate::link::Scope;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Node {
+    Mac([u8; 6]),
+    Ip(IpAddr),
+    /// An address of the same-host link.
+    Local([u8; 16]),
+}
+
+impl Node {
+    pub fn localhost() -> Self {
+        Self::Local(Scope::LOCALHOST.host().bytes)
+    }
+
+    pub fn of_ip(ip: IpAddr) -> Self {
+        if ip.to_canonical().is_loopback() {
+            Self::localhost()
+        } else {
+            Self::Ip(ip.to_canonical())
+        }
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mac(mac) => write!(f, "[{}]", MacAddr::from(*mac)),
+            Self::Ip(IpAddr::V4(ip)) => ip.fmt(f),
+            Self::Ip(IpAddr::V6(ip)) => write!(f, "[{ip}]"),
+            Self::Local(_) => f.write_str("localhost"),
+        }
+    }
+}
+
+/// The address of a socket: what `SocketAddr` is to `std::net`.
+///
+/// It parses from the forms that need no lookup: `[02:00:00:00:00:02]:7000`, `10.0.0.2:7000` and
+/// `localhost:7000`. A socket's `resolve` also takes names.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RcpAddr {
+    pub(crate) node: Node,
+    pub(crate) port: u16,
+}
+
+impl RcpAddr {
+    /// The port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Another port of the same host.
+    #[must_use]
+    pub fn with_port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
+    /// Whether the host is `localhost`.
+    pub fn is_local(&self) -> bool {
+        matches!(self.node, Node::Local(_))
+    }
+}
+
+impl fmt::Display for RcpAddr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}:{}", self.node, self.port))
+    }
+}
+
+impl fmt::Debug for RcpAddr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for RcpAddr {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match Written::Text(text).parse()? {
+            (Named::Node(node), port) => Ok(Self { node, port }),
+            _ => Err(bad_address(
+                text,
+                "give a MAC or IP address, or look the name up with a socket's `resolve`",
+            )),
+        }
+    }
+}
+
+/// An address as it was given.
+#[derive(Clone, Copy, Debug)]
+pub enum Written<'a> {
+    Resolved(RcpAddr),
+    Text(&'a str),
+    HostAndPort(&'a str, u16),
+}
+
+/// The host part of an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Named<'a> {
+    /// Left out, as for binding.
+    Any,
+    Node(Node),
+    Name(&'a str),
+}
+
+impl<'a> Written<'a> {
+    pub(crate) fn parse(self) -> Result<(Named<'a>, u16), Error> {
+        let (host, port) = match self {
+            Self::Resolved(RcpAddr { node: Node::Ip(ip), port }) if ip.is_unspecified() => {
+                return Ok((Named::Any, port));
+            }
+            Self::Resolved(addr) => return Ok((Named::Node(addr.node), addr.port)),
+            Self::HostAndPort(host, port) => (host, port),
+            Self::Text(text) => {
+                let (host, port) = text
+                    .trim()
+                    .rsplit_once(':')
+                    .filter(|(_, port)| !port.ends_with(']'))
+                    .unwrap_or((text, ""));
+                if host.contains(':') && !host.starts_with('[') {
+                    return Err(bad_address(
+                        text,
+                        "put a MAC or IPv6 address in brackets, as in [02:00:00:00:00:02]:7000",
+                    ));
+                }
+                (
+                    host,
+                    port.parse().map_err(|_| {
+                        bad_address(text, "write HOST:PORT, with a port up to 65535")
+                    })?,
+                )
+            }
+        };
+        Ok((
+            Named::parse(host).ok_or_else(|| {
+                bad_address(self, "the host must be a name, a MAC address or an IP address")
+            })?,
+            port,
+        ))
+    }
+}
+
+impl fmt::Display for Written<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resolved(addr) => addr.fmt(f),
+            Self::Text(text) => f.write_str(text),
+            Self::HostAndPort(host, port) => write!(f, "{host}:{port}"),
+        }
+    }
+}
+
+impl<'a> Named<'a> {
+    fn parse(host: &'a str) -> Option<Self> {
+        let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
+        Some(match (bare.parse::<IpAddr>(), parse_mac(bare)) {
+            _ if host.is_empty() => Self::Any,
+            _ if host.eq_ignore_ascii_case("localhost") => Self::Node(Node::localhost()),
+            (Ok(ip), _) if ip.is_unspecified() => Self::Any,
+            (Ok(ip), _) => Self::Node(Node::of_ip(ip)),
+            (_, Some(mac)) => Self::Node(Node::Mac(mac)),
+            _ if host
+                .contains(|c: char| c.is_whitespace() || c.is_control() || "[]:".contains(c)) =>
+            {
+                return None;
+            }
+            _ => Self::Name(host),
+        })
+    }
+}
+
+pub(crate) fn bad_address(address: impl ToString, remedy: &'static str) -> Error {
+    Error::BadAddress { address: address.to_string(), remedy }
+}
+
+/// Something that names a socket: what `ToSocketAddrs` is to `std::net`.
+///
+/// Text is `HOST:PORT`. HOST is a node's name, a MAC address in brackets, `localhost`, or on the
+/// UDP link an IP address or DNS name. To bind, leave HOST out: `:7000`, or `:0` for any port.
+pub trait ToRcpAddr {
+    #[doc(hidden)]
+    fn written(&self) -> Written<'_>;
+}
+
+impl ToRcpAddr for RcpAddr {
+    #[inline]
+    fn written(&self) -> Written<'_> {
+        Written::Resolved(*self)
+    }
+}
+
+impl ToRcpAddr for SocketAddr {
+    fn written(&self) -> Written<'_> {
+        Written::Resolved(RcpAddr { node: Node::of_ip(self.ip()), port: self.port() })
+    }
+}
+
+impl ToRcpAddr for str {
+    fn written(&self) -> Written<'_> {
+        Written::Text(self)
+    }
+}
+
+impl ToRcpAddr for String {
+    fn written(&self) -> Written<'_> {
+        Written::Text(self)
+    }
+}
+
+impl<S: AsRef<str>> ToRcpAddr for (S, u16) {
+    fn written(&self) -> Written<'_> {
+        Written::HostAndPort(self.0.as_ref(), self.1)
+    }
+}
+
+impl<T: ToRcpAddr + ?Sized> ToRcpAddr for &T {
+    #[inline]
+    fn written(&self) -> Written<'_> {
+        (**self).written()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn literal_addresses_print_as_they_parse() {
+        for text in ["[02:00:00:00:00:0a]:7000", "10.0.0.2:1", "[fd00::2]:65535", "localhost:9"] {
+            assert_eq!(text.parse::<RcpAddr>().unwrap().to_string(), text);
+        }
+        assert_eq!("127.0.0.1:9".parse::<RcpAddr>().unwrap().to_string(), "localhost:9");
+    }
+
+    #[test]
+    fn a_missing_or_unspecified_host_means_any() {
+        for text in [":7000", "0.0.0.0:7000", "[::]:7000"] {
+            assert_eq!(Written::Text(text).parse().unwrap(), (Named::Any, 7000));
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        let remedy = |text| Written::Text(text).parse().unwrap_err().to_string();
+        assert!(remedy("node2").contains("HOST:PORT") && remedy("node2:70000").contains("65535"));
+        assert!(remedy("[02:00:00:00:00:02]").contains("HOST:PORT"));
+        assert!(remedy("02:00:00:00:00:02:7000").contains("brackets"));
+        assert!(remedy("[02:00]:7000").contains("MAC address"));
+        assert!(remedy("a\x1bb:1").contains("a\\u{1b}b"));
+    }
+}

@@ -1,0 +1,312 @@
+//! Settings, from code and from the environment.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+use std::{env, fmt, io};
+
+use rcp_core::{MAX_MESSAGE_LIMIT, MIN_MESSAGE_LIMIT, Settings};
+
+use crate::{Error, HostTable, Key};
+
+/// The first of the two EtherTypes that IEEE 802 sets aside for local experiments.
+const DEFAULT_ETHER_TYPE: u16 = 0x88B5;
+const MIN_ETHER_TYPE: u16 = 0x0600;
+const SYSTEM_HOST_TABLE: &str = "/etc/ethers";
+const MIN_PEER_TIMEOUT: Duration = Duration::from_millis(10);
+const MAX_NAME_BYTES: usize = 253;
+
+/// The way frames reach other hosts. Peers on the same host use shared memory on any of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum LinkKind {
+    /// Raw Ethernet through a packet socket. It needs `CAP_NET_RAW`.
+    #[default]
+    Packet,
+    /// The same frames through AF_XDP.
+    Xdp,
+    /// UDP, which needs no privilege and crosses routers.
+    Udp,
+}
+
+impl FromStr for LinkKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut kinds = [Self::Packet, Self::Xdp, Self::Udp].into_iter();
+        let kind = kinds.find(|kind| text.trim().eq_ignore_ascii_case(&kind.to_string()));
+        kind.ok_or_else(|| bad_setting("the link (--link, RCP_LINK)", text, "packet, xdp or udp"))
+    }
+}
+
+impl fmt::Display for LinkKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Packet => "packet",
+            Self::Xdp => "xdp",
+            Self::Udp => "udp",
+        })
+    }
+}
+
+/// How a blocking call waits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wait {
+    /// Spins for up to 100 us while that has been paying off, and then sleeps.
+    #[default]
+    Adaptive,
+    /// Never sleeps. It takes a whole core, and still yields it to others who want it.
+    Spin,
+    /// Never spins.
+    Sleep,
+}
+
+#[derive(Clone, Debug)]
+enum Protection {
+    Key(Key),
+    KeyFile(PathBuf),
+    Open,
+}
+
+/// Settings for a socket. What is not set here is read from the environment when it binds.
+///
+/// ```no_run
+/// use rcp_sys::{Config, RcpSocket, Wait};
+///
+/// let config = Config::new().interface("eth1").key_file("/run/job/key").wait(Wait::Spin);
+/// let socket = RcpSocket::bind_with(":7000", &config)?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Config {
+    interface: Option<String>,
+    link: Option<LinkKind>,
+    ether_type: Option<u16>,
+    protection: Option<Protection>,
+    hosts_file: Option<PathBuf>,
+    name: Option<String>,
+    peer_timeout: Option<Duration>,
+    max_message: Option<usize>,
+    max_peers: Option<usize>,
+    wait: Wait,
+    without_background: bool,
+}
+
+impl Config {
+    /// Leaves everything to the environment and the defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The interface, by name or by subnet (`RCP_INTERFACE`). See [`Interface::choose`](crate::Interface::choose).
+    pub fn interface(self, name_or_subnet: impl Into<String>) -> Self {
+        Self { interface: Some(name_or_subnet.into()), ..self }
+    }
+
+    /// The link (`RCP_LINK`). The default is the packet link.
+    pub fn link(self, link: LinkKind) -> Self {
+        Self { link: Some(link), ..self }
+    }
+
+    /// The EtherType of raw frames (`RCP_ETHER_TYPE`, in hexadecimal). The default is 0x88B5.
+    pub fn ether_type(self, ether_type: u16) -> Self {
+        Self { ether_type: Some(ether_type), ..self }
+    }
+
+    /// The cluster key.
+    pub fn key(self, key: Key) -> Self {
+        Self { protection: Some(Protection::Key(key)), ..self }
+    }
+
+    /// The key's file (`RCP_KEY_FILE`). The default is `~/.config/rcp/key`, then `/etc/rcp/key`.
+    pub fn key_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { protection: Some(Protection::KeyFile(path.into())), ..self }
+    }
+
+    /// Uses no key (`RCP_OPEN=1`): anyone on the link can read, forge and disrupt the traffic.
+    pub fn open(self) -> Self {
+        Self { protection: Some(Protection::Open), ..self }
+    }
+
+    /// The table of names and MAC addresses (`RCP_HOSTS`). The default is `/etc/ethers`, if present.
+    pub fn hosts_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { hosts_file: Some(path.into()), ..self }
+    }
+
+    /// The name that this node answers to (`RCP_NAME`). The default is the host name.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// How long a peer may be silent before it counts as dead (`RCP_PEER_TIMEOUT`). The default is 10 s.
+    pub fn peer_timeout(self, timeout: Duration) -> Self {
+        Self { peer_timeout: Some(timeout), ..self }
+    }
+
+    /// The longest message to send or accept, from 32 KiB to 2 GiB. The default is 64 MiB.
+    pub fn max_message(self, bytes: usize) -> Self {
+        Self { max_message: Some(bytes), ..self }
+    }
+
+    /// The most peers, streams or members that one port has at a time. The default is 16,384.
+    pub fn max_peers(self, peers: usize) -> Self {
+        Self { max_peers: Some(peers), ..self }
+    }
+
+    /// How blocking calls wait.
+    pub fn wait(self, wait: Wait) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Whether a thread keeps the protocol going between calls, as it does by default. Without
+    /// it no message is held back, and peers give up unless calls come within their timeout.
+    pub fn background(self, enabled: bool) -> Self {
+        Self { without_background: !enabled, ..self }
+    }
+
+    /// The link that a socket with these settings would use.
+    pub fn chosen_link(&self) -> io::Result<LinkKind> {
+        Ok(or_variable(self.link, "RCP_LINK", str::parse)?.unwrap_or_default())
+    }
+
+    /// The key that a socket with these settings would use; `None` if it would be open.
+    pub fn chosen_key(&self) -> io::Result<Option<Key>> {
+        let is_open = || or_variable(None, "RCP_OPEN", parse_switch);
+        match self
+            .protection
+            .clone()
+            .or_else(|| path_variable("RCP_KEY_FILE").map(Protection::KeyFile))
+        {
+            Some(Protection::Key(key)) => Ok(Some(key)),
+            Some(Protection::KeyFile(path)) => Key::read(path).map(Some),
+            Some(Protection::Open) => Ok(None),
+            None if is_open()? == Some(true) => Ok(None),
+            None => Ok(Some(Key::find()?)),
+        }
+    }
+
+    /// The name or subnet of the interface that is asked for, if one is.
+    pub fn wanted_interface(&self) -> io::Result<Option<String>> {
+        Ok(or_variable(self.interface.clone(), "RCP_INTERFACE", |text| Ok(text.to_owned()))?)
+    }
+
+    /// The name that a socket with these settings would answer to.
+    pub fn chosen_name(&self) -> io::Result<String> {
+        let name = match or_variable(self.name.clone(), "RCP_NAME", |text| Ok(text.to_owned()))? {
+            Some(name) => name,
+            None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+        };
+        if !(1..=MAX_NAME_BYTES).contains(&name.len())
+            || name.contains(|c: char| c.is_control() || c.is_whitespace() || c == ':')
+        {
+            let expected = "1 to 253 bytes without spaces, colons or control characters";
+            return Err(bad_setting("the node's name (--name, RCP_NAME)", name, expected).into());
+        }
+        Ok(name)
+    }
+
+    /// Fills in the gaps, and checks the whole.
+    pub(crate) fn settle(&self) -> io::Result<Choices> {
+        let hosts_file = self.hosts_file.clone().or_else(|| path_variable("RCP_HOSTS"));
+        let hosts_file = hosts_file
+            .or_else(|| Path::new(SYSTEM_HOST_TABLE).exists().then(|| SYSTEM_HOST_TABLE.into()));
+        Ok(Choices {
+            link: self.chosen_link()?,
+            interface: self.wanted_interface()?,
+            ether_type: self.chosen_ether_type()?,
+            hosts: hosts_file.map(HostTable::read).transpose()?.unwrap_or_default(),
+            name: self.chosen_name()?,
+            wait: self.wait,
+            background: !self.without_background,
+            protocol: self.protocol_settings()?,
+        })
+    }
+
+    fn chosen_ether_type(&self) -> Result<u16, Error> {
+        let bad =
+            |value: &str| bad_setting("the EtherType (RCP_ETHER_TYPE)", value, "0x0600 to 0xffff");
+        let parse = |text: &str| {
+            u16::from_str_radix(text.to_lowercase().trim_start_matches("0x"), 16)
+                .map_err(|_| bad(text))
+        };
+        let ether_type =
+            or_variable(self.ether_type, "RCP_ETHER_TYPE", parse)?.unwrap_or(DEFAULT_ETHER_TYPE);
+        if ether_type < MIN_ETHER_TYPE {
+            Err(bad(&format!("{ether_type:#06x}")))
+        } else {
+            Ok(ether_type)
+        }
+    }
+
+    fn protocol_settings(&self) -> io::Result<Settings> {
+        let mut settings = Settings::new(None);
+        let bad_timeout = |value: &str| {
+            bad_setting(
+                "the peer timeout (--peer-timeout, RCP_PEER_TIMEOUT)",
+                value,
+                "10ms or more, with a unit, such as 10s",
+            )
+        };
+        let parse = |text: &str| humantime::parse_duration(text).map_err(|_| bad_timeout(text));
+        match or_variable(self.peer_timeout, "RCP_PEER_TIMEOUT", parse)? {
+            Some(timeout) if timeout < MIN_PEER_TIMEOUT => {
+                return Err(bad_timeout(&format!("{timeout:?}")).into());
+            }
+            Some(timeout) => settings.peer_timeout = timeout.into(),
+            None => {}
+        }
+        settings.max_message = self.max_message.unwrap_or(settings.max_message);
+        if !(MIN_MESSAGE_LIMIT..=MAX_MESSAGE_LIMIT).contains(&settings.max_message) {
+            return Err(
+                bad_setting("the message limit", settings.max_message, "32 KiB to 2 GiB").into()
+            );
+        }
+        settings.max_peers = self.max_peers.unwrap_or(settings.max_peers);
+        if settings.max_peers == 0 {
+            return Err(bad_setting("the peer limit", 0, "1 or more").into());
+        }
+        settings.key = self.chosen_key()?.map(|key| key.0);
+        Ok(settings)
+    }
+}
+
+/// A [`Config`] with nothing left open.
+#[derive(Debug)]
+pub(crate) struct Choices {
+    pub link: LinkKind,
+    pub interface: Option<String>,
+    pub ether_type: u16,
+    pub hosts: HostTable,
+    pub name: String,
+    pub wait: Wait,
+    pub background: bool,
+    pub protocol: Settings,
+}
+
+/// `chosen`, or else the environment variable. An empty one counts as unset.
+fn or_variable<T>(
+    chosen: Option<T>,
+    name: &str,
+    parse: impl FnOnce(&str) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    match (chosen, path_variable(name)) {
+        (None, Some(value)) => parse(value.to_string_lossy().trim()).map(Some),
+        (chosen, _) => Ok(chosen),
+    }
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn parse_switch(text: &str) -> Result<bool, Error> {
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "yes" => Ok(true),
+        "0" | "false" | "no" => Ok(false),
+        _ => Err(bad_setting("RCP_OPEN", text, "1 or 0")),
+    }
+}
+
+fn bad_setting(setting: &'static str, value: impl ToString, expected: &'static str) -> Error {
+    Error::BadSetting { setting, value: value.to_string(), expected }
+}

@@ -1,0 +1,173 @@
+//! Who watches the links.
+//!
+//! At every moment somebody is answerable for them: a thread that spins in a call, the one thread
+//! that sleeps on their descriptors, the background thread on duty, or the alarm that will call
+//! it. Other waiting threads are parked, and woken only when what they wait for has come. Calls
+//! keep pushing the alarm back, so while an application is active the background thread never runs.
+
+use std::thread::{JoinHandle, Thread};
+
+use rcp_core::{Nanos, Time};
+
+use super::Driver;
+use super::state::State;
+
+/// How long after the last call the background thread takes over.
+const ABSENCE: Nanos = Nanos::from_millis(1);
+/// The same while messages are held or waiting to leave, or other threads are parked.
+pub(super) const BRIEF_ABSENCE: Nanos = Nanos::from_micros(170);
+/// A send that follows another this closely is held for company: a frame would cost it as much.
+const BACK_TO_BACK: Nanos = Nanos::from_micros(5);
+/// A thread that was spinning or streaming this recently is expected back.
+const STILL_BUSY: Nanos = Nanos::from_micros(100);
+
+#[derive(Debug)]
+pub(super) struct Attendance {
+    pub background: Option<JoinHandle<()>>,
+    pub on_duty: bool,
+    pub alarm_at: Time,
+    /// When the application thread that sleeps on the links will wake by itself.
+    pub sleeper_until: Option<Time>,
+    pub parked: Vec<Thread>,
+    /// Descriptors that the application waits on outside any call.
+    pub dependants: usize,
+    watchers: usize,
+    busy_until: Time,
+    brisk_until: Time,
+    held_since: Option<Time>,
+    back_to_back_until: Time,
+}
+
+impl Default for Attendance {
+    fn default() -> Self {
+        Self {
+            background: None,
+            on_duty: false,
+            alarm_at: Time::NEVER,
+            sleeper_until: None,
+            parked: Vec::new(),
+            dependants: 0,
+            watchers: 0,
+            busy_until: Time(0),
+            brisk_until: Time(0),
+            held_since: None,
+            back_to_back_until: Time(0),
+        }
+    }
+}
+
+impl Attendance {
+    /// Returns whether the links are watched, if that has changed.
+    pub fn count_watcher(&mut self, joins: bool) -> Option<bool> {
+        self.watchers = if joins { self.watchers + 1 } else { self.watchers - 1 };
+        (self.watchers == usize::from(joins)).then_some(joins)
+    }
+
+    /// The calling thread is polling the links, and is likely to go on.
+    #[inline]
+    pub fn on_busy(&mut self, now: Time) {
+        self.busy_until = now + STILL_BUSY;
+    }
+
+    /// A call leaves more to send than it could.
+    pub fn on_backlog(&mut self, now: Time) {
+        self.on_busy(now);
+        self.brisk_until = now + ABSENCE;
+    }
+
+    /// Whether a thread that must wait should sleep on the links, and not leave them to another.
+    pub fn needs_sleeper(&self, now: Time, was_spinning: bool) -> bool {
+        self.sleeper_until.is_none()
+            && (was_spinning || now >= self.busy_until || self.background.is_none())
+    }
+
+    #[inline]
+    pub fn is_holding(&self) -> bool {
+        self.held_since.is_some()
+    }
+
+    #[inline]
+    pub fn is_back_to_back(&self, now: Time) -> bool {
+        now < self.back_to_back_until
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, now: Time) {
+        self.back_to_back_until = now + BACK_TO_BACK;
+    }
+
+    /// A pack is held; `anew` says that none is from earlier. Returns whether one has waited enough.
+    pub fn on_held(&mut self, now: Time, anew: bool) -> bool {
+        let since = self.held_since.filter(|_| !anew).unwrap_or(now);
+        self.held_since = Some(since);
+        self.on_backlog(now);
+        now - since >= BRIEF_ABSENCE * 2 / 3
+    }
+
+    #[inline]
+    pub fn on_released(&mut self) {
+        (self.held_since, self.back_to_back_until) = (None, Time(0));
+    }
+
+    pub fn hold_deadline(&self) -> Time {
+        self.held_since.map_or(Time::NEVER, |since| since + BRIEF_ABSENCE)
+    }
+}
+
+impl Driver {
+    /// Makes sure that somebody is answerable for the links, should the calling thread not be back.
+    /// It sets the alarm only if that is too late, or about to go off for nothing.
+    #[inline]
+    pub(super) fn cover(&self, state: &mut State, now: Time) {
+        let deadline = state.deadline();
+        let attendance = &mut state.attendance;
+        if attendance.sleeper_until.take_if(|until| deadline < *until).is_some() {
+            attendance.sleeper_until = Some(deadline);
+            self.bell.ring();
+        }
+        if attendance.background.is_none() {
+            return self.cover_without_background(attendance, deadline, now);
+        }
+        let (latest, earliest) = if attendance.dependants > 0 && attendance.on_duty {
+            (deadline, Time(0))
+        } else {
+            attendance.on_duty = false;
+            let is_brisk = now < attendance.brisk_until
+                || !attendance.parked.is_empty()
+                || attendance.dependants > 0;
+            let absence = if is_brisk { BRIEF_ABSENCE } else { ABSENCE };
+            (now + absence, now + absence / 3)
+        };
+        let latest = latest.min(attendance.hold_deadline());
+        if attendance.alarm_at > latest || attendance.alarm_at < earliest.min(latest) {
+            attendance.alarm_at = latest;
+            self.set_alarm(latest);
+        }
+    }
+
+    /// The application is about to wait outside any call, so nobody will be back by themselves.
+    pub(super) fn summon_background(&self, attendance: &mut Attendance, now: Time) {
+        let is_attended =
+            attendance.on_duty || attendance.sleeper_until.is_some() || attendance.alarm_at <= now;
+        if attendance.background.is_some() && !is_attended {
+            attendance.alarm_at = now;
+            self.set_alarm(now);
+        }
+    }
+
+    #[cold]
+    fn cover_without_background(&self, attendance: &mut Attendance, deadline: Time, now: Time) {
+        if attendance.sleeper_until.is_none()
+            && let Some(parked) = attendance.parked.first()
+        {
+            parked.unpark();
+        }
+        // The alarm is part of the descriptors that the application polls.
+        if attendance.dependants > 0
+            && (deadline < attendance.alarm_at || attendance.alarm_at <= now)
+        {
+            attendance.alarm_at = deadline;
+            self.set_alarm(deadline);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The kinds of protocol machine that can stand behind a port.
+
+use rcp_core::{Counters, Endpoint, FlowStats, Machine, PeerId, Pool};
+
+#[derive(Debug)]
+pub(crate) enum Engine {
+    Unicast(Endpoint),
+}
+
+impl Engine {
+    #[inline]
+    pub fn machine(&mut self) -> &mut dyn Machine {
+        match self {
+            Self::Unicast(endpoint) => endpoint,
+        }
+    }
+
+    /// A stream that something has happened to.
+    #[inline]
+    pub fn poll_news(&mut self) -> Option<PeerId> {
+        match self {
+            Self::Unicast(endpoint) => endpoint.poll_news(),
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        match self {
+            Self::Unicast(endpoint) => endpoint.counters(),
+        }
+    }
+
+    pub fn pool(&self) -> &Pool {
+        match self {
+            Self::Unicast(endpoint) => endpoint.pool(),
+        }
+    }
+
+    pub fn flows(&self) -> Vec<FlowStats> {
+        match self {
+            Self::Unicast(endpoint) => endpoint.flows().collect(),
+        }
+    }
+}
+
+/// Accessors for a socket that knows which kind it has bound.
+macro_rules! accessors {
+    ($variant:ident($machine:ty): $get:ident, $get_mut:ident) => {
+        impl Engine {
+            #[inline]
+            pub fn $get(&self) -> &$machine {
+                let Self::$variant(machine) = self else { unreachable!("a port keeps its kind") };
+                machine
+            }
+
+            #[inline]
+            pub fn $get_mut(&mut self) -> &mut $machine {
+                let Self::$variant(machine) = self else { unreachable!("a port keeps its kind") };
+                machine
+            }
+        }
+    };
+}
+
+accessors!(Unicast(Endpoint): endpoint, endpoint_mut);

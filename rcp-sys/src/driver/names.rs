@@ -1,0 +1,206 @@
+//! Answering to this node's name, and asking the link for those of others.
+
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rcp_core::query::{self, Question, Target, Topic};
+use rcp_core::{Addr, Batch, ClusterKey, Frame, Hint, Host, Multicast, Nanos, Port};
+
+use super::{Call, Patience, Slot};
+use crate::link::NETWORK;
+use crate::{Error, clock};
+
+const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
+const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
+/// After the first answer the question is put again this often, to flush out a second claimant.
+const CONFIRMATIONS: u32 = 2;
+const MAX_WAITING_ANSWERS: usize = 256;
+const MAX_KNOWN_NAMES: usize = 1 << 16;
+
+/// Who a socket says it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    /// The name, and its first label, so that `node2.example.org` answers to `node2` too.
+    topics: [Topic; 2],
+    key: Option<ClusterKey>,
+}
+
+impl Identity {
+    pub fn new(name: &str, key: Option<ClusterKey>) -> Self {
+        Self { topics: [name, name.split('.').next().unwrap_or(name)].map(Topic::node), key }
+    }
+
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.topics.contains(&Topic::node(name))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Names {
+    /// Each identity answers once, however many ports have it.
+    identities: Vec<(Identity, usize)>,
+    answers: Vec<(Addr, Question, Option<ClusterKey>)>,
+    /// Earlier answers, each good for sockets with the key that it was checked against.
+    known: HashMap<Topic, (Host, Option<ClusterKey>)>,
+}
+
+impl Names {
+    pub fn add(&mut self, identity: &Identity) {
+        match self.identities.iter_mut().find(|(known, _)| known == identity) {
+            Some((_, ports)) => *ports += 1,
+            None => self.identities.push((identity.clone(), 1)),
+        }
+    }
+
+    pub fn remove(&mut self, identity: &Identity) {
+        self.identities.retain_mut(|(known, ports)| {
+            *ports -= usize::from(known == identity);
+            *ports > 0
+        });
+    }
+
+    pub fn on_query(&mut self, host: Host, frame: &Frame<'_>) {
+        let Some(question) = Question::asked_by(frame) else { return };
+        for (identity, _) in &self.identities {
+            if identity.topics.contains(&question.topic) && self.answers.len() < MAX_WAITING_ANSWERS
+            {
+                self.answers.push((
+                    Addr { host, port: frame.source() },
+                    question,
+                    identity.key.clone(),
+                ));
+            }
+        }
+    }
+
+    /// An answer that does not fit is dropped, and the question will be put again.
+    #[inline]
+    pub fn send_answers(&mut self, batches: &mut [Batch]) {
+        while let Some((to, question, key)) = self.answers.pop() {
+            let (from, batch) = (Multicast::EVERYONE.port, &mut batches[to.host.link.index()]);
+            batch.push(
+                from,
+                to,
+                &question.answer(from, Target::Owned(to.port), batch.profile(), key.as_ref()),
+            );
+        }
+    }
+}
+
+/// A question that is out, and what has come back.
+#[derive(Debug)]
+pub(super) struct Inquiry {
+    question: Question,
+    claimants: Vec<Host>,
+    hint: Option<Hint>,
+}
+
+impl Slot {
+    /// Returns whether the frame was the answer to an inquiry.
+    #[inline]
+    pub(super) fn take_answer(&mut self, host: Host, frame: &Frame<'_>) -> bool {
+        let is_answered =
+            |inquiry: &&mut Inquiry| Question::answered_by(frame) == Some(inquiry.question);
+        let Some(inquiry) = self.inquiries.iter_mut().find(is_answered) else { return false };
+        match query::verify(frame, host, self.identity.key.as_ref()) {
+            Ok(()) if inquiry.claimants.len() < 2 && !inquiry.claimants.contains(&host) => {
+                inquiry.claimants.push(host)
+            }
+            Ok(()) => {}
+            Err(hint) => inquiry.hint = Some(hint),
+        }
+        true
+    }
+
+    fn claimants(&self, question: Question) -> usize {
+        self.inquiries
+            .iter()
+            .find(|inquiry| inquiry.question == question)
+            .map_or(0, |inquiry| inquiry.claimants.len())
+    }
+}
+
+impl Call<'_> {
+    pub fn is_own_name(&mut self, name: &str) -> bool {
+        self.slot().identity.answers_to(name)
+    }
+
+    /// Finds the one node on the link that answers to `name`, asking for up to `timeout`.
+    pub fn ask_for(&mut self, name: &str, timeout: Nanos) -> io::Result<Host> {
+        let (topic, key) = (Topic::node(name), self.slot().identity.key.clone());
+        if let Some((host, _)) = self
+            .state()
+            .board
+            .names
+            .known
+            .get(&topic)
+            .filter(|(_, checked_with)| *checked_with == key)
+        {
+            return Ok(*host);
+        }
+        let question = Question { topic, nonce: rcp_core::unguessable().to_be_bytes() };
+        self.slot().inquiries.push(Inquiry { question, claimants: Vec::new(), hint: None });
+        let asked = self.keep_asking(question, timeout);
+        let inquiries = &mut self.slot().inquiries;
+        let inquiry = inquiries.extract_if(.., |inquiry| inquiry.question == question).next();
+        let (claimants, hint) =
+            inquiry.map_or((Vec::new(), None), |inquiry| (inquiry.claimants, inquiry.hint));
+        asked?;
+        let driver = Arc::clone(self.driver());
+        let show = |host| driver.site().show(Addr { host, port: Port(0) }).node.to_string();
+        match claimants[..] {
+            [] => Err(Error::UnknownName {
+                name: name.into(),
+                link: self.state().description.clone(),
+                hint,
+            }
+            .into()),
+            [host] => {
+                let known = &mut self.state().board.names.known;
+                if known.len() >= MAX_KNOWN_NAMES {
+                    known.clear();
+                }
+                known.insert(topic, (host, key));
+                Ok(host)
+            }
+            [first, second, ..] => Err(Error::AmbiguousName {
+                name: name.into(),
+                first: show(first),
+                second: show(second),
+            }
+            .into()),
+        }
+    }
+
+    /// A host has stopped answering, and its names may have moved.
+    pub fn forget_names_of(&mut self, host: Host) {
+        self.state().board.names.known.retain(|_, (known, _)| *known != host);
+    }
+
+    fn keep_asking(&mut self, question: Question, timeout: Nanos) -> io::Result<()> {
+        let (from, give_up_at) = (self.slot().port, clock::now() + timeout);
+        let query = question.query(from, Target::Shared(Multicast::EVERYONE.port));
+        let (mut pause, mut confirmations) = (FIRST_PAUSE, 0);
+        loop {
+            let claimants = self.slot().claimants(question);
+            match claimants {
+                0 if clock::now() < give_up_at => {}
+                1 if confirmations < CONFIRMATIONS => {
+                    (pause, confirmations) = (FIRST_PAUSE, confirmations + 1)
+                }
+                _ => return Ok(()),
+            }
+            let state = self.state();
+            let to = Addr {
+                host: state.links[NETWORK.index()].multicast_host(Multicast::EVERYONE),
+                port: Multicast::EVERYONE.port,
+            };
+            state.batches[NETWORK.index()].push(from, to, &query);
+            self.wait_for(Patience::Block(Some(pause)), None, move |slot| {
+                slot.claimants(question) > claimants
+            })?;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+}

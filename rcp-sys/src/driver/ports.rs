@@ -1,0 +1,142 @@
+//! Giving ports to sockets, and taking them back.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::Arc;
+
+use rcp_core::{LinkProfile, Multicast, Port, Time};
+
+use super::spin::Spinner;
+use super::state::State;
+use super::{Driver, Engine, Identity, Slot, SlotId};
+use crate::Error;
+use crate::config::Choices;
+use crate::link::Link;
+
+/// The ports that `:0` draws from.
+const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
+
+impl Driver {
+    /// Opens `port`, or any free one for zero, and `set` if given, for the engine that `make` builds.
+    pub fn bind(
+        self: &Arc<Self>,
+        port: u16,
+        set: Option<Multicast>,
+        choices: &Choices,
+        make: impl FnOnce(Port, &[LinkProfile], &dyn Fn(Multicast) -> Vec<rcp_core::Host>) -> Engine,
+    ) -> io::Result<SlotId> {
+        let mut state = self.state.lock();
+        if choices.background {
+            self.start_background(&mut state)?;
+        }
+        let port = state.open_port(port)?;
+        if let Some(Err(error)) = set.map(|set| state.join(set)) {
+            state.links.iter_mut().for_each(|link| link.close_port(port));
+            return Err(error);
+        }
+        let engine = make(port, &state.profiles, &|set| {
+            state.links.iter().map(|link| link.multicast_host(set)).collect()
+        });
+        let identity = Identity::new(&choices.name, choices.protocol.key.clone());
+        state.board.names.add(&identity);
+        let id = state.board.slots.insert(Slot {
+            engine,
+            port,
+            is_bound: true,
+            is_held: true,
+            set,
+            identity,
+            inquiries: Vec::new(),
+            waiters: Default::default(),
+            spinner: Spinner::new(choices.wait),
+            frames: 0,
+        });
+        state.board.by_port.insert(port, id);
+        if let Some(set) = set {
+            state.board.listeners.entry(set.port).or_default().push(id);
+        }
+        state.board.touched.push(id);
+        Ok(id)
+    }
+}
+
+impl State {
+    /// Closes the slot's port, whether or not its engine has finished.
+    pub fn unbind(&mut self, id: SlotId) {
+        let slot = &mut self.board.slots[id];
+        if std::mem::take(&mut slot.is_bound) {
+            slot.waiters.wake_all();
+            self.timers.set(id, Time::NEVER);
+            self.board.by_port.remove(&slot.port);
+            self.board.names.remove(&slot.identity);
+            self.links.iter_mut().for_each(|link| link.close_port(slot.port));
+            if let Some(set) = slot.set {
+                self.leave(set, id);
+            }
+        }
+        if !self.board.slots[id].is_held {
+            self.board.slots.remove(id);
+        }
+    }
+
+    fn open_port(&mut self, wanted: u16) -> io::Result<Port> {
+        let count = EPHEMERAL_PORTS.len() as u16;
+        // After our highest port if there is one, so that the kernel's filter has few ranges.
+        let highest = self
+            .board
+            .by_port
+            .keys()
+            .filter_map(|port| port.0.checked_sub(EPHEMERAL_PORTS.start))
+            .max();
+        let start = highest.map_or_else(|| fastrand::u16(..count), |highest| highest + 1);
+        let ephemeral = (0..count).map(|step| EPHEMERAL_PORTS.start + (start + step) % count);
+        let candidates: &mut dyn Iterator<Item = u16> =
+            if wanted == 0 { &mut { ephemeral } } else { &mut [wanted].into_iter() };
+        for port in candidates.map(Port) {
+            // The same-host link comes first, since it is the one that arbitrates.
+            match on_every_link(
+                &mut self.links,
+                |link| link.open_port(port),
+                |link| link.close_port(port),
+            ) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                opened => return opened.map(|()| port),
+            }
+        }
+        Err(if wanted == 0 { Error::NoFreePort } else { Error::PortInUse(wanted) }.into())
+    }
+
+    fn join(&mut self, set: Multicast) -> io::Result<()> {
+        if !self.joined.contains_key(&set) {
+            on_every_link(&mut self.links, |link| link.join(set), |link| link.leave(set))?;
+        }
+        *self.joined.entry(set).or_default() += 1;
+        Ok(())
+    }
+
+    fn leave(&mut self, set: Multicast, id: SlotId) {
+        self.board.listeners.retain(|_, listeners| {
+            listeners.retain(|listener| *listener != id);
+            !listeners.is_empty()
+        });
+        let members = self.joined.entry(set).or_insert(1);
+        *members -= 1;
+        if *members == 0 {
+            self.joined.remove(&set);
+            self.links.iter_mut().for_each(|link| link.leave(set));
+        }
+    }
+}
+
+/// Does something on all the links or on none.
+fn on_every_link(
+    links: &mut [Box<dyn Link>],
+    act: impl Fn(&mut dyn Link) -> io::Result<()>,
+    undo: impl Fn(&mut dyn Link),
+) -> io::Result<()> {
+    for done in 0..links.len() {
+        act(&mut *links[done])
+            .inspect_err(|_| links[..done].iter_mut().for_each(|link| undo(&mut **link)))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! Where a driver works: which links it opens, and how addresses map onto them.
+
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
+
+use rcp_core::{Addr, Host, Port};
+
+use crate::addr::{Node, bad_address};
+use crate::config::Choices;
+use crate::interface::all_ips;
+use crate::link::{
+    LOCAL, Link, LocalLink, NETWORK, PacketLink, Scope, UdpLink, XdpLink, host_of, ip_of,
+};
+use crate::{Error, Interface, LinkKind, RcpAddr};
+
+/// Whom a socket must be able to talk to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// This host alone, which takes no interface and no privilege.
+    Localhost,
+    Network,
+}
+
+#[derive(Debug)]
+pub(crate) struct Site {
+    /// The threads of one process can be in different network namespaces.
+    namespace: Option<u64>,
+    /// `None` if there is only the same-host link.
+    pub link: Option<LinkKind>,
+    pub interface: Option<Interface>,
+    ether_type: u16,
+    scope: Scope,
+    /// How this host is known, and how peers on it are shown.
+    pub own: Node,
+}
+
+impl Site {
+    pub fn locate(choices: &Choices, reach: Reach) -> io::Result<Self> {
+        let link = (reach == Reach::Network).then_some(choices.link);
+        let interface = match (link, choices.interface.as_deref()) {
+            (None, _) => None,
+            // The routing table will do for unicast, whatever interfaces there are.
+            (Some(LinkKind::Udp), None) => Interface::choose(None).ok(),
+            (_, wanted) => Some(Interface::choose(wanted)?),
+        };
+        let (scope, own) = match (link, &interface) {
+            (Some(LinkKind::Udp), _) => {
+                let ips =
+                    interface.as_ref().map_or_else(all_ips, |interface| interface.ips.clone());
+                (Scope::UDP, ips.into_iter().min().map_or(Node::localhost(), Node::of_ip))
+            }
+            (_, Some(interface)) => (Scope(interface.index), Node::Mac(interface.mac)),
+            (_, None) => (Scope::LOCALHOST, Node::localhost()),
+        };
+        let namespace =
+            fs::metadata("/proc/thread-self/ns/net").ok().map(|namespace| namespace.ino());
+        Ok(Self { namespace, link, interface, ether_type: choices.ether_type, scope, own })
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        let identity = |site: &Self| {
+            let index = site.interface.as_ref().map(|interface| interface.index);
+            (site.namespace, site.link, index, site.ether_type, site.own)
+        };
+        identity(self) == identity(other)
+    }
+
+    /// The links in the order of their ids, and a description for the user.
+    pub(super) fn open_links(&self) -> io::Result<(Vec<Box<dyn Link>>, String)> {
+        let mut links: Vec<Box<dyn Link>> = vec![Box::new(LocalLink::open(self.scope)?)];
+        let mut description =
+            self.link.map_or("shared memory".into(), |link| format!("the {link} link"));
+        if let Some(interface) = &self.interface {
+            description += &format!(" of {}", interface.name.escape_debug());
+        }
+        match (self.link, &self.interface) {
+            (Some(LinkKind::Packet), Some(interface)) => {
+                links.push(Box::new(PacketLink::open(interface, self.ether_type)?))
+            }
+            (Some(LinkKind::Xdp), Some(interface)) => {
+                let link = XdpLink::open(interface, self.ether_type)?;
+                description += &format!(" ({})", link.mode());
+                links.push(Box::new(link));
+            }
+            (Some(LinkKind::Udp), interface) => {
+                links.push(Box::new(UdpLink::open(interface.as_ref())?))
+            }
+            _ => {}
+        }
+        Ok((links, description))
+    }
+
+    /// The one form of an address that may be written in several.
+    pub fn canonical(&self, node: Node) -> Node {
+        let is_own = |ip: IpAddr| self.link == Some(LinkKind::Udp) && all_ips().contains(&ip);
+        if matches!(node, Node::Ip(ip) if is_own(ip)) { self.own } else { node }
+    }
+
+    #[inline]
+    pub fn route(&self, to: RcpAddr) -> Result<Addr, Error> {
+        let host = match (to.node, self.link) {
+            _ if to.port == 0 => {
+                return Err(bad_address(to, "name the peer's port, from 1 to 65535"));
+            }
+            (Node::Local(bytes), _) => Host { link: LOCAL, bytes },
+            _ if to.node == self.own => self.scope.host(),
+            (Node::Mac(mac), Some(LinkKind::Packet | LinkKind::Xdp)) if mac[0] & 1 == 0 => {
+                Host::new(NETWORK, &mac)
+            }
+            (Node::Ip(ip), Some(LinkKind::Udp)) if !ip.is_multicast() && !ip.is_unspecified() => {
+                host_of(ip)
+            }
+            _ => return Err(self.unroutable(to)),
+        };
+        Ok(Addr { host, port: Port(to.port) })
+    }
+
+    #[inline]
+    pub fn show(&self, addr: Addr) -> RcpAddr {
+        let node = match addr.host {
+            host if host == self.scope.host() => self.own,
+            Host { link: LOCAL, bytes } => Node::Local(bytes),
+            host if self.link == Some(LinkKind::Udp) => Node::Ip(ip_of(host)),
+            Host { bytes: [a, b, c, d, e, f, ..], .. } => Node::Mac([a, b, c, d, e, f]),
+        };
+        RcpAddr { node, port: addr.port.0 }
+    }
+
+    #[cold]
+    pub fn unroutable(&self, to: RcpAddr) -> Error {
+        let remedy = match (to.node, self.link) {
+            (_, None) => {
+                "a socket bound to localhost reaches only localhost, so bind `:PORT` instead"
+            }
+            (Node::Mac(_), Some(LinkKind::Udp)) => "the udp link takes IP addresses and names",
+            (Node::Ip(_), Some(LinkKind::Packet | LinkKind::Xdp)) => {
+                "give a node's name or MAC address, or use --link udp"
+            }
+            _ => "give the address of one host",
+        };
+        bad_address(to, remedy)
+    }
+}

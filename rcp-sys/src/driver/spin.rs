@@ -1,0 +1,83 @@
+//! For how long to spin before sleeping, and when to let another thread have the core.
+
+use std::{hint, thread};
+
+use rcp_core::{Nanos, Time};
+
+use crate::{Wait, clock};
+
+/// Long enough for a sleeping peer to wake and answer, so that two spinners find each other.
+const LONGEST_SPIN: Nanos = Nanos::from_micros(100);
+/// A wait longer than this is one that spinning could not have helped.
+const FUTILE_WAIT: Nanos = Nanos::from_micros(400);
+/// On a core of its own a spinner yields only this often, to find out if that is still so.
+const YIELD_INTERVAL: Nanos = Nanos::from_micros(15);
+/// A yield that takes longer than this has let another thread run.
+const SWITCH: Nanos = Nanos(1_500);
+/// A yield that takes longer than this has gone to a thread that computes. Only a sleeper that
+/// wakes can take the core back from such a one, so spinning stops for a while.
+const HOGGED: Nanos = Nanos::from_millis(1);
+const ABSTAIN: Nanos = Nanos::from_millis(20);
+
+/// What a port has learnt about waiting.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spinner {
+    policy: Wait,
+    budget: Nanos,
+    shares_core: bool,
+    abstain_until: Time,
+    last_progress: Time,
+    last_yield: Time,
+}
+
+impl Spinner {
+    pub fn new(policy: Wait) -> Self {
+        let zero = Time(0);
+        Self {
+            policy,
+            budget: LONGEST_SPIN,
+            shares_core: false,
+            abstain_until: zero,
+            last_progress: zero,
+            last_yield: zero,
+        }
+    }
+
+    /// A wait begins.
+    #[inline]
+    pub fn begin(&mut self, now: Time) {
+        (self.last_progress, self.last_yield) = (now, now);
+    }
+
+    /// Frames have come or gone, so more may be about to.
+    #[inline]
+    pub fn on_progress(&mut self, now: Time) {
+        self.budget =
+            if now - self.last_progress > FUTILE_WAIT { self.budget / 2 } else { LONGEST_SPIN };
+        self.begin(now);
+    }
+
+    #[inline]
+    pub fn should_spin(&self, now: Time) -> bool {
+        match self.policy {
+            Wait::Spin => true,
+            Wait::Sleep => false,
+            Wait::Adaptive => now - self.last_progress < self.budget && now >= self.abstain_until,
+        }
+    }
+
+    /// One step of a spin, to be taken without the lock.
+    #[inline]
+    pub fn pause(&mut self, now: Time) {
+        if !self.shares_core && now - self.last_yield < YIELD_INTERVAL {
+            return hint::spin_loop();
+        }
+        thread::yield_now();
+        self.last_yield = clock::now();
+        let away = self.last_yield - now;
+        self.shares_core = away > SWITCH;
+        if away > HOGGED {
+            self.abstain_until = self.last_yield + ABSTAIN;
+        }
+    }
+}

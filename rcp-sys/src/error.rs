@@ -1,0 +1,185 @@
+//! The typed causes inside this crate's `io::Error`s.
+
+use std::io::{self, ErrorKind};
+
+use rcp_core::{Cause, Hint};
+
+use crate::RcpAddr;
+
+/// What went wrong with a socket. Each message names the cause and the remedy.
+///
+/// Faults of the link, the key and the host table have types of their own:
+/// [`LinkError`](crate::LinkError), [`KeyError`](crate::KeyError) and
+/// [`HostTableError`](crate::HostTableError).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting has a value that cannot be used.
+    #[error("{setting} cannot be {value:?}; give {expected}")]
+    BadSetting {
+        /// Which one.
+        setting: &'static str,
+        /// What it was.
+        value: String,
+        /// What would do.
+        expected: &'static str,
+    },
+    /// An address cannot be used.
+    #[error("cannot use the address {address:?}; {remedy}")]
+    BadAddress {
+        /// As it was given.
+        address: String,
+        /// What to give instead.
+        remedy: &'static str,
+    },
+    /// Another socket has the port.
+    #[error("port {0} is in use; stop the program that has it, or choose another")]
+    PortInUse(u16),
+    /// No port is free.
+    #[error("every port from 32768 to 60999 is in use; close some sockets, or name a port")]
+    NoFreePort,
+    /// Nobody answers to a name.
+    #[error("no node answers to the name {name:?} on {link}{}", explain_silence(*hint, UNKNOWN_NAME))]
+    UnknownName {
+        /// The name.
+        name: String,
+        /// Where it was asked for.
+        link: String,
+        /// What was wrong with an answer that came.
+        hint: Option<Hint>,
+    },
+    /// Two nodes answer to one name.
+    #[error(
+        "both {first} and {second} claim the name {name:?}; rename one with --name or RCP_NAME, or list the right one in the host table (--hosts)"
+    )]
+    AmbiguousName {
+        /// The name.
+        name: String,
+        /// One node's address.
+        first: String,
+        /// The other's.
+        second: String,
+    },
+    /// A peer could not be reached, or was lost.
+    #[error("{name} {}{}", explain(*cause), if *in_doubt { " (it may or may not have received the last messages)" } else { "" })]
+    Peer {
+        /// Its address.
+        addr: RcpAddr,
+        /// Its address as this socket was given it, with control characters escaped.
+        name: String,
+        /// What happened.
+        cause: Cause,
+        /// Whether unacknowledged messages may have been delivered all the same.
+        in_doubt: bool,
+    },
+    /// A message is over the limit of this socket or its peer. Nothing was sent.
+    #[error(
+        "a message of {len} bytes is over the limit of {limit}; split it, or raise `Config::max_message` at both ends"
+    )]
+    TooLong {
+        /// The message's length.
+        len: usize,
+        /// The limit.
+        limit: usize,
+    },
+    /// The next message does not fit the buffer. It is still queued.
+    #[error(
+        "the next message has {needed} bytes and the buffer only {given}; receive it with a longer one, or with `recv_bytes`"
+    )]
+    BufferTooShort {
+        /// The message's length.
+        needed: usize,
+        /// The buffer's.
+        given: usize,
+    },
+    /// The socket has as many peers as it may have.
+    #[error(
+        "the socket has its limit of {0} peers; read what they have sent, or raise `Config::max_peers`"
+    )]
+    TooManyPeers(usize),
+    /// A read, write or accept timeout has passed. As in `std::net`, the kind is `WouldBlock`.
+    #[error("the socket's timeout has passed")]
+    Timeout,
+    /// The socket has been closed, or the stream shut down.
+    #[error("the socket is closed")]
+    Closed,
+    /// The socket was inherited across `fork`.
+    #[error("the socket belongs to the parent process; bind a new one after fork")]
+    Forked,
+}
+
+const UNKNOWN_NAME: &str = "check the spelling and --interface, and that an RCP program runs there, or list it in the host table (--hosts)";
+const UNREACHABLE: &str = "check that a program is bound to that port, that both ends use the same network (--interface) and --link, and that frames pass both ways";
+
+fn explain(cause: Cause) -> String {
+    match cause {
+        Cause::Unreachable(hint) => {
+            format!("cannot be reached{}", explain_silence(hint, UNREACHABLE))
+        }
+        Cause::Silent => {
+            "stopped answering; check that it runs and that its link is up, or raise --peer-timeout"
+                .into()
+        }
+        Cause::Restarted => "has restarted, or had given up on this end; start again".into(),
+        Cause::Closed => "has closed its socket before the end; look there for the reason".into(),
+        Cause::OtherService => {
+            "refused: its port is bound by another kind of socket, or is closing; check the port"
+                .into()
+        }
+        Cause::TooLong { limit } => {
+            format!("takes no message over {limit} bytes; raise `Config::max_message` there")
+        }
+        Cause::Violation => "broke the protocol; run the same release of RCP at both ends".into(),
+        Cause::Abandoned => "was given up by this end before it had acknowledged everything".into(),
+    }
+}
+
+fn explain_silence(hint: Option<Hint>, otherwise: &str) -> String {
+    match hint {
+        None => return format!("; {otherwise}"),
+        Some(Hint::OtherVersion) => {
+            ": it speaks another wire version; run the same release of RCP at both ends"
+        }
+        Some(Hint::OtherKey) => ": it has another key; copy one key file to both ends",
+        Some(Hint::NeedsKey) => ": it needs a key and this end is open; give its key file to --key",
+        Some(Hint::HasNoKey) => ": it runs open and this end has a key; give it the same key",
+        Some(Hint::Busy) => ": it has as many peers as it may have; try again later",
+    }
+    .into()
+}
+
+impl Error {
+    /// The cause inside an error of this crate, if it is of this type.
+    pub fn of(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+
+    /// The kind of the [`io::Error`] that carries this cause.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::BadSetting { .. } | Self::BadAddress { .. } | Self::AmbiguousName { .. } => {
+                ErrorKind::InvalidInput
+            }
+            Self::TooLong { .. } | Self::BufferTooShort { .. } => ErrorKind::InvalidInput,
+            Self::PortInUse(_) | Self::NoFreePort => ErrorKind::AddrInUse,
+            Self::UnknownName { .. } => ErrorKind::NotFound,
+            Self::TooManyPeers(_) => ErrorKind::QuotaExceeded,
+            Self::Timeout => ErrorKind::WouldBlock,
+            Self::Closed | Self::Forked => ErrorKind::BrokenPipe,
+            Self::Peer { cause, .. } => match cause {
+                Cause::Unreachable(None) | Cause::Silent => ErrorKind::TimedOut,
+                Cause::Unreachable(Some(_)) | Cause::OtherService => ErrorKind::ConnectionRefused,
+                Cause::Restarted | Cause::Closed => ErrorKind::ConnectionReset,
+                Cause::TooLong { .. } => ErrorKind::InvalidInput,
+                Cause::Violation => ErrorKind::InvalidData,
+                Cause::Abandoned => ErrorKind::ConnectionAborted,
+            },
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error.kind(), error)
+    }
+}

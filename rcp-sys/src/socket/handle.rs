@@ -1,0 +1,219 @@
+//! What every socket and stream has: its port, its options and its descriptor.
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rcp_core::{Body, Buffer, Haste, Nanos};
+
+use super::beacon::Beacon;
+use super::binding::Binding;
+use crate::driver::{Call, Patience, Slot, Topic};
+use crate::{Error, PeerStats};
+
+/// An optional length of time that any thread may change.
+#[derive(Debug, Default)]
+pub(crate) struct Timeout(AtomicU64);
+
+impl Timeout {
+    pub fn set(&self, timeout: Option<Duration>) {
+        self.0
+            .store(timeout.map_or(0, |timeout| Nanos::from(timeout).0.saturating_add(1)), Relaxed);
+    }
+
+    pub fn set_nonzero(&self, timeout: Option<Duration>) -> io::Result<()> {
+        if timeout == Some(Duration::ZERO) {
+            let expected = "a longer one, or use `set_nonblocking`";
+            return Err(
+                Error::BadSetting { setting: "a timeout", value: "0s".into(), expected }.into()
+            );
+        }
+        self.set(timeout);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<Nanos> {
+        self.0.load(Relaxed).checked_sub(1).map(Nanos)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Options {
+    pub read_timeout: Timeout,
+    pub write_timeout: Timeout,
+    pub linger: Timeout,
+    nonblocking: AtomicBool,
+    nodelay: AtomicBool,
+}
+
+impl Options {
+    pub fn set_nonblocking(&self, nonblocking: bool) {
+        self.nonblocking.store(nonblocking, Relaxed);
+    }
+
+    pub fn set_nodelay(&self, nodelay: bool) {
+        self.nodelay.store(nodelay, Relaxed);
+    }
+
+    pub fn nodelay(&self) -> bool {
+        self.nodelay.load(Relaxed)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Handle {
+    pub binding: Arc<Binding>,
+    pub topic: Topic,
+    pub options: Options,
+    /// Whether a receive would not wait.
+    is_readable: fn(&Slot, Topic) -> bool,
+    beacon: OnceLock<Beacon>,
+}
+
+impl Handle {
+    pub fn new(binding: Arc<Binding>, topic: Topic, is_readable: fn(&Slot, Topic) -> bool) -> Self {
+        Self { binding, topic, options: Options::default(), is_readable, beacon: OnceLock::new() }
+    }
+
+    #[inline]
+    pub fn call(&self) -> Result<Call<'_>, Error> {
+        self.binding.call()
+    }
+
+    #[inline]
+    pub fn read_patience(&self) -> Patience<'_> {
+        if self.options.nonblocking.load(Relaxed) {
+            Patience::None(None)
+        } else {
+            Patience::Block(self.options.read_timeout.get())
+        }
+    }
+
+    #[inline]
+    pub fn write_patience(&self) -> Patience<'_> {
+        if self.options.nonblocking.load(Relaxed) {
+            Patience::None(self.beacon.get().map(|beacon| &beacon.on_retry))
+        } else {
+            Patience::Block(self.options.write_timeout.get())
+        }
+    }
+
+    /// How soon a message should leave. Only a short one is ever held.
+    #[inline]
+    pub fn haste(&self, call: &mut Call<'_>, is_short: bool) -> Haste {
+        if is_short && self.binding.choices.background && !self.options.nodelay() {
+            call.haste()
+        } else {
+            Haste::Now
+        }
+    }
+
+    /// Waits until there is something to receive, and has `take` receive it.
+    #[inline]
+    pub fn receive<T>(
+        &self,
+        patience: Patience<'_>,
+        take: impl FnOnce(&mut Call<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (is_readable, topic) = (self.is_readable, self.topic);
+        let mut call = self.call()?;
+        call.release_held();
+        let taken = call
+            .wait(patience, topic, move |slot| is_readable(slot, topic))
+            .and_then(|()| take(&mut call));
+        if let Some(beacon) = self.beacon.get() {
+            self.update(beacon, &mut call);
+        }
+        taken
+    }
+
+    pub fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
+        let mut call = self.call()?;
+        if let Some(beacon) = self.beacon.get() {
+            return Ok(beacon.as_fd());
+        }
+        let beacon =
+            Beacon::new((!self.binding.choices.background).then_some(&self.binding.driver))?;
+        let beacon = self.beacon.get_or_init(|| beacon);
+        if beacon.covers_links() {
+            call.watch_links(true);
+        }
+        call.depend(true);
+        call.drive();
+        self.update(beacon, &mut call);
+        Ok(beacon.as_fd())
+    }
+
+    pub fn peers(&self) -> Vec<PeerStats> {
+        let flows = self.call().map(|mut call| match self.topic {
+            Some(stream) => call.slot().engine.endpoint().flow(stream).into_iter().collect(),
+            None => call.slot().engine.flows(),
+        });
+        flows
+            .unwrap_or_default()
+            .into_iter()
+            .map(|flow| PeerStats::new(flow, self.binding.site()))
+            .collect()
+    }
+
+    fn update(&self, beacon: &Beacon, call: &mut Call<'_>) {
+        let (is_readable, topic) = (self.is_readable, self.topic);
+        let is_lit = is_readable(call.slot(), topic) || call.check_links().is_err();
+        beacon.set(is_lit);
+        if !is_lit {
+            call.notify(topic, &beacon.on_readable, move |slot| is_readable(slot, topic));
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let (Some(beacon), Ok(mut call)) = (self.beacon.get(), self.call()) {
+            call.depend(false);
+            if beacon.covers_links() {
+                call.watch_links(false);
+            }
+        }
+    }
+}
+
+/// A message that has been taken from its inbox, to be looked at without the lock.
+pub(crate) enum Taken {
+    Short(Vec<u8>),
+    Long(Buffer),
+}
+
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+impl Taken {
+    #[inline]
+    pub fn new(body: Body<'_>) -> Self {
+        match body {
+            Body::Whole(buffer) => Self::Long(buffer),
+            Body::Packed(bytes) => {
+                let mut copy = SPARE.take();
+                bytes.clone_into(&mut copy);
+                Self::Short(copy)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn view<T>(self, look: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Long(buffer) => look(&buffer),
+            Self::Short(copy) => {
+                let seen = look(&copy);
+                SPARE.set(copy);
+                seen
+            }
+        }
+    }
+}

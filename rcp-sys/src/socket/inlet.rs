@@ -1,0 +1,82 @@
+//! The ways to receive a message, for every socket that has messages.
+
+use std::io;
+
+use bytes::Bytes;
+use rcp_core::{Body, Work};
+
+use super::handle::{Handle, Taken};
+use crate::Error;
+use crate::driver::{Call, Patience};
+
+pub(crate) trait Inlet {
+    /// What is known about a message besides its payload.
+    type Envelope;
+
+    fn handle(&self) -> &Handle;
+
+    /// The length of the next message, once the handle is readable; or the error that is due.
+    fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize>;
+
+    /// Hands over the message that [`Inlet::next_len`] has just measured.
+    fn pop<T>(
+        &self,
+        call: &mut Call<'_>,
+        take: impl FnOnce(Body<'_>) -> T,
+    ) -> Option<((T, Self::Envelope), Work)>;
+
+    #[inline]
+    fn take<T>(
+        &self,
+        patience: Patience<'_>,
+        room: usize,
+        take: impl FnOnce(Body<'_>) -> T,
+    ) -> io::Result<(T, Self::Envelope)> {
+        /// Reading this much takes about as long as a round.
+        const LONG: usize = 4096;
+        self.handle().receive(patience, |call| {
+            let needed = self.next_len(call)?;
+            if needed > room {
+                return Err(Error::BufferTooShort { needed, given: room }.into());
+            }
+            let (taken, work) = self.pop(call, take).ok_or(Error::Closed)?;
+            call.after_receive(work, needed >= LONG);
+            Ok(taken)
+        })
+    }
+
+    #[inline]
+    fn take_into(
+        &self,
+        patience: Patience<'_>,
+        buffer: &mut [u8],
+    ) -> io::Result<(usize, Self::Envelope)> {
+        let ((len, long), envelope) = self.take(patience, buffer.len(), |body| match body {
+            Body::Packed(bytes) => {
+                buffer[..bytes.len()].copy_from_slice(bytes);
+                (bytes.len(), None)
+            }
+            Body::Whole(long) => (long.len(), Some(long)),
+        })?;
+        // Without the lock, so that the protocol goes on during a long copy.
+        if let Some(long) = long {
+            buffer[..len].copy_from_slice(&long);
+        }
+        Ok((len, envelope))
+    }
+
+    #[inline]
+    fn take_bytes(&self, patience: Patience<'_>) -> io::Result<(Bytes, Self::Envelope)> {
+        self.take(patience, usize::MAX, |body| body.into())
+    }
+
+    #[inline]
+    fn take_viewed<T>(
+        &self,
+        patience: Patience<'_>,
+        look: impl FnOnce(&[u8], Self::Envelope) -> T,
+    ) -> io::Result<T> {
+        let (taken, envelope) = self.take(patience, usize::MAX, Taken::new)?;
+        Ok(taken.view(|payload| look(payload, envelope)))
+    }
+}

@@ -1,0 +1,110 @@
+//! Accepting streams.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rcp_core::Role;
+
+use super::binding::Binding;
+use super::handle::Handle;
+use crate::driver::{Patience, Slot, Topic};
+use crate::{Config, Error, RcpAddr, RcpStream, ToRcpAddr};
+
+/// A port that accepts [`RcpStream`]s, as `TcpListener` does. Its streams may outlive it.
+///
+/// ```no_run
+/// for stream in rcp_sys::RcpListener::bind(":7001")?.incoming() {
+///     let stream = stream?;
+///     std::thread::spawn(move || std::io::copy(&mut &stream, &mut &stream));
+/// }
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct RcpListener(pub(crate) Arc<Listener>);
+
+common_methods!(RcpListener);
+
+impl RcpListener {
+    /// Binds an address as [`RcpSocket::bind`](crate::RcpSocket::bind) does.
+    pub fn bind(addr: impl ToRcpAddr) -> io::Result<Self> {
+        Self::bind_with(addr, &Config::new())
+    }
+
+    /// Like [`bind`](Self::bind), with these settings.
+    pub fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
+        let binding = Binding::at(addr.written(), Role::Listener, config)?;
+        Ok(Self(Arc::new(Listener { handle: Handle::new(binding, None, has_caller) })))
+    }
+
+    /// Waits for the next stream.
+    pub fn accept(&self) -> io::Result<(RcpStream, RcpAddr)> {
+        self.0.accept(self.0.handle.read_patience())
+    }
+
+    /// The streams that [`accept`](Self::accept) gives, without end.
+    pub fn incoming(&self) -> Incoming<'_> {
+        Incoming(self)
+    }
+
+    /// Limits how long [`accept`](Self::accept) waits before it fails with `WouldBlock`.
+    pub fn set_accept_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.0.handle.options.read_timeout.set_nonzero(timeout)
+    }
+
+    /// Accepts no more streams, and makes an `accept` in another thread fail.
+    pub fn close(&self) -> io::Result<()> {
+        Ok(self.0.close()?)
+    }
+}
+
+/// The iterator of [`RcpListener::incoming`].
+#[derive(Debug)]
+pub struct Incoming<'a>(&'a RcpListener);
+
+impl Iterator for Incoming<'_> {
+    type Item = io::Result<RcpStream>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.0.accept().map(|(stream, _)| stream))
+    }
+}
+
+fn has_caller(slot: &Slot, _: Topic) -> bool {
+    slot.engine.endpoint().can_accept() || slot.engine.endpoint().is_closed()
+}
+
+pub(crate) struct Listener {
+    pub handle: Handle,
+}
+
+impl Listener {
+    pub fn accept(&self, patience: Patience<'_>) -> io::Result<(RcpStream, RcpAddr)> {
+        let (id, peer) = self.handle.receive(patience, |call| {
+            let endpoint = call.slot().engine.endpoint_mut();
+            let id = endpoint.accept().ok_or(Error::Closed)?;
+            Ok((id, endpoint.addr_of(id)))
+        })?;
+        let binding = &self.handle.binding;
+        Ok((RcpStream::on(Arc::clone(binding), id, peer), binding.site().show(peer)))
+    }
+
+    fn close(&self) -> Result<(), Error> {
+        let mut call = self.handle.call()?;
+        let endpoint = call.slot().engine.endpoint_mut();
+        endpoint.close();
+        // Only the goodbyes to streams that were never accepted could be left, and those can be lost.
+        let is_last = !endpoint.has_connections();
+        call.drive();
+        if is_last {
+            call.unbind();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // This fails only in a forked child, which must leave the port alone.
+        _ = self.close();
+    }
+}

@@ -1,0 +1,27 @@
+//! The sockets that applications hold.
+
+#[macro_use]
+mod common;
+mod beacon;
+mod binding;
+mod handle;
+mod inlet;
+mod listener;
+mod messages;
+mod resolve;
+mod stats;
+mod stream;
+
+pub use self::listener::{Incoming, RcpListener};
+pub use self::messages::{RcpSocket, Ticket};
+pub use self::stats::{LinkInfo, PeerStats};
+pub use self::stream::RcpStream;
+
+/// A drop has nobody to return a failure to.
+fn warn_of_unseen(closed: std::io::Result<()>) {
+    if let Err(error) = closed
+        && crate::Error::of(&error) != Some(&crate::Error::Forked)
+    {
+        tracing::warn!("a dropped socket did not deliver everything: {error}");
+    }
+}
