@@ -1,6 +1,10 @@
 //! The RCP commands. Each binary is one call into this library, which uses only the public API
 //! of [`rcp_sys`].
 
+pub mod bench;
+pub mod cat;
 pub mod command;
+pub mod ctl;
 pub mod output;
+pub mod settings;
 pub mod units;

@@ -153,6 +153,14 @@ impl Host {
         self.0.interface.remove()
     }
 
+    /// Adds two more interfaces, which are up and lead only to each other.
+    pub fn add_spare_cable(&self, names: [&str; 2]) -> Result<()> {
+        let ends = names.map(|name| Device::new(&self.0.interface.network, name));
+        ends[0].create_veth(&ends[1], 1500)?;
+        ends.iter().try_for_each(|end| end.set_up(true))?;
+        ends.iter().try_for_each(Device::await_carrier)
+    }
+
     /// Gives the interface a transmit queue, so that senders meet `ENOBUFS` when it is full.
     pub fn limit_transmit_queue(&self, rate: Rate) -> Result<()> {
         self.0.interface.set_rate(rate)

@@ -1,0 +1,1 @@
+"""What the rows of `bench/run` are made with."""

@@ -1,0 +1,54 @@
+"""Installing the peers and building RCP."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from .bed import Failure
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+OUTPUT = REPOSITORY / "target" / "bench"
+
+# Debian's packages, each with a program or a file that shows that it is installed.
+TOOLS = {"iproute2": "tc", "nftables": "nft", "ethtool": "ethtool", "util-linux": "unshare"}
+PEERS = {
+    "sockperf": "sockperf",
+    "iperf3": "iperf3",
+    "ucx-utils": "ucx_perftest",
+    "gcc": "cc",
+    "libzmq3-dev": "/usr/include/zmq.h",
+    "uftp": "uftp",
+    "udpcast": "udp-sender",
+}
+
+
+def install():
+    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+    if os.geteuid() != 0:
+        apt.insert(0, "sudo")
+    for step in (["update"], ["install", "--yes", "--no-install-recommends", *TOOLS, *PEERS]):
+        if subprocess.run(apt + step).returncode != 0:
+            raise Failure(f"apt-get failed; the packages are {' '.join(TOOLS | PEERS)}")
+
+
+def check(with_peers):
+    needed = TOOLS | PEERS if with_peers else TOOLS
+    missing = [
+        package
+        for package, sign in needed.items()
+        if not (Path(sign).exists() if sign.startswith("/") else shutil.which(sign))
+    ]
+    if missing:
+        raise Failure(f"{', '.join(missing)} not found: run `bench/run --install`")
+
+
+def build():
+    """Builds RCP's commands, and returns their folder."""
+    command = "cargo build --release -p rcp-cli --message-format=json-render-diagnostics"
+    built = subprocess.run(command.split(), cwd=REPOSITORY, stdout=subprocess.PIPE, text=True)
+    if built.returncode != 0:
+        raise Failure("RCP does not build")
+    programs = (json.loads(line).get("executable") for line in built.stdout.splitlines())
+    return Path(next(filter(None, programs))).parent

@@ -1,0 +1,163 @@
+//! A client's RCP socket, which arranges each run and carries the runs of RCP messages.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rcp_sys::{Config, RcpAddr, RcpSocket};
+
+use crate::bench::payload::Payload;
+use crate::bench::protocol::{CONTROL, DATA, Reply, Request, end_marker, is_timeout, tell};
+use crate::bench::transport::{Arrival, Frames, Inlet, Outlet, Pipe, View};
+use crate::output::printable;
+
+/// How long a client waits before it asks whether the server lives.
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a living server may take over what it has acknowledged.
+pub(in crate::bench) const PATIENCE: Duration = Duration::from_secs(60);
+/// Below this size, copying a message is cheaper than sharing it.
+const SHARED_FROM_BYTES: usize = 4096;
+const NOT_A_SERVER: &str = "is it the same version of `rcp-bench server`?";
+
+#[derive(Clone)]
+pub(in crate::bench) struct Control {
+    pub(in crate::bench) socket: Arc<RcpSocket>,
+    pub(in crate::bench) server: RcpAddr,
+}
+
+impl Control {
+    pub(in crate::bench) fn open(config: &Config, server: &str) -> Result<Self> {
+        let socket = RcpSocket::bind_for(config, server)?;
+        let server = socket.resolve(server)?;
+        socket.set_read_timeout(Some(PROBE_INTERVAL))?;
+        // Whatever is unsent when a client gives up is of no use to anyone.
+        socket.set_linger(Some(PROBE_INTERVAL))?;
+        Ok(Self { socket: Arc::new(socket), server })
+    }
+
+    pub(in crate::bench) fn is_on_this_host(&self) -> bool {
+        self.socket.local_addr().is_ok_and(|own| own.with_port(self.server.port()) == self.server)
+    }
+
+    /// Returns once the server's host has the request.
+    pub(in crate::bench) fn tell(&self, request: &Request) -> Result<()> {
+        Ok(self.socket.wait(&tell(&self.socket, self.server, request)?)?)
+    }
+
+    /// Makes a request that is answered at once.
+    pub(in crate::bench) fn ask(&self, request: &Request) -> Result<Reply> {
+        self.tell(request)?;
+        self.reply(PATIENCE / 6)
+    }
+
+    /// Waits for the next reply. The server's failure becomes this call's.
+    pub(in crate::bench) fn reply(&self, patience: Duration) -> Result<Reply> {
+        let started = Instant::now();
+        loop {
+            match self.next(&mut |_| Ok(()))? {
+                Event::Reply(reply) => return Ok(reply),
+                Event::Data => {}
+                Event::Silence => self.probe(started, patience)?,
+            }
+        }
+    }
+
+    /// The next reply, if one comes within `time`.
+    pub(in crate::bench) fn reply_within(&self, time: Duration) -> Result<Option<Reply>> {
+        self.socket.set_read_timeout(Some(time))?;
+        let event = self.next(&mut |_| Ok(()));
+        self.socket.set_read_timeout(Some(PROBE_INTERVAL))?;
+        Ok(if let Event::Reply(reply) = event? { Some(reply) } else { None })
+    }
+
+    pub(in crate::bench) fn unexpected(&self) -> anyhow::Error {
+        anyhow::anyhow!("{} gave an unexpected reply: {NOT_A_SERVER}", self.server)
+    }
+
+    /// This socket as one end of a run of messages.
+    pub(in crate::bench) fn pipe(&self, size: usize) -> Pipe {
+        Pipe::new(MessageOutlet { control: self.clone(), size }, self.clone())
+    }
+
+    /// A receive does not report a dead peer, but a send does.
+    fn probe(&self, waiting_since: Instant, patience: Duration) -> Result<()> {
+        self.tell(&Request::Probe)?;
+        let server = self.server;
+        ensure!(waiting_since.elapsed() < patience, "{server} does not reply: {NOT_A_SERVER}");
+        Ok(())
+    }
+
+    #[inline]
+    pub(in crate::bench) fn next(&self, view: View<'_>) -> Result<Event> {
+        loop {
+            let received = self.socket.recv_with(|message: &[u8], _, channel| match channel {
+                CONTROL => self.parse(message).map(Event::Reply),
+                _ => view(message).map(|()| Event::Data),
+            });
+            match received {
+                Ok(Ok(Event::Reply(Reply::Probe))) => {}
+                Ok(event) => return event,
+                Err(error) if is_timeout(&error) => return Ok(Event::Silence),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    #[cold]
+    fn parse(&self, reply: &[u8]) -> Result<Reply> {
+        match serde_json::from_slice(reply).with_context(|| self.unexpected())? {
+            Reply::Failed(cause) => bail!("the server {} says: {}", self.server, printable(&cause)),
+            reply => Ok(reply),
+        }
+    }
+}
+
+pub(in crate::bench) enum Event {
+    Data,
+    Reply(Reply),
+    Silence,
+}
+
+impl Inlet for Control {
+    fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
+        let mut silent_since = None;
+        loop {
+            match self.next(view)? {
+                Event::Data => return Ok(Arrival::Data),
+                Event::Reply(_) => return Err(self.unexpected()),
+                Event::Silence => {
+                    self.probe(*silent_since.get_or_insert_with(Instant::now), PATIENCE)?;
+                }
+            }
+        }
+    }
+}
+
+struct MessageOutlet {
+    control: Control,
+    size: usize,
+}
+
+impl Outlet for MessageOutlet {
+    #[inline]
+    fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.control.socket.send_to(message, self.control.server)?;
+        Ok(())
+    }
+
+    fn send_payload(&mut self, payload: Payload<'_>) -> Result<()> {
+        if payload.len() < SHARED_FROM_BYTES {
+            return self.send(&payload);
+        }
+        self.control.socket.send(payload.shared(), self.control.server, DATA)?;
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.send(end_marker(self.size))
+    }
+
+    fn frames(&self) -> Option<Frames> {
+        Some(self.control.socket.counters().into())
+    }
+}

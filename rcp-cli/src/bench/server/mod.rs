@@ -1,0 +1,219 @@
+//! `rcp-bench server`.
+
+mod messages;
+mod tally;
+mod worker;
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use rcp_sys::{Channel, Config, RcpAddr, RcpSocket};
+
+use self::messages::{MessageRuns, PROBE_INTERVAL};
+use super::protocol::{
+    BULK, CONTROL, DATA, Endpoint, LONGEST_MESSAGE, Path, Reply, Request, Run, is_timeout, tell,
+};
+use super::usage::{Usage, allow_many_files};
+use crate::output;
+use crate::settings::Settings;
+use crate::units::parse_positive_time;
+
+/// What a server prints, before its address, once clients can come.
+pub(super) const LISTENING: &str = "listening on ";
+const MOST_WORKERS: usize = 1024;
+/// How long the server leaves the link to its workers, when their frames woke it.
+const STAND_ASIDE: Duration = Duration::from_millis(50);
+
+/// Serve any number of clients, over every transport
+#[derive(Args, Debug)]
+pub(super) struct ServerArgs {
+    /// The RCP port; 0 takes any free one
+    #[arg(short, long, default_value_t = 7000)]
+    port: u16,
+
+    /// Poll without sleeping while a client measures
+    #[arg(long)]
+    spin: bool,
+
+    /// Serve this host alone, which needs no interface and no privilege
+    #[arg(long)]
+    localhost: bool,
+
+    /// Exit after this long without a client
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_time)]
+    idle_exit: Option<Duration>,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl ServerArgs {
+    pub(super) fn run(self) -> Result<()> {
+        allow_many_files()?;
+        let config = super::options::config(&self.settings, self.spin);
+        let host = if self.localhost { "localhost" } else { "" };
+        let socket = RcpSocket::bind_with(format!("{host}:{}", self.port), &config)?;
+        socket.set_read_timeout(Some(PROBE_INTERVAL))?;
+        output::note(format_args!("{LISTENING}{}", socket.local_addr()?));
+
+        let shared = Arc::new(Shared { socket, config, spins: self.spin });
+        let mut server = Server { shared, runs: MessageRuns::new() };
+        while server.await_client(self.idle_exit)? {
+            server.serve_message_runs()?;
+        }
+        Ok(())
+    }
+}
+
+/// What the server's threads share.
+struct Shared {
+    socket: RcpSocket,
+    config: Config,
+    spins: bool,
+}
+
+impl Shared {
+    fn announce(&self, client: RcpAddr, endpoint: Endpoint) {
+        self.reply(client, Ok(Reply::Ready { endpoint, spins: self.spins }));
+    }
+
+    fn reply(&self, client: RcpAddr, outcome: Result<Reply>) {
+        let reply = outcome.unwrap_or_else(|error| {
+            tracing::info!("the run of {client} failed: {:?}", format!("{error:#}"));
+            Reply::Failed(format!("{error:#}"))
+        });
+        // The first error may be about an earlier client that had the same address.
+        let send = || tell(&self.socket, client, &reply);
+        if let Err(error) = send().or_else(|_| send()) {
+            tracing::info!("cannot reply: {error}");
+        }
+    }
+}
+
+struct Server {
+    shared: Arc<Shared>,
+    runs: MessageRuns,
+}
+
+impl Server {
+    fn workers(&self) -> usize {
+        Arc::strong_count(&self.shared) - 1
+    }
+
+    /// Takes requests until one starts a run of messages. Returns false after `limit` without any.
+    ///
+    /// It never spins, since that would take time from workers on the same core.
+    fn await_client(&mut self, limit: Option<Duration>) -> Result<bool> {
+        self.shared.socket.set_nonblocking(true)?;
+        let mut woken_in_vain = false;
+        while self.runs.is_empty() {
+            if self.serve_next()? {
+                woken_in_vain = false;
+                continue;
+            }
+            let has_workers = self.workers() > 0;
+            if woken_in_vain && has_workers {
+                thread::sleep(STAND_ASIDE);
+            }
+            let mut socket = [PollFd::new(self.shared.socket.as_fd(), PollFlags::POLLIN)];
+            woken_in_vain = match ppoll(&mut socket, limit.map(Into::into), None) {
+                Ok(0) if !has_workers => return Ok(false),
+                Ok(0) | Err(Errno::EINTR) => false,
+                woken => woken.map(|_| true)?,
+            };
+        }
+        self.shared.socket.set_nonblocking(false)?;
+        Ok(true)
+    }
+
+    fn serve_message_runs(&mut self) -> Result<()> {
+        while !self.runs.is_empty() {
+            if !self.serve_next()? {
+                self.runs.forget_vanished(&self.shared.socket);
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves one message of any kind. Returns false if none came.
+    #[inline]
+    fn serve_next(&mut self) -> Result<bool> {
+        let Self { shared, runs } = self;
+        let serve = |message: &[u8], client, channel| serve(shared, runs, message, client, channel);
+        match shared.socket.recv_with(serve) {
+            Ok(()) => Ok(true),
+            Err(error) if is_timeout(&error) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+#[inline]
+fn serve(
+    shared: &Arc<Shared>,
+    runs: &mut MessageRuns,
+    message: &[u8],
+    client: RcpAddr,
+    channel: Channel,
+) {
+    let ended = match channel {
+        DATA => runs.serve(&shared.socket, client, message),
+        BULK => MessageRuns::check_bulk(message),
+        CONTROL => answer(shared, runs, message, client).map(|()| None),
+        _ => Ok(None),
+    };
+    if let Some(outcome) = ended.transpose() {
+        runs.end(client);
+        shared.reply(client, outcome.map(Reply::Done));
+    }
+}
+
+#[cold]
+fn answer(
+    shared: &Arc<Shared>,
+    runs: &mut MessageRuns,
+    request: &[u8],
+    client: RcpAddr,
+) -> Result<()> {
+    let request = serde_json::from_slice(request);
+    match request.context("unknown request: run the same version of rcp-bench at both ends")? {
+        Request::Start(run) => start(shared, runs, client, run)?,
+        Request::Flood(errand) => spawn(shared, client, |shared| worker::flood(shared, errand))?,
+        Request::Usage => shared.reply(client, Ok(Reply::Usage(Usage::now()?))),
+        Request::Probe => {}
+    }
+    Ok(())
+}
+
+fn start(shared: &Arc<Shared>, runs: &mut MessageRuns, client: RcpAddr, run: Run) -> Result<()> {
+    tracing::info!("{client} starts {run:?}");
+    let least = if matches!(run.path, Path::Messages) { 0 } else { 1 };
+    let sizes = least..=LONGEST_MESSAGE;
+    ensure!(sizes.contains(&run.size), "the size must be in {sizes:?}");
+    if matches!(run.path, Path::Messages) {
+        runs.forget_vanished(&shared.socket);
+        runs.start(client, &run)?;
+        shared.announce(client, Endpoint::Port(shared.socket.local_addr()?.port()));
+        return Ok(());
+    }
+    spawn(shared, client, move |shared| worker::serve(shared, client, &run).map(Reply::Done))
+}
+
+/// Does some work on a thread of its own, and sends the client the outcome.
+fn spawn(
+    shared: &Arc<Shared>,
+    client: RcpAddr,
+    work: impl FnOnce(&Shared) -> Result<Reply> + Send + 'static,
+) -> Result<()> {
+    let has_room = Arc::strong_count(shared) <= MOST_WORKERS;
+    ensure!(has_room, "{MOST_WORKERS} runs are under way: try again later");
+    let shared = Arc::clone(shared);
+    thread::Builder::new().spawn(move || shared.reply(client, work(&shared)))?;
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! The transports that can be measured, each behind the same two traits, so that one piece of
+//! code measures them all.
+
+pub(super) mod raw;
+pub(super) mod stream;
+pub(super) mod tcp;
+pub(super) mod udp;
+
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use rcp_sys::Counters;
+use serde::{Deserialize, Serialize};
+
+use super::payload::Payload;
+
+/// How long an unreliable transport waits before it takes a message for lost.
+const LOSS_TIMEOUT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Transport {
+    /// RCP messages
+    Rcp,
+    /// An RCP stream
+    RcpStream,
+    /// TCP with TCP_NODELAY, one write for each message
+    Tcp,
+    /// UDP with no reliability; floods fill whole datagrams and use segmentation offload
+    Udp,
+    /// Ethernet frames with no protocol at all, the floor; floods fill whole frames
+    Raw,
+}
+
+impl Transport {
+    pub(super) const RELIABLE: [Self; 3] = [Self::Rcp, Self::RcpStream, Self::Tcp];
+
+    pub(super) fn is_reliable(self) -> bool {
+        Self::RELIABLE.contains(&self)
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rcp => "RCP",
+            Self::RcpStream => "RCP stream",
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Raw => "bare frames",
+        })
+    }
+}
+
+/// One end of a run.
+pub(super) struct Pipe {
+    pub(super) outlet: Box<dyn Outlet>,
+    pub(super) inlet: Box<dyn Inlet>,
+}
+
+impl Pipe {
+    pub(super) fn new(outlet: impl Outlet + 'static, inlet: impl Inlet + 'static) -> Self {
+        Self { outlet: Box::new(outlet), inlet: Box::new(inlet) }
+    }
+}
+
+/// The sending half of a [`Pipe`].
+pub(super) trait Outlet: Send {
+    /// Sends a message. An unreliable transport cuts it into datagrams.
+    fn send(&mut self, message: &[u8]) -> Result<()>;
+
+    /// The same, for transports that can do better with memory that they may keep.
+    fn send_payload(&mut self, payload: Payload<'_>) -> Result<()> {
+        self.send(&payload)
+    }
+
+    /// Marks the end of the data. On an unreliable transport it may take several calls.
+    fn finish(&mut self) -> Result<()>;
+
+    /// How an unreliable transport cuts messages.
+    fn datagrams(&self) -> Option<Datagrams> {
+        None
+    }
+
+    /// The frames sent so far, where the transport tells.
+    fn frames(&self) -> Option<Frames> {
+        None
+    }
+}
+
+/// Looks at a message, or a datagram, where it lies.
+pub(super) type View<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+/// The receiving half of a [`Pipe`].
+pub(super) trait Inlet: Send {
+    /// Waits for data, and shows it to `view`.
+    fn receive(&mut self, view: View<'_>) -> Result<Arrival>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arrival {
+    Data,
+    /// The other side has finished.
+    End,
+    /// An unreliable transport has waited for [`LOSS_TIMEOUT`].
+    Nothing,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Datagrams {
+    /// The payload of a full one.
+    pub(super) size: usize,
+    /// How many one system call takes.
+    pub(super) per_call: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub(super) struct Frames {
+    pub(super) sent: u64,
+    pub(super) resent: u64,
+}
+
+impl From<Counters> for Frames {
+    fn from(counters: Counters) -> Self {
+        Self { sent: counters.frames_sent, resent: counters.frames_resent }
+    }
+}
+
+impl Frames {
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self { sent: self.sent + other.sent, resent: self.resent + other.resent }
+    }
+}
+
+/// Repeats a non-blocking call until it does something, or until `patience` has run out.
+fn spin<T>(patience: Duration, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    // The clock is slow beside a look at a ring, and would delay the look that succeeds.
+    const CALLS_PER_CLOCK_READ: usize = 1024;
+    let mut started = None;
+    loop {
+        for _ in 0..CALLS_PER_CLOCK_READ {
+            match call() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                done => return done,
+            }
+        }
+        if started.get_or_insert_with(Instant::now).elapsed() > patience {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+    }
+}
+
+/// Makes a call on a socket that either spins or has `patience` as its own timeout.
+fn patiently<T>(
+    spins: bool,
+    patience: Duration,
+    mut call: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    loop {
+        match if spins { spin(patience, &mut call) } else { call() } {
+            // A call with a timeout ends so when the process is stopped and continued.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            done => return done,
+        }
+    }
+}

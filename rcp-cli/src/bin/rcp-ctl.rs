@@ -1,0 +1,5 @@
+//! The `rcp-ctl` command.
+
+fn main() -> std::process::ExitCode {
+    rcp_cli::command::main(rcp_cli::ctl::run)
+}

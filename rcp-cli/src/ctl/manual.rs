@@ -1,0 +1,47 @@
+//! `rcp-ctl manual`: man pages and shell completions, made from the commands' own definitions.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::Context;
+use clap::{Args, Command, CommandFactory};
+use clap_complete::{Generator, Shell};
+
+use crate::command::Status;
+use crate::{bench, cat};
+
+/// Write the man pages and shell completions of all the commands
+#[derive(Args, Debug)]
+pub(super) struct Manual {
+    /// A data folder that man and the shells search: ~/.local/share or /usr/local/share
+    #[arg(value_name = "DIR")]
+    share: PathBuf,
+}
+
+impl Manual {
+    pub(super) fn run(self) -> anyhow::Result<Status> {
+        for command in [bench::Cli::command(), cat::Cli::command(), super::Cli::command()] {
+            let written = write(command, &self.share);
+            written.with_context(|| format!("cannot write in {}", self.share.display()))?;
+        }
+        Ok(Status::Success)
+    }
+}
+
+fn write(mut command: Command, share: &Path) -> io::Result<()> {
+    let folder = |name: &str| fs::create_dir_all(share.join(name)).map(|()| share.join(name));
+    clap_mangen::generate_to(command.clone(), folder("man/man1")?)?;
+
+    let name = command.get_name().to_owned();
+    for (shell, place) in [
+        (Shell::Bash, "bash-completion/completions"),
+        (Shell::Fish, "fish/vendor_completions.d"),
+        (Shell::Zsh, "zsh/site-functions"),
+    ] {
+        // Into memory first, because the generator panics if it cannot write.
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command, &name, &mut script);
+        fs::write(folder(place)?.join(shell.file_name(&name)), script)?;
+    }
+    Ok(())
+}
