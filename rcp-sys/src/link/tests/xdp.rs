@@ -148,7 +148,7 @@ fn the_named_capabilities_are_enough_and_locked_memory_follows_the_limit() {
             })
         };
         let mut xdp = End::new(open_within(2 << 20).unwrap(), PORT);
-        assert!(xdp.link.profile().receive_frames <= 512);
+        assert!(xdp.link.profile().receive_frames <= 256);
         exchange(&mut packet::open(&lab[1], PORT), &mut xdp, mac_of(&lab[0]));
         drop(xdp);
         assert!(open_within(64 << 10).unwrap_err().to_string().contains("ulimit -l"));

@@ -41,12 +41,18 @@ impl Layout {
 
     /// How many of the longest frames can wait to be received.
     pub(crate) fn receive_frames(&self) -> usize {
-        self.receive_chunks as usize / self.frame_bytes.div_ceil(self.chunk_bytes() - HEADROOM)
+        self.waiting_chunks() as usize / self.frame_bytes.div_ceil(self.chunk_bytes() - HEADROOM)
     }
 
     /// How much memory is locked.
     pub(crate) fn bytes(&self) -> usize {
         (self.receive_chunks + self.send_chunks) as usize * self.chunk_bytes()
+    }
+
+    /// How many chunks the receive ring holds. In zero-copy mode all of a queue's traffic lands in
+    /// our chunks first, so a process that has stopped must not be able to hold them all.
+    fn waiting_chunks(&self) -> u32 {
+        self.receive_chunks / 2
     }
 
     fn chunk_bytes(&self) -> usize {
@@ -88,10 +94,11 @@ impl XdpSocket {
         };
         set_option(&socket, SOL_XDP, libc::XDP_UMEM_REG, &registration)?;
 
+        let (receive, waiting) = (layout.receive_chunks, layout.waiting_chunks());
         // At twice the size the send ring is never half full, so the socket is always writable.
-        let (receive, send) = (layout.receive_chunks, 2 * layout.send_chunks.max(1));
+        let send = 2 * layout.send_chunks.max(1);
         set_option(&socket, SOL_XDP, libc::XDP_UMEM_FILL_RING, &receive)?;
-        set_option(&socket, SOL_XDP, libc::XDP_RX_RING, &receive)?;
+        set_option(&socket, SOL_XDP, libc::XDP_RX_RING, &waiting)?;
         set_option(&socket, SOL_XDP, libc::XDP_TX_RING, &send)?;
         set_option(&socket, SOL_XDP, libc::XDP_UMEM_COMPLETION_RING, &send)?;
         // SAFETY: the structure is all integers.
@@ -103,7 +110,7 @@ impl XdpSocket {
         chunks.by_ref().take(receive as usize).for_each(|chunk| fill.push(chunk));
         fill.publish();
         Ok(Self {
-            received: Ring::map(&socket, libc::XDP_PGOFF_RX_RING as u64, at.rx, receive)?,
+            received: Ring::map(&socket, libc::XDP_PGOFF_RX_RING as u64, at.rx, waiting)?,
             sending: Ring::map(&socket, libc::XDP_PGOFF_TX_RING as u64, at.tx, send)?,
             completed: Ring::map(&socket, libc::XDP_UMEM_PGOFF_COMPLETION_RING, at.cr, send)?,
             free_chunks: chunks.collect(),
@@ -181,7 +188,10 @@ impl XdpSocket {
         let chunk_bytes = self.layout.chunk_bytes();
         let mut left: usize = parts.iter().map(|part| part.len()).sum();
         if self.free_chunks.len() * chunk_bytes < left {
-            return false;
+            self.reclaim();
+            if self.free_chunks.len() * chunk_bytes < left {
+                return false;
+            }
         }
         let mut chunk = xdp_desc { addr: 0, len: 0, options: 0 };
         for mut part in parts {
@@ -213,8 +223,12 @@ impl XdpSocket {
         if self.sending.needs_wakeup() {
             result = send(self.socket.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT);
         }
-        self.completed.pop(usize::MAX, |chunk| self.free_chunks.push(chunk));
+        self.reclaim();
         result.map(drop)
+    }
+
+    fn reclaim(&mut self) {
+        self.completed.pop(usize::MAX, |chunk| self.free_chunks.push(chunk));
     }
 
     /// How many chunks the kernel has yet to take for sending.
