@@ -2,12 +2,14 @@
 
 import json
 import time
+from contextlib import contextmanager
 
 from harness import peers
 from harness.bed import CLIENT_CORE, Failure, pair, switch
 from harness.report import Line, at_least, at_most, takes_at_most, times, within
 from harness.rows import row
 
+# The floors always spin: waking their receiver would slow their sender, which RCP avoids too.
 FLOOR, TCP, UDP = "--transport=raw", "--transport=tcp", "--transport=udp"
 MIB = 1 << 20
 
@@ -54,7 +56,7 @@ def message_rate(session):
     with pair(offloads=True) as bed:
         rate = session.medians(
             rcp=lambda: session.message_rate(bed),
-            floor=lambda: session.message_rate(bed, FLOOR),
+            floor=lambda: session.message_rate(bed, FLOOR, spin=True),
             tcp=lambda: session.message_rate(bed, TCP),
             zeromq=lambda: peers.zeromq(session, bed),
         )
@@ -71,7 +73,7 @@ def bulk(session):
         with pair(mtu) as bed:
             gbps = session.medians(
                 rcp=lambda: session.bandwidth(bed),
-                floor=lambda: session.bandwidth(bed, FLOOR),
+                floor=lambda: session.bandwidth(bed, FLOOR, spin=True),
                 tcp=lambda: session.bandwidth(bed, TCP, "--congestion=cubic"),
                 iperf3=lambda: peers.iperf3(session, bed),
             )
@@ -88,7 +90,7 @@ def udp_link(session):
         got = session.medians(
             open=lambda: session.bandwidth(bed, link="udp"),
             keyed=lambda: session.bandwidth(bed, link="udp", keyed=True),
-            floor=lambda: session.bandwidth(bed, UDP, link="udp"),
+            floor=lambda: session.bandwidth(bed, UDP, link="udp", spin=True),
             tcp=lambda: session.bandwidth(bed, TCP, "--congestion=cubic", link="udp"),
             iperf3=lambda: peers.iperf3(session, bed),
             rate=lambda: session.message_rate(bed, link="udp"),
@@ -119,7 +121,7 @@ def lossy_bulk(session):
         def clean():
             # The same rules, which drop nothing, so that their own cost is not taken for the loss's.
             with bed.loss(0):
-                return {"rcp": session.bandwidth(bed), "floor": session.bandwidth(bed, FLOOR)}
+                return {"rcp": session.bandwidth(bed), "floor": session.bandwidth(bed, FLOOR, spin=True)}
 
         lossy = {str(share): lambda share=share: losing(share) for share in targets}
         gbps = session.medians(clean=clean, **lossy)
@@ -282,10 +284,14 @@ def shared_core(session):
 def idle(session):
     """A server with one idle peer."""
     with pair() as bed:
-        got = session.medians(rcp=lambda: session.bench(bed, "idle", "--peers=1"))["rcp"]
+        got = session.medians(rcp=lambda: session.bench(bed, "idle", "--peers=1", time=2))["rcp"]
     yield Line("idle server", "% of a core", 100 * got["server_cpu_cores"], None, at_most(0.1))
     resident = got["server_resident_bytes"] / MIB
     yield Line("a whole process with one socket", "MiB", resident, None, at_most(32))
+
+
+#: The idle peers come from two processes, since one may not be allowed enough open files.
+HALF = 5000
 
 
 @row
@@ -293,22 +299,26 @@ def many_peers(session):
     """What 10,000 idle peers cost a server, and its other clients."""
     with pair() as bed:
 
-        def idle_cost():
-            return session.bench(bed, "idle", "--peers=10000")
+        @contextmanager
+        def crowd(server, count):
+            with session.start_client(bed[0], "idle", server, f"--peers={count}", time=60) as process:
+                yield process.wait_for_text("are idle")
 
-        def round_trip_among(count):
-            with session.serving([bed[1]], spin=True) as (server,):
-                words = ["idle", server, f"--peers={count}"]
-                with session.start_client(bed[0], *words, time=60) as crowd:
-                    crowd.wait_for_text("are idle")
-                    result = session.start_client(bed[0], "lat", server, spin=True).wait()
+        def idle_cost():
+            with session.serving([bed[1]]) as (server,), crowd(server, HALF):
+                rest = session.start_client(bed[0], "idle", server, f"--peers={HALF}", time=2)
+                return json.loads(rest.wait())
+
+        def round_trip_among(half):
+            with session.serving([bed[1]]) as (server,), crowd(server, half), crowd(server, half):
+                result = session.start_client(bed[0], "lat", server).wait()
             return json.loads(result)["rtt_us"]["p50"]
 
         got = session.medians(
-            idle=idle_cost, few=lambda: round_trip_among(1), many=lambda: round_trip_among(10_000)
+            idle=idle_cost, few=lambda: round_trip_among(1), many=lambda: round_trip_among(HALF)
         )
     each, cores = got["idle"]["server_bytes_per_peer"] / 1024, got["idle"]["server_cpu_cores"]
     yield Line("memory for each of 10,000 idle peers", "KiB", each, None, at_most(4))
     yield Line("server with 10,000 idle peers", "% of a core", 100 * cores)
     work = "64 B round trip among 10,000 idle peers"
-    yield Line(work, "us", got["many"], ("among one", got["few"]), takes_at_most(1.1))
+    yield Line(work, "us", got["many"], ("among two", got["few"]), takes_at_most(1.1))

@@ -54,7 +54,7 @@ impl IdleArgs {
         allow_many_files()?;
         let config = self.settings.config();
         let observer = Control::open(&config, &self.server)?;
-        let alone = usage(&observer)?;
+        let alone = usage(&observer, Usage::ResidentBytes)?;
         let address = observer.server.to_string();
         let greet = || -> Result<Control> {
             let peer = Control::open(&config, &address)?;
@@ -63,25 +63,25 @@ impl IdleArgs {
         let peers =
             (0..self.peers).map(|done| greet().with_context(|| format!("after {done} peers")));
         let peers = peers.collect::<Result<Vec<_>>>()?;
+        let growth = usage(&observer, Usage::ResidentBytes)?.saturating_sub(alone);
         thread::sleep(SETTLING);
         output::note(format_args!("{} peers are idle", peers.len()));
 
-        let (before, started) = (usage(&observer)?, Instant::now());
+        let (before, started) = (usage(&observer, Usage::CpuNanos)?, Instant::now());
         thread::sleep(self.time);
-        let (after, seconds) = (usage(&observer)?, started.elapsed().as_secs_f64());
-        let growth = before.resident_bytes.saturating_sub(alone.resident_bytes);
+        let (after, seconds) = (usage(&observer, Usage::CpuNanos)?, started.elapsed().as_secs_f64());
         self.output.print(&Idleness {
             peers: self.peers,
             seconds,
-            server_cpu_cores: (after.cpu_seconds - before.cpu_seconds) / seconds,
-            server_resident_bytes: alone.resident_bytes,
+            server_cpu_cores: after.saturating_sub(before) as f64 / 1e9 / seconds,
+            server_resident_bytes: alone,
             server_bytes_per_peer: growth / u64::from(self.peers),
         })
     }
 }
 
-fn usage(control: &Control) -> Result<Usage> {
-    let Reply::Usage(usage) = control.ask(&Request::Usage)? else { bail!(control.unexpected()) };
+fn usage(control: &Control, what: Usage) -> Result<u64> {
+    let Reply::Usage(usage) = control.ask(&Request::Usage(what))? else { bail!(control.unexpected()) };
     Ok(usage)
 }
 

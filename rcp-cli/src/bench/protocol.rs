@@ -33,7 +33,7 @@ pub(super) enum Request {
     /// Answered by [`Reply::Flooded`].
     Flood(Errand),
     /// Answered by [`Reply::Usage`].
-    Usage,
+    Usage(Usage),
     /// Not answered: RCP's acknowledgement shows that the server lives.
     Probe,
 }
@@ -43,7 +43,7 @@ pub(super) enum Reply {
     Ready { endpoint: Endpoint, spins: bool },
     Done(Receipt),
     Flooded(Throughput),
-    Usage(Usage),
+    Usage(u64),
     Failed(String),
     Probe,
 }

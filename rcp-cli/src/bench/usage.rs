@@ -24,25 +24,28 @@ impl Stopwatch {
     }
 }
 
-/// What this process has used so far.
+/// Something that a process has used so far.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub(super) struct Usage {
-    pub(super) cpu_seconds: f64,
-    pub(super) resident_bytes: u64,
+pub(super) enum Usage {
+    CpuNanos,
+    ResidentBytes,
 }
 
 impl Usage {
-    pub(super) fn now() -> io::Result<Self> {
-        let cpu_seconds = cpu_time()?.as_secs_f64();
-        // Unlike `status`, this file is counted when it is read, and so is exact.
-        let memory = fs::read_to_string("/proc/self/smaps_rollup")?;
-        let resident =
-            memory.lines().find_map(|line| line.strip_prefix("Rss:")?.strip_suffix("kB"));
-        let kib = resident.and_then(|kib| kib.trim().parse::<u64>().ok());
-        let kib =
-            kib.ok_or_else(|| io::Error::other("the kernel does not report resident memory"))?;
-        Ok(Self { cpu_seconds, resident_bytes: kib << 10 })
+    pub(super) fn now(self) -> io::Result<u64> {
+        match self {
+            Self::CpuNanos => Ok(cpu_time()?.as_nanos() as u64),
+            Self::ResidentBytes => resident_bytes(),
+        }
     }
+}
+
+fn resident_bytes() -> io::Result<u64> {
+    // Unlike `status`, this file is counted when it is read, and so is exact.
+    let memory = fs::read_to_string("/proc/self/smaps_rollup")?;
+    let resident = memory.lines().find_map(|line| line.strip_prefix("Rss:")?.strip_suffix("kB"));
+    let kib = resident.and_then(|kib| kib.trim().parse::<u64>().ok());
+    Ok(kib.ok_or_else(|| io::Error::other("the kernel does not report resident memory"))? << 10)
 }
 
 fn cpu_time() -> io::Result<Duration> {

@@ -4,22 +4,19 @@ mod messages;
 mod tally;
 mod worker;
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
 use rcp_sys::{Channel, Config, RcpAddr, RcpSocket};
 
 use self::messages::{MessageRuns, PROBE_INTERVAL};
 use super::protocol::{
     BULK, CONTROL, DATA, Endpoint, LONGEST_MESSAGE, Path, Reply, Request, Run, is_timeout, tell,
 };
-use super::usage::{Usage, allow_many_files};
+use super::usage::allow_many_files;
 use crate::output;
 use crate::settings::Settings;
 use crate::units::parse_positive_time;
@@ -27,8 +24,8 @@ use crate::units::parse_positive_time;
 /// What a server prints, before its address, once clients can come.
 pub(super) const LISTENING: &str = "listening on ";
 const MOST_WORKERS: usize = 1024;
-/// How long the server leaves the link to its workers, when their frames woke it.
-const STAND_ASIDE: Duration = Duration::from_millis(50);
+/// How often a server that spins in its runs looks for requests between them.
+const NAP: Duration = Duration::from_millis(20);
 
 /// Serve any number of clients, over every transport
 #[derive(Args, Debug)]
@@ -59,7 +56,6 @@ impl ServerArgs {
         let config = super::options::config(&self.settings, self.spin);
         let host = if self.localhost { "localhost" } else { "" };
         let socket = RcpSocket::bind_with(format!("{host}:{}", self.port), &config)?;
-        socket.set_read_timeout(Some(PROBE_INTERVAL))?;
         output::note(format_args!("{LISTENING}{}", socket.local_addr()?));
 
         let shared = Arc::new(Shared { socket, config, spins: self.spin });
@@ -107,32 +103,29 @@ impl Server {
     }
 
     /// Takes requests until one starts a run of messages. Returns false after `limit` without any.
-    ///
-    /// It never spins, since that would take time from workers on the same core.
     fn await_client(&mut self, limit: Option<Duration>) -> Result<bool> {
-        self.shared.socket.set_nonblocking(true)?;
-        let mut woken_in_vain = false;
+        // Spinning here would take half of a core from a worker that is being measured.
+        let naps = self.shared.spins;
+        self.shared.socket.set_nonblocking(naps)?;
+        self.shared.socket.set_read_timeout(limit)?;
+        let mut last_busy = Instant::now();
         while self.runs.is_empty() {
-            if self.serve_next()? {
-                woken_in_vain = false;
-                continue;
+            let served = self.serve_next()?;
+            if served || self.workers() > 0 {
+                last_busy = Instant::now();
+            } else if limit.is_some_and(|limit| last_busy.elapsed() >= limit) {
+                return Ok(false);
             }
-            let has_workers = self.workers() > 0;
-            if woken_in_vain && has_workers {
-                thread::sleep(STAND_ASIDE);
+            if naps && !served {
+                thread::sleep(NAP);
             }
-            let mut socket = [PollFd::new(self.shared.socket.as_fd(), PollFlags::POLLIN)];
-            woken_in_vain = match ppoll(&mut socket, limit.map(Into::into), None) {
-                Ok(0) if !has_workers => return Ok(false),
-                Ok(0) | Err(Errno::EINTR) => false,
-                woken => woken.map(|_| true)?,
-            };
         }
-        self.shared.socket.set_nonblocking(false)?;
         Ok(true)
     }
 
     fn serve_message_runs(&mut self) -> Result<()> {
+        self.shared.socket.set_nonblocking(false)?;
+        self.shared.socket.set_read_timeout(Some(PROBE_INTERVAL))?;
         while !self.runs.is_empty() {
             if !self.serve_next()? {
                 self.runs.forget_vanished(&self.shared.socket);
@@ -185,7 +178,7 @@ fn answer(
     match request.context("unknown request: run the same version of rcp-bench at both ends")? {
         Request::Start(run) => start(shared, runs, client, run)?,
         Request::Flood(errand) => spawn(shared, client, |shared| worker::flood(shared, errand))?,
-        Request::Usage => shared.reply(client, Ok(Reply::Usage(Usage::now()?))),
+        Request::Usage(usage) => shared.reply(client, Ok(Reply::Usage(usage.now()?))),
         Request::Probe => {}
     }
     Ok(())
