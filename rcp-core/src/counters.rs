@@ -95,3 +95,11 @@ pub struct Counters {
     /// Frames that arrived and were dropped.
     pub drops: Drops,
 }
+
+impl Counters {
+    /// These counts of messages, with the counts of frames from the sessions that carry them.
+    pub(crate) fn with_frames_of(self, sessions: Self) -> Self {
+        let Self { frames_sent, frames_received, frames_resent, drops, .. } = sessions;
+        Self { frames_sent, frames_received, frames_resent, drops, ..self }
+    }
+}

@@ -10,6 +10,7 @@ mod crypto;
 mod endpoint;
 mod failure;
 mod flight;
+pub mod group;
 mod handshake;
 mod limits;
 mod machine;

@@ -10,7 +10,7 @@ use crate::wire::{Flags, Header, Kind, SessionId, plain_frame, take};
 use crate::{ClusterKey, Frame, Hint, Host, LinkProfile, Port};
 
 /// What is asked about: the hash of a name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(transparent)]
 pub struct Topic(pub(crate) [u8; 16]);
 

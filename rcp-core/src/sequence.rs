@@ -64,6 +64,26 @@ sequence! {
     CreditMark, starts 65_536 early
 }
 
+sequence! {
+    /// Names one slice of a group's data, however often it is sent.
+    SegmentNumber, starts 256 early
+}
+sequence! {
+    /// Names one of a group sender's messages.
+    MessageIndex, starts 16 early
+}
+
+impl MessageIndex {
+    /// The message that has `count` others before it.
+    pub fn of(count: u64) -> Self {
+        Self::FIRST + count
+    }
+
+    pub fn count(self) -> u64 {
+        self - Self::FIRST
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -72,6 +72,31 @@ pub enum Error {
         /// Whether unacknowledged messages may have been delivered all the same.
         in_doubt: bool,
     },
+    /// A sender has dropped this member, which has missed its messages from here on.
+    #[error(
+        "the sender {sender} has dropped this member, which fell too far behind or was evicted; read faster, and `rejoin` to go on from its next message"
+    )]
+    Dropped {
+        /// The sender.
+        sender: RcpAddr,
+    },
+    /// Some members do not have everything that was sent to their group.
+    #[error(
+        "these members lack messages, being dead, dropped or slow: {}; look at those nodes",
+        quoted(names)
+    )]
+    MembersBehind {
+        /// Their names.
+        names: Vec<String>,
+    },
+    /// Some members have not joined in time.
+    #[error("{missing} expected member(s) did not join in time{}{}; check that they run, with the same group, key, --link and network", if names.is_empty() { "" } else { ": " }, quoted(names))]
+    MembersAbsent {
+        /// How many.
+        missing: usize,
+        /// Their names, if they were expected by name.
+        names: Vec<String>,
+    },
     /// A message is over the limit of this socket or its peer. Nothing was sent.
     #[error(
         "a message of {len} bytes is over the limit of {limit}; split it, or raise `Config::max_message` at both ends"
@@ -110,6 +135,10 @@ pub enum Error {
 
 const UNKNOWN_NAME: &str = "check the spelling and --interface, and that an RCP program runs there, or list it in the host table (--hosts)";
 const UNREACHABLE: &str = "check that a program is bound to that port, that both ends use the same network (--interface) and --link, and that frames pass both ways";
+
+fn quoted(names: &[String]) -> String {
+    names.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
+}
 
 fn explain(cause: Cause) -> String {
     match cause {
@@ -164,6 +193,8 @@ impl Error {
             Self::PortInUse(_) | Self::NoFreePort => ErrorKind::AddrInUse,
             Self::UnknownName { .. } => ErrorKind::NotFound,
             Self::TooManyPeers(_) => ErrorKind::QuotaExceeded,
+            Self::Dropped { .. } => ErrorKind::ConnectionAborted,
+            Self::MembersBehind { .. } | Self::MembersAbsent { .. } => ErrorKind::TimedOut,
             Self::Timeout => ErrorKind::WouldBlock,
             Self::Closed | Self::Forked => ErrorKind::BrokenPipe,
             Self::Peer { cause, .. } => match cause {

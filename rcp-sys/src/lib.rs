@@ -13,15 +13,21 @@
 //! ```
 //!
 //! [`RcpSocket`] is like `UdpSocket`, but reliable and for messages of any size. [`RcpListener`]
-//! and [`RcpStream`] mirror their TCP namesakes. Each needs the cluster's [`Key`] unless it is told
+//! and [`RcpStream`] mirror their TCP namesakes. [`GroupSender`] and [`GroupReceiver`] are reliable
+//! multicast. Each needs the cluster's [`Key`] unless it is told
 //! to be open; [`Config`] has that and the other settings. Errors are [`std::io::Error`]s with a
 //! typed cause inside, mostly an [`Error`].
+
+// First, because it has macros that the groups use too.
+#[macro_use]
+mod socket;
 
 mod addr;
 mod clock;
 mod config;
 mod driver;
 mod error;
+mod group;
 mod host_table;
 mod interface;
 mod key;
@@ -29,14 +35,15 @@ mod key;
 pub mod lab;
 mod link;
 mod os;
-mod socket;
 
 pub use addr::{RcpAddr, ToRcpAddr};
 pub use config::{Config, LinkKind, Wait};
 pub use error::Error;
+pub use group::{Group, GroupEvent, GroupReceiver, GroupSender, Member, Origin};
 pub use host_table::{HostTable, HostTableError};
 pub use interface::Interface;
 pub use key::{Key, KeyError};
 pub use link::{LinkCounters, LinkError, raw};
+pub use rcp_core::group::Slow;
 pub use rcp_core::{Cause, Channel, Counters, DropReason, Drops, Hint, Limit, Message, Outcome};
 pub use socket::{Incoming, LinkInfo, PeerStats, RcpListener, RcpSocket, RcpStream, Ticket};

@@ -69,7 +69,8 @@ impl IdleArgs {
 
         let (before, started) = (usage(&observer, Usage::CpuNanos)?, Instant::now());
         thread::sleep(self.time);
-        let (after, seconds) = (usage(&observer, Usage::CpuNanos)?, started.elapsed().as_secs_f64());
+        let (after, seconds) =
+            (usage(&observer, Usage::CpuNanos)?, started.elapsed().as_secs_f64());
         self.output.print(&Idleness {
             peers: self.peers,
             seconds,
@@ -81,7 +82,9 @@ impl IdleArgs {
 }
 
 fn usage(control: &Control, what: Usage) -> Result<u64> {
-    let Reply::Usage(usage) = control.ask(&Request::Usage(what))? else { bail!(control.unexpected()) };
+    let Reply::Usage(usage) = control.ask(&Request::Usage(what))? else {
+        bail!(control.unexpected())
+    };
     Ok(usage)
 }
 

@@ -66,8 +66,7 @@ pub(crate) struct Sealer {
 
 impl Sealer {
     pub fn new(secret: Option<Secret>) -> Self {
-        let next = FrameNumber::FIRST;
-        Self { next, cipher: secret.map(|secret| (secret.clone(), EpochKey::of(next, &secret))) }
+        Self { next: FrameNumber::FIRST, cipher: Opener::new(secret).0 }
     }
 
     pub fn next_number(&self) -> FrameNumber {
@@ -140,7 +139,11 @@ pub(crate) struct Opener(Option<(Secret, EpochKey)>);
 
 impl Opener {
     pub fn new(secret: Option<Secret>) -> Self {
-        Self(Sealer::new(secret).cipher)
+        Self::starting_at(FrameNumber::FIRST, secret)
+    }
+
+    pub fn starting_at(number: FrameNumber, secret: Option<Secret>) -> Self {
+        Self(secret.map(|secret| (secret.clone(), EpochKey::of(number, &secret))))
     }
 
     /// The frame's plain body: in place when open, in `scratch` when keyed.

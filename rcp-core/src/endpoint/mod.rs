@@ -9,6 +9,7 @@ mod connections;
 mod messages;
 mod opening;
 mod peer;
+mod ties;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -310,22 +311,6 @@ impl Endpoint {
 
     fn messages_moved(&self) -> u64 {
         self.commons.counters.messages_sent + self.commons.counters.messages_received
-    }
-
-    pub(crate) fn counters_mut(&mut self) -> &mut Counters {
-        &mut self.commons.counters
-    }
-
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.commons.settings
-    }
-
-    pub(crate) fn links(&self) -> &[LinkProfile] {
-        &self.links
-    }
-
-    pub(crate) fn port(&self) -> Port {
-        self.port
     }
 }
 

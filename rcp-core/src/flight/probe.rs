@@ -4,6 +4,7 @@ use crate::{Nanos, Time};
 
 /// Backing off stops here, so that traffic resumes this soon after an outage.
 const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
+const LONG_OVERDUE: Nanos = Nanos::from_millis(5);
 const MAX_KEEPALIVE_INTERVAL: Nanos = Nanos::from_secs(1);
 
 /// How often a peer that must stay alive is asked, given how long it may be silent.
@@ -42,6 +43,11 @@ impl ProbeTimer {
     /// Whether an answer is overdue.
     pub fn has_fired(&self) -> bool {
         self.probes > 0
+    }
+
+    /// Whether an answer is so late that a descheduled peer hardly explains it.
+    pub fn is_long_overdue(&self) -> bool {
+        self.silence >= LONG_OVERDUE
     }
 
     /// Expects an answer within `patience`, or longer if earlier probes went unanswered.

@@ -92,10 +92,6 @@ impl<S> Default for Inbox<S> {
 }
 
 impl<S> Inbox<S> {
-    pub fn is_empty(&self) -> bool {
-        self.parcels.is_empty()
-    }
-
     #[inline]
     pub fn push(&mut self, source: S, parcel: Parcel) {
         self.parcels.push_back((source, parcel));

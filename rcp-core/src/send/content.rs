@@ -44,6 +44,13 @@ impl Content {
         }
     }
 
+    pub fn into_bytes(self) -> Bytes {
+        match self {
+            Self::Pack(buffer) => Bytes::from_owner(buffer),
+            Self::Long(bytes) => bytes,
+        }
+    }
+
     pub fn is_pack(&self) -> bool {
         matches!(self, Self::Pack(_))
     }

@@ -90,6 +90,7 @@ pub(crate) struct Session {
     controls: VecDeque<Control>,
     note: Vec<u8>,
     ping_due: bool,
+    wants_longer_frames: bool,
     paced_until: Time,
     farewell: Option<Farewell>,
     frames_resent: u64,
@@ -123,6 +124,7 @@ impl Session {
             controls: VecDeque::new(),
             note: Vec::new(),
             ping_due: false,
+            wants_longer_frames: false,
             paced_until: Time::NEVER,
             farewell: None,
             frames_resent: 0,
@@ -212,6 +214,15 @@ impl Session {
     /// Sends these bytes once, in place of any note that has not left yet.
     pub fn send_note(&mut self, note: &[u8]) {
         note.clone_into(&mut self.note);
+    }
+
+    /// Tries a longer frame, though there is no data to fill one.
+    pub fn try_longer_frames(&mut self) {
+        self.wants_longer_frames = true;
+    }
+
+    pub fn frame_size(&self) -> usize {
+        self.sizer.current()
     }
 
     pub fn send_credit(&mut self, now: Time, update: Update) {

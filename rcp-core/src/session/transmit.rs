@@ -26,6 +26,9 @@ impl Session {
         let frames_resent = self.frames_resent;
         while !batch.is_full() && self.write_frame(now, trusted, outbox, &mut credit_limit, batch) {
         }
+        if !batch.is_full() && trusted && mem::take(&mut self.wants_longer_frames) {
+            self.try_longer_frame(now, batch);
+        }
         counters.frames_resent += self.frames_resent - frames_resent;
     }
 
@@ -58,8 +61,8 @@ impl Session {
 
         let frame_limit = self.sizer.current().min(batch.profile().max_frame);
         let mut out = Writer::body(batch.space());
-        let with_ack =
-            self.is_confirmed() && (self.ping_due || self.arrivals.ack_due() != Time::NEVER);
+        let is_owed = self.note.is_empty() && self.arrivals.ack_due() != Time::NEVER;
+        let with_ack = self.is_confirmed() && (self.ping_due || is_owed);
         if with_ack {
             self.arrivals.write_ack(now, credit_limit(), &mut out);
         }

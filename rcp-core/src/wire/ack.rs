@@ -29,7 +29,7 @@ pub(crate) struct Ack<'a> {
     pub run: u16,
     /// How long `largest` waited for this acknowledgement.
     pub delay: Nanos,
-    /// How far the peer may send: a credit mark, or in a group a segment number.
+    /// How far the peer may send: a credit mark. A group's reports leave it zero.
     pub limit: u32,
     /// Bit `i` stands for frame `largest - run - i`.
     pub bitmap: &'a BitSlice<u8, Lsb0>,

@@ -36,6 +36,9 @@ pub const FROM_PORT_OFFSET: usize = 6;
 /// The shortest frame limit that a link may have.
 pub const MIN_FRAME: usize = 512;
 
+/// The longest note that fits any frame, which then has no acknowledgement.
+pub(crate) const MAX_NOTE_LEN: usize = MIN_FRAME - HEADER_LEN - 1 - TAG_LEN;
+
 /// Takes a fixed layout off the front of `bytes`.
 #[inline]
 pub(crate) fn take<'a, T: FromBytes + KnownLayout + Immutable>(

@@ -72,19 +72,25 @@ impl SliceHead {
 
     #[inline]
     pub fn write(&self, out: &mut Writer<'_>) {
+        out.put(&self.to_bytes());
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::WIRE_LEN] {
         let flag = |bit: u8, set: bool| if set { bit } else { 0 };
-        out.put(
-            &(SLICE
-                | flag(SLICE_PACKED, self.packed)
-                | flag(SLICE_ADMITTED, self.admitted)
-                | flag(SLICE_UNORDERED, self.channel == Channel::UNORDERED)),
-        );
-        out.put(&SliceLayout {
+        let mut bytes = [0; Self::WIRE_LEN];
+        bytes[0] = SLICE
+            | flag(SLICE_PACKED, self.packed)
+            | flag(SLICE_ADMITTED, self.admitted)
+            | flag(SLICE_UNORDERED, self.channel == Channel::UNORDERED);
+        let layout = SliceLayout {
             channel: self.channel.number().unwrap_or(0),
             parcel: self.parcel.into(),
             len: self.len.into(),
             offset: self.offset.into(),
-        });
+        };
+        bytes[1..].copy_from_slice(layout.as_bytes());
+        bytes
     }
 }
 

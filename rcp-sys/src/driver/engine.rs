@@ -1,10 +1,14 @@
 //! The kinds of protocol machine that can stand behind a port.
 
+use rcp_core::group::{Receiver, Sender};
 use rcp_core::{Counters, Endpoint, FlowStats, Machine, PeerId, Pool};
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost every call a step")]
 pub(crate) enum Engine {
     Unicast(Endpoint),
+    Sender(Sender),
+    Receiver(Receiver),
 }
 
 impl Engine {
@@ -12,6 +16,8 @@ impl Engine {
     pub fn machine(&mut self) -> &mut dyn Machine {
         match self {
             Self::Unicast(endpoint) => endpoint,
+            Self::Sender(sender) => sender,
+            Self::Receiver(receiver) => receiver,
         }
     }
 
@@ -20,24 +26,31 @@ impl Engine {
     pub fn poll_news(&mut self) -> Option<PeerId> {
         match self {
             Self::Unicast(endpoint) => endpoint.poll_news(),
+            Self::Sender(_) | Self::Receiver(_) => None,
         }
     }
 
     pub fn counters(&self) -> Counters {
         match self {
             Self::Unicast(endpoint) => endpoint.counters(),
+            Self::Sender(sender) => sender.counters(),
+            Self::Receiver(receiver) => receiver.counters(),
         }
     }
 
     pub fn pool(&self) -> &Pool {
         match self {
             Self::Unicast(endpoint) => endpoint.pool(),
+            Self::Sender(sender) => sender.pool(),
+            Self::Receiver(receiver) => receiver.pool(),
         }
     }
 
     pub fn flows(&self) -> Vec<FlowStats> {
         match self {
             Self::Unicast(endpoint) => endpoint.flows().collect(),
+            Self::Sender(sender) => sender.flows().collect(),
+            Self::Receiver(receiver) => receiver.flows().collect(),
         }
     }
 }
@@ -62,3 +75,5 @@ macro_rules! accessors {
 }
 
 accessors!(Unicast(Endpoint): endpoint, endpoint_mut);
+accessors!(Sender(Sender): sender, sender_mut);
+accessors!(Receiver(Receiver): receiver, receiver_mut);

@@ -12,13 +12,16 @@ mod resolve;
 mod stats;
 mod stream;
 
+pub(crate) use self::binding::{Binding, Foundation};
+pub(crate) use self::handle::Handle;
+pub(crate) use self::inlet::Inlet;
 pub use self::listener::{Incoming, RcpListener};
 pub use self::messages::{RcpSocket, Ticket};
 pub use self::stats::{LinkInfo, PeerStats};
 pub use self::stream::RcpStream;
 
 /// A drop has nobody to return a failure to.
-fn warn_of_unseen(closed: std::io::Result<()>) {
+pub(crate) fn warn_of_unseen(closed: std::io::Result<()>) {
     if let Err(error) = closed
         && crate::Error::of(&error) != Some(&crate::Error::Forked)
     {

@@ -1,0 +1,277 @@
+//! What a member receives from one sender.
+
+use super::assembly::Assembly;
+use super::reporting::{Clock, Reporting};
+use super::window::{Window, columns};
+use crate::crypto::{Opener, Secret};
+use crate::group::wire::{Gap, GroupHead, Poke, Report, Start};
+use crate::group::{BLOCK, FIRST_ALLOWANCE, MAX_SEGMENT_LEN};
+use crate::limits::credit_cost;
+use crate::receive::{Arrivals, Parcel};
+use crate::sequence::{FrameNumber, MessageIndex, SegmentNumber};
+use crate::wire::{Flags, HEADER_LEN, MAX_NOTE_LEN, Record, SessionId, SliceHead, Writer, take};
+use crate::{Channel, DropReason, Frame, Pool, Settings, Time};
+
+/// How much of one sender's may wait here, unless its group is so large that reports are rarer.
+const BUFFER_BYTES: u64 = 16 << 20;
+/// A gap is reported within one interval and mended within the next, without the sender stopping.
+const BUFFERED_INTERVALS: u64 = 3;
+/// No counter gets near this, so a start beyond it is false.
+const LARGEST_START: u64 = 1 << 62;
+
+/// Where whole parcels go.
+pub(super) struct Sink<'a, F> {
+    pub pool: &'a Pool,
+    pub deliver: F,
+}
+
+#[derive(Debug)]
+pub(super) struct Feed {
+    pub id: SessionId,
+    member: u16,
+    opener: Opener,
+    arrivals: Arrivals,
+    horizon: FrameNumber,
+    window: Window,
+    assembly: Assembly,
+    reporting: Reporting,
+    is_pacer: bool,
+    /// One past the highest segment that is known to have been sent, and that has come by multicast.
+    end: SegmentNumber,
+    heard: SegmentNumber,
+    limit: SegmentNumber,
+    /// The most that a segment can take here.
+    segment_cost: u64,
+    unread_bytes: u64,
+    newest_parcel_cost: u64,
+}
+
+impl Feed {
+    pub fn new(start: &Start, settings: &Settings, max_frame: usize) -> Result<Self, DropReason> {
+        let (frame, segment) = (FrameNumber(start.frame.get()), SegmentNumber(start.segment.get()));
+        if !(FrameNumber::FIRST.0..LARGEST_START).contains(&frame.0)
+            || !(SegmentNumber::FIRST.0..LARGEST_START).contains(&segment.0)
+            || start.message.get() >= LARGEST_START
+        {
+            return Err(DropReason::Violation);
+        }
+        Ok(Self {
+            id: SessionId(start.feed.get()),
+            member: start.member.get(),
+            opener: Opener::starting_at(
+                frame,
+                settings.key.as_ref().map(|_| Secret::new(start.secret)),
+            ),
+            arrivals: Arrivals::new(frame),
+            horizon: frame,
+            window: Window::new(segment),
+            assembly: Assembly::new(MessageIndex::of(start.message.get()), settings.max_message),
+            reporting: Reporting::new(start.member.get()),
+            is_pacer: false,
+            end: segment,
+            heard: segment,
+            limit: segment + FIRST_ALLOWANCE,
+            segment_cost: max_frame.min(MAX_SEGMENT_LEN) as u64,
+            unread_bytes: 0,
+            newest_parcel_cost: 0,
+        })
+    }
+
+    #[inline]
+    pub fn on_frame(
+        &mut self,
+        now: Time,
+        frame: &Frame<'_>,
+        scratch: &mut Vec<u8>,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+    ) -> Result<(), DropReason> {
+        let number = self.arrivals.check(frame.header.number.get())?;
+        let mut body = self.opener.open(frame, number, scratch)?;
+        let head: &GroupHead = take(&mut body)?;
+        let (segment, ack_now) =
+            (self.end.expand(head.segment.get()), frame.header.flags.has(Flags::ACK_NOW));
+        let is_data = !matches!(head.kind, GroupHead::POLL | GroupHead::ROLL_CALL);
+        self.arrivals.record(now, number);
+        self.reporting.on_frame(head.report_interval.get(), (number + 1) - self.horizon);
+        self.horizon = self.horizon.max(number + 1);
+        self.is_pacer = head.pacer == self.member;
+        if self.is_pacer && (is_data || ack_now) {
+            self.arrivals.owe_ack(now, number, ack_now);
+        } else if !self.is_pacer {
+            self.reporting.on_count(now, Clock::Frames, number.0);
+        }
+        match head.kind {
+            GroupHead::DATA | GroupHead::LAST_DATA => {
+                self.heard = self.heard.max(segment + 1);
+                self.on_segment(segment, body, sink)?;
+                if head.kind == GroupHead::LAST_DATA && self.has_gap() {
+                    self.reporting.on_lone_gap(now);
+                }
+            }
+            GroupHead::PARITY if segment == segment.block() => {
+                let row = *take(&mut body)?;
+                self.end = self.end.max(segment + BLOCK);
+                if segment < self.limit && body.len() <= MAX_SEGMENT_LEN + size_of::<u16>() {
+                    let mended = self.window.add_parity(segment, row, body)?;
+                    self.pass_on(segment, mended, sink)?;
+                }
+            }
+            GroupHead::POLL | GroupHead::ROLL_CALL => {
+                self.end = self.end.max(segment);
+                if head.kind == GroupHead::ROLL_CALL || self.has_gap() {
+                    self.reporting.on_poll(now);
+                }
+            }
+            _ => return Err(DropReason::Malformed),
+        }
+        Ok(())
+    }
+
+    /// A segment has come over the session.
+    pub fn on_forwarded(
+        &mut self,
+        now: Time,
+        wire_number: u32,
+        bytes: &[u8],
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+    ) -> Result<(), DropReason> {
+        let (segment, had_gap) = (self.end.expand(wire_number), self.has_gap());
+        self.reporting.on_count(now, Clock::Forwarded, segment.0);
+        self.on_segment(segment, bytes, sink)?;
+        // A poke can overtake the segments that it asks about, so its answer is completed now.
+        if had_gap && !self.has_gap() {
+            self.reporting.by(now);
+        }
+        Ok(())
+    }
+
+    pub fn on_poke(&mut self, now: Time, poke: &Poke) {
+        let horizon = self.horizon.expand(poke.frame.get());
+        self.reporting.on_missed(horizon - self.horizon);
+        self.horizon = self.horizon.max(horizon);
+        self.end = self.end.max(self.end.expand(poke.segment.get()));
+        self.reporting.by(now);
+    }
+
+    /// The application has read a parcel. Returns whether that calls for a report.
+    #[inline]
+    pub fn on_consumed(&mut self, len: u32) -> bool {
+        self.unread_bytes -= credit_cost(len);
+        let (left, news) = (self.limit - self.end, self.possible_limit() - self.limit);
+        let is_due = left < self.capacity() / 4 && news >= self.capacity() / 8;
+        if is_due {
+            self.reporting.by(Time(0));
+        }
+        is_due
+    }
+
+    pub fn report_due(&self) -> Time {
+        self.reporting.due().min(self.arrivals.ack_due())
+    }
+
+    pub fn report(&mut self, now: Time, send: impl FnOnce(&[u8])) {
+        self.limit = self.limit.max(self.possible_limit());
+        let has_ack = self.is_pacer;
+        let mut buffer = [0; HEADER_LEN + MAX_NOTE_LEN];
+        let mut out = Writer::body(&mut buffer);
+        out.put(&Report {
+            member: self.member.into(),
+            has_ack: has_ack.into(),
+            next: self.window.next().wire().into(),
+            limit: self.limit.wire().into(),
+            heard: self.heard.wire().into(),
+            horizon: self.horizon.wire().into(),
+            loss: ((self.reporting.on_report(now) * f64::from(u16::MAX)) as u16).into(),
+            unread_bytes: u32::try_from(self.unread_bytes.saturating_sub(self.newest_parcel_cost))
+                .unwrap_or(u32::MAX)
+                .into(),
+        });
+        if has_ack {
+            self.arrivals.write_ack(now, 0, &mut out);
+        }
+        self.arrivals.on_ack_sent();
+        let room = (HEADER_LEN + MAX_NOTE_LEN - out.position()) / size_of::<Gap>();
+        self.window.gaps(self.end.min(self.limit)).take(room).for_each(|gap| out.put(&gap));
+        let end = out.position();
+        send(&buffer[HEADER_LEN..end]);
+    }
+
+    fn has_gap(&self) -> bool {
+        self.window.next() < self.end.min(self.limit)
+    }
+
+    /// In segments.
+    fn capacity(&self) -> u64 {
+        (BUFFER_BYTES / self.segment_cost).max(BUFFERED_INTERVALS * self.reporting.interval())
+    }
+
+    fn possible_limit(&self) -> SegmentNumber {
+        self.window.next() + self.capacity().saturating_sub(self.unread_bytes / self.segment_cost)
+    }
+
+    #[inline]
+    fn on_segment(
+        &mut self,
+        number: SegmentNumber,
+        bytes: &[u8],
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+    ) -> Result<(), DropReason> {
+        self.end = self.end.max(number + 1);
+        // A sender that drops slow members does not wait for their room.
+        if number >= self.limit && number >= self.possible_limit() {
+            return Err(DropReason::NoRoom);
+        }
+        if bytes.len() > MAX_SEGMENT_LEN {
+            return Err(DropReason::Violation);
+        }
+        let news = self.window.add_segment(number, bytes)?;
+        self.pass_on(number.block(), news, sink)
+    }
+
+    /// Assembles the new segments of a block that are unordered, and then whatever is next in order.
+    #[inline]
+    fn pass_on(
+        &mut self,
+        block: SegmentNumber,
+        news: u64,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+    ) -> Result<(), DropReason> {
+        for column in columns(news) {
+            self.assemble(block + column.into(), true, sink)?;
+        }
+        while self.assemble(self.window.next(), false, sink)? {
+            self.window.advance();
+        }
+        Ok(())
+    }
+
+    /// Assembles a segment if it is of the given order. Returns whether it has come at all.
+    #[inline]
+    fn assemble(
+        &mut self,
+        number: SegmentNumber,
+        unordered: bool,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+    ) -> Result<bool, DropReason> {
+        let Some(segment) = self.window.get(number) else { return Ok(false) };
+        let (head, bytes) = slice_in(segment)?;
+        let window_bytes = self.capacity() * self.segment_cost;
+        if (head.channel == Channel::UNORDERED) == unordered
+            && let Some((index, parcel)) =
+                self.assembly.add(&head, bytes, window_bytes, sink.pool)?
+        {
+            self.newest_parcel_cost = credit_cost(head.len);
+            self.unread_bytes += self.newest_parcel_cost;
+            (sink.deliver)(index, parcel);
+        }
+        Ok(true)
+    }
+}
+
+#[inline]
+fn slice_in(segment: &[u8]) -> Result<(SliceHead, &[u8]), DropReason> {
+    match Record::parse(segment) {
+        Ok(Some(Record::Slice(head, bytes))) => Ok((head, bytes)),
+        _ => Err(DropReason::Violation),
+    }
+}

@@ -1,0 +1,163 @@
+//! What a sender knows about one member.
+
+use crate::group::FIRST_ALLOWANCE;
+use crate::group::wire::Report;
+use crate::limits::MAX_WINDOW_FRAMES;
+use crate::sequence::{FrameNumber, SegmentNumber};
+use crate::{Addr, Nanos, Time};
+
+/// A member that answers, but gets no further for this long and over this many round trips,
+/// cannot hear multicast or its long frames.
+const STALL: Nanos = Nanos::from_millis(40);
+const FRUITLESS_ROUND_TRIPS: u32 = 8;
+/// Multicast serves a member again once it has heard this many segments with little loss.
+const SEGMENTS_TO_RETURN: u64 = 512;
+const LOSS_TO_RETURN: f64 = 0.05;
+
+/// A member as an observer sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemberStats {
+    /// The name that it gave.
+    pub name: String,
+    /// Its own port.
+    pub addr: Addr,
+    /// How much of what was accepted its application had yet to read, as of its last report.
+    pub lag_bytes: u64,
+    /// The recent share of multicast frames that it lost.
+    pub loss: f64,
+    /// Whether it gets the data over its session.
+    pub by_unicast: bool,
+}
+
+/// The sending of segments over a member's session.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Forwarding {
+    pub next: SegmentNumber,
+    /// Where the group was when it began.
+    since: SegmentNumber,
+}
+
+#[derive(Debug)]
+pub(super) struct Member {
+    pub id: u16,
+    pub name: String,
+    pub addr: Addr,
+    pub start: SegmentNumber,
+    pub next: SegmentNumber,
+    pub limit: SegmentNumber,
+    pub horizon: FrameNumber,
+    pub loss: f64,
+    pub unread_bytes: u64,
+    pub has_gaps: bool,
+    pub last_report: Time,
+    pub forwarding: Option<Forwarding>,
+    /// It has kept a dropping sender waiting, which no longer does.
+    pub is_passed_over: bool,
+    heard: SegmentNumber,
+    /// The highest segment that had been sent when it last reported, less what was on its way.
+    reached: SegmentNumber,
+    /// How many frames are on their way to it when it reports, smoothed.
+    backlog: f64,
+    last_progress: Time,
+    fruitless: u32,
+    round_trip_ends: FrameNumber,
+}
+
+impl Member {
+    pub fn new(
+        now: Time,
+        id: u16,
+        name: &str,
+        addr: Addr,
+        (start, frame): (SegmentNumber, FrameNumber),
+    ) -> Self {
+        Self {
+            id,
+            name: name.into(),
+            addr,
+            start,
+            next: start,
+            limit: start + FIRST_ALLOWANCE,
+            horizon: frame,
+            loss: 0.0,
+            unread_bytes: 0,
+            has_gaps: false,
+            last_report: now,
+            forwarding: None,
+            is_passed_over: false,
+            heard: start,
+            reached: start,
+            backlog: 0.0,
+            last_progress: now,
+            fruitless: 0,
+            round_trip_ends: frame,
+        }
+    }
+
+    /// Takes in a report, unless it is impossible or older than the last.
+    /// `end` and `frame` are the first segment and frame that have not been sent.
+    pub fn on_report(
+        &mut self,
+        now: Time,
+        report: &Report,
+        has_gaps: bool,
+        (end, frame): (SegmentNumber, FrameNumber),
+    ) -> bool {
+        let (next, horizon) = (end.expand(report.next.get()), frame.expand(report.horizon.get()));
+        if report.member != self.id
+            || !(self.next..=end).contains(&next)
+            || !(self.horizon..=frame).contains(&horizon)
+        {
+            return false;
+        }
+        if next > self.next || !has_gaps || !self.has_gaps {
+            (self.last_progress, self.fruitless, self.round_trip_ends) = (now, 0, frame);
+        } else if horizon > self.round_trip_ends {
+            (self.fruitless, self.round_trip_ends) = (self.fruitless + 1, frame);
+        }
+        let limit = end.expand(report.limit.get());
+        self.is_passed_over &= limit <= end;
+        (self.next, self.horizon, self.limit) = (next, horizon, self.limit.max(limit));
+        (self.heard, self.reached) =
+            (end.expand(report.heard.get()), end - (frame - horizon).min(end - next));
+        self.loss = f64::from(report.loss.get()) / f64::from(u16::MAX);
+        self.backlog += ((frame - horizon) as f64 - self.backlog) / 8.0;
+        (self.unread_bytes, self.has_gaps, self.last_report) =
+            (report.unread_bytes.get().into(), has_gaps, now);
+        true
+    }
+
+    /// The first segment that would overfill its memory or its link's queue.
+    pub fn gate(&self, report_interval: u16) -> SegmentNumber {
+        match self.forwarding {
+            Some(_) => self.limit,
+            None => {
+                self.limit.min(self.reached + u64::from(MAX_WINDOW_FRAMES) + report_interval.into())
+            }
+        }
+    }
+
+    /// How hard the present rate is on it: its loss, and the queue before it in twentieths of a window.
+    pub fn strain(&self, window: u32) -> f64 {
+        self.loss + self.backlog / f64::from(window) / 20.0
+    }
+
+    pub fn is_beyond_multicast(&self, now: Time) -> bool {
+        self.fruitless >= FRUITLESS_ROUND_TRIPS && now - self.last_progress >= STALL
+    }
+
+    pub fn hears_multicast_again(&self) -> bool {
+        let has_heard = |forwarding: Forwarding| {
+            self.heard.min(self.next) >= forwarding.since + SEGMENTS_TO_RETURN
+        };
+        self.loss < LOSS_TO_RETURN && self.forwarding.is_some_and(has_heard)
+    }
+
+    pub fn start_forwarding(&mut self, end: SegmentNumber) {
+        self.forwarding = Some(Forwarding { next: self.next, since: end });
+    }
+
+    pub fn stop_forwarding(&mut self) {
+        (self.forwarding, self.fruitless) = (None, 0);
+    }
+}

@@ -1,0 +1,133 @@
+//! The bytes of group frames, and of what a sender and a member tell each other in their session.
+
+use zerocopy::network_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::DropReason;
+use crate::query::Topic;
+use crate::wire::take;
+
+/// The longest name of a member.
+pub(super) const MAX_NAME_LEN: usize = 253;
+
+/// Starts the body of every group frame.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(super) struct GroupHead {
+    pub kind: u8,
+    /// The member whose acknowledgements clock the window.
+    pub pacer: U16,
+    /// Every other member reports once in this many frames.
+    pub report_interval: U16,
+    pub segment: U32,
+}
+
+impl GroupHead {
+    /// A slice follows, which is this segment.
+    pub const DATA: u8 = 1;
+    /// The same, and the sender has nothing more for now: report a gap at once.
+    pub const LAST_DATA: u8 = 2;
+    /// A row number and a row of parity follow, for the block that starts with this segment.
+    pub const PARITY: u8 = 3;
+    /// Every segment below this one has been sent: report if any is missing.
+    pub const POLL: u8 = 4;
+    /// The same, but report in any case.
+    pub const ROLL_CALL: u8 = 5;
+}
+
+/// What parity adds to the longest segment of its block: the row number and a length.
+pub(super) const PARITY_OVERHEAD: usize = 3;
+
+/// A note from a member. An acknowledgement follows if it is the pacer's, and then its gaps.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(super) struct Report {
+    pub member: U16,
+    pub has_ack: u8,
+    /// It has every segment below this one.
+    pub next: U32,
+    /// It has room for the segments below this one.
+    pub limit: U32,
+    /// One past the highest segment that has reached it by multicast.
+    pub heard: U32,
+    /// Frames below this number have either arrived or been lost.
+    pub horizon: U32,
+    /// The recent share of frames lost, in 65,535ths.
+    pub loss: U16,
+    /// What waits for its application, apart from the newest parcel.
+    pub unread_bytes: U32,
+}
+
+/// What a member lacks of one block.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(super) struct Gap {
+    pub block: U32,
+    /// Bit `i` stands for the block's segment `i`.
+    pub missing: U64,
+    pub parity_rows: u8,
+}
+
+/// A note from the sender, which asks one member for a report.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(super) struct Poke {
+    /// The first segment and the first frame that have not been sent.
+    pub segment: U32,
+    pub frame: U32,
+}
+
+/// Where a member begins.
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(super) struct Start {
+    pub member: U16,
+    /// What the sender's group frames have in place of a session id.
+    pub feed: U32,
+    pub frame: U64,
+    pub segment: U64,
+    pub message: U64,
+    /// Zeros in an open group.
+    pub secret: [u8; 32],
+}
+
+/// A message in the session between a sender and a member.
+#[derive(Clone, Copy)]
+pub(super) enum Letter<'a> {
+    /// From a member that wants to begin, or begin again.
+    Join(&'a Topic, &'a str),
+    Start(&'a Start),
+    /// A segment, for a member that multicast does not serve.
+    Segment(u32, &'a [u8]),
+    Dropped,
+    /// The member has everything, and the sender is closing.
+    End,
+}
+
+impl<'a> Letter<'a> {
+    pub fn parse(mut bytes: &'a [u8]) -> Result<Self, DropReason> {
+        Ok(match take::<u8>(&mut bytes)? {
+            1 => {
+                let topic = take(&mut bytes)?;
+                let name = str::from_utf8(bytes).ok().filter(|name| name.len() <= MAX_NAME_LEN);
+                Self::Join(topic, name.ok_or(DropReason::Malformed)?)
+            }
+            2 => Self::Start(take(&mut bytes)?),
+            3 => Self::Segment(take::<U32>(&mut bytes)?.get(), bytes),
+            4 => Self::Dropped,
+            5 => Self::End,
+            _ => return Err(DropReason::Malformed),
+        })
+    }
+
+    /// Has `send` send the letter's parts, and then `rest`.
+    pub fn write(&self, rest: &[u8], send: impl FnOnce([&[u8]; 4])) {
+        match *self {
+            Self::Join(topic, name) => send([&[1], topic.as_bytes(), name.as_bytes(), rest]),
+            Self::Start(start) => send([&[2], start.as_bytes(), &[], rest]),
+            Self::Segment(number, slice) => send([&[3], &number.to_be_bytes(), slice, rest]),
+            Self::Dropped => send([&[4], &[], &[], rest]),
+            Self::End => send([&[5], &[], &[], rest]),
+        }
+    }
+}
