@@ -21,6 +21,9 @@ const BACK_TO_BACK: Nanos = Nanos::from_micros(5);
 /// A thread that was spinning or streaming this recently is expected back.
 const STILL_BUSY: Nanos = Nanos::from_micros(100);
 
+/// An alarm that has gone off on purpose, and is not to be pushed back.
+pub(super) const SUMMONS: Time = Time(0);
+
 #[derive(Debug)]
 pub(super) struct Attendance {
     pub background: Option<JoinHandle<()>>,
@@ -139,19 +142,22 @@ impl Driver {
             (now + absence, now + absence / 3)
         };
         let latest = latest.min(attendance.hold_deadline());
-        if attendance.alarm_at > latest || attendance.alarm_at < earliest.min(latest) {
+        let is_summoned = attendance.alarm_at == SUMMONS;
+        if attendance.alarm_at > latest
+            || (attendance.alarm_at < earliest.min(latest) && !is_summoned)
+        {
             attendance.alarm_at = latest;
             self.set_alarm(latest);
         }
     }
 
-    /// The application is about to wait outside any call, so nobody will be back by themselves.
-    pub(super) fn summon_background(&self, attendance: &mut Attendance, now: Time) {
-        let is_attended =
-            attendance.on_duty || attendance.sleeper_until.is_some() || attendance.alarm_at <= now;
+    pub(super) fn summon_background(&self, attendance: &mut Attendance) {
+        let is_attended = attendance.on_duty
+            || attendance.sleeper_until.is_some()
+            || attendance.alarm_at == SUMMONS;
         if attendance.background.is_some() && !is_attended {
-            attendance.alarm_at = now;
-            self.set_alarm(now);
+            attendance.alarm_at = SUMMONS;
+            self.set_alarm(SUMMONS);
         }
     }
 

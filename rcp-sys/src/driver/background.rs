@@ -9,6 +9,7 @@ use parking_lot::MutexGuard;
 use rcp_core::{Nanos, Time};
 
 use super::Driver;
+use super::attendance::SUMMONS;
 use super::spin::Spinner;
 use super::state::State;
 use crate::{LinkKind, Wait, clock};
@@ -33,8 +34,8 @@ impl Driver {
 
     /// The last port has gone. An XDP link is closed at once, since no other process can have it.
     pub(super) fn on_deserted(&self, mut state: MutexGuard<'_, State>) {
-        state.attendance.alarm_at = Time(0);
-        self.set_alarm(Time(0));
+        state.attendance.alarm_at = SUMMONS;
+        self.set_alarm(SUMMONS);
         if let Some(thread) =
             state.attendance.background.take_if(|_| self.site.link == Some(LinkKind::Xdp))
         {

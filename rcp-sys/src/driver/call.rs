@@ -191,19 +191,26 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Has `waker` woken when the condition is met, in place of whatever it waited for.
+    /// Has `waker` woken when the condition is met.
     pub fn notify(&mut self, topic: Topic, waker: &Waker, is_met: impl Condition) {
-        self.slot().waiters.remove(topic, waker);
         self.slot().waiters.add(topic, waker, is_met);
+    }
+
+    pub fn stop_notifying(&mut self, topic: Topic, waker: &Waker) {
+        self.slot().waiters.remove(topic, waker);
+    }
+
+    /// The application is about to wait outside any call, so nobody will be back by themselves.
+    pub fn summon_background(&mut self) {
+        self.driver.summon_background(&mut self.state.attendance);
     }
 
     /// Counts a descriptor in or out that the application waits on outside any call.
     pub fn depend(&mut self, depends: bool) {
-        let now = self.look_at_clock();
         let attendance = &mut self.state.attendance;
         attendance.dependants =
             if depends { attendance.dependants + 1 } else { attendance.dependants - 1 };
-        self.driver.summon_background(attendance, now);
+        self.summon_background();
     }
 
     /// Says that the application itself sleeps on the links' descriptors, or has ceased to.
@@ -332,6 +339,7 @@ impl<'a> Call<'a> {
             }
             if spinner.should_spin(now) {
                 was_spinning = true;
+                self.state.attendance.on_duty = false;
                 self.state.attendance.on_busy(now);
                 self.driver.cover(&mut self.state, now);
                 MutexGuard::unlocked_fair(&mut self.state, || {

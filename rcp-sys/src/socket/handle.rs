@@ -123,11 +123,19 @@ impl Handle {
         let (is_readable, topic) = (self.is_readable, self.topic);
         let mut call = self.call()?;
         call.release_held();
+        let beacon = self.beacon.get();
+        if let Some(beacon) = beacon {
+            // What this call takes need not light the lamp.
+            call.stop_notifying(topic, &beacon.on_readable);
+        }
         let taken = call
             .wait(patience, topic, move |slot| is_readable(slot, topic))
             .and_then(|()| take(&mut call));
-        if let Some(beacon) = self.beacon.get() {
+        if let Some(beacon) = beacon {
             self.update(beacon, &mut call);
+            if taken.is_err() {
+                call.summon_background();
+            }
         }
         taken
     }
