@@ -80,16 +80,11 @@ impl State {
     }
 
     fn open_port(&mut self, wanted: u16) -> io::Result<Port> {
-        let count = EPHEMERAL_PORTS.len() as u16;
-        // After our highest port if there is one, so that the kernel's filter has few ranges.
-        let highest = self
-            .board
-            .by_port
-            .keys()
-            .filter_map(|port| port.0.checked_sub(EPHEMERAL_PORTS.start))
-            .max();
-        let start = highest.map_or_else(|| fastrand::u16(..count), |highest| highest + 1);
-        let ephemeral = (0..count).map(|step| EPHEMERAL_PORTS.start + (start + step) % count);
+        // After the port that we drew last, so that the kernel's filter has few ranges.
+        let start =
+            self.last_drawn.map_or_else(|| fastrand::u16(EPHEMERAL_PORTS), |port| port.0 + 1);
+        let ephemeral = (start..EPHEMERAL_PORTS.end).chain(EPHEMERAL_PORTS.start..start);
+        let ephemeral = ephemeral.inspect(|&port| self.last_drawn = Some(Port(port)));
         let candidates: &mut dyn Iterator<Item = u16> =
             if wanted == 0 { &mut { ephemeral } } else { &mut [wanted].into_iter() };
         for port in candidates.map(Port) {

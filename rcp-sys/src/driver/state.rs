@@ -44,6 +44,8 @@ pub(super) struct State {
     pub board: Switchboard,
     /// How many slots want each multicast set.
     pub joined: HashMap<Multicast, usize>,
+    /// The latest port that `:0` has drawn.
+    pub last_drawn: Option<Port>,
     pub timers: Timers<SlotId>,
     /// The slots that hold messages back for company.
     pub holding: Turns<SlotId>,
@@ -94,6 +96,7 @@ impl State {
             description,
             board: Switchboard::default(),
             joined: HashMap::default(),
+            last_drawn: None,
             timers: Timers::default(),
             holding: Turns::default(),
             attendance: Attendance::default(),
