@@ -67,6 +67,16 @@ fn any_length_crosses_between_hosts_without_ip_addresses() {
 
 #[test]
 fn data_crosses_loss_and_damage_intact() {
+    assert_crosses_loss_and_damage(16 << 20);
+}
+
+#[test]
+#[ignore = "takes 2 GiB of memory, and too long for every run"]
+fn a_gibibyte_crosses_loss_and_damage_intact() {
+    assert_crosses_loss_and_damage(1 << 30);
+}
+
+fn assert_crosses_loss_and_damage(length: usize) {
     lab::test(|| {
         let lab = Lab::switch(2).relays([1]).build().unwrap();
         let relay = lab[1].relay();
@@ -76,8 +86,9 @@ fn data_crosses_loss_and_damage_intact() {
                 Faults { seed: 1, loss: 0.05, damage: 0.02, ..Faults::default() },
             );
         }
-        assert_crosses(&lab, &noise(16 << 20));
+        assert_crosses(&lab, &noise(length));
         let counts = relay.counts(Direction::ToHost);
+        println!("{counts:?}");
         assert!(
             counts.lost > 0 && counts.damaged > 0 && relay.counts(Direction::FromHost).lost > 0
         );
