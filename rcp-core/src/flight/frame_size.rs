@@ -42,6 +42,13 @@ impl FrameSizer {
         self.current
     }
 
+    /// The size to use now. It follows this host's own limit down, which may fall at any time.
+    #[inline]
+    pub fn within(&mut self, link_limit: usize) -> usize {
+        self.current = self.current.min(link_limit);
+        self.current
+    }
+
     /// The size of a padded frame to send now, if a longer one than the current might pass.
     #[inline]
     pub fn next_trial(&mut self, now: Time, link_limit: usize) -> Option<usize> {

@@ -59,7 +59,7 @@ impl Session {
             return false;
         }
 
-        let frame_limit = self.sizer.current().min(batch.profile().max_frame);
+        let frame_limit = self.sizer.within(batch.profile().max_frame);
         let mut out = Writer::body(batch.space());
         let is_owed = self.note.is_empty() && self.arrivals.ack_due() != Time::NEVER;
         let with_ack = self.is_confirmed() && (self.ping_due || is_owed);
