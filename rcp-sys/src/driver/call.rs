@@ -49,6 +49,15 @@ pub(crate) struct Call<'a> {
 
 struct Unparker(Thread);
 
+thread_local! {
+    /// Kept, so that parking allocates nothing. A socket may be dropped after this has been.
+    static UNPARKER: Waker = unparker();
+}
+
+fn unparker() -> Waker {
+    Arc::new(Unparker(thread::current())).into()
+}
+
 impl Wake for Unparker {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
@@ -379,7 +388,7 @@ impl<'a> Call<'a> {
 
     fn park(&mut self, now: Time, deadline: Time, topic: Topic, is_met: impl Condition) {
         let me = thread::current();
-        let waker = Waker::from(Arc::new(Unparker(me.clone())));
+        let waker = UNPARKER.try_with(Waker::clone).unwrap_or_else(|_| unparker());
         self.slot().waiters.add(topic, &waker, is_met);
         self.state.attendance.parked.push(me.clone());
         self.driver.cover(&mut self.state, now);

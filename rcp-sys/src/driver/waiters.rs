@@ -1,11 +1,14 @@
 //! Threads, tasks and descriptors that wait for something at one port.
 
+use std::any::Any;
 use std::task::Waker;
 
 use foldhash::HashMap;
 use rcp_core::PeerId;
 
 use super::Slot;
+
+const MAX_SPARE_CHECKS: usize = 16;
 
 /// One stream of a port, or with `None` the port as a whole.
 pub(crate) type Topic = Option<PeerId>;
@@ -15,57 +18,94 @@ pub(crate) trait Condition: Fn(&Slot) -> bool + Clone + Send + 'static {}
 
 impl<F: Fn(&Slot) -> bool + Clone + Send + 'static> Condition for F {}
 
+/// A [`Condition`] of any type, which can be found out again.
+trait Check: Any + Send {
+    fn is_met(&self, slot: &Slot) -> bool;
+}
+
+impl<C: Condition> Check for C {
+    fn is_met(&self, slot: &Slot) -> bool {
+        self(slot)
+    }
+}
+
 struct Waiter {
     waker: Waker,
-    is_met: Box<dyn Fn(&Slot) -> bool + Send>,
+    check: Box<dyn Check>,
 }
 
 #[derive(Default)]
-pub(super) struct Waiters(HashMap<Topic, Vec<Waiter>>);
+pub(super) struct Waiters {
+    by_topic: HashMap<Topic, Vec<Waiter>>,
+    /// The memory of those who are done, so that going to sleep allocates nothing.
+    spare_lists: Vec<Vec<Waiter>>,
+    spare_checks: Vec<Box<dyn Check>>,
+}
 
 impl Waiters {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_topic.is_empty()
     }
 
     /// Wakes `waker` once, when the condition is met.
     pub fn add(&mut self, topic: Topic, waker: &Waker, is_met: impl Condition) {
-        let waiters = self.0.entry(topic).or_default();
+        let spare_list = || self.spare_lists.pop().unwrap_or_default();
+        let waiters = self.by_topic.entry(topic).or_insert_with(spare_list);
         match waiters.iter_mut().find(|waiter| waiter.waker.will_wake(waker)) {
             // A task that waits for several things is woken by anything, and sorts them out itself.
-            Some(waiter) => waiter.is_met = Box::new(|_| true),
-            None => waiters.push(Waiter { waker: waker.clone(), is_met: Box::new(is_met) }),
+            Some(waiter) => waiter.check = Box::new(|_: &Slot| true),
+            None => {
+                let check = boxed(is_met, &mut self.spare_checks);
+                waiters.push(Waiter { waker: waker.clone(), check });
+            }
         }
     }
 
     pub fn remove(&mut self, topic: Topic, waker: &Waker) {
-        self.retain(topic, |waiter| !waiter.waker.will_wake(waker));
+        self.retire(topic, |waiter| waiter.waker.will_wake(waker));
     }
 
     pub fn forget(&mut self, topic: Topic) {
-        self.0.remove(&topic);
+        self.by_topic.remove(&topic);
     }
 
     pub fn wake_satisfied(&mut self, topic: Topic, slot: &Slot) {
-        self.retain(topic, |waiter| {
-            let is_met = (waiter.is_met)(slot);
+        self.retire(topic, |waiter| {
+            let is_met = waiter.check.is_met(slot);
             if is_met {
                 waiter.waker.wake_by_ref();
             }
-            !is_met
+            is_met
         });
     }
 
     pub fn wake_all(&mut self) {
-        self.0.drain().flat_map(|(_, waiters)| waiters).for_each(|waiter| waiter.waker.wake());
+        let all = self.by_topic.drain().flat_map(|(_, waiters)| waiters);
+        all.for_each(|waiter| waiter.waker.wake());
     }
 
-    fn retain(&mut self, topic: Topic, keep: impl FnMut(&Waiter) -> bool) {
-        if let Some(waiters) = self.0.get_mut(&topic) {
-            waiters.retain(keep);
-            if waiters.is_empty() {
-                self.0.remove(&topic);
+    fn retire(&mut self, topic: Topic, is_done: impl FnMut(&mut Waiter) -> bool) {
+        let Some(waiters) = self.by_topic.get_mut(&topic) else { return };
+        for waiter in waiters.extract_if(.., is_done) {
+            if self.spare_checks.len() == MAX_SPARE_CHECKS {
+                self.spare_checks.remove(0);
             }
+            self.spare_checks.push(waiter.check);
         }
+        if waiters.is_empty() {
+            self.spare_lists.extend(self.by_topic.remove(&topic));
+        }
+    }
+}
+
+/// Puts `condition` in the place of a spare one of its type, if there is one.
+fn boxed<C: Condition>(condition: C, spares: &mut Vec<Box<dyn Check>>) -> Box<dyn Check> {
+    let fitting = spares.iter().rposition(|spare| (&**spare as &dyn Any).is::<C>());
+    match fitting.map(|index| (spares.remove(index) as Box<dyn Any>).downcast::<C>()) {
+        Some(Ok(mut place)) => {
+            *place = condition;
+            place
+        }
+        _ => Box::new(condition),
     }
 }
