@@ -1,1 +1,6 @@
 //! Support for the tests of RCP.
+
+mod payload;
+pub mod soak;
+
+pub use payload::payload;

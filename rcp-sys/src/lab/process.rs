@@ -75,6 +75,11 @@ impl Process {
         self.pipe.recv()
     }
 
+    /// A second end of the same line, so that another thread can do all the receiving.
+    pub fn another_pipe(&self) -> io::Result<Pipe> {
+        Ok(Pipe(BufReader::new(self.pipe.0.get_ref().try_clone()?)))
+    }
+
     /// Freezes the process with `SIGSTOP`, and returns when all its threads stand still.
     pub fn stop(&self) -> io::Result<()> {
         kill(self.pid(), Signal::SIGSTOP)?;

@@ -1,4 +1,22 @@
 //! Tests on real processes and kernel devices, each in a lab of its own.
+//!
+//! A case that is listed in `on_every_link!` or `between_hosts!` runs once for each link.
 
+#[macro_use]
+mod bed;
+mod peers;
+mod support;
+
+mod binding;
+mod cables;
+mod costs;
+mod keys;
 mod links;
+mod messages;
+mod names;
+mod outages;
+mod programs;
+mod soak;
+mod strangers;
+mod streams;
 mod the_lab;

@@ -1,0 +1,203 @@
+//! Sockets fit the way programs work: deadlines, event loops, threads, exits and forks.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::wait::{WaitStatus, wait};
+use rcp_sys::Error;
+
+use crate::bed::{Bed, PATIENCE, PORT};
+use crate::peers;
+use crate::support::*;
+
+on_every_link! {
+    a_deadline_holds_under_unrelated_traffic,
+    epoll_tells_of_messages_beside_other_descriptors,
+    epoll_tells_of_streams_and_of_room_to_write,
+    epoll_drives_a_socket_that_has_no_background_thread,
+    a_close_wakes_the_threads_that_wait,
+    held_messages_leave_without_a_further_call,
+    a_process_that_drops_its_socket_and_exits_has_delivered,
+    a_forked_child_cannot_disturb_its_parent,
+}
+
+/// An epoll set of readable descriptors, known by their places in a list.
+struct Watch(Epoll);
+
+impl Watch {
+    fn new(descriptors: &[&dyn AsFd]) -> Self {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).unwrap();
+        for (place, descriptor) in (0..).zip(descriptors) {
+            epoll.add(descriptor.as_fd(), EpollEvent::new(EpollFlags::EPOLLIN, place)).unwrap();
+        }
+        Self(epoll)
+    }
+
+    fn ready_within(&self, timeout: Duration) -> Vec<u64> {
+        let mut events = [EpollEvent::empty(); 4];
+        let count = self.0.wait(&mut events, timeout.as_millis() as u16).unwrap();
+        events[..count].iter().map(EpollEvent::data).collect()
+    }
+
+    /// Repeats a non-blocking call each time that epoll says so.
+    fn retry<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> T {
+        loop {
+            match call() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    assert_ne!(self.ready_within(PATIENCE), [0; 0], "epoll stayed silent");
+                }
+                result => return result.unwrap(),
+            }
+        }
+    }
+}
+
+fn a_deadline_holds_under_unrelated_traffic(bed: &Bed) {
+    let (_echo, to) = (bed.far.start(PORT, peers::echo), bed.far.addr(PORT));
+    let (busy, waiting, is_over) = (bed.near.socket(0), bed.near.socket(0), AtomicBool::new(false));
+    assert_echoes(&busy, to);
+    waiting.set_read_timeout(Some(2 * MOMENT)).unwrap();
+    let start = Instant::now();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                assert!(start.elapsed() < PATIENCE, "the deadline moved with the traffic");
+                assert_echoes(&busy, to);
+            }
+        });
+        let outcome = waiting.recv_bytes();
+        is_over.store(true, Relaxed);
+        assert_eq!(failure::<Error>(outcome), Error::Timeout);
+    });
+    assert!(start.elapsed() >= 2 * MOMENT);
+    assert!(busy.counters().messages_received > 1);
+}
+
+fn epoll_tells_of_messages_beside_other_descriptors(bed: &Bed) {
+    let (near, far, to) = bed.sockets();
+    let (pipe, mut pipe_writer) = io::pipe().unwrap();
+    far.set_nonblocking(true).unwrap();
+    let watch = Watch::new(&[&far, &pipe]);
+    assert_eq!(watch.ready_within(MOMENT), [0; 0]);
+
+    near.send_to_sync(b"one", to).unwrap();
+    near.send_to_sync(b"two", to).unwrap();
+    for message in [b"one", b"two"] {
+        assert_eq!(watch.ready_within(PATIENCE), [0]);
+        assert_receives(&far, message);
+    }
+    assert_would_block(far.recv_bytes());
+    pipe_writer.write_all(b"!").unwrap();
+    assert_eq!(watch.ready_within(PATIENCE), [1]);
+}
+
+fn epoll_tells_of_streams_and_of_room_to_write(bed: &Bed) {
+    let listener = bed.far.listener();
+    listener.set_nonblocking(true).unwrap();
+    let callers = Watch::new(&[&listener]);
+    let mut near = bed.near.connect(&bed.far).unwrap();
+    assert_eq!(callers.ready_within(PATIENCE), [0]);
+    let (mut far, _) = listener.accept().unwrap();
+    near.set_nonblocking(true).unwrap();
+    far.set_nonblocking(true).unwrap();
+
+    let (writable, readable) = (Watch::new(&[&near]), Watch::new(&[&far]));
+    let sent = payload(1, 12 * MIB);
+    let mut rest = &sent[..];
+    while let Ok(written) = near.write(rest) {
+        rest = &rest[written..];
+        assert!(!rest.is_empty(), "no write would have blocked");
+    }
+    let mut received = vec![0; sent.len()];
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !rest.is_empty() {
+                rest = &rest[writable.retry(|| near.write(rest))..];
+            }
+        });
+        let mut filled = 0;
+        while filled < received.len() {
+            filled += readable.retry(|| far.read(&mut received[filled..]));
+        }
+    });
+    assert_same(&received, &sent);
+}
+
+fn epoll_drives_a_socket_that_has_no_background_thread(bed: &Bed) {
+    let near = bed.near.socket_with(0, |config| config.background(false));
+    near.set_nonblocking(true).unwrap();
+    let (watch, message) = (Watch::new(&[&near]), payload(1, MIB));
+    // The first call goes unheard, so only a timer can make it again.
+    near.send_to(&message, bed.far.addr(PORT)).unwrap();
+    let _echo = bed.far.start(PORT, peers::echo);
+    assert_same(&watch.retry(|| near.recv_bytes()).0, &message);
+    watch.retry(|| near.flush());
+}
+
+fn a_close_wakes_the_threads_that_wait(bed: &Bed) {
+    let (socket, listener) = (bed.near.socket(0), bed.far.listener());
+    let stream = bed.near.connect(&bed.far).unwrap();
+    let (_far, start) = (listener.accept().unwrap(), Instant::now());
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| assert_eq!(failure::<Error>(socket.recv_bytes()), Error::Closed));
+        }
+        scope.spawn(|| assert_eq!(failure::<Error>(listener.accept()), Error::Closed));
+        scope.spawn(|| assert_eq!((&stream).read(&mut [0]).unwrap(), 0));
+        thread::sleep(MOMENT);
+        socket.close().unwrap();
+        listener.close().unwrap();
+        stream.shutdown(std::net::Shutdown::Both).unwrap();
+    });
+    assert!(start.elapsed() < PATIENCE, "a thread woke only at its timeout");
+    assert_eq!(failure::<Error>(socket.send_to(b"late", bed.far.addr(PORT))), Error::Closed);
+}
+
+fn held_messages_leave_without_a_further_call(bed: &Bed) {
+    let far = bed.far.socket(PORT);
+    let mut sender =
+        bed.near.start(bed.far.addr(PORT).to_string(), |(settings, to), mut parent| {
+            let socket = settings.socket(0);
+            let to = socket.resolve(to).unwrap();
+            socket.send_to_sync(b"hello", to).unwrap();
+            parent.send(&()).unwrap();
+            (0..1000u32).for_each(|number| _ = socket.send_to(&number.to_le_bytes(), to).unwrap());
+            parent.recv::<()>().unwrap();
+            parent.send(&socket.counters().frames_sent).unwrap();
+        });
+    assert_receives(&far, b"hello");
+    (0..1000u32).for_each(|number| _ = assert_receives(&far, &number.to_le_bytes()));
+    sender.send(&()).unwrap();
+    assert!(sender.recv::<u64>().unwrap() < 1000, "no message was held for company");
+}
+
+fn a_process_that_drops_its_socket_and_exits_has_delivered(bed: &Bed) {
+    let far = bed.far.socket(PORT);
+    let mut sender =
+        bed.near.start(bed.far.addr(PORT).to_string(), |(settings, to), mut parent| {
+            let socket = settings.socket(0);
+            parent.send(&()).unwrap();
+            socket.send_to(&payload(1, 3 * MIB), to).unwrap();
+        });
+    assert!(sender.wait().unwrap().success());
+    assert_receives(&far, &payload(1, 3 * MIB));
+}
+
+fn a_forked_child_cannot_disturb_its_parent(bed: &Bed) {
+    let (_echo, to) = (bed.far.start(PORT + 1, peers::echo), bed.far.addr(PORT + 1));
+    let near = bed.near.socket(0);
+    assert_echoes(&near, to);
+    let Ok(fork::Fork::Parent(_)) = fork::fork() else {
+        let refused = [near.send_to(b"from the child", to).err(), near.recv_bytes().err()];
+        let is_forked = |error: &io::Error| Error::of(error) == Some(&Error::Forked);
+        drop(near);
+        process::exit(refused.iter().flatten().filter(|error| is_forked(error)).count() as i32);
+    };
+    assert!(matches!(wait().unwrap(), WaitStatus::Exited(_, 2)), "both calls are refused");
+    assert_echoes(&near, to);
+    assert_receives_nothing(&near);
+}

@@ -1,0 +1,145 @@
+//! What streams and listeners promise.
+
+use std::io::{IoSlice, Read, Write};
+use std::net::Shutdown;
+use std::thread;
+
+use rcp_sys::{Cause, Error};
+
+use crate::bed::{Bed, PORT};
+use crate::peers;
+use crate::support::*;
+
+on_every_link! {
+    bytes_flow_both_ways_at_once,
+    a_half_closed_stream_still_carries_the_answer,
+    only_a_finish_reads_as_end_of_file,
+    a_listener_keeps_its_streams_apart,
+    an_unread_stream_does_not_hold_up_another,
+    streams_and_listeners_time_out_and_do_not_block,
+    a_port_of_the_other_kind_refuses,
+    two_hundred_transfers_leave_memory_flat,
+}
+
+pub fn bytes_flow_both_ways_at_once(bed: &Bed) {
+    let (near, far) = bed.streams();
+    assert_eq!(near.peer_addr().unwrap(), far.local_addr().unwrap());
+    assert_eq!(far.peer_addr().unwrap(), near.local_addr().unwrap());
+    thread::scope(|scope| {
+        scope.spawn(|| pour(&near, &far, 3 * MIB));
+        pour(&far.try_clone().unwrap(), &near.try_clone().unwrap(), 2 * MIB);
+    });
+    near.close().unwrap();
+    far.close().unwrap();
+}
+
+fn a_half_closed_stream_still_carries_the_answer(bed: &Bed) {
+    let (mut near, mut far) = bed.streams();
+    assert_eq!(near.write_vectored(&[b"ques", b"tion"].map(|part| IoSlice::new(part))).unwrap(), 8);
+    near.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(failure::<Error>(near.write(b"more")), Error::Closed);
+
+    let mut first = [0];
+    assert_eq!((far.peek(&mut first).unwrap(), &first), (1, b"q"));
+    assert_eq!(std::io::read_to_string(&far).unwrap(), "question");
+    far.write_all(b"answer").unwrap();
+    drop(far);
+    assert_eq!(std::io::read_to_string(&near).unwrap(), "answer");
+    assert_eq!(near.read(&mut first).unwrap(), 0);
+}
+
+fn only_a_finish_reads_as_end_of_file(bed: &Bed) {
+    let listener = bed.far.listener();
+    let endings: [fn(rcp_sys::RcpStream); 2] = [
+        |stream| stream.abort().unwrap(),
+        |_stream| std::panic::resume_unwind(Box::new("cut short")),
+    ];
+    for end in endings {
+        let mut near = bed.near.connect(&bed.far).unwrap();
+        let (mut far, from) = listener.accept().unwrap();
+        near.write_all(b"half of it").unwrap();
+        far.read_exact(&mut [0; 10]).unwrap();
+        _ = thread::spawn(move || end(near)).join();
+        assert_eq!(lost_peer(far.read(&mut [0])), (from, Cause::Closed));
+    }
+}
+
+fn a_listener_keeps_its_streams_apart(bed: &Bed) {
+    let _echo = bed.far.start((), peers::stream_echo);
+    thread::scope(|scope| {
+        for node in [&bed.near, &bed.third].repeat(6) {
+            scope.spawn(|| {
+                let stream = node.connect(&bed.far).unwrap();
+                pour(&stream, &stream, 200 * KIB);
+            });
+        }
+    });
+}
+
+fn an_unread_stream_does_not_hold_up_another(bed: &Bed) {
+    let listener = bed.far.listener();
+    let [(mut stuck, mut unread), (near, far)] =
+        [(); 2].map(|()| (bed.near.connect(&bed.far).unwrap(), listener.accept().unwrap().0));
+    drop(listener);
+
+    stuck.set_write_timeout(Some(4 * MOMENT)).unwrap();
+    let offered = payload(1, 24 * MIB);
+    let mut rest = &offered[..];
+    while let Ok(written) = stuck.write(rest) {
+        rest = &rest[written..];
+        assert!(!rest.is_empty(), "the writer was never held back");
+    }
+    pour(&near, &far, MIB);
+
+    let mut read = vec![0; offered.len() - rest.len()];
+    unread.read_exact(&mut read).unwrap();
+    assert_same(&read, &offered[..read.len()]);
+}
+
+fn streams_and_listeners_time_out_and_do_not_block(bed: &Bed) {
+    let listener = bed.far.listener();
+    let mut near = bed.near.connect(&bed.far).unwrap();
+    let _far = listener.accept().unwrap();
+
+    listener.set_accept_timeout(Some(MOMENT)).unwrap();
+    near.set_read_timeout(Some(MOMENT)).unwrap();
+    assert_eq!(failure::<Error>(listener.accept()), Error::Timeout);
+    assert_eq!(failure::<Error>(near.read(&mut [0])), Error::Timeout);
+
+    listener.set_accept_timeout(None).unwrap();
+    near.set_read_timeout(None).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    near.set_nonblocking(true).unwrap();
+    assert_would_block(listener.accept());
+    assert_would_block(near.read(&mut [0]));
+
+    near.shutdown(Shutdown::Read).unwrap();
+    assert_eq!(near.read(&mut [0]).unwrap(), 0);
+}
+
+fn a_port_of_the_other_kind_refuses(bed: &Bed) {
+    let refused = (bed.far.addr(PORT), Cause::OtherService);
+    let (near, far, to) = bed.sockets();
+    assert_eq!(lost_peer(bed.near.connect(&bed.far)), refused);
+    drop(far);
+    let _listener = bed.far.listener();
+    assert_eq!(lost_peer(near.send_to_sync(b"hello", to)), refused);
+}
+
+fn two_hundred_transfers_leave_memory_flat(bed: &Bed) {
+    let echo = bed.far.start((), peers::stream_echo);
+    // An xdp link would close with each stream, and take milliseconds to open again.
+    let _link = bed.near.socket(0);
+    let memory_after = |transfers| {
+        for _ in 0..transfers {
+            let stream = bed.near.connect(&bed.far).unwrap();
+            pour(&stream, &stream, 100 * KIB);
+            stream.close().unwrap();
+        }
+        [echo.id(), std::process::id()].map(|id| rcp_sys::lab::resident_bytes(id).unwrap())
+    };
+    let (early, late) = (memory_after(100), memory_after(100));
+    // To keep a third of each transfer would be more than this.
+    let is_flat = early.iter().zip(late).all(|(early, late)| late < early + 3 * MIB as u64);
+    assert!(is_flat, "{early:?} grew to {late:?}");
+}
