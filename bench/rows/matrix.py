@@ -21,6 +21,17 @@ def _three_figures(session, hosts, *words, **flags):
     }
 
 
+def _group_of_one(session, hosts):
+    def measure(*words, **flags):
+        return session.bench(hosts, "mcast", "--transport=rcp", *words, **flags)["results"][0]
+
+    return {
+        "us": measure(spin=True)["round_trips"]["last"]["rtt_us"]["p50"],
+        "M/s": measure("--size=64")["messages_per_second"] / 1e6,
+        "Gb/s": measure()["gbps_each"],
+    }
+
+
 WORK = {"us": "64 B round trip, spinning", "M/s": "64 B messages", "Gb/s": "bulk"}
 
 
@@ -53,6 +64,7 @@ def interfaces(session):
         got = session.medians(
             socket=partial(_three_figures, session, bed),
             stream=partial(_three_figures, session, bed, "--transport=rcp-stream"),
+            group=partial(_group_of_one, session, bed),
         )
     socket = got.pop("socket")
     for name, figures in got.items():

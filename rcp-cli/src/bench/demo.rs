@@ -22,6 +22,8 @@ use crate::settings::Settings;
 use crate::units::{Rate, parse_positive_time};
 
 const LOSS: f64 = 0.01;
+const RECEIVERS: usize = 8;
+const UPLINK: lab::Rate = lab::Rate { bits_per_second: 1_000_000_000, queue_bytes: 512 << 10 };
 
 /// Show RCP beside TCP on a private virtual network, without root
 #[derive(Args, Debug)]
@@ -45,6 +47,7 @@ enum Figure {
     TailRoundTrip,
     MessageRate,
     Bandwidth,
+    Fanout,
 }
 
 impl Figure {
@@ -56,13 +59,14 @@ impl Figure {
             Self::TailRoundTrip => ("64 B round trip, 99th percentile", "lat", "/rtt_us/p99"),
             Self::MessageRate => ("64 B messages", "rate", "/messages_per_second"),
             Self::Bandwidth => ("bandwidth", "bw", "/gbps"),
+            Self::Fanout => ("bandwidth to each", "mcast", "/results/0/gbps_each"),
         }
     }
 
     fn show(self, value: f64) -> String {
         match self {
             Self::MessageRate => format!("{:.2} M/s", value / 1e6),
-            Self::Bandwidth => Rate(value * 1e9).to_string(),
+            Self::Bandwidth | Self::Fanout => Rate(value * 1e9).to_string(),
             _ => format!("{value:.1} us"),
         }
     }
@@ -147,7 +151,13 @@ impl Demo {
         lab.hosts().iter().try_for_each(|host| host.set_loss(Direction::ToHost, LOSS))?;
         let name = format!("a switch that loses {}% each way", LOSS * 100.0);
         let lossy = Network { name, hosts: lab.hosts(), link };
-        self.compare(&lossy, &[TailRoundTrip, MessageRate, Bandwidth])
+        self.compare(&lossy, &[TailRoundTrip, MessageRate, Bandwidth])?;
+
+        let lab = Lab::switch(1 + RECEIVERS).ip(Ip::V4).wire().build()?;
+        lab[0].limit(Direction::FromHost, UPLINK)?;
+        let uplink = Rate(UPLINK.bits_per_second as f64);
+        let name = format!("one sender at {uplink}, {RECEIVERS} receivers");
+        self.compare(&Network { name, hosts: lab.hosts(), link }, &[Fanout])
     }
 
     fn on_one_host(&mut self) -> Result<()> {

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::client::control::Control;
-use super::client::{self, Conditions, Dialer, Ends};
+use super::client::{self, Conditions, Connection, Dialer, Ends};
 use super::payload::Payloads;
 use super::protocol::{Order, Receipt, Work};
-use super::transport::{Frames, Outlet};
+use super::transport::{Frames, Inlet, Outlet};
 use super::usage::Stopwatch;
 use crate::units::{Rate, Size};
 
@@ -54,15 +54,26 @@ impl Flood {
         threads: usize,
     ) -> Result<Self> {
         let order = if threads > 1 { Order::Interleaved } else { Order::Sequence };
-        let (mut controls, mut outlets, mut conditions) = (Vec::new(), Vec::new(), None);
-        for server in servers {
-            let connection = dialer.connect(server.as_ref(), Work::Sink, size, order)?;
+        let connect = |server: &str| dialer.connect(server, Work::Sink, size, order);
+        let connections = servers.iter().map(|server| connect(server.as_ref()));
+        Ok(Self { threads, ..Self::over(connections)?.0 })
+    }
+
+    /// Gathers runs for one thread. Also returns where each server's echoes come in.
+    pub(super) fn over(
+        connections: impl Iterator<Item = Result<Connection>>,
+    ) -> Result<(Self, Vec<Box<dyn Inlet>>)> {
+        let (mut controls, mut outlets, mut inlets) = (Vec::new(), Vec::new(), Vec::new());
+        let mut conditions = None;
+        for connection in connections {
+            let connection = connection?;
             controls.push(connection.control);
             outlets.push(connection.pipe.outlet);
+            inlets.push(connection.pipe.inlet);
             conditions = Some(connection.conditions);
         }
         let conditions = conditions.context("there is no server to send to")?;
-        Ok(Self { conditions, controls, outlets, threads })
+        Ok((Self { conditions, controls, outlets, threads: 1 }, inlets))
     }
 
     pub(super) fn run(mut self, time: Duration) -> Result<Throughput> {
@@ -112,9 +123,9 @@ impl Flood {
         let (own, others) = sources.split_first_mut().expect("there is at least one thread");
         thread::scope(|scope| {
             let spawned = others.iter_mut().map(|payloads| {
-                let pipes = self.controls.iter().map(|control| control.pipe(payloads.size()));
-                let mut outlets: Vec<_> = pipes.map(|pipe| pipe.outlet).collect();
-                scope.spawn(move || send_until(deadline, payloads, &mut outlets))
+                let outlets = self.controls.iter().map(|it| Ok(it.pipe(payloads.size())?.outlet));
+                let outlets: Result<Vec<_>> = outlets.collect();
+                scope.spawn(move || send_until(deadline, payloads, &mut outlets?))
             });
             let threads: Vec<_> = spawned.collect();
             let sent = send_until(deadline, own, &mut self.outlets);

@@ -5,6 +5,7 @@ mod demo;
 mod flood;
 mod idle;
 mod latency;
+mod mcast;
 mod options;
 mod pattern;
 mod payload;
@@ -52,6 +53,7 @@ enum Action {
     Bw(FloodArgs),
     /// Measure the rate of short messages
     Rate(FloodArgs),
+    Mcast(mcast::MulticastArgs),
     Sweep(sweep::SweepArgs),
     Pattern(pattern::PatternArgs),
     Window(window::WindowArgs),
@@ -65,6 +67,7 @@ pub fn run(cli: Cli) -> Result<Status> {
         Action::Server(server) => server.run(),
         Action::Lat(latency) => latency.run(),
         Action::Bw(flood) | Action::Rate(flood) => flood.run(),
+        Action::Mcast(multicast) => multicast.run(),
         Action::Sweep(sweep) => sweep.run(),
         Action::Pattern(pattern) => pattern.run(),
         Action::Window(window) => window.run(),

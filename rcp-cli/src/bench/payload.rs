@@ -13,6 +13,8 @@ pub(super) const WORD: usize = size_of::<u64>();
 /// Odd, so that no word comes twice, and dense, so that every byte of a word changes.
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 const MESSAGES_PER_POOL: usize = 4096;
+/// Below this size, copying a message is cheaper than sharing it.
+const SHARED_FROM_BYTES: usize = 4096;
 
 /// One message, which can be shared with the transport or read as a slice.
 #[derive(Clone, Copy)]
@@ -22,6 +24,10 @@ pub(super) struct Payload<'a> {
 }
 
 impl Payload<'_> {
+    pub(super) fn is_worth_sharing(self) -> bool {
+        self.bytes.len() >= SHARED_FROM_BYTES
+    }
+
     /// The same bytes, for a transport that sends them without a copy.
     pub(super) fn shared(self) -> Bytes {
         self.pool.slice_ref(self.bytes)

@@ -88,6 +88,7 @@ impl Errand {
 pub(super) enum Path {
     Messages,
     Stream,
+    Group { name: String },
     Tcp { congestion: Option<String> },
     Udp,
     Raw { client: [u8; 6], tag: u16 },
@@ -133,6 +134,11 @@ pub(super) struct Receipt {
 /// The message that ends a run of RCP messages. It is told from the others by its length.
 pub(super) fn end_marker(size: usize) -> &'static [u8] {
     if size == 0 { &[0] } else { &[] }
+}
+
+/// An address of the UDP link, as an IP address.
+pub(super) fn ip_of(address: RcpAddr) -> Option<SocketAddr> {
+    address.to_string().parse().ok()
 }
 
 /// Queues a request or a reply.

@@ -190,6 +190,30 @@ fn a_sweep_and_a_window_are_saved_as_csv_and_svg() {
 }
 
 #[test]
+fn a_group_is_sent_its_data_once_and_tcp_once_for_each() {
+    lab::test(|| {
+        let lab = Lab::switch(4).ip(Ip::V4).build().unwrap();
+        let _servers: Vec<_> = lab.hosts()[1..].iter().map(|host| serve(host, "")).collect();
+        let run = |transport| {
+            let before = lab[0].traffic().unwrap().bytes_sent;
+            let words =
+                format!("mcast h1:7000 h2:7000 h3:7000 -t 20ms -s 4MiB --transport {transport}");
+            let result = measure(&lab[0], &words)["results"][0].take();
+            let sent = (lab[0].traffic().unwrap().bytes_sent - before) as f64;
+            (sent / number(&result, "/bytes"), result)
+        };
+        let ((group_cost, group), (tcp_cost, tcp)) = (run("rcp"), run("tcp"));
+        assert!(group_cost < 0.7 && tcp_cost > 1.0, "{group_cost} and {tcp_cost}");
+        for round_trips in [&group["round_trips"], &tcp["round_trips"]] {
+            let each = [0, 1, 2].map(|it| number(round_trips, &format!("/receivers/{it}/samples")));
+            assert!(each.iter().all(|&samples| samples > 0.0));
+            assert_eq!(each.iter().sum::<f64>(), number(round_trips, "/last/samples"));
+        }
+        assert!(run("raw").1["round_trips"].is_null());
+    });
+}
+
+#[test]
 fn a_pattern_runs_between_the_servers() {
     lab::test(|| {
         let lab = Lab::switch(3).build().unwrap();

@@ -6,17 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rcp_sys::{Config, RcpAddr, RcpSocket};
 
-use crate::bench::payload::Payload;
-use crate::bench::protocol::{CONTROL, DATA, Reply, Request, end_marker, is_timeout, tell};
-use crate::bench::transport::{Arrival, Frames, Inlet, Outlet, Pipe, View};
+use crate::bench::protocol::{CONTROL, Reply, Request, is_timeout, tell};
+use crate::bench::transport::message::MessageOutlet;
+use crate::bench::transport::{Arrival, Inlet, Pipe, View};
 use crate::output::printable;
 
 /// How long a client waits before it asks whether the server lives.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a living server may take over what it has acknowledged.
 pub(in crate::bench) const PATIENCE: Duration = Duration::from_secs(60);
-/// Below this size, copying a message is cheaper than sharing it.
-const SHARED_FROM_BYTES: usize = 4096;
 const NOT_A_SERVER: &str = "is it the same version of `rcp-bench server`?";
 
 #[derive(Clone)]
@@ -75,8 +73,9 @@ impl Control {
     }
 
     /// This socket as one end of a run of messages.
-    pub(in crate::bench) fn pipe(&self, size: usize) -> Pipe {
-        Pipe::new(MessageOutlet { control: self.clone(), size }, self.clone())
+    pub(in crate::bench) fn pipe(&self, size: usize) -> Result<Pipe> {
+        let outlet = MessageOutlet { socket: self.socket.try_clone()?, peer: self.server, size };
+        Ok(Pipe::new(outlet, self.clone()))
     }
 
     /// A receive does not report a dead peer, but a send does.
@@ -130,34 +129,5 @@ impl Inlet for Control {
                 }
             }
         }
-    }
-}
-
-struct MessageOutlet {
-    control: Control,
-    size: usize,
-}
-
-impl Outlet for MessageOutlet {
-    #[inline]
-    fn send(&mut self, message: &[u8]) -> Result<()> {
-        self.control.socket.send_to(message, self.control.server)?;
-        Ok(())
-    }
-
-    fn send_payload(&mut self, payload: Payload<'_>) -> Result<()> {
-        if payload.len() < SHARED_FROM_BYTES {
-            return self.send(&payload);
-        }
-        self.control.socket.send(payload.shared(), self.control.server, DATA)?;
-        Ok(())
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.send(end_marker(self.size))
-    }
-
-    fn frames(&self) -> Option<Frames> {
-        Some(self.control.socket.counters().into())
     }
 }

@@ -52,7 +52,7 @@ impl Dialer {
         let mut start = |path| control.start(Run { path, work, size, order }, &mut conditions);
 
         let pipe = match self.transport {
-            Transport::Rcp => start(Path::Messages).map(|_| control.pipe(size))?,
+            Transport::Rcp => start(Path::Messages).and_then(|_| control.pipe(size))?,
             Transport::RcpStream => {
                 let Endpoint::Port(port) = start(Path::Stream)? else {
                     bail!(control.unexpected())

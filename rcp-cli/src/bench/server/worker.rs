@@ -1,18 +1,19 @@
 //! A run over any transport but RCP messages. Each has a thread and an endpoint of its own.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rcp_sys::{Interface, RcpAddr, RcpListener};
+use rcp_sys::{GroupReceiver, Interface, RcpAddr, RcpListener};
 use socket2::SockRef;
 
 use super::Shared;
 use super::tally::Tally;
 use crate::bench::client::Dialer;
 use crate::bench::flood::Flood;
-use crate::bench::protocol::{Endpoint, Errand, Path, Receipt, Reply, Run, Work};
-use crate::bench::transport::{Arrival, Pipe, raw, stream, tcp, udp};
+use crate::bench::protocol::{Endpoint, Errand, Path, Receipt, Reply, Run, Work, ip_of};
+use crate::bench::transport::message::MessageOutlet;
+use crate::bench::transport::{Arrival, Pipe, group, raw, stream, tcp, udp};
 
 /// How long a client may take to start sending, and an unreliable transport may stay silent.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -61,6 +62,12 @@ fn accept(server: &Shared, client: RcpAddr, run: &Run) -> Result<Pipe> {
             announce(Endpoint::Port(listener.local_addr()?.port()));
             Ok(stream::pipe(listener.accept().context(NO_CLIENT)?.0, run.size)?)
         }
+        Path::Group { name } => {
+            let member = GroupReceiver::join_with(name.as_str(), &server.config)?;
+            announce(Endpoint::Port(member.local_addr()?.port()));
+            let socket = server.socket.try_clone()?;
+            group::pipe(member, MessageOutlet { socket, peer: client, size: run.size })
+        }
         Path::Tcp { congestion } => {
             let listener = TcpListener::bind((own_ip(server, client)?, 0))?;
             tcp::set_congestion(&listener, congestion.as_deref())?;
@@ -88,7 +95,7 @@ fn own_ip(server: &Shared, client: RcpAddr) -> Result<IpAddr> {
     if client.is_local() {
         return Ok(Ipv4Addr::LOCALHOST.into());
     }
-    if let Ok(client) = client.to_string().parse::<SocketAddr>() {
+    if let Some(client) = ip_of(client) {
         return Ok(udp::connect(client)?.local_addr()?.ip());
     }
     let Interface { name, ips, .. } = Interface::choose(server.socket.link().interface.as_deref())?;

@@ -1,6 +1,8 @@
 //! The transports that can be measured, each behind the same two traits, so that one piece of
 //! code measures them all.
 
+pub(super) mod group;
+pub(super) mod message;
 pub(super) mod raw;
 pub(super) mod stream;
 pub(super) mod tcp;
@@ -104,7 +106,7 @@ pub(super) enum Arrival {
     Data,
     /// The other side has finished.
     End,
-    /// An unreliable transport has waited for [`LOSS_TIMEOUT`].
+    /// The wait has ended on a transport that cannot tell whether anyone is there.
     Nothing,
 }
 
