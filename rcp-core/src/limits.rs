@@ -15,6 +15,8 @@ pub(crate) const BASE_CREDIT: u64 = 32 << 10;
 pub(crate) const MAX_CREDIT: u64 = 4 << 20;
 /// A parcel longer than this needs admission; a shorter one may spend credit.
 pub(crate) const MAX_CREDITED_BYTES: u32 = 256 << 10;
+/// A parcel shorter than this always finds credit, and so is never asked for.
+pub(crate) const MIN_ADMITTED_BYTES: usize = 16 << 10;
 /// How far past a channel's oldest unfinished parcel a sender may go.
 pub(crate) const PARCEL_WINDOW: usize = 4096;
 

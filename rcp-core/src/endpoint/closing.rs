@@ -67,6 +67,7 @@ impl Endpoint {
         self.commons.admissions.forget(id);
         self.commons.admissions.release(peer.reassembly.clear());
         self.timers.set(id, Time::NEVER);
+        self.trim_later();
         self.publish(id);
         self.remove_if_done(id);
     }

@@ -215,7 +215,11 @@ impl Endpoint {
         };
         let peer = &mut self.peers[id.0];
         let session = peer.session.as_mut().filter(|session| session.ids().0 == frame.session());
-        let opened = session.ok_or(DropReason::UnknownSession)?.open(frame, &mut self.plaintext)?;
+        let session = session.ok_or(DropReason::UnknownSession)?;
+        let opened = session.open(frame, &mut self.plaintext)?;
+        if !session.is_confirmed() {
+            self.half_open.withdraw(peer.addr);
+        }
         let inbox = (self.service == Service::Messages).then_some(&mut self.inbox);
         let handled = peer.on_frame(self.now, id, &opened, inbox, &mut self.commons);
         match (handled, opened.record) {
@@ -303,10 +307,20 @@ impl Endpoint {
             };
         match upkeep {
             Upkeep::End(cause) => return self.end(id, cause),
-            Upkeep::Tidy => peer.shrink(),
+            Upkeep::Tidy => {
+                peer.shrink();
+                self.trim_later();
+            }
             Upkeep::Nothing => {}
         }
         self.wake(id);
+    }
+
+    /// Buffers may have gone back to the pool.
+    fn trim_later(&mut self) {
+        if self.trim.0 == Time::NEVER {
+            self.trim = (self.now + TRIM_AFTER, self.messages_moved());
+        }
     }
 
     fn messages_moved(&self) -> u64 {
@@ -371,8 +385,8 @@ impl Machine for Endpoint {
             }
             more |= !self.ready[link].is_empty();
         }
-        if self.trim.0 == Time::NEVER && self.trim.1 != self.messages_moved() {
-            self.trim = (now + TRIM_AFTER, self.messages_moved());
+        if self.trim.1 != self.messages_moved() {
+            self.trim_later();
         }
         more
     }

@@ -25,7 +25,7 @@ impl Endpoint {
     }
 
     pub(super) fn on_hello(&mut self, from: Addr, frame: &Frame<'_>) -> Result<(), DropReason> {
-        if let Some(offer) = self.half_open.made_to(from, frame.session()) {
+        if let Some(offer) = self.half_open.made_to(from, frame) {
             self.send_loose(from, offer.welcome.clone());
             return Ok(());
         }
@@ -59,7 +59,12 @@ impl Endpoint {
         let (welcome, agreement) = caller.answer(&Welcome { terms, verdict });
         self.send_loose(from, welcome.clone());
         if verdict == Verdict::Accepted {
-            self.half_open.insert(Offer { peer: from, agreement, welcome });
+            self.half_open.insert(Offer {
+                peer: from,
+                agreement,
+                hello: frame.body.into(),
+                welcome,
+            });
         }
         Ok(())
     }
@@ -124,7 +129,6 @@ impl Endpoint {
                 self.succeed(old)
             }
         };
-        self.half_open.withdraw(addr);
         if self.service != Service::Messages {
             self.peers[id.0].connection.is_held = true;
             self.backlog.push_back(id);
@@ -178,12 +182,12 @@ impl Endpoint {
             self.hang_up(old);
             return old;
         }
-        let (addr, is_leaving) = (peer.addr, peer.is_leaving);
+        let addr = peer.addr;
         let carried =
             (self.service == Service::Messages).then(|| peer.outbox.carry_over()).flatten();
         self.end(old, Cause::Restarted);
         let id = self.add_peer(addr);
-        self.peers[id.0].is_leaving = is_leaving;
+        self.peers[id.0].is_leaving = self.is_closed;
         if let Some(outbox) = carried {
             self.peers[id.0].outbox = outbox;
             self.peers[id.0].outbox.hasten(crate::Haste::Now);
@@ -222,7 +226,7 @@ impl Endpoint {
 
     fn verdict(&self, from: Addr, service: Service) -> Verdict {
         let replaces = usize::from(
-            self.by_addr.get(&from).is_some_and(|id| self.peers[id.0].session.is_none()),
+            self.by_addr.get(&from).is_some_and(|id| self.peers[id.0].would_make_way()),
         );
         if service != self.service || !self.takes_calls {
             Verdict::OtherService

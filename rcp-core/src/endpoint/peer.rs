@@ -2,7 +2,7 @@
 
 use super::{Commons, PeerId};
 use crate::handshake::Dial;
-use crate::limits::credit_cost;
+use crate::limits::{MIN_ADMITTED_BYTES, credit_cost};
 use crate::receive::{Grant, Inbox, Parcel, Reassembly, Receipt, Request, Standing, Update};
 use crate::send::Outbox;
 use crate::session::{Opened, Session};
@@ -64,6 +64,11 @@ impl Peer {
     /// A peer stays while its messages wait, so that coming and going cannot evade its credit.
     pub fn is_removable(&self) -> bool {
         self.ending.is_some() && self.unread_parcels == 0 && !self.connection.is_held
+    }
+
+    /// Whether a new session with the same address would leave no entry behind.
+    pub fn would_make_way(&self) -> bool {
+        self.session.is_none() || (self.unread_parcels == 0 && !self.connection.is_held)
     }
 
     pub fn standing(&self, request: &Request) -> Standing {
@@ -158,7 +163,7 @@ fn on_ask(
     reassembly: &mut Reassembly,
     commons: &mut Commons,
 ) -> Result<(), DropReason> {
-    if !(1..=commons.settings.max_message).contains(&(ask.len as usize)) {
+    if !(MIN_ADMITTED_BYTES..=commons.settings.max_message).contains(&(ask.len as usize)) {
         return Err(DropReason::Violation);
     }
     commons.admissions.check_room_to_wait()?;

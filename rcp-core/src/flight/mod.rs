@@ -135,6 +135,10 @@ impl<T: Cargo> Flight<T> {
         if cargo.loss_counts() {
             self.controller.on_lost(number, next, self.rtt.is_queueing());
         }
+        // No answer is owed now, so the quiet that may follow is not the peer's silence.
+        if self.is_empty() {
+            self.probe.on_answer();
+        }
         Some(cargo)
     }
 

@@ -5,6 +5,7 @@ use crate::{Nanos, Time};
 /// Backing off stops here, so that traffic resumes this soon after an outage.
 const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
 const LONG_OVERDUE: Nanos = Nanos::from_millis(5);
+const MAX_PATIENCE: Nanos = Nanos::from_millis(500);
 const MAX_KEEPALIVE_INTERVAL: Nanos = Nanos::from_secs(1);
 
 /// How often a peer that must stay alive is asked, given how long it may be silent.
@@ -53,6 +54,8 @@ impl ProbeTimer {
     /// Expects an answer within `patience`, or longer if earlier probes went unanswered.
     #[inline]
     pub fn start(&mut self, now: Time, patience: Nanos) {
+        // A round trip that was measured across a stop of either end can be absurdly long.
+        let patience = patience.min(MAX_PATIENCE);
         let backed_off = patience * (1 << self.probes.min(30));
         self.started = self.started.min(now);
         self.deadline = now + backed_off.min(self.longest_pause.max(patience));

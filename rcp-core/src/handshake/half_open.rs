@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::Agreement;
 use crate::flight::Pacer;
 use crate::wire::SessionId;
-use crate::{Addr, Nanos, Time};
+use crate::{Addr, Frame, Nanos, Time};
 
 const CAPACITY: usize = 1024;
 /// A key agreement takes about half of this, so replayed hellos cannot take the whole thread.
@@ -17,6 +17,8 @@ const KEY_AGREEMENT_GAP: Nanos = Nanos::from_micros(150);
 pub(crate) struct Offer {
     pub peer: Addr,
     pub agreement: Agreement,
+    /// The body of the hello. A dialler that was told to try again keeps its id, but not this.
+    pub hello: Box<[u8]>,
     /// Sent again if the hello is.
     pub welcome: Vec<u8>,
 }
@@ -56,10 +58,12 @@ impl HalfOpen {
     }
 
     /// The offer that was made to this very hello.
-    pub fn made_to(&self, peer: Addr, dialler: SessionId) -> Option<&Offer> {
-        let (.., local) =
-            self.order.iter().find(|(addr, id, _)| *id == dialler && *addr == peer)?;
-        self.get(*local)
+    pub fn made_to(&self, peer: Addr, hello: &Frame<'_>) -> Option<&Offer> {
+        let candidates =
+            self.order.iter().filter(|(addr, id, _)| *id == hello.session() && *addr == peer);
+        candidates
+            .filter_map(|(.., local)| self.get(*local))
+            .find(|offer| *offer.hello == *hello.body)
     }
 
     /// Withdraws every offer to a peer that now has a session, so that none can displace it.

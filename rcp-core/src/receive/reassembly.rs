@@ -9,6 +9,10 @@ use crate::sequence::ParcelNumber;
 use crate::wire::{Admission, Ask, ParcelName, SliceHead};
 use crate::{Channel, DropReason, Pool};
 
+/// How many of a session's parcels may wait for admission, so that no peer can fill the queue.
+/// An honest sender asks for about 8 on each channel.
+const MAX_ASKED: usize = 4096;
+
 #[derive(Debug)]
 enum Stage {
     /// It waits for admission.
@@ -62,6 +66,8 @@ pub(crate) struct Reassembly {
     lanes: Vec<Lane>,
     /// The lengths of the admitted parcels that are not whole yet.
     filling_bytes: u64,
+    /// How many parcels are asked for or revoked.
+    unadmitted: usize,
 }
 
 impl Reassembly {
@@ -132,7 +138,11 @@ impl Reassembly {
         let Some(number) = lane.locate(ask.parcel.number())? else { return Ok(None) };
         let asked = Slot { number, len: ask.len, attempt: Some(ask.attempt), stage: Stage::Asked };
         match lane.find(number) {
-            Err(place) => lane.slots.insert(place, asked),
+            Err(_) if self.unadmitted >= MAX_ASKED => return Err(DropReason::NoRoom),
+            Err(place) => {
+                self.unadmitted += 1;
+                lane.slots.insert(place, asked);
+            }
             Ok(place) => match &mut lane.slots[place] {
                 slot @ Slot { stage: Stage::Revoked, .. } if slot.attempt == asked.attempt => {
                     *slot = asked
@@ -161,6 +171,7 @@ impl Reassembly {
         let slot = &mut lane.slots[place];
         slot.stage = Stage::Filling(Partial::new(slot.len, pool));
         self.filling_bytes += u64::from(slot.len);
+        self.unadmitted -= 1;
         Some(Admission {
             parcel: ParcelName::new(channel, number.wire()),
             attempt: slot.attempt?,
@@ -177,6 +188,7 @@ impl Reassembly {
                     let parcel = ParcelName::new(lane.channel, slot.number.wire());
                     notify(Admission { parcel, attempt: *attempt, granted: false });
                     slot.stage = Stage::Revoked;
+                    self.unadmitted += 1;
                 }
             }
         }
@@ -185,7 +197,7 @@ impl Reassembly {
 
     /// Throws everything away. Returns the admitted bytes that this frees.
     pub fn clear(&mut self) -> u64 {
-        let Self { lanes, filling_bytes } = mem::take(self);
+        let Self { lanes, filling_bytes, .. } = mem::take(self);
         let slots = lanes.iter().flat_map(|lane| &lane.slots);
         let whole =
             slots.filter(|slot| slot.attempt.is_some() && matches!(slot.stage, Stage::Whole(_)));

@@ -244,7 +244,7 @@ impl Lane {
 
     pub fn remainder(&self) -> Option<Remainder> {
         let first = self.parcels.front()?.serial;
-        let last_sent = self.parcels.iter().rfind(|parcel| parcel.is_sent());
+        let last_sent = self.parcels.iter().rfind(|parcel| parcel.may_have_arrived());
         Some(Remainder {
             channel: self.channel,
             first,
@@ -288,6 +288,11 @@ impl Lane {
 impl Parcel {
     fn is_sent(&self) -> bool {
         self.sent == self.content.len()
+    }
+
+    /// Slices do not say which attempt they belong to, so late ones can complete a later attempt.
+    fn may_have_arrived(&self) -> bool {
+        self.is_sent() || self.attempt > 0
     }
 
     fn needs_asking(&self) -> bool {

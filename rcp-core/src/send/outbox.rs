@@ -333,5 +333,6 @@ mod tests {
         assert!(
             matches!(outbox.next(1000, &mut allowance), Some(Next::Ask(again)) if again.attempt == 1)
         );
+        assert!(outbox.end(addr(1), Cause::Silent).0.in_doubt, "late slices may yet complete it");
     }
 }
