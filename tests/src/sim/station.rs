@@ -1,0 +1,194 @@
+//! One host: a protocol machine, and what a driver would keep for it.
+
+use std::any::Any;
+use std::collections::VecDeque;
+
+use rcp_core::{Addr, Batch, Frame, Host, LinkId, LinkProfile, Machine, Multicast, Port, Time};
+
+use super::{Cable, Packet};
+
+const PORT: Port = Port(7000);
+const RING_FRAMES: usize = 4096;
+/// The card pushes back once it holds this much.
+const TRANSMIT_QUEUE_BYTES: u64 = 48 << 10;
+const MULTICAST_PREFIX: [u8; 2] = [0x03, 0x52];
+
+/// The address of the node with this index, whether or not there is one.
+pub fn addr_of(index: usize) -> Addr {
+    let [a, b, c, d] = (index as u32).to_be_bytes();
+    Addr { host: Host::new(LinkId(0), &[2, 0, a, b, c, d]), port: PORT }
+}
+
+/// Undoes [`addr_of`]. A multicast address has no index.
+pub(super) fn index_of(host: Host) -> Option<usize> {
+    let [2, 0, a, b, c, d, ..] = host.bytes else { return None };
+    Some(u32::from_be_bytes([a, b, c, d]) as usize)
+}
+
+/// The address at which a frame reaches all the listeners of a set.
+pub fn multicast_host(set: Multicast) -> Host {
+    Host::new(LinkId(0), &[&MULTICAST_PREFIX[..], &set.selector.unwrap_or([0xFF; 4])].concat())
+}
+
+/// What a machine needs to know when it is made.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// Its port.
+    pub port: Port,
+    /// Its one link.
+    pub links: [LinkProfile; 1],
+    /// For its session ids.
+    pub seed: u64,
+}
+
+/// What a host has sent and received.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// Frames put on the cable.
+    pub frames_sent: u64,
+    /// Their lengths, added up.
+    pub bytes_sent: u64,
+    /// Frames that reached the host.
+    pub frames_received: u64,
+}
+
+pub(super) trait AnyMachine: Machine + Any {}
+
+impl<M: Machine + Any> AnyMachine for M {}
+
+pub(super) struct Station {
+    pub addr: Addr,
+    pub cable: Cable,
+    pub machine: Option<Box<dyn AnyMachine>>,
+    pub listens_to: Option<Multicast>,
+    pub stopped_until: Time,
+    pub uplink_busy_until: Time,
+    pub downlink_busy_until: Time,
+    pub burst_left: u32,
+    pub traffic: Traffic,
+    batch: Batch,
+    ring: VecDeque<Packet>,
+    ring_noticed_at: Time,
+    retry_at: Time,
+}
+
+impl Station {
+    pub fn new(index: usize, cable: Cable) -> Self {
+        let addr = addr_of(index);
+        Self {
+            addr,
+            cable,
+            machine: None,
+            listens_to: None,
+            stopped_until: Time(0),
+            uplink_busy_until: Time(0),
+            downlink_busy_until: Time(0),
+            burst_left: 0,
+            traffic: Traffic::default(),
+            batch: Batch::new(profile(addr, &cable)),
+            ring: VecDeque::new(),
+            ring_noticed_at: Time::NEVER,
+            retry_at: Time::NEVER,
+        }
+    }
+
+    pub fn site(&self, seed: u64) -> Site {
+        Site { port: self.addr.port, links: [self.batch.profile().clone()], seed }
+    }
+
+    /// Ends the machine, and with it the frames that wait for it or for the card.
+    pub fn vacate(&mut self) -> Option<Box<dyn AnyMachine>> {
+        self.batch.consume(self.batch.len());
+        self.ring.clear();
+        (self.ring_noticed_at, self.stopped_until) = (Time::NEVER, Time(0));
+        self.machine.take()
+    }
+
+    pub fn set_mtu(&mut self, mtu: usize) {
+        self.cable.mtu = mtu;
+        self.batch = Batch::new(profile(self.addr, &self.cable));
+        if let Some(machine) = &mut self.machine {
+            machine.handle_links(&[self.batch.profile().clone()]);
+        }
+    }
+
+    /// Keeps a frame until the host notices it. Returns false if there is no room.
+    pub fn enqueue(&mut self, now: Time, packet: Packet) -> bool {
+        self.traffic.frames_received += 1;
+        let has_room = self.ring.len() < RING_FRAMES;
+        if has_room && self.machine.is_some() {
+            self.ring.push_back(packet);
+            self.ring_noticed_at = self.ring_noticed_at.min(now + self.cable.reaction);
+        }
+        has_room
+    }
+
+    /// When the host next has something to do.
+    pub fn wakes_at(&self) -> Time {
+        let Some(machine) = self.machine.as_ref().filter(|machine| !machine.is_finished()) else {
+            return Time::NEVER;
+        };
+        machine.deadline().min(self.ring_noticed_at).min(self.retry_at).max(self.stopped_until)
+    }
+
+    /// Gives the machine its frames, and then its timeout if that is due.
+    pub fn wake(&mut self, now: Time, mut observe: impl FnMut(&Packet)) {
+        let Some(machine) = &mut self.machine else { return };
+        self.ring_noticed_at = Time::NEVER;
+        for packet in self.ring.drain(..) {
+            observe(&packet);
+            let Ok(frame) = Frame::parse(&packet.bytes) else { continue };
+            let port = if frame.is_shared() {
+                self.listens_to.map(|set| set.port)
+            } else {
+                Some(self.addr.port)
+            };
+            if port == Some(frame.destination()) {
+                machine.handle_frame(now, packet.from.host, &frame);
+            }
+        }
+        if machine.deadline() <= now {
+            machine.handle_timeout(now);
+        }
+    }
+
+    /// Sends as many frames as the card takes. `send` gets each, and when it reaches the switch.
+    pub fn transmit(&mut self, now: Time, mut send: impl FnMut(Packet, Time)) {
+        self.retry_at = self.stopped_until;
+        let Some(machine) = self.machine.as_mut().filter(|_| now >= self.stopped_until) else {
+            return;
+        };
+        let queue = self.cable.time_for(TRANSMIT_QUEUE_BYTES);
+        loop {
+            let has_more = machine.poll_transmit(now, std::slice::from_mut(&mut self.batch));
+            if !self.batch.is_empty() && self.uplink_busy_until - now > queue {
+                self.retry_at = self.uplink_busy_until - queue / 2;
+                return;
+            }
+            assert!(!has_more || !self.batch.is_empty(), "frames wait for an empty batch");
+            for frame in self.batch.frames() {
+                self.traffic.frames_sent += 1;
+                self.traffic.bytes_sent += frame.size() as u64;
+                let from = Addr { port: frame.from, ..self.addr };
+                let packet = Packet { from, to: frame.to, bytes: frame.parts.concat().into() };
+                send(packet, self.cable.carry(now, frame.size(), &mut self.uplink_busy_until));
+            }
+            self.batch.consume(self.batch.len());
+            if !has_more {
+                self.retry_at = Time::NEVER;
+                return;
+            }
+        }
+    }
+}
+
+fn profile(addr: Addr, cable: &Cable) -> LinkProfile {
+    LinkProfile {
+        max_frame: cable.mtu,
+        usual_frame: cable.mtu.min(1500),
+        receive_frames: RING_FRAMES as u32,
+        batch_frames: 8,
+        gathers: cable.gathers,
+        own_hosts: vec![addr.host],
+    }
+}

@@ -1,0 +1,66 @@
+//! Shorthands for tests of unicast endpoints.
+
+use bytes::Bytes;
+use rcp_core::{Addr, Channel, ClusterKey, Endpoint, Failure, Haste, Nanos, Outcome};
+use rcp_core::{Role, Settings, Ticket};
+
+use super::{Cable, Network, Node, Site, payload};
+
+/// The default settings, without a key.
+pub fn open() -> Settings {
+    Settings::new(None)
+}
+
+/// The default settings, with the same key every time.
+pub fn keyed() -> Settings {
+    Settings::new(Some(ClusterKey::new([0x4B; 32])))
+}
+
+impl Site {
+    /// A unicast endpoint for this site.
+    pub fn endpoint(self, role: Role, settings: &Settings) -> Endpoint {
+        Endpoint::new(role, self.port, settings.clone(), &self.links, self.seed)
+    }
+}
+
+impl Network {
+    /// Adds a host with a message socket.
+    pub fn socket(&mut self, cable: Cable, settings: &Settings) -> Node<Endpoint> {
+        self.add(cable, |site| site.endpoint(Role::Messages, settings))
+    }
+
+    /// Adds `N` hosts with a message socket each, on default cables.
+    pub fn sockets<const N: usize>(&mut self, settings: &Settings) -> [Node<Endpoint>; N] {
+        [(); N].map(|()| self.socket(Cable::default(), settings))
+    }
+
+    /// Queues a message of `len` random bytes on the default channel.
+    #[track_caller]
+    pub fn send(&mut self, from: Node<Endpoint>, to: Addr, len: usize) -> (Bytes, Ticket) {
+        let bytes = payload(&mut self.rng, len);
+        self[from].send(to, Channel::DEFAULT, bytes.clone().into(), Haste::Awaited).unwrap();
+        (bytes, self[from].ticket(to, Channel::DEFAULT).unwrap())
+    }
+
+    /// Runs until a message's fate is known.
+    #[track_caller]
+    pub fn settle(&mut self, from: Node<Endpoint>, ticket: &Ticket) -> Result<(), Failure> {
+        self.run_until(Nanos::from_secs(60), |net| net[from].outcome(ticket) != Outcome::Pending);
+        self[from].take_failure_of(ticket).map_or(Ok(()), Err)
+    }
+
+    /// The next message that waits at a socket, and its sender.
+    pub fn receive(&mut self, at: Node<Endpoint>) -> Option<(Bytes, Addr)> {
+        self[at].receive(|body, from, _| (body.into(), from)).map(|(message, _)| message)
+    }
+
+    /// Sends a message and reads it at the other end, where no other may be waiting.
+    /// Returns how long it took to be acknowledged.
+    #[track_caller]
+    pub fn deliver(&mut self, from: Node<Endpoint>, to: Node<Endpoint>, len: usize) -> Nanos {
+        let (started, (bytes, ticket)) = (self.now(), self.send(from, to.addr(), len));
+        self.settle(from, &ticket).unwrap();
+        assert!(self.receive(to) == Some((bytes, from.addr())), "another message came, or none");
+        self.now() - started
+    }
+}

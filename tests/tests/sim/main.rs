@@ -1,0 +1,17 @@
+//! The protocol on the simulated network. `rcp_tests::sim` lists the variables that steer it.
+
+mod bounds;
+mod controller;
+mod frame_sizes;
+mod ledger;
+mod messages;
+mod sessions;
+mod strangers;
+mod streams;
+mod upsets;
+mod wire;
+
+/// How many bytes of Rust's heap a value holds. Untouched pages count too.
+fn heap_of<T>(value: T) -> usize {
+    -allocation_counter::measure(|| drop(value)).bytes_current as usize
+}

@@ -1,0 +1,244 @@
+//! The delivery promise for messages, in scenarios that are drawn from a seed.
+
+use std::collections::BTreeMap;
+use std::io::IoSlice;
+
+use fastrand::Rng;
+use rcp_core::{Channel, Endpoint, Failure, Haste, Machine, Message, Nanos, Role};
+use rcp_core::{SendError, Settings};
+use rcp_tests::sim::{Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform};
+use rcp_tests::sim::{open, payload};
+
+use crate::heap_of;
+use crate::ledger::{Flow, Ledger};
+use crate::upsets::{Weather, outage, pause};
+
+/// Lengths at which a message starts to be treated differently.
+const BRINKS: [usize; 7] = [1, 128, 1 << 10, 1464, 12 << 10, (32 << 10) - 128, 256 << 10];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum App {
+    Reading,
+    NotReading,
+    Closed,
+    Dead,
+}
+
+struct Scenario {
+    net: Network,
+    weather: Weather,
+    settings: Settings,
+    nodes: Vec<Node<Endpoint>>,
+    apps: Vec<App>,
+    ledger: Ledger,
+}
+
+impl Scenario {
+    fn new(rng: &mut Rng, weather: Weather) -> Self {
+        let mut net = Network::random(rng);
+        let settings = if chance(rng, 0.3) { keyed() } else { open() };
+        let nodes: Vec<_> =
+            (0..rng.usize(2..=4)).map(|_| net.socket(Cable::random(rng), &settings)).collect();
+        let apps = vec![App::Reading; nodes.len()];
+        Self { net, weather, settings, nodes, apps, ledger: Ledger::default() }
+    }
+
+    fn play(&mut self) {
+        for _ in 0..self.net.rng.u32(1..40) {
+            let [one, other] = [(); 2].map(|()| *self.net.rng.choice(&self.nodes).unwrap());
+            match self.net.rng.u8(..24) {
+                _ if self.apps[one.index()] == App::Dead => self.restart(one),
+                0 => {
+                    let span = outage(&mut self.net, self.weather, one, other);
+                    self.send_some(other, one);
+                    self.run_for(span);
+                    self.net.heal();
+                }
+                1 | 2 => self.toggle_reading(one),
+                3 if self.weather == Weather::Deadly => self.kill(one),
+                4 if self.weather == Weather::Deadly => self.restart(one),
+                5 if self.weather == Weather::Deadly => self.close(one),
+                6..12 => [(one, other), (other, one)].into_iter().for_each(|(from, to)| {
+                    self.send_some(from, to);
+                }),
+                _ => self.send_some(one, other),
+            }
+            let span = pause(&mut self.net.rng);
+            self.run_for(span);
+            self.update_outcomes(one);
+        }
+    }
+
+    fn send_some(&mut self, from: Node<Endpoint>, to: Node<Endpoint>) {
+        if !self.net.is_running(from) {
+            return;
+        }
+        for _ in 0..=log_uniform(&mut self.net.rng, 12) {
+            self.send(from, to);
+        }
+        self.net[from].release_held();
+    }
+
+    fn send(&mut self, from: Node<Endpoint>, to: Node<Endpoint>) {
+        let rng = &mut self.net.rng;
+        let channels = [0, 0, 1, 255].map(Channel::ordered);
+        let channel = channels.get(rng.usize(..5)).copied().unwrap_or(Channel::UNORDERED);
+        let len = match rng.u8(..100) {
+            0 => rng.usize(..400_000),
+            1..5 => rng.choice(BRINKS).unwrap() + rng.usize(..3) - 1,
+            _ => log_uniform(rng, 40_000) as usize,
+        };
+        let (flow, bytes) = (Flow { from: from.addr(), to: to.addr(), channel }, payload(rng, len));
+        if self.ledger.has(flow, &bytes) {
+            return;
+        }
+        let (start, end) = bytes.split_at(rng.usize(..=len));
+        let parts = [IoSlice::new(start), IoSlice::new(end)];
+        let forms = [Message::Slice(&bytes), Message::Parts(&parts), bytes.clone().into()];
+        let message = rng.choice(forms).unwrap();
+        let haste = rng.choice([Haste::Hold, Haste::Now, Haste::Awaited]).unwrap();
+        let sent = self.net[from].send(flow.to, channel, message, haste);
+        let (sender, receiver) = (from.index(), to.index());
+        self.net.trace(format_args!("{sender} to {receiver}, {channel:?}, {len} bytes: {sent:?}"));
+        match sent {
+            Ok(_) => {
+                let ticket = self.net[from].ticket(flow.to, channel).unwrap();
+                self.ledger.on_sent(flow, bytes.clone(), ticket);
+                if self.apps[receiver] == App::Closed {
+                    self.ledger.on_discarding(flow.to);
+                }
+            }
+            Err(SendError::Failed(failure)) => self.on_failure(from, failure),
+            Err(SendError::Full) => assert!(!self.net[from].has_room(flow.to, channel)),
+            Err(error) => assert!(error == SendError::Closed && self.apps[sender] == App::Closed),
+        }
+    }
+
+    fn on_failure(&mut self, at: Node<Endpoint>, failure: Failure) {
+        assert_eq!(self.weather, Weather::Deadly, "node {}: {failure:?}", at.index());
+        self.ledger.on_failure_seen(at.addr(), failure.peer);
+    }
+
+    fn toggle_reading(&mut self, node: Node<Endpoint>) {
+        let app = &mut self.apps[node.index()];
+        *app = match *app {
+            App::Reading => App::NotReading,
+            App::NotReading => App::Reading,
+            other => other,
+        };
+        if *app == App::Reading {
+            self.read(node);
+        }
+    }
+
+    fn read(&mut self, node: Node<Endpoint>) {
+        let to = node.addr();
+        while let Some(((), _)) = self.net[node].receive(|body, from, channel| {
+            self.ledger.on_delivered(Flow { from, to, channel }, &body);
+        }) {}
+    }
+
+    fn close(&mut self, node: Node<Endpoint>) {
+        self.net.trace(format_args!("{} closes", node.index()));
+        self.read(node);
+        self.ledger.on_discarding(node.addr());
+        self.apps[node.index()] = App::Closed;
+        self.net[node].close();
+        if chance(&mut self.net.rng, 0.3) {
+            self.net[node].abandon();
+        }
+    }
+
+    /// What the library held counts as delivered, so it is read first.
+    fn kill(&mut self, node: Node<Endpoint>) {
+        self.net.trace(format_args!("{} dies", node.index()));
+        self.read(node);
+        self.update_outcomes(node);
+        self.ledger.on_death(node.addr());
+        self.apps[node.index()] = App::Dead;
+        self.net.kill(node);
+    }
+
+    fn restart(&mut self, node: Node<Endpoint>) {
+        if self.apps[node.index()] != App::Dead {
+            self.kill(node);
+        }
+        self.net.restart(node, |site| site.endpoint(Role::Messages, &self.settings));
+        self.apps[node.index()] = App::Reading;
+    }
+
+    fn update_outcomes(&mut self, node: Node<Endpoint>) {
+        if self.apps[node.index()] != App::Dead {
+            self.ledger.update_outcomes(node.addr(), |ticket| self.net[node].outcome(ticket));
+        }
+    }
+
+    fn run_for(&mut self, span: Nanos) {
+        let until = self.net.now() + span;
+        while let Some(index) = self.net.step(until) {
+            if self.apps[index] == App::Reading {
+                self.read(self.nodes[index]);
+            }
+        }
+    }
+
+    /// Lets everything come to an end, and checks that it has.
+    fn finish(mut self, outcomes: &mut BTreeMap<String, u64>) -> Tally {
+        let mut living = self.nodes.clone();
+        living.retain(|node| self.apps[node.index()] != App::Dead);
+        for &node in &living {
+            if self.apps[node.index()] == App::NotReading {
+                self.toggle_reading(node);
+            }
+        }
+        for _ in 0..30 {
+            if !self.ledger.is_settled() {
+                self.run_for(Nanos::from_secs(2));
+                living.iter().for_each(|node| self.update_outcomes(*node));
+            }
+        }
+        assert!(self.ledger.is_settled(), "a message is still pending after a minute");
+        self.run_for(Nanos::from_secs(200));
+        for &node in &living {
+            self.update_outcomes(node);
+            while let Some(failure) = self.net[node].take_failure() {
+                self.on_failure(node, failure);
+            }
+        }
+        self.ledger.audit(outcomes);
+        for node in living {
+            let endpoint = self.net.kill(node);
+            assert_eq!(endpoint.flows().count(), 0, "a session is never forgotten");
+            if self.apps[node.index()] == App::Closed {
+                assert!(endpoint.is_finished(), "a close hangs");
+            } else {
+                let kept = heap_of(endpoint);
+                assert!(kept < 48 << 10, "an idle endpoint keeps {kept} bytes");
+            }
+        }
+        self.net.tally
+    }
+}
+
+fn explore(seeds: u64, weather: Weather) -> BTreeMap<String, u64> {
+    let (mut tally, mut outcomes) = (Tally::default(), BTreeMap::new());
+    for_seeds(seeds, |rng| {
+        let mut scenario = Scenario::new(rng, weather);
+        scenario.play();
+        tally += scenario.finish(&mut outcomes);
+    });
+    tally.assert_all_happened();
+    outcomes
+}
+
+#[test]
+fn link_faults_and_short_outages_go_unnoticed() {
+    let outcomes = explore(1000, Weather::Rough);
+    assert!(outcomes.keys().eq(["Acknowledged"]), "{outcomes:?}");
+}
+
+#[test]
+fn outcomes_are_true_through_deaths_restarts_closes_and_long_outages() {
+    let outcomes = explore(1500, Weather::Deadly);
+    assert!(outcomes.contains_key("InDoubt") && outcomes.contains_key("NotDelivered"));
+}

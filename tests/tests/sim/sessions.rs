@@ -1,0 +1,204 @@
+//! The life of a session, one situation at a time.
+
+use rcp_core::{Cause, Endpoint, Hint, Nanos, Role, Settings, Time};
+use rcp_tests::sim::frames::{FIRST_FRAME, Header, kind};
+use rcp_tests::sim::{Cable, Network, Node, Packet, addr_of, keyed, open};
+
+const MILLISECOND: Nanos = Nanos::from_millis(1);
+const SECOND: Nanos = Nanos::from_secs(1);
+
+pub fn of_kind(packets: &[Packet], kind: u8) -> Vec<Packet> {
+    packets.iter().filter(|packet| Header::of(&packet.bytes).kind == kind).cloned().collect()
+}
+
+/// Runs until `from` has sent a frame of this kind, and returns the first.
+fn next_sent(net: &mut Network, from: Node<Endpoint>, kind: u8) -> Packet {
+    let mut found = None;
+    net.run_until(SECOND, |net| {
+        net.run_for(Nanos::from_micros(1));
+        found = of_kind(&net.capture(), kind).into_iter().find(|sent| sent.from == from.addr());
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+#[test]
+fn the_losing_call_of_a_simultaneous_open_cannot_come_back() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&keyed());
+    net.capture();
+    let tickets = [(a, b), (b, a)].map(|(from, to)| (from, net.send(from, to.addr(), 9).1));
+    tickets.iter().for_each(|(from, ticket)| net.settle(*from, ticket).unwrap());
+    let opening = net.capture();
+    assert_eq!(of_kind(&opening, kind::WELCOME).len(), 2);
+    assert!(net.receive(a).is_some() && net.receive(b).is_some());
+
+    of_kind(&opening, kind::SESSION).into_iter().for_each(|packet| net.inject(packet));
+    net.run_for(MILLISECOND);
+    net.deliver(a, b, 100);
+    net.deliver(b, a, 100);
+    assert!(of_kind(&net.capture(), kind::HELLO).is_empty(), "the session was displaced");
+}
+
+#[test]
+fn a_port_sends_to_itself() {
+    for settings in [open(), keyed()] {
+        let mut net = Network::new(1);
+        let [a] = net.sockets(&settings);
+        [0, 1, 50_000, 1 << 20].into_iter().for_each(|len| _ = net.deliver(a, a, len));
+    }
+}
+
+#[test]
+fn a_restart_is_reported_at_once_and_the_next_message_goes_through() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&keyed());
+    net.deliver(a, b, 10);
+    net.restart(b, |site| site.endpoint(Role::Messages, &keyed()));
+    let (started, (_, ticket)) = (net.now(), net.send(a, b.addr(), 10));
+    assert_eq!(net.settle(a, &ticket).unwrap_err().cause, Cause::Restarted);
+    assert!(net.now() - started < MILLISECOND);
+    net.deliver(a, b, 10);
+}
+
+#[test]
+fn a_session_that_is_stale_or_forgotten_costs_no_message() {
+    for (idle_seconds, has_restarted) in [(21, true), (59, false), (61, false), (600, true)] {
+        let mut net = Network::new(1);
+        let [a, b] = net.sockets(&keyed());
+        net.deliver(a, b, 10);
+        net.run_for(SECOND * idle_seconds);
+        if has_restarted {
+            net.restart(b, |site| site.endpoint(Role::Messages, &keyed()));
+        }
+        assert!(net.deliver(a, b, 10) < MILLISECOND);
+    }
+}
+
+#[test]
+fn an_idle_session_sends_nothing_and_is_forgotten() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    net.deliver(a, b, 1 << 20);
+    net.run_for(SECOND * 3);
+    let (until, mut turns) = (net.now() + SECOND * 3600, 0);
+    net.capture();
+    while net.step(until).is_some() {
+        turns += 1;
+    }
+    assert!(net.capture().is_empty() && turns <= 4, "{turns} turns");
+    assert_eq!(net[a].flows().count() + net[b].flows().count(), 0);
+}
+
+#[test]
+fn silence_is_reported_soon_after_the_timeout() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    net.deliver(a, b, 10);
+    net.cut(b, a);
+    for (to, expected) in
+        [(b.addr(), (Cause::Silent, true)), (addr_of(9), (Cause::Unreachable(None), false))]
+    {
+        let (started, (_, ticket)) = (net.now(), net.send(a, to, 10));
+        let failure = net.settle(a, &ticket).unwrap_err();
+        assert_eq!((failure.cause, failure.in_doubt), expected);
+        assert!((SECOND * 10..MILLISECOND * 10_200).contains(&(net.now() - started)));
+    }
+}
+
+#[test]
+fn a_stop_during_the_first_round_trip_does_not_make_a_session_patient_for_ever() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    net.capture();
+    let (_, ticket) = net.send(a, b.addr(), 10);
+    next_sent(&mut net, a, kind::SESSION);
+    net.stop(a, SECOND * 30);
+    net.cut(a, b);
+    net.run_for(SECOND * 30);
+    net.kill(b);
+    let resumed = net.now();
+    assert!(net.settle(a, &ticket).is_err());
+    assert!(net.now() - resumed < SECOND * 11);
+}
+
+#[test]
+fn a_dialler_that_was_told_to_wait_is_not_answered_for_its_earlier_hello() {
+    let mut net = Network::new(1);
+    let [a, holder] = net.sockets(&keyed());
+    let b = net.socket(Cable::default(), &Settings { max_peers: 1, ..keyed() });
+    net.deliver(holder, b, 10);
+    net.capture();
+    let (_, ticket) = net.send(a, b.addr(), 10);
+    let first_hello = next_sent(&mut net, a, kind::HELLO);
+    net.run_for(Nanos::from_micros(200));
+    net[holder].close();
+    net.run_for(Nanos::from_micros(200));
+    net.inject(first_hello);
+    assert_eq!(net.settle(a, &ticket), Ok(()));
+}
+
+#[test]
+fn each_mismatch_of_keys_is_named_and_nothing_falls_back() {
+    let other = Settings::new(Some(rcp_core::ClusterKey::new([1; 32])));
+    for (dialler, responder, hint) in [
+        (keyed(), other, Hint::OtherKey),
+        (open(), keyed(), Hint::NeedsKey),
+        (keyed(), open(), Hint::HasNoKey),
+    ] {
+        let mut net = Network::new(1);
+        let [a, b] = [dialler, responder].map(|settings| net.socket(Cable::default(), &settings));
+        let (_, ticket) = net.send(a, b.addr(), 10);
+        assert_eq!(net.settle(a, &ticket).unwrap_err().cause, Cause::Unreachable(Some(hint)));
+        assert_eq!((net.receive(b), net[b].flows().count()), (None, 0));
+    }
+}
+
+#[test]
+fn another_version_is_refused_and_named() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    net.cut(a, b);
+    net.capture();
+    let (_, ticket) = net.send(a, b.addr(), 10);
+    let hello = next_sent(&mut net, a, kind::HELLO);
+    let header = Header { version: 2, ..Header::of(&hello.bytes) };
+    let bytes = header.frame(rcp_tests::sim::frames::body(&hello.bytes)).into();
+    net.inject(Packet { bytes, ..hello });
+    let cause = net.settle(a, &ticket).unwrap_err().cause;
+    assert_eq!(cause, Cause::Unreachable(Some(Hint::OtherVersion)));
+}
+
+#[test]
+fn a_message_socket_and_a_listener_do_not_mix() {
+    let mut net = Network::new(1);
+    let [a] = net.sockets(&keyed());
+    let listener = net.add(Cable::default(), |site| site.endpoint(Role::Listener, &keyed()));
+    let (_, ticket) = net.send(a, listener.addr(), 10);
+    assert_eq!(net.settle(a, &ticket).unwrap_err().cause, Cause::OtherService);
+}
+
+#[test]
+fn a_message_over_the_peers_limit_fails_and_the_next_goes_through() {
+    let mut net = Network::new(1);
+    let [a] = net.sockets(&open());
+    let b = net.socket(Cable::default(), &Settings { max_message: 1 << 20, ..open() });
+    let (_, ticket) = net.send(a, b.addr(), (1 << 20) + 1);
+    assert_eq!(net.settle(a, &ticket).unwrap_err().cause, Cause::TooLong { limit: 1 << 20 });
+    net.deliver(a, b, 1 << 20);
+}
+
+#[test]
+fn counters_and_the_clock_wrap_in_the_middle_of_a_lossy_transfer() {
+    for brink in [1 << 32, 1_000 << 32, 1 << 63] {
+        let mut net = Network::starting_at(Time(brink) - MILLISECOND, 1);
+        let [a, b] = [(); 2].map(|()| net.socket(Cable::default().with_loss(0.05), &keyed()));
+        net.capture();
+        (0..100).for_each(|_| _ = net.deliver(a, b, 20_000));
+        let frames = of_kind(&net.capture(), kind::SESSION);
+        let numbers: Vec<_> = frames.iter().map(|sent| Header::of(&sent.bytes).number).collect();
+        assert!([FIRST_FRAME, u32::MAX, 0].iter().all(|number| numbers.contains(number)));
+        assert!(net.now() > Time(brink) && net.tally.lost > 0);
+        assert!(net.now() < Time(brink) + MILLISECOND * 50, "a timer has gone astray");
+    }
+}

@@ -1,0 +1,94 @@
+//! Whole frames, byte for byte, and a keyed peer that is written from the specification alone.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::hkdf::{HKDF_SHA256, Prk};
+use bytes::Buf;
+use insta::assert_snapshot;
+use rcp_core::query::{Question, Target, Topic};
+use rcp_core::{Nanos, Port};
+use rcp_tests::sim::frames::{self, FIRST_FRAME, FIRST_PARCEL, HEADER_LEN, Header, flag, kind};
+use rcp_tests::sim::{Cable, Network, Packet, addr_of, keyed, open};
+
+/// A frame as header, body and checksum.
+pub fn spelt_out(frame: &[u8]) -> String {
+    let (body, checksum) = frame[HEADER_LEN..].split_at(frame.len() - HEADER_LEN - 4);
+    [&frame[..HEADER_LEN], body, checksum].map(hex::encode).join(" ")
+}
+
+/// Hello, welcome, ping, acknowledgement, a pack, its acknowledgement, close and refusal.
+#[test]
+fn an_open_session_has_these_frames() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    net.capture();
+    let (channel, haste) = (rcp_core::Channel::ordered(3), rcp_core::Haste::Awaited);
+    net[a].send(b.addr(), channel, b"hello".into(), haste).unwrap();
+    net[a].close();
+    net.run_for(Nanos::from_millis(1));
+    let frames = Vec::from_iter(net.capture().iter().map(|sent| spelt_out(&sent.bytes)));
+    assert_snapshot!(frames.join("\n"));
+}
+
+/// The query, the open answer and the signed one.
+#[test]
+fn a_name_is_found_with_these_frames() {
+    let question = Question { topic: Topic::node("Node1"), nonce: *b"12345678" };
+    let mut frames = vec![question.query(Port(40_000), Target::Shared(Port(0)))];
+    Network::new(1).add(Cable::default(), |site| {
+        frames.extend([open(), keyed()].map(|settings| {
+            let asker = Target::Owned(Port(40_000));
+            question.answer(site.port, asker, &site.links[0], settings.key.as_ref())
+        }));
+        site.endpoint(rcp_core::Role::Messages, &open())
+    });
+    assert_snapshot!(Vec::from_iter(frames.iter().map(|frame| spelt_out(frame))).join("\n"));
+}
+
+/// The cipher and the nonce for a session's first frame.
+fn first_frame_key(secret: &[u8; 32]) -> (LessSafeKey, Nonce) {
+    let number = u64::from(FIRST_FRAME);
+    let info = [b"rcp frames", &(number >> 22).to_be_bytes()[..]];
+    let key = Prk::new_less_safe(HKDF_SHA256, secret);
+    let key = UnboundKey::from(key.expand(&info, &AES_256_GCM).unwrap());
+    let nonce = [&[0; 4], &number.to_be_bytes()[..]].concat();
+    (LessSafeKey::new(key), Nonce::try_assume_unique_for_key(&nonce).unwrap())
+}
+
+#[test]
+fn a_second_implementation_of_the_keys_is_understood() {
+    let (mut net, settings, caller, id) = (Network::new(1), keyed(), addr_of(9), 0x0102_0304);
+    let [responder] = net.sockets(&settings);
+    net.capture();
+    let mut exchange = |frame: Vec<u8>| {
+        net.inject(Packet { from: caller, to: responder.addr(), bytes: frame.into() });
+        net.run_for(Nanos::from_micros(100));
+        net.capture().remove(0).bytes
+    };
+
+    let builder = snow::Builder::new("Noise_NNpsk0_25519_AESGCM_SHA256".parse().unwrap());
+    let builder = builder.psk(0, settings.key.as_ref().unwrap().expose()).unwrap();
+    let prologue = b"RCP\x01\x01\x02\x03\x04\x1b\x58\x1b\x58";
+    let mut noise = builder.prologue(prologue).unwrap().build_initiator().unwrap();
+    let (hello, mut buffer) = (frames::hello(id, 1, responder.addr().host.bytes), [0; 256]);
+    let len = noise.write_message(&hello, &mut buffer).unwrap();
+    let header = Header { flags: flag::KEYED, ..Header::new(kind::HELLO, id) };
+    let welcome = exchange(header.frame(&buffer[..len]));
+    let len = noise.read_message(frames::body(&welcome), &mut buffer).unwrap();
+    assert_eq!(hex::encode(&buffer[4..len]), "0400000005dc0800003200");
+    let (sending, receiving) = noise.dangerously_get_raw_split();
+
+    let mut body = frames::slice(0, FIRST_PARCEL, 5, b"hello");
+    let session = (&buffer[..]).get_u32();
+    let header = Header { kind: kind::SESSION, session, number: FIRST_FRAME, ..header };
+    let header = header.bytes(HEADER_LEN + body.len() + 16);
+    let (key, nonce) = first_frame_key(&sending);
+    key.seal_in_place_append_tag(nonce, Aad::from(&header), &mut body).unwrap();
+    let mut answer = exchange([header, body].concat()).to_vec();
+
+    let ((header, body), (key, nonce)) =
+        (answer.split_at_mut(HEADER_LEN), first_frame_key(&receiving));
+    assert_eq!(Header::of(header).flags, flag::KEYED | flag::HAS_ACK);
+    let ack = key.open_in_place(nonce, Aad::from(header), body).unwrap();
+    assert_eq!(hex::encode(ack), "ffffff0000010000ffff800000");
+    assert_eq!(net.receive(responder), Some(("hello".into(), caller)));
+}
