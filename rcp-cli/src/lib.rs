@@ -2,6 +2,7 @@
 //! of [`rcp_sys`].
 
 pub mod bench;
+pub mod cast;
 pub mod cat;
 pub mod command;
 pub mod ctl;

@@ -8,7 +8,7 @@ use clap::{Args, Command, CommandFactory};
 use clap_complete::{Generator, Shell};
 
 use crate::command::Status;
-use crate::{bench, cat};
+use crate::{bench, cast, cat};
 
 /// Write the man pages and shell completions of all the commands
 #[derive(Args, Debug)]
@@ -20,7 +20,12 @@ pub(super) struct Manual {
 
 impl Manual {
     pub(super) fn run(self) -> anyhow::Result<Status> {
-        for command in [bench::Cli::command(), cat::Cli::command(), super::Cli::command()] {
+        for command in [
+            bench::Cli::command(),
+            cast::Cli::command(),
+            cat::Cli::command(),
+            super::Cli::command(),
+        ] {
             let written = write(command, &self.share);
             written.with_context(|| format!("cannot write in {}", self.share.display()))?;
         }

@@ -1,0 +1,212 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use nix::unistd::{Uid, User};
+
+use super::hosts::{HostList, MAX_HOSTS};
+use crate::settings::Settings;
+use crate::units::{parse_rate, parse_time};
+
+/// Sends files, trees, disk images and pipes to many nodes at once.
+#[derive(Debug, Parser)]
+#[command(name = "rcp-cast", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub(super) action: Action,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  rcp-cast push weights 'node[01-16]:/scratch'   starts the receivers over ssh
+  rcp-cast recv /scratch                         on each node, and then:
+  rcp-cast send --to 'node[01-16]' weights
+
+Exit codes: 0 every node has verified and stored the data, 1 failure, 2 wrong usage,
+3 some nodes have it and others do not.";
+
+#[derive(Debug, Subcommand)]
+pub enum Action {
+    /// Send to nodes that run `rcp-cast recv`
+    Send(SendArgs),
+    /// Receive into a folder, onto a device, or to standard output
+    Recv(RecvArgs),
+    /// Start receivers over ssh, and send to them
+    Push(PushArgs),
+}
+
+#[derive(Args, Debug)]
+#[command(group = ArgGroup::new("audience").required(true).multiple(true))]
+pub struct SendArgs {
+    /// Files, folders or block devices; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+
+    /// The nodes: 'node[01-16,20]', names with commas, or @FILE
+    #[arg(long, value_name = "HOSTS", group = "audience", value_parser = HostList::parse)]
+    pub to: Option<HostList>,
+
+    /// Instead of --to: the first N receivers that come
+    #[arg(long, value_name = "N", group = "audience", value_parser = receiver_count())]
+    #[arg(conflicts_with = "to", requires = "group")]
+    pub receivers: Option<usize>,
+
+    /// List what would be sent, without using the network
+    #[arg(long, group = "audience")]
+    pub dry_run: bool,
+
+    #[command(flatten)]
+    pub meeting: Meeting,
+    #[command(flatten)]
+    pub sending: Sending,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args, Debug)]
+pub struct RecvArgs {
+    /// The folder to receive into; - is standard output
+    #[arg(required_unless_present = "device")]
+    pub dir: Option<PathBuf>,
+
+    /// Instead of DIR: overwrite this block device or disk image
+    #[arg(long, value_name = "PATH", requires = "group")]
+    #[arg(conflicts_with_all = ["dir", "owners", "special_files"])]
+    pub device: Option<PathBuf>,
+
+    /// Take one transfer after another
+    #[arg(long)]
+    pub keep_running: bool,
+
+    /// Give up if no transfer begins for this long [default: never]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub max_wait: Option<Duration>,
+
+    /// Started by `push` under this host name: read the key from standard input, and end when
+    /// that closes
+    #[arg(long, value_name = "HOST", hide = true)]
+    pub pushed_as: Option<String>,
+
+    #[command(flatten)]
+    pub meeting: Meeting,
+    #[command(flatten)]
+    pub privileges: Privileges,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args, Debug)]
+#[command(override_usage = "rcp-cast push [OPTIONS] <PATH>... <HOSTS:DIR>")]
+pub struct PushArgs {
+    /// Files, folders or block devices; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+
+    /// The nodes and the folder on each: 'node[01-16,20]:/data' or @FILE:/data
+    #[arg(value_name = "HOSTS:DIR")]
+    pub destination: PathBuf,
+
+    /// DIR is a block device or disk image to overwrite
+    #[arg(long, conflicts_with_all = ["owners", "special_files"])]
+    pub device: bool,
+
+    /// The remote shell, with its options; it is run as: COMMAND HOST SCRIPT
+    #[arg(long, value_name = "COMMAND", default_value = "ssh")]
+    pub rsh: String,
+
+    /// How the remote shell starts rcp-cast, such as 'sudo /opt/rcp/rcp-cast' [default: from
+    /// its PATH, else from the same folder as here]
+    #[arg(long, value_name = "COMMAND")]
+    pub remote_command: Option<String>,
+
+    /// List what would be sent, without using the network
+    #[arg(long)]
+    pub dry_run: bool,
+
+    #[command(flatten)]
+    pub sending: Sending,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub privileges: Privileges,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+/// Where senders and receivers find each other.
+#[derive(Args, Debug)]
+#[command(about = None, long_about = None)]
+pub struct Meeting {
+    /// Senders and receivers meet if they name the same group [default: your user name]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
+}
+
+impl Meeting {
+    pub fn group(&self) -> String {
+        self.group.clone().unwrap_or_else(|| {
+            let user = Uid::current();
+            User::from_uid(user).ok().flatten().map_or_else(|| user.to_string(), |user| user.name)
+        })
+    }
+}
+
+/// How a transfer is run and reported.
+#[derive(Args, Clone, Copy, Debug)]
+#[command(about = None, long_about = None)]
+pub struct Sending {
+    /// Send nothing unless this many receivers are ready
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = receiver_count())]
+    pub min_receivers: usize,
+
+    /// How long to wait for absent receivers before going ahead
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_time)]
+    pub max_wait: Duration,
+
+    /// Send no faster than this, such as 500mbit [default: as fast as the network allows]
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    pub max_rate: Option<u64>,
+
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// What is taken from a tree.
+#[derive(Args, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct Selection {
+    /// Where a symbolic link would arrive dangling, send what it points to
+    #[arg(long, conflicts_with = "keep_links")]
+    pub follow_links: bool,
+
+    /// Send every symbolic link as it is, even if it will dangle
+    #[arg(long)]
+    pub keep_links: bool,
+
+    /// Leave out what matches, such as '*.tmp' or .git; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+}
+
+/// What a receiver grants its senders beyond plain files.
+#[derive(Args, Clone, Copy, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct Privileges {
+    /// Keep the numeric owners and groups; the receiver must be root
+    #[arg(long)]
+    pub owners: bool,
+
+    /// Keep set-user-id and set-group-id bits, and create device nodes
+    #[arg(long)]
+    pub special_files: bool,
+}
+
+fn receiver_count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=MAX_HOSTS as u64)
+}

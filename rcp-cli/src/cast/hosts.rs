@@ -1,0 +1,202 @@
+//! Host lists as pdsh and Slurm write them: `node[01-16,20],login1`, or `@FILE`.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv6Addr};
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// The most receivers of one transfer.
+pub const MAX_HOSTS: usize = 4096;
+const MAX_NAME_BYTES: usize = 255;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// At least one host, each once, in the order given. A host may be written `user@host`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostList(Vec<String>);
+
+impl HostList {
+    /// Reads a list as it is typed. The error is text for clap, which shows no causes.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut hosts = Vec::new();
+        let read = match text.strip_prefix('@') {
+            Some(path) => read_file(path, &mut hosts),
+            None => read_list(text, &mut hosts),
+        };
+        read.map_err(|error| format!("{error:#}"))?;
+        let mut seen = HashSet::new();
+        hosts.retain(|host| seen.insert(without_user(host).to_ascii_lowercase()));
+        if hosts.is_empty() {
+            return Err("the list names no host".to_owned());
+        }
+        Ok(Self(hosts))
+    }
+
+    /// The hosts as a remote shell takes them.
+    pub fn logins(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|login| without_user(login))
+    }
+}
+
+fn without_user(login: &str) -> &str {
+    login.rsplit_once('@').map_or(login, |(_, host)| host)
+}
+
+/// Whether two names differ only in that one has a domain: `node1` and `node1.cluster`.
+pub fn differ_by_domain(one: &str, other: &str) -> bool {
+    let shortens = |short: &str, long: &str| {
+        long.parse::<IpAddr>().is_err()
+            && long.split_once('.').is_some_and(|(label, _)| label.eq_ignore_ascii_case(short))
+    };
+    shortens(one, other) || shortens(other, one)
+}
+
+/// The position of the first of `separators` that is not inside brackets.
+pub fn find_outside_brackets(text: &[u8], separators: &[u8]) -> Option<usize> {
+    let mut inside = false;
+    text.iter().position(|&byte| {
+        inside = (inside || byte == b'[') && byte != b']';
+        !inside && separators.contains(&byte)
+    })
+}
+
+fn read_file(path: &str, hosts: &mut Vec<String>) -> Result<()> {
+    let text = File::open(path)
+        .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
+        .with_context(|| format!("cannot read {path} as UTF-8 text"))?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{path} is over 1 MiB, too long for a host list");
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    for (line, number) in lines.zip(1..) {
+        let list = line.split('#').next().unwrap_or_default();
+        read_list(list, hosts).with_context(|| format!("{path}, line {number}"))?;
+    }
+    Ok(())
+}
+
+fn read_list(mut list: &str, hosts: &mut Vec<String>) -> Result<()> {
+    while !list.is_empty() {
+        let end = find_outside_brackets(list.as_bytes(), b", \t\r\n").unwrap_or(list.len());
+        let pattern = list[..end].trim();
+        let unbracketed = pattern.trim_start_matches('[').trim_end_matches(']');
+        if unbracketed.parse::<Ipv6Addr>().is_ok() {
+            add(unbracketed.to_owned(), hosts)?;
+        } else if !pattern.is_empty() {
+            ensure!(pattern.len() <= 8192, "a host pattern is longer than 8192 bytes");
+            expand(String::new(), pattern, hosts).with_context(|| format!("'{pattern}'"))?;
+        }
+        list = list.get(end + 1..).unwrap_or_default();
+    }
+    Ok(())
+}
+
+/// Adds every host that begins with `prefix` and goes on as `pattern` says.
+fn expand(prefix: String, pattern: &str, hosts: &mut Vec<String>) -> Result<()> {
+    ensure!(prefix.len() <= MAX_NAME_BYTES, "a host name is longer than {MAX_NAME_BYTES} bytes");
+    let Some((literal, bracket)) = pattern.split_once('[') else {
+        return add(checked_name(prefix + pattern)?, hosts);
+    };
+    let (ranges, rest) = bracket.split_once(']').context("the [ is never closed")?;
+    for range in ranges.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last) = (first.trim(), last.trim());
+        let (Ok(low), Ok(high)) = (first.parse::<u32>(), last.parse::<u32>()) else {
+            bail!("'{range}' is not a number or a range; write it like node[01-16,20]");
+        };
+        ensure!(low <= high, "the range {range} runs backwards");
+        let width = first.len();
+        for number in low..=high {
+            expand(format!("{prefix}{literal}{number:0width$}"), rest, hosts)?;
+        }
+    }
+    Ok(())
+}
+
+fn checked_name(login: String) -> Result<String> {
+    let is_word = |word: &str| {
+        // A leading dash would be an option to the remote shell.
+        word.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+            && word.len() <= MAX_NAME_BYTES
+            && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    ensure!(
+        login.splitn(2, '@').all(is_word),
+        "not a host name; use letters, digits, '-', '_' and '.', and commas between names"
+    );
+    Ok(login)
+}
+
+fn add(host: String, hosts: &mut Vec<String>) -> Result<()> {
+    ensure!(hosts.len() < MAX_HOSTS, "a transfer takes at most {MAX_HOSTS} hosts");
+    hosts.push(host);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn expanded(text: &str) -> String {
+        HostList::parse(text).unwrap().logins().join(" ")
+    }
+
+    #[test]
+    fn ranges_keep_their_padding_and_order() {
+        assert_eq!(expanded("node[08-10,20],login"), "node08 node09 node10 node20 login");
+        assert_eq!(expanded("n[9-10]"), "n9 n10");
+        assert_eq!(expanded("r[1-2]n[1, 3].ib"), "r1n1.ib r1n3.ib r2n1.ib r2n3.ib");
+        assert_eq!(expanded("10.0.0.[1-2] [fd00::1],fd00::2"), "10.0.0.1 10.0.0.2 fd00::1 fd00::2");
+    }
+
+    #[test]
+    fn a_host_counts_once_whatever_its_case_or_user() {
+        let hosts = HostList::parse("root@a,A,b,,a").unwrap();
+        assert_eq!(hosts.logins(), ["root@a", "b"]);
+        assert_eq!(hosts.names().collect::<Vec<_>>(), ["a", "b"]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, complaint) in [
+            ("node[1-4", "never closed"),
+            ("node[4-1]", "backwards"),
+            ("node[a-c]", "not a number"),
+            ("node[]", "not a number"),
+            ("node1]", "not a host name"),
+            ("-oProxyCommand=x", "not a host name"),
+            ("a;reboot", "not a host name"),
+            (" , ", "no host"),
+            ("n[0-4000000000][0-4000000000]", "at most 4096"),
+            ("@/no/such/file", "/no/such/file"),
+            ("@/dev/zero", "over 1 MiB"),
+        ] {
+            let error = HostList::parse(text).unwrap_err();
+            assert!(error.contains(complaint), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_file_may_have_comments_and_come_from_windows() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let argument = format!("@{}", file.path().display());
+        fs::write(&file, "\u{feff}n[1-2] # rack 1\r\n\r\n\tn7, n8 \r\n#n9").unwrap();
+        assert_eq!(expanded(&argument), "n1 n2 n7 n8");
+
+        fs::write(&file, "n1\nn2 slots=4\n").unwrap();
+        assert!(HostList::parse(&argument).unwrap_err().contains("line 2: 'slots=4'"));
+    }
+
+    #[test]
+    fn a_short_name_matches_its_full_name_only() {
+        assert!(differ_by_domain("Node1", "node1.cluster"));
+        assert!(differ_by_domain("node1.cluster", "node1"));
+        assert!(!differ_by_domain("node1.east", "node1.west"));
+        assert!(!differ_by_domain("10", "10.0.0.1"));
+    }
+}

@@ -1,0 +1,167 @@
+//! The files' data, cut into numbered pieces. Both ends derive the same cut from the manifest.
+
+use std::fs::File;
+use std::io;
+use std::iter;
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use bitvec::vec::BitVec;
+use nix::errno::Errno;
+use nix::unistd::{Whence, lseek};
+
+use super::manifest::{EntryId, Manifest};
+
+/// Small enough to stay in the processor's cache between decryption, hashing and writing.
+pub const PIECE_BYTES: usize = 256 << 10;
+/// That is 16 TiB of long files, and a set of them takes 8 MiB.
+pub const MAX_PIECES: usize = 1 << 26;
+
+/// One bit for each piece of a transfer.
+pub type PieceSet = BitVec<u8>;
+
+/// A stretch of one file, without holes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub file: EntryId,
+    pub offset: u64,
+    pub len: usize,
+}
+
+impl Piece {
+    pub fn end(self) -> u64 {
+        self.offset + self.len as u64
+    }
+}
+
+/// Says where each piece lies.
+#[derive(Debug)]
+pub struct Layout {
+    extents: Vec<Extent>,
+    count: usize,
+}
+
+#[derive(Debug)]
+struct Extent {
+    file: EntryId,
+    bytes: Range<u64>,
+    first_piece: usize,
+}
+
+impl Layout {
+    pub fn of(manifest: &Manifest) -> Result<Self> {
+        let mut layout = Self { extents: Vec::new(), count: 0 };
+        for (file, content) in manifest.files() {
+            for bytes in content.data() {
+                let pieces = (bytes.end - bytes.start).div_ceil(PIECE_BYTES as u64);
+                ensure!(
+                    pieces <= (MAX_PIECES - layout.count) as u64,
+                    "a transfer holds at most 16 TiB of data; send it in parts"
+                );
+                layout.extents.push(Extent { file, bytes, first_piece: layout.count });
+                layout.count += pieces as usize;
+            }
+        }
+        Ok(layout)
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The piece with this number, which must be below [`count`](Self::count).
+    pub fn piece(&self, number: usize) -> Piece {
+        let after = self.extents.partition_point(|extent| extent.first_piece <= number);
+        let Extent { file, bytes, first_piece } = &self.extents[after - 1];
+        let offset = bytes.start + (number - first_piece) as u64 * PIECE_BYTES as u64;
+        Piece { file: *file, offset, len: (bytes.end - offset).min(PIECE_BYTES as u64) as usize }
+    }
+
+    pub fn pieces_of(&self, file: EntryId) -> Range<usize> {
+        let first_piece_at =
+            |at: usize| self.extents.get(at).map_or(self.count, |extent| extent.first_piece);
+        first_piece_at(self.extents.partition_point(|extent| extent.file < file))
+            ..first_piece_at(self.extents.partition_point(|extent| extent.file <= file))
+    }
+
+    pub fn no_pieces(&self) -> PieceSet {
+        PieceSet::repeat(false, self.count)
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.extents.iter().map(|extent| extent.bytes.end - extent.bytes.start).sum()
+    }
+
+    pub fn bytes_of(&self, numbers: impl IntoIterator<Item = usize>) -> u64 {
+        numbers.into_iter().map(|number| self.piece(number).len as u64).sum()
+    }
+
+    /// The first of `numbers` that together fit in `max_bytes`, and at most `max_count`.
+    pub fn leading(
+        &self,
+        numbers: impl IntoIterator<Item = usize>,
+        max_bytes: usize,
+        max_count: usize,
+    ) -> Vec<usize> {
+        let mut bytes = 0;
+        let fitting = numbers.into_iter().take(max_count).take_while(|&number| {
+            bytes += self.piece(number).len;
+            bytes <= max_bytes
+        });
+        fitting.collect()
+    }
+}
+
+/// The parts of `range` where the file system has data for `file`, as opposed to holes.
+pub fn stored_ranges(
+    file: &File,
+    mut range: Range<u64>,
+) -> impl Iterator<Item = io::Result<Range<u64>>> {
+    let seek = move |from: u64, whence| lseek(file, from as i64, whence).map(|at| at as u64);
+    iter::from_fn(move || {
+        let found = seek(range.start, Whence::SeekData)
+            .and_then(|start| Ok(start..seek(start, Whence::SeekHole)?.min(range.end)));
+        let data = match found {
+            Ok(data) => data,
+            Err(Errno::ENXIO) => return None,
+            // The file system cannot tell, so everything counts as data.
+            Err(Errno::EINVAL) => range.clone(),
+            Err(error) => return Some(Err(error.into())),
+        };
+        range.start = data.end;
+        (!data.is_empty()).then_some(Ok(data))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cast::manifest::tests::{entry, file, manifest};
+
+    const PIECE: u64 = PIECE_BYTES as u64;
+
+    #[test]
+    fn pieces_cover_the_data_and_skip_the_holes() {
+        let manifest = manifest([
+            entry(None, "short", file(5, &[])),
+            entry(None, "empty", file(0, &[])),
+            entry(None, "sparse", file(9 * PIECE, &[(0, 7), (PIECE + 8, 9 * PIECE - 3)])),
+        ]);
+        let layout = Layout::of(&manifest).unwrap();
+        let cut: Vec<_> = (0..layout.count())
+            .map(|number| layout.piece(number))
+            .map(|piece| (piece.file.index(), piece.offset, piece.len as u64))
+            .collect();
+        assert_eq!(cut, [(0, 0, 5), (2, 7, PIECE), (2, PIECE + 7, 1), (2, 9 * PIECE - 3, 3)]);
+        let ranges: Vec<_> = manifest.files().map(|(id, _)| layout.pieces_of(id)).collect();
+        assert_eq!(ranges, [0..1, 1..1, 1..4]);
+        assert_eq!(layout.total_bytes(), PIECE + 9);
+        assert_eq!(layout.leading([0, 2, 1, 3], PIECE_BYTES, 9), [0, 2]);
+    }
+
+    #[test]
+    fn too_much_data_is_refused_at_once() {
+        let huge = manifest([entry(None, "huge", file(i64::MAX as u64, &[]))]);
+        assert!(Layout::of(&huge).unwrap_err().to_string().contains("16 TiB"));
+    }
+}

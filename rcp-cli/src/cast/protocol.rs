@@ -1,0 +1,109 @@
+//! What senders and receivers say to each other.
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+/// Changes with anything here, in the manifest, or in the way that files are cut into pieces.
+pub const VERSION: u32 = 1;
+
+/// The first byte of a [`Notice`] in the group.
+pub const NOTICE_TAG: u8 = 0;
+/// The first byte of a batch of pieces.
+pub const BATCH_TAG: u8 = 1;
+
+/// The most pieces that one request lists.
+pub const MAX_REQUEST_PIECES: usize = 8192;
+
+/// The BLAKE3 hash of one piece.
+pub type Digest = [u8; blake3::OUT_LEN];
+
+/// The library's group for the name that the user gave, apart from other programs' groups.
+pub fn group_name(group: &str) -> String {
+    format!("rcp-cast/{group}")
+}
+
+/// Random, and new for each run of a sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TransferId(pub [u8; 32]);
+
+impl TransferId {
+    pub fn random() -> Result<Self> {
+        let mut id = [0; 32];
+        getrandom::fill(&mut id).context("cannot get random numbers")?;
+        Ok(Self(id))
+    }
+}
+
+/// Sent to the group when a member joins, and when the pass ends. The same in every version.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub version: u32,
+    pub transfer: TransferId,
+    /// Where the sender takes calls.
+    pub port: u16,
+    pub pass_is_over: bool,
+}
+
+impl Notice {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        Ok(postcard::to_stdvec(&(NOTICE_TAG, self))?)
+    }
+
+    /// The notice, if this group message is one.
+    pub fn decode(message: &[u8]) -> Option<Self> {
+        postcard::from_bytes(message.strip_prefix(&[NOTICE_TAG])?).ok()
+    }
+}
+
+/// How a receiver introduces itself. The same in every version.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    pub transfer: TransferId,
+    /// The port of its place in the group.
+    pub member_port: u16,
+    pub name: String,
+    /// Stands for its destination, so that it is known again after a restart.
+    pub destination: Digest,
+    pub overwrites_device: bool,
+}
+
+/// From a receiver to the sender.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Hello(Hello),
+    /// The receiver gives up, for this reason.
+    Failed(String),
+    /// The receiver may have these pieces. Both ends hash them at once, then `Digests` follows.
+    Compare(Vec<usize>),
+    /// The receiver's hashes, or `None` where it could not read. Answered by `Same`.
+    Digests(Vec<Option<Digest>>),
+    /// The receiver can store the transfer, and attaches the set of pieces that it lacks.
+    /// Answered by `Start`.
+    Ready,
+    /// It has so many bytes of those.
+    Progress(u64),
+    /// It missed these pieces. Answered by batches, or by `StillCasting`.
+    Fetch(Vec<usize>),
+    /// Everything is verified and stored, with these remarks for the user.
+    Done(Vec<String>),
+}
+
+/// From the sender to a receiver.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// The transfer is not for this receiver, which may wait for another.
+    Refused(String),
+    /// The sender gives up, for this reason.
+    Aborted(String),
+    /// The receiver is admitted, and the manifest is attached.
+    Files,
+    /// The receiver is admitted to a pipe: batches numbered from 0, the last of them empty.
+    Pipe,
+    Same(Vec<bool>),
+    Start,
+    /// Fetching has to wait until the pass is over.
+    StillCasting,
+    /// A batch is attached.
+    Batch,
+}

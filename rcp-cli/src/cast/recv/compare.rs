@@ -1,0 +1,112 @@
+//! Finds the pieces that a receiver has already, by comparing hashes with the sender's.
+//!
+//! Nothing is taken on trust from an earlier run, so a crash, or a source that has changed
+//! since, can make a receiver fetch more but never keep a wrong byte.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use anyhow::Result;
+
+use crate::cast::manifest::EntryId;
+use crate::cast::pieces::{Layout, PIECE_BYTES, PieceSet, stored_ranges};
+use crate::cast::protocol::{Digest, MAX_REQUEST_PIECES};
+
+/// Rounds start small, so that a long file that differs costs little.
+const FIRST_ROUND_BYTES: usize = 4 << 20;
+const MAX_ROUND_BYTES: usize = 128 << 20;
+
+/// The sender's part in a comparison.
+pub trait Judge {
+    /// Lets the sender start hashing these pieces.
+    fn announce(&self, numbers: &[usize]) -> Result<()>;
+    /// Which of the announced pieces have these hashes.
+    fn judge(&self, digests: Vec<Option<Digest>>) -> Result<Vec<bool>>;
+}
+
+/// When the rest of a file is no longer worth comparing.
+#[derive(Clone, Copy)]
+pub enum GiveUp {
+    /// It is of use only if it is whole.
+    AtAnyDifference,
+    /// It was written from its start up to some point.
+    WhenNothingMatches,
+    /// It may have gaps anywhere.
+    Never,
+}
+
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    pub layout: &'a Layout,
+    pub judge: &'a dyn Judge,
+}
+
+impl Comparison<'_> {
+    /// Those `candidates` that are right in the files which `open` gives.
+    pub fn matching(
+        self,
+        mut candidates: PieceSet,
+        give_up: GiveUp,
+        mut open: impl FnMut(EntryId) -> io::Result<File>,
+    ) -> Result<PieceSet> {
+        let layout = self.layout;
+        let mut matching = layout.no_pieces();
+        let mut buffer = vec![0; PIECE_BYTES];
+        let (mut from, mut round_bytes) = (0, FIRST_ROUND_BYTES);
+        loop {
+            let remaining = candidates[from..].iter_ones().map(|number| from + number);
+            let round = layout.leading(remaining, round_bytes, MAX_REQUEST_PIECES);
+            let Some(&last) = round.last() else { return Ok(matching) };
+            self.judge.announce(&round)?;
+
+            let pieces: Vec<_> = round.iter().map(|&number| layout.piece(number)).collect();
+            let mut digests = Vec::with_capacity(pieces.len());
+            for of_one_file in pieces.chunk_by(|one, next| one.file == next.file) {
+                let file = open(of_one_file[0].file).ok();
+                digests.extend(of_one_file.iter().map(|piece| {
+                    let data = &mut buffer[..piece.len];
+                    file.as_ref()?.read_exact_at(data, piece.offset).ok()?;
+                    Some(Digest::from(blake3::hash(data)))
+                }));
+            }
+
+            // Only the round's last file can have pieces left to skip.
+            let file = layout.piece(last).file;
+            let mut verdicts = HashSet::new();
+            for ((&number, piece), same) in
+                round.iter().zip(&pieces).zip(self.judge.judge(digests)?)
+            {
+                matching.set(number, same);
+                verdicts.extend((piece.file == file).then_some(same));
+            }
+            let hopeless = match give_up {
+                GiveUp::AtAnyDifference => verdicts.contains(&false),
+                GiveUp::WhenNothingMatches => !verdicts.contains(&true),
+                GiveUp::Never => false,
+            };
+            if hopeless {
+                candidates[layout.pieces_of(file)].fill(false);
+            }
+            (from, round_bytes) = (last + 1, MAX_ROUND_BYTES.min(2 * round_bytes));
+        }
+    }
+}
+
+/// Whether `file` holds nothing but zeros in all of `ranges`.
+pub fn is_zero_in(file: &File, ranges: &[Range<u64>]) -> io::Result<bool> {
+    let mut buffer = Vec::new();
+    for stored in ranges.iter().flat_map(|range| stored_ranges(file, range.clone())) {
+        let stored = stored?;
+        for offset in stored.clone().step_by(PIECE_BYTES) {
+            buffer.resize((stored.end - offset).min(PIECE_BYTES as u64) as usize, 0);
+            file.read_exact_at(&mut buffer, offset)?;
+            if buffer.iter().fold(0, |bits, byte| bits | byte) != 0 {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,242 @@
+//! Brings the data in: from the group while it lasts, and then the rest over the line.
+
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use rcp_sys::{GroupReceiver, RcpAddr};
+use tracing::info;
+
+use super::call::Call;
+use super::store::{Sink, Store};
+use crate::cast::batch::Batch;
+use crate::cast::pieces::{Layout, PieceSet};
+use crate::cast::progress::Progress;
+use crate::cast::protocol::{MAX_REQUEST_PIECES, Notice, Reply, Request, TransferId};
+
+/// How often the sender is told of progress, and its line checked for bad news.
+const TICK: Duration = Duration::from_millis(200);
+const FETCH_BYTES: usize = 4 << 20;
+
+pub struct Intake<'a> {
+    call: &'a Call,
+    /// Left as soon as it has nothing more to give, so that nobody is paced by this node.
+    group: Option<GroupReceiver>,
+    sender: RcpAddr,
+    transfer: TransferId,
+    pass_is_over: bool,
+    received: u64,
+    total: Option<u64>,
+    progress: Progress,
+    next_tick: Instant,
+}
+
+/// What came from the group.
+enum Heard {
+    Batch(Bytes),
+    PassIsOver,
+    FellBehind,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(call: &'a Call, group: GroupReceiver, sender: RcpAddr, notice: Notice) -> Self {
+        Self {
+            call,
+            group: Some(group),
+            sender,
+            transfer: notice.transfer,
+            pass_is_over: notice.pass_is_over,
+            received: 0,
+            total: None,
+            progress: Progress::new(),
+            next_tick: Instant::now(),
+        }
+    }
+
+    /// Gets the `lacking` pieces into `store`. Returns their bytes, and the store's remarks.
+    pub fn files(
+        mut self,
+        layout: &Layout,
+        lacking: PieceSet,
+        store: &mut dyn Store,
+    ) -> Result<(u64, Vec<String>)> {
+        self.total = Some(layout.bytes_of(lacking.iter_ones()));
+        let mut gaps = Gaps { layout, first: 0, lacking, store };
+        let result = self.fill(&mut gaps).and_then(|()| gaps.store.finish());
+        result
+            .map(|remarks| (self.received, remarks))
+            .inspect_err(|error| gaps.store.abandon(error))
+    }
+
+    /// Passes a pipe on to `sink`. Returns its length, and the sink's remarks.
+    pub fn pipe(mut self, sink: &mut impl Sink) -> Result<(u64, Vec<String>)> {
+        self.await_start(&[])?;
+        for number in 0.. {
+            let Heard::Batch(encoded) = self.hear()? else {
+                self.call.check()?;
+                bail!("this node fell out of the pipe, which cannot be read again");
+            };
+            let batch = Batch::verify(self.transfer, &encoded)?;
+            ensure!(batch.numbers == [number], "part of the pipe did not arrive");
+            if batch.data.is_empty() {
+                break;
+            }
+            sink.write_at(self.received, batch.data)?;
+            self.received += batch.data.len() as u64;
+        }
+        self.group = None;
+        sink.close().map(|()| (self.received, Vec::new()))
+    }
+
+    fn await_start(&mut self, lacking: &[u8]) -> Result<()> {
+        self.call.send_with(&Request::Ready, lacking)?;
+        let (Reply::Start, _) = self.call.recv()? else { return Err(self.call.out_of_turn()) };
+        self.next_tick = Instant::now() + TICK;
+        Ok(self.group.iter().try_for_each(|group| group.set_read_timeout(Some(TICK)))?)
+    }
+
+    fn fill(&mut self, gaps: &mut Gaps) -> Result<()> {
+        if gaps.is_closed() {
+            self.group = None;
+        }
+        self.await_start(gaps.lacking.as_raw_slice())?;
+        gaps.store.begin()?;
+        let mut falls = 0;
+        while !self.pass_is_over && !gaps.is_closed() {
+            match self.hear()? {
+                Heard::Batch(batch) => self.received += gaps.take(self.transfer, &batch)?.1,
+                Heard::PassIsOver => self.pass_is_over = true,
+                Heard::FellBehind => {
+                    info!("fell behind the group; what is missed will be fetched afterwards");
+                    // After a hiccup it pays to come back. A node that keeps falling behind
+                    // costs the others repairs, so it stays away longer each time.
+                    self.stay_away(1 << falls.min(8), gaps)?;
+                    falls += 1;
+                }
+            }
+        }
+        self.group = None;
+        while !gaps.is_closed() {
+            self.fetch(gaps)?;
+        }
+        self.tick()
+    }
+
+    fn stay_away(&mut self, rounds: u32, gaps: &mut Gaps) -> Result<()> {
+        for _ in 0..rounds {
+            if self.fetch(gaps)? {
+                self.pass_is_over = true;
+                return Ok(());
+            }
+        }
+        Ok(self.group.iter().try_for_each(GroupReceiver::rejoin)?)
+    }
+
+    fn hear(&mut self) -> Result<Heard> {
+        loop {
+            self.tick_if_due()?;
+            let Some(group) = &self.group else { return Ok(Heard::PassIsOver) };
+            match group.recv_bytes() {
+                Ok((message, origin)) if origin.sender == self.sender => {
+                    match Notice::decode(&message) {
+                        None => return Ok(Heard::Batch(message)),
+                        Some(notice) if notice.pass_is_over => return Ok(Heard::PassIsOver),
+                        Some(_) => {}
+                    }
+                }
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => match lost_sender(&error) {
+                    Some(sender) if sender == self.sender => return Ok(Heard::FellBehind),
+                    Some(_) => {}
+                    None => return Err(error).context("cannot hear the group"),
+                },
+            }
+        }
+    }
+
+    /// Asks for some of the lacking pieces. The sender serves none while the pass lasts, and
+    /// says so after a second.
+    fn fetch(&mut self, gaps: &mut Gaps) -> Result<bool> {
+        self.tick_if_due()?;
+        let numbers = gaps.layout.leading(gaps.numbers(), FETCH_BYTES, MAX_REQUEST_PIECES);
+        let mut awaited = numbers.len();
+        self.call.send(&Request::Fetch(numbers))?;
+        while awaited > 0 {
+            match self.call.recv()? {
+                (Reply::StillCasting, _) => return Ok(false),
+                (Reply::Batch, batch) => {
+                    let (pieces, bytes) = gaps.take(self.transfer, &batch)?;
+                    awaited = awaited.saturating_sub(pieces);
+                    self.received += bytes;
+                }
+                _ => return Err(self.call.out_of_turn()),
+            }
+        }
+        Ok(true)
+    }
+
+    fn tick_if_due(&mut self) -> Result<()> {
+        if Instant::now() < self.next_tick {
+            return Ok(());
+        }
+        self.call.check()?;
+        self.tick()
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.next_tick = Instant::now() + TICK;
+        self.progress.moving(self.received, self.total, "");
+        self.call.send(&Request::Progress(self.received))
+    }
+}
+
+/// The sender that has died or dropped this member, if that is what a group's error says.
+pub fn lost_sender(error: &io::Error) -> Option<RcpAddr> {
+    match rcp_sys::Error::of(error)? {
+        rcp_sys::Error::Dropped { sender } | rcp_sys::Error::Peer { addr: sender, .. } => {
+            Some(*sender)
+        }
+        _ => None,
+    }
+}
+
+/// The pieces that a store still lacks.
+struct Gaps<'a> {
+    layout: &'a Layout,
+    lacking: PieceSet,
+    /// None before this one is lacking.
+    first: usize,
+    store: &'a mut dyn Store,
+}
+
+impl Gaps<'_> {
+    fn numbers(&self) -> impl Iterator<Item = usize> {
+        self.lacking[self.first..].iter_ones().map(|number| self.first + number)
+    }
+
+    fn is_closed(&mut self) -> bool {
+        let first = self.numbers().next();
+        self.first = first.unwrap_or(self.lacking.len());
+        first.is_none()
+    }
+
+    /// Stores what it can use of a batch, and returns how many pieces and bytes that was.
+    fn take(&mut self, transfer: TransferId, encoded: &[u8]) -> Result<(usize, u64)> {
+        let Batch { numbers, mut data } = Batch::verify(transfer, encoded)?;
+        let (mut pieces, mut bytes) = (0, 0);
+        for number in numbers {
+            ensure!(number < self.layout.count(), "the sender sent a piece that it never offered");
+            let piece = self.layout.piece(number);
+            let content = data.split_off(..piece.len).context("the sender cut a piece short")?;
+            let is_in_turn = !self.store.needs_order() || self.numbers().next() == Some(number);
+            if self.lacking[number] && is_in_turn {
+                self.store.write(piece, content)?;
+                self.lacking.set(number, false);
+                (pieces, bytes) = (pieces + 1, bytes + piece.len as u64);
+            }
+        }
+        Ok((pieces, bytes))
+    }
+}

@@ -1,0 +1,134 @@
+//! The file that claims DIR for one receiver, and lists what that receiver has staged in it.
+//!
+//! The staged files are themselves the record of how far a transfer got. This list exists so that
+//! the next transfer, whatever it brings, can remove those that it has no use for.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+
+use nix::fcntl::OFlag;
+use tracing::warn;
+
+use super::spot::Spot;
+use crate::cast::manifest::RESERVED_PREFIX;
+
+/// The first line of the file. It also goes into every staged name, so that no version can
+/// mistake another's work for its own.
+const FORMAT: &str = "rcp-cast resume state 1\n";
+/// How many receivers with one node name can share a DIR at once.
+const SLOTS: usize = 64;
+
+/// Locked while it lives. When dropped it removes its file, unless something is staged.
+#[derive(Debug)]
+pub struct ResumeState {
+    spot: Spot,
+    file: File,
+    /// The final paths, relative to DIR, of what may be staged.
+    staged: Vec<PathBuf>,
+}
+
+impl ResumeState {
+    /// Takes over what an earlier receiver on this node left, or starts afresh. The node's name
+    /// keeps hosts apart even on a shared file system without locks.
+    pub fn claim(dir: &Rc<File>, node: &str) -> io::Result<Self> {
+        for slot in 0..SLOTS {
+            let tag = short_hash(&[node.as_bytes(), slot.to_string().as_bytes()]);
+            let spot = Spot::new(dir, format!("{RESERVED_PREFIX}{tag}"));
+            if let Some(file) = lock(&spot)? {
+                return Ok(Self { staged: read(&file)?, spot, file });
+            }
+        }
+        Err(io::Error::other(format!("{SLOTS} receivers called {node} are using it already")))
+    }
+
+    /// The name under which an entry waits beside its final place.
+    pub fn staged_name(&self, name: &OsStr) -> OsString {
+        let mut staged = self.spot.name.clone();
+        staged.push(format!("-{}", short_hash(&[FORMAT.as_bytes(), name.as_bytes()])));
+        staged
+    }
+
+    /// Removes what is staged, except for the paths that `keep` accepts.
+    pub fn discard(&mut self, keep: impl Fn(&Path) -> bool) -> io::Result<()> {
+        for path in self.staged.iter().filter(|path| !keep(path)) {
+            self.find(path).map_or(Ok(()), |spot| spot.remove())?;
+        }
+        self.staged.retain(|path| keep(path));
+        Ok(())
+    }
+
+    /// Notes what is about to be staged.
+    pub fn record(&mut self, staged: Vec<PathBuf>) -> io::Result<()> {
+        let mut text = Vec::from(FORMAT);
+        for path in &staged {
+            text.extend_from_slice(path.as_os_str().as_bytes());
+            text.push(0);
+        }
+        self.staged = staged;
+        self.file.write_all_at(&text, 0)?;
+        self.file.set_len(text.len() as u64)
+    }
+
+    /// Notes that everything staged has been renamed into place.
+    pub fn forget(&mut self) {
+        self.staged.clear();
+    }
+
+    fn find(&self, path: &Path) -> Option<Spot> {
+        let mut folder = Rc::clone(&self.spot.folder);
+        for step in path.parent()?.components() {
+            let Component::Normal(name) = step else { return None };
+            folder = Spot::new(&folder, name).open_folder().ok()?;
+        }
+        Some(Spot::new(&folder, self.staged_name(path.file_name()?)))
+    }
+}
+
+impl Drop for ResumeState {
+    fn drop(&mut self) {
+        if self.staged.is_empty()
+            && let Err(error) = self.spot.remove()
+        {
+            warn!("cannot remove {}: {error}", self.spot.name.display());
+        }
+    }
+}
+
+/// Opens and locks the file, unless a living receiver has it or it is not a plain file of its own.
+fn lock(spot: &Spot) -> io::Result<Option<File>> {
+    let file = match spot.open(OFlag::O_RDWR | OFlag::O_CREAT) {
+        Err(_) if spot.stat()?.is_some() => return Ok(None),
+        opened => opened?,
+    };
+    if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        return Ok(None);
+    }
+    // No links at all means that its last holder removed it while we were opening it.
+    let metadata = file.metadata()?;
+    Ok((metadata.is_file() && metadata.nlink() == 1).then_some(file))
+}
+
+fn read(mut file: &File) -> io::Result<Vec<PathBuf>> {
+    let mut text = Vec::new();
+    file.read_to_end(&mut text)?;
+    let list = text.strip_prefix(FORMAT.as_bytes()).unwrap_or_else(|| {
+        if !text.is_empty() {
+            warn!(
+                "the resume state is damaged or of another version, so the transfer starts \
+                 afresh; afterwards, remove any files named {RESERVED_PREFIX}*"
+            );
+        }
+        &[]
+    });
+    let paths = list.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+    Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
+}
+
+fn short_hash(parts: &[&[u8]]) -> String {
+    blake3::hash(&parts.join(&0)).to_hex()[..16].to_owned()
+}

@@ -1,0 +1,128 @@
+//! Where each entry of the manifest is in DIR at the moment.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+
+use super::attributes::Granted;
+use super::resume::ResumeState;
+use super::spot::Spot;
+use crate::cast::args::Privileges;
+use crate::cast::manifest::{EntryId, Manifest};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// It is under its final name, and right.
+    Final,
+    /// It is built under a temporary name beside its final one.
+    Staged,
+    /// It is built under its own name, inside a staged folder. One rename moves them all.
+    Inside,
+    /// It is a device node that the receiver may not create.
+    Omitted,
+}
+
+pub struct Site<'a> {
+    pub manifest: &'a Manifest,
+    pub privileges: Privileges,
+    pub state: ResumeState,
+    dir: &'a Path,
+    root: Rc<File>,
+    places: Vec<Place>,
+    /// The folders from the top down to the last one used. Neighbours in the manifest are
+    /// neighbours on disk, so few lookups open anything.
+    open: Vec<(EntryId, Rc<File>)>,
+}
+
+impl<'a> Site<'a> {
+    pub fn claim(
+        dir: &'a Path,
+        node: &str,
+        manifest: &'a Manifest,
+        privileges: Privileges,
+    ) -> Result<Self> {
+        let claim = || {
+            fs::create_dir_all(dir)?;
+            let root = Rc::new(File::open(dir)?);
+            io::Result::Ok((ResumeState::claim(&root, node)?, root))
+        };
+        let (state, root) =
+            claim().with_context(|| format!("cannot write in {}", dir.display()))?;
+        let places = vec![Place::Inside; manifest.iter().len()];
+        Ok(Self { manifest, privileges, state, dir, root, places, open: Vec::new() })
+    }
+
+    pub fn place(&self, id: EntryId) -> Place {
+        self.places[id.index()]
+    }
+
+    pub fn set_place(&mut self, id: EntryId, place: Place) {
+        self.places[id.index()] = place;
+    }
+
+    /// Whether the entry is built anew.
+    pub fn is_new(&self, id: EntryId) -> bool {
+        matches!(self.place(id), Place::Staged | Place::Inside)
+    }
+
+    pub fn staged(&self) -> Vec<EntryId> {
+        let ids = self.manifest.iter().map(|(id, _)| id);
+        ids.filter(|&id| self.place(id) == Place::Staged).collect()
+    }
+
+    pub fn granted(&self, id: EntryId) -> Granted {
+        Granted::new(&self.manifest[id].attributes, self.privileges)
+    }
+
+    pub fn spot(&mut self, id: EntryId) -> io::Result<Spot> {
+        let mut spot = self.final_spot(id)?;
+        if self.place(id) == Place::Staged {
+            spot.name = self.state.staged_name(&spot.name);
+        }
+        Ok(spot)
+    }
+
+    /// The entry's own name in its parent, wherever that parent is.
+    pub fn final_spot(&mut self, id: EntryId) -> io::Result<Spot> {
+        let entry = &self.manifest[id];
+        Ok(Spot { folder: self.folder(entry.parent)?, name: entry.name.clone() })
+    }
+
+    /// The open folder. `None` is DIR.
+    pub fn folder(&mut self, id: Option<EntryId>) -> io::Result<Rc<File>> {
+        let depth = self.open.iter().rposition(|&(open, _)| Some(open) == id);
+        match (id, depth) {
+            (None, _) => {
+                self.open.clear();
+                return Ok(Rc::clone(&self.root));
+            }
+            (Some(_), Some(depth)) => self.open.truncate(depth + 1),
+            (Some(id), None) => {
+                let folder = self.spot(id)?.open_folder()?;
+                self.open.push((id, folder));
+            }
+        }
+        Ok(Rc::clone(&self.open[self.open.len() - 1].1))
+    }
+
+    /// The final path, for messages.
+    pub fn shown(&self, id: Option<EntryId>) -> PathBuf {
+        id.map_or_else(|| self.dir.to_owned(), |id| self.dir.join(self.manifest.path(id)))
+    }
+
+    /// Does something to an entry, and names the entry if that fails.
+    pub fn with<T>(
+        &mut self,
+        id: EntryId,
+        work: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> Result<T> {
+        work(self).with_context(|| self.cannot_store(Some(id)))
+    }
+
+    pub fn cannot_store(&self, id: Option<EntryId>) -> String {
+        format!("cannot store {}", self.shown(id).display())
+    }
+}

@@ -1,0 +1,158 @@
+//! One name in one open folder. Every access to DIR goes through here, and none follows a link.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat, readlinkat, renameat};
+use nix::sys::stat::{
+    FchmodatFlags, FileStat, Mode, SFlag, fchmod, fchmodat, fstat, fstatat, mkdirat, mknodat,
+};
+use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
+
+/// Unfinished work is for its owner's eyes only.
+const PRIVATE_FILE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
+const PRIVATE_FOLDER: Mode = Mode::S_IRWXU;
+/// Receivers that share DIR may each make a folder read-only again, as they finish.
+const UNLOCK_ATTEMPTS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Spot {
+    pub folder: Rc<File>,
+    pub name: OsString,
+}
+
+pub fn file_type(stat: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
+}
+
+impl Spot {
+    pub fn new(folder: &Rc<File>, name: impl Into<OsString>) -> Self {
+        Self { folder: Rc::clone(folder), name: name.into() }
+    }
+
+    /// What is there, if anything.
+    pub fn stat(&self) -> io::Result<Option<FileStat>> {
+        match fstatat(&*self.folder, &*self.name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Err(Errno::ENOENT) => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    pub fn read_link(&self) -> io::Result<OsString> {
+        Ok(readlinkat(&*self.folder, &*self.name)?)
+    }
+
+    pub fn open(&self, flags: OFlag) -> io::Result<File> {
+        Ok(self.open_raw(flags)?)
+    }
+
+    pub fn open_folder(&self) -> io::Result<Rc<File>> {
+        self.open(OFlag::O_DIRECTORY).map(Rc::new)
+    }
+
+    /// The spots in the folder that is here.
+    pub fn children(&self) -> io::Result<Vec<Self>> {
+        let folder = self.open_folder()?;
+        let mut children = Vec::new();
+        for child in Dir::from_fd(folder.try_clone()?.into())? {
+            match child?.file_name().to_bytes() {
+                b"." | b".." => {}
+                name => children.push(Self::new(&folder, OsStr::from_bytes(name))),
+            }
+        }
+        Ok(children)
+    }
+
+    pub fn create_file(&self) -> io::Result<File> {
+        self.change(|| self.open_raw(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL))
+    }
+
+    pub fn create_folder(&self) -> io::Result<()> {
+        self.change(|| mkdirat(&*self.folder, &*self.name, PRIVATE_FOLDER))
+    }
+
+    pub fn create_symlink(&self, target: &OsStr) -> io::Result<()> {
+        self.change(|| symlinkat(target, &*self.folder, &*self.name))
+    }
+
+    pub fn create_hard_link(&self, to: &Self) -> io::Result<()> {
+        self.change(|| linkat(&*to.folder, &*to.name, &*self.folder, &*self.name, AtFlags::empty()))
+    }
+
+    pub fn create_node(&self, kind: SFlag, device: u64) -> io::Result<()> {
+        self.change(|| mknodat(&*self.folder, &*self.name, kind, PRIVATE_FILE, device))
+    }
+
+    pub fn set_mode(&self, mode: Mode) -> io::Result<()> {
+        Ok(fchmodat(&*self.folder, &*self.name, mode, FchmodatFlags::NoFollowSymlink)?)
+    }
+
+    /// Makes sure that the owner can read and write the file or folder that `stat` describes.
+    pub fn unlock(&self, stat: &FileStat) -> io::Result<()> {
+        let needed = if file_type(stat) == SFlag::S_IFDIR { PRIVATE_FOLDER } else { PRIVATE_FILE };
+        if Mode::from_bits_truncate(stat.st_mode).contains(needed) {
+            return Ok(());
+        }
+        self.set_mode(needed)
+    }
+
+    /// Renames this over `target`. If another receiver has put a folder there meanwhile, this
+    /// folder's contents move into it.
+    pub fn move_to(&self, target: &Self) -> io::Result<()> {
+        let rename = || renameat(&*self.folder, &*self.name, &*target.folder, &*target.name);
+        match target.change(rename) {
+            Err(error) if is_occupied(&error) => {
+                let into = target.open_folder()?;
+                for child in self.children()? {
+                    child.move_to(&Self::new(&into, &child.name))?;
+                }
+                into.sync_all()?;
+                self.remove()
+            }
+            moved => moved,
+        }
+    }
+
+    /// Removes whatever is here, with all that is in it.
+    pub fn remove(&self) -> io::Result<()> {
+        let Some(stat) = self.stat()? else { return Ok(()) };
+        let mut how = UnlinkatFlags::NoRemoveDir;
+        if file_type(&stat) == SFlag::S_IFDIR {
+            self.unlock(&stat)?;
+            self.children()?.iter().try_for_each(Self::remove)?;
+            how = UnlinkatFlags::RemoveDir;
+        }
+        self.change(|| unlinkat(&*self.folder, &*self.name, how))
+    }
+
+    fn open_raw(&self, flags: OFlag) -> nix::Result<File> {
+        // Without `O_NONBLOCK`, a FIFO put in a file's place would block for ever.
+        let always = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        openat(&*self.folder, &*self.name, flags | always, PRIVATE_FILE).map(File::from)
+    }
+
+    /// Changes the folder, making it writable if it came read-only in an earlier transfer.
+    /// It gets its proper mode back when the transfer finishes.
+    fn change<T>(&self, operation: impl Fn() -> nix::Result<T>) -> io::Result<T> {
+        for _ in 0..UNLOCK_ATTEMPTS {
+            match operation() {
+                Err(Errno::EACCES) => {}
+                done => return Ok(done?),
+            }
+            let mode = Mode::from_bits_truncate(fstat(&*self.folder)?.st_mode);
+            if fchmod(&*self.folder, mode | PRIVATE_FOLDER).is_err() {
+                break;
+            }
+        }
+        Err(Errno::EACCES.into())
+    }
+}
+
+fn is_occupied(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::AlreadyExists)
+}

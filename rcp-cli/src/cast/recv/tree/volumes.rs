@@ -1,0 +1,95 @@
+//! The file systems that a transfer writes to. DIR may have others mounted inside it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as Slot;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use nix::sys::statvfs::fstatvfs;
+use nix::unistd::{Uid, syncfs};
+
+use super::salvage::Salvage;
+use super::site::{Place, Site};
+use crate::cast::manifest::Kind;
+use crate::cast::pieces::Layout;
+use crate::units::Size;
+
+/// Network file systems report blocks of a megabyte, but do not round files up to them.
+const MAX_BLOCK_BYTES: u64 = 4096;
+
+/// A file system, and what the transfer adds to it.
+pub struct Volume {
+    folder: Rc<File>,
+    shown: PathBuf,
+    block_bytes: u64,
+    bytes: u64,
+    inodes: u64,
+}
+
+impl Volume {
+    pub fn all(site: &mut Site, layout: &Layout, salvage: &Salvage) -> Result<Vec<Self>> {
+        let manifest = site.manifest;
+        let mut volumes = HashMap::new();
+        let mut device_of = vec![0; manifest.iter().len()];
+        for (id, entry) in manifest.iter() {
+            let device = match (site.place(id), entry.parent) {
+                (Place::Inside, Some(parent)) => device_of[parent.index()],
+                (Place::Staged, parent) => site.with(id, |site| {
+                    let folder = site.folder(parent)?;
+                    let device = folder.metadata()?.dev();
+                    if let Slot::Vacant(slot) = volumes.entry(device) {
+                        slot.insert(Self::new(folder, site.shown(parent))?);
+                    }
+                    Ok(device)
+                })?,
+                _ => continue,
+            };
+            device_of[id.index()] = device;
+            volumes.entry(device).and_modify(|volume| {
+                let lacking = layout.pieces_of(id).filter(|&number| !salvage.pieces[number]);
+                volume.bytes += layout.bytes_of(lacking).next_multiple_of(volume.block_bytes);
+                let exists =
+                    salvage.entries.contains(&id) || matches!(entry.kind, Kind::HardLink(_));
+                volume.inodes += u64::from(!exists);
+            });
+        }
+        Ok(volumes.into_values().collect())
+    }
+
+    fn new(folder: Rc<File>, shown: PathBuf) -> io::Result<Self> {
+        let block_bytes = fstatvfs(&*folder)?.fragment_size().clamp(1, MAX_BLOCK_BYTES);
+        Ok(Self { folder, shown, block_bytes, bytes: 0, inodes: 0 })
+    }
+
+    pub fn check_space(&self) -> Result<()> {
+        let room = fstatvfs(&*self.folder)?;
+        let is_root = Uid::effective().is_root();
+        let blocks = if is_root { room.blocks_free() } else { room.blocks_available() };
+        let free = blocks.saturating_mul(room.fragment_size());
+        // A total of 0 means that the file system keeps no such count.
+        ensure!(
+            self.bytes <= free || room.blocks() == 0,
+            "not enough space in {}: {} is free and {} is needed, since old files stay until \
+             the new ones are complete",
+            self.shown.display(),
+            Size(free),
+            Size(self.bytes)
+        );
+        ensure!(
+            self.inodes <= room.files_free() || room.files() == 0,
+            "not enough space in {}: {} inodes are free and {} are needed",
+            self.shown.display(),
+            room.files_free(),
+            self.inodes
+        );
+        Ok(())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        Ok(syncfs(&*self.folder)?)
+    }
+}

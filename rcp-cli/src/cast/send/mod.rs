@@ -1,0 +1,108 @@
+//! `rcp-cast send`, and the sending half of `push`.
+
+mod display;
+mod exclude;
+mod links;
+mod pass;
+mod report;
+mod roster;
+pub(super) mod scan;
+mod sender;
+mod serve;
+mod shared;
+pub(super) mod source;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use humantime::format_duration;
+use serde_json::json;
+
+pub use self::roster::Audience;
+use self::scan::Scan;
+pub use self::sender::Sender;
+use self::shared::Payload;
+use self::source::Source;
+use super::args::{Selection, SendArgs, Sending};
+use super::hosts::HostList;
+use super::manifest::Kind;
+use super::pieces::Layout;
+use crate::command::{Misuse, Status};
+use crate::output::{self, printable};
+use crate::units::Size;
+
+pub fn run(args: SendArgs) -> Result<Status> {
+    if args.dry_run {
+        return dry_run(&args.paths, &args.selection, args.to.as_ref(), args.sending);
+    }
+    let audience =
+        args.to.as_ref().map_or(Audience::Any(args.receivers.unwrap_or(1)), Audience::of);
+    let payload = prepare(&args.paths, &args.selection, &audience, args.sending)?;
+    let group = args.meeting.group();
+    let sender = Sender::open(payload, audience, &group, args.sending, &args.settings.config())?;
+    let absence = format!(
+        "did not come within {}; is `rcp-cast recv` running there, in group '{group}', with the \
+         same key, link and network?",
+        format_duration(args.sending.max_wait)
+    );
+    sender.run(&absence).print(args.sending.json)
+}
+
+/// Does all that can be done, and can fail, before the network is used.
+pub fn prepare(
+    paths: &[PathBuf],
+    selection: &Selection,
+    audience: &Audience,
+    options: Sending,
+) -> Result<Payload> {
+    let (needed, expected) = (options.min_receivers, audience.size());
+    if needed > expected {
+        bail!(Misuse(format!("--min-receivers is {needed}, but only {expected} are expected")));
+    }
+    Ok(match scan(paths, selection)? {
+        Some(scan) => Payload::Files(Box::new(Source::new(scan)?)),
+        None => Payload::Pipe,
+    })
+}
+
+/// `None` stands for standard input.
+fn scan(paths: &[PathBuf], selection: &Selection) -> Result<Option<Scan>> {
+    match paths.iter().any(|path| path == Path::new("-")) {
+        true if paths.len() > 1 => {
+            bail!(Misuse("standard input (-) cannot be sent with other paths".into()))
+        }
+        true => Ok(None),
+        false => Scan::of(paths, selection).map(Some),
+    }
+}
+
+/// Lists what would be sent, and to whom.
+pub fn dry_run(
+    paths: &[PathBuf],
+    selection: &Selection,
+    hosts: Option<&HostList>,
+    options: Sending,
+) -> Result<Status> {
+    let manifest = scan(paths, selection)?.map(|scan| scan.manifest).unwrap_or_default();
+    let total_bytes = Layout::of(&manifest)?.total_bytes();
+    let hosts: Vec<_> = hosts.iter().flat_map(|hosts| hosts.names()).collect();
+    let listing = manifest.iter().map(|(id, entry)| {
+        let slash = if entry.kind == Kind::Folder { "/" } else { "" };
+        format!("{}{slash}", manifest.path(id).display())
+    });
+    if options.json {
+        let paths: Vec<_> = listing.collect();
+        output::json(true, &json!({ "paths": paths, "total_bytes": total_bytes, "hosts": hosts }))?;
+        return Ok(Status::Success);
+    }
+    for path in listing {
+        output::line(printable(&path))?;
+    }
+    let what = match manifest.iter().len() {
+        0 => "standard input".to_owned(),
+        _ => format!("up to {}", Size(total_bytes)),
+    };
+    let to = if hosts.is_empty() { String::new() } else { format!(" to {}", hosts.join(",")) };
+    output::line(format_args!("would send {what}{to}"))?;
+    Ok(Status::Success)
+}

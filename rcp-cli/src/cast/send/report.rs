@@ -1,0 +1,86 @@
+//! The result of a transfer, for people and for programs.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::command::Status;
+use crate::output::{self, printable};
+use crate::units::{Rate, Size};
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub receivers: Vec<NodeResult>,
+    /// The data that was sent, each byte counted once.
+    pub bytes: u64,
+    /// All the data, with what every receiver had already. Holes do not count.
+    pub total_bytes: u64,
+    /// What was sent to single receivers, because they missed it.
+    pub catch_up_bytes: u64,
+    pub seconds: f64,
+    /// Why the whole transfer ended early.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeResult {
+    name: String,
+    ok: bool,
+    error: Option<String>,
+    remarks: Vec<String>,
+}
+
+impl NodeResult {
+    pub fn success(name: &str, remarks: Vec<String>) -> Self {
+        Self { name: name.to_owned(), ok: true, error: None, remarks }
+    }
+
+    pub fn failure(name: &str, error: String) -> Self {
+        Self { name: name.to_owned(), ok: false, error: Some(error), remarks: Vec::new() }
+    }
+}
+
+impl Report {
+    pub fn print(&self, json: bool) -> Result<Status> {
+        let served = self.receivers.iter().filter(|node| node.ok).count();
+        let status = match served {
+            0 => Status::Failure,
+            _ if served < self.receivers.len() => Status::Partial,
+            _ => Status::Success,
+        };
+        if json {
+            output::json(status == Status::Success, self)?;
+        } else {
+            output::line(self.text(served))?;
+        }
+        if let Some(error) = &self.error {
+            output::note(printable(&format!("rcp-cast: {error}")));
+        } else if status != Status::Success {
+            let lacking = self.receivers.iter().filter(|node| !node.ok).map(|node| &*node.name);
+            let names = super::display::abridged(lacking).unwrap_or_default();
+            output::note(printable(&format!("rcp-cast: the data did not reach {names}")));
+        }
+        Ok(status)
+    }
+
+    fn text(&self, served: usize) -> String {
+        let names: Vec<_> = self.receivers.iter().map(|node| printable(&node.name)).collect();
+        let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+        let mut text = String::new();
+        for (node, name) in self.receivers.iter().zip(names) {
+            let result = match &node.error {
+                Some(error) => format!("FAILED: {error}"),
+                None if node.remarks.is_empty() => "ok".to_owned(),
+                None => format!("ok ({})", node.remarks.join("; ")),
+            };
+            text += &format!("{name:width$}  {}\n", printable(&result));
+        }
+        text + &format!(
+            "{served} of {} nodes have the data; sent {} of {} in {:.2} s ({})",
+            self.receivers.len(),
+            Size(self.bytes),
+            Size(self.total_bytes),
+            self.seconds,
+            Rate(8.0 * self.bytes as f64 / self.seconds)
+        )
+    }
+}

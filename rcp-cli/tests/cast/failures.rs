@@ -1,0 +1,165 @@
+//! Exit code 0 means stored; anything else is named, spares the old file, and can be resumed.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use nix::sys::signal::Signal;
+
+use crate::rack::{self, MIB, Rack, Running, all_end_with, mount_memory};
+
+const SIZE: usize = 16 * MIB;
+/// Far beyond a test's patience, so that only a word from the other side can end it.
+const NO_TIMEOUT: &str = "--peer-timeout 10min";
+const SHORT_TIMEOUT: &str = "--peer-timeout 3s";
+
+/// A slow transfer of `image` over old files on `h1` and `h2`, an eighth of the way through.
+fn under_way(rack: &Rack, flags: &str) -> (Running, [Running; 2]) {
+    rack.write_noise("image", SIZE);
+    ["h1/image", "h2/image"].iter().for_each(|path| rack.write(path, "old"));
+    let receivers = [1, 2].map(|host| rack.recv(host, flags));
+    let sender = rack.send(&format!("--to h1,h2 --max-rate 40mbit {flags} image"));
+    (1..=2).for_each(|host| rack.await_staged(host, SIZE / 8));
+    (sender, receivers)
+}
+
+fn assert_resumes(rack: &Rack) {
+    assert_eq!(rack.read("h1/image"), b"old");
+    assert!(rack.cast("image", "").number("bytes") <= SIZE - SIZE / 8);
+}
+
+#[test]
+fn a_killed_sender_fails_its_receivers_and_a_second_run_resumes() {
+    rack::test(2, |rack| {
+        let (sender, receivers) = under_way(rack, SHORT_TIMEOUT);
+        drop(sender);
+        for ended in all_end_with(receivers, 1) {
+            ended.said("lost the sender");
+        }
+        assert_resumes(rack);
+    });
+}
+
+#[test]
+fn a_killed_receiver_is_named_spares_the_other_and_resumes() {
+    rack::test(2, |rack| {
+        let (sender, [victim, other]) = under_way(rack, SHORT_TIMEOUT);
+        drop(victim);
+        other.ends_with(0);
+        assert_eq!(sender.ends_with(3).blames("h1", "lost the receiver").served(), ["h2"]);
+        assert_resumes(rack);
+    });
+}
+
+#[test]
+fn a_receiver_restarted_midway_finishes_in_the_same_run() {
+    rack::test(2, |rack| {
+        let (sender, [victim, other]) = under_way(rack, NO_TIMEOUT);
+        drop(victim);
+        all_end_with([rack.recv(1, NO_TIMEOUT), other, sender], 0);
+        (1..=2).for_each(|host| rack.assert_has(host, "image"));
+    });
+}
+
+#[test]
+fn a_restarted_receiver_takes_nothing_of_another_transfer_for_its_own() {
+    rack::test(2, |rack| {
+        drop(under_way(rack, NO_TIMEOUT));
+        rack.write_noise("other/image", SIZE);
+        assert_eq!(rack.cast("other/image", "").number("bytes"), SIZE);
+    });
+}
+
+#[test]
+fn an_interrupted_sender_ends_both_sides() {
+    rack::test(2, |rack| {
+        let (sender, receivers) = under_way(rack, NO_TIMEOUT);
+        sender.signal(Signal::SIGINT);
+        sender.ends_with(1).blames("h1", "interrupted").blames("h2", "interrupted");
+        for ended in all_end_with(receivers, 1) {
+            ended.said("the sender gave up: interrupted");
+        }
+        assert_resumes(rack);
+    });
+}
+
+#[test]
+fn terminated_receivers_end_both_sides() {
+    rack::test(2, |rack| {
+        let (sender, receivers) = under_way(rack, NO_TIMEOUT);
+        receivers.iter().for_each(|receiver| receiver.signal(Signal::SIGTERM));
+        all_end_with(receivers, 1);
+        sender.ends_with(1).blames("h1", "interrupted").blames("h2", "interrupted");
+        assert_resumes(rack);
+    });
+}
+
+#[test]
+fn a_receiver_stopped_past_the_timeout_fails_on_both_sides() {
+    rack::test(2, |rack| {
+        let (sender, [victim, other]) = under_way(rack, SHORT_TIMEOUT);
+        victim.signal(Signal::SIGSTOP);
+        other.ends_with(0);
+        sender.ends_with(3).blames("h1", "lost the receiver");
+        victim.signal(Signal::SIGCONT);
+        victim.ends_with(1).said("sender");
+        assert_resumes(rack);
+    });
+}
+
+#[test]
+fn a_removed_interface_fails_that_receiver_only() {
+    rack::test(2, |rack| {
+        let (sender, [victim, other]) = under_way(rack, SHORT_TIMEOUT);
+        rack.host(1).remove_interface().unwrap();
+        victim.ends_with(1);
+        other.ends_with(0);
+        assert_eq!(sender.ends_with(3).served(), ["h2"]);
+        assert_eq!(rack.read("h1/image"), b"old");
+    });
+}
+
+#[test]
+fn a_source_that_changes_fails_by_name() {
+    rack::test(1, |rack| {
+        // Far more than the sender reads ahead of the wire.
+        rack.write_noise("image", 4 * SIZE);
+        rack.write("h1/image", "old");
+        let (receiver, sender) = (rack.recv(1, ""), rack.send("--to h1 --max-rate 40mbit image"));
+        rack.await_staged(1, MIB);
+        let image = File::options().write(true).open(rack.path("image")).unwrap();
+        image.write_all_at(b"in a part that is sent already", 5).unwrap();
+        sender.ends_with(1).said("image changed while").blames("h1", "image changed while");
+        receiver.ends_with(1).said("image changed while");
+        assert_eq!(rack.read("h1/image"), b"old");
+    });
+}
+
+#[test]
+fn space_is_checked_first_with_the_old_file_counted() {
+    rack::test(2, |rack| {
+        mount_memory(&rack.path("h1"), "size=6m");
+        rack.write_noise("h1/image", 4 * MIB);
+        rack.write_noise("image", 4 * MIB);
+        let (old, [cramped, roomy]) =
+            (rack.read("h1/image"), [1, 2].map(|host| rack.recv(host, "")));
+        rack.send("--to h1,h2 image")
+            .ends_with(3)
+            .blames("h1", "2 MiB is free and 4 MiB is needed");
+        cramped.ends_with(1).said("not enough space");
+        roomy.ends_with(0);
+        assert!(rack.read("h1/image") == old && rack.unfinished(1).is_empty());
+    });
+}
+
+#[test]
+fn a_disk_that_fills_midway_is_named_and_gets_its_space_back() {
+    rack::test(2, |rack| {
+        mount_memory(&rack.path("h1"), "size=20m");
+        let (sender, [victim, other]) = under_way(rack, NO_TIMEOUT);
+        rack.write_noise("h1/intruder", 5 * MIB);
+        victim.ends_with(1).said("No space left");
+        other.ends_with(0);
+        sender.ends_with(3).blames("h1", "h1/image: No space left");
+        assert!(rack.read("h1/image") == b"old" && rack.unfinished(1).is_empty());
+    });
+}
