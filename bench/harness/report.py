@@ -64,7 +64,9 @@ class Line:
         value, show = self._comparison(kind)
         target = verdict = ""
         if self.target:
-            target = f"{'at most' if self.target.is_upper else 'at least'} {show(self.target.bound)}"
+            target = (
+                f"{'at most' if self.target.is_upper else 'at least'} {show(self.target.bound)}"
+            )
             verdict = "met" if self.target.is_met(value) else "**missed**"
         ratio = "" if kind == "alone" else show(value)
         return _cells(row, self.work, self._amount(self.rcp), beside, ratio, target, verdict)

@@ -146,4 +146,6 @@ def window(session):
             time.sleep(1)
         time.sleep(1)
         session.start_client(bed[1], "bw", server, "--size=64KiB", time=1).wait()
-        yield Line("bulk through loss and a rival, one run", "Gb/s", json.loads(client.wait())["gbps"])
+        yield Line(
+            "bulk through loss and a rival, one run", "Gb/s", json.loads(client.wait())["gbps"]
+        )

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-use std::{env, fmt};
+use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -97,6 +97,16 @@ struct Network<'a> {
     link: Option<LinkKind>,
 }
 
+impl Network<'_> {
+    fn address_of(&self, host: Option<&Host>) -> String {
+        match (host, self.link) {
+            (None, _) => "localhost".into(),
+            (Some(host), Some(LinkKind::Udp)) => host.ipv4().to_string(),
+            (Some(host), _) => host.name().into(),
+        }
+    }
+}
+
 struct Demo {
     time: Duration,
     settings: Settings,
@@ -133,7 +143,12 @@ impl DemoArgs {
             }
             Err(error) => return Err(error.into()),
         };
-        let caption = format!("{place}\n{secrecy} encrypted. Below 1x, TCP is the faster.");
+        let congestion = fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control");
+        let congestion = congestion.as_deref().map_or("its default controller", str::trim);
+        let caption = format!(
+            "{place}\nTCP uses {congestion}, TCP_NODELAY and one write for each message. \
+             {secrecy} encrypted.\nBelow 1x, TCP is the faster."
+        );
         output.print(&Report { caption, rows: demo.rows })
     }
 }
@@ -146,6 +161,11 @@ impl Demo {
         let lab = Lab::pair().ip(Ip::V4).wire().build()?;
         let cable = Network { name: "one cable, no offloads".into(), hosts: lab.hosts(), link };
         self.compare(&cable, &[RoundTrip, SpinningRoundTrip, MessageRate, Bandwidth])?;
+
+        let lab = Lab::pair().ip(Ip::V4).build()?;
+        let name = "the same with offloads, RCP on UDP".into();
+        let offloaded = Network { name, hosts: lab.hosts(), link: Some(LinkKind::Udp) };
+        self.compare(&offloaded, &[MessageRate, Bandwidth])?;
 
         let lab = Lab::switch(2).ip(Ip::V4).wire().build()?;
         lab.hosts().iter().try_for_each(|host| host.set_loss(Direction::ToHost, LOSS))?;
@@ -166,7 +186,7 @@ impl Demo {
     }
 
     fn compare(&mut self, network: &Network<'_>, figures: &[Figure]) -> Result<()> {
-        output::note(format_args!("Measuring {} ...", network.name));
+        output::note(format_args!("Measuring: {}", network.name));
         for &figure in figures {
             // Two ends that spin on one core only wait for each other.
             if figure == Figure::SpinningRoundTrip && self.cores.len() < 2 {
@@ -188,7 +208,7 @@ impl Demo {
         let serve = |host| {
             let mut command = self.command(network, host, "server")?;
             command.args(spin).args(host.is_none().then_some("--localhost"));
-            Server::start(command, host.map_or("localhost", Host::name))
+            Server::start(command, &network.address_of(host))
         };
 
         pin(self.cores.last())?;

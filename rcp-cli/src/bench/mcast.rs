@@ -109,7 +109,7 @@ impl MulticastArgs {
             let socket = &controls[0].socket;
             let (frames, tag) = (raw::Socket::open(socket)?, socket.local_addr()?.port());
             start_all(Path::Raw { client: frames.mac(), tag }, Order::Pieces)?;
-            frames.pipe(raw::MULTICAST, tag, dialer.spins).outlet
+            frames.pipe(raw::MULTICAST, tag, work, dialer.spins).outlet
         } else {
             let name = format!("rcp-bench-{:016x}", fastrand::u64(..));
             let group = GroupSender::bind_with(name.as_str(), Slow::Wait, &dialer.config)?;

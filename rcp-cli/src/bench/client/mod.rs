@@ -79,7 +79,7 @@ impl Dialer {
                 let tag = control.socket.local_addr()?.port();
                 let path = Path::Raw { client: frames.mac(), tag };
                 let Endpoint::Mac(server) = start(path)? else { bail!(control.unexpected()) };
-                frames.pipe(server, tag, self.spins)
+                frames.pipe(server, tag, work, self.spins)
             }
         };
         Ok(Connection { control, pipe, conditions })

@@ -85,7 +85,7 @@ fn accept(server: &Shared, client: RcpAddr, run: &Run) -> Result<Pipe> {
         &Path::Raw { client, tag } => {
             let frames = raw::Socket::open(&server.socket)?;
             announce(Endpoint::Mac(frames.mac()));
-            Ok(frames.pipe(client, tag, server.spins))
+            Ok(frames.pipe(client, tag, run.work, server.spins))
         }
     }
 }

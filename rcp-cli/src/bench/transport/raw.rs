@@ -3,6 +3,8 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -10,7 +12,7 @@ use rcp_sys::{Interface, RcpSocket, raw};
 
 use super::{Arrival, Datagrams, Frames, Inlet, LOSS_TIMEOUT, Outlet, Pipe, View, patiently};
 use crate::bench::payload::WORD;
-use crate::bench::protocol::is_timeout;
+use crate::bench::protocol::{Work, is_timeout};
 
 /// Experimental like RCP's, but another, so that neither kind of socket slows the other's frames.
 const ETHER_TYPE: u16 = 0x88b6;
@@ -19,6 +21,10 @@ const LENGTH_OFFSET: usize = 16;
 const HEADER_BYTES: usize = 18;
 /// Where a flood for several receivers goes.
 pub(in crate::bench) const MULTICAST: [u8; 6] = [0x03, 0x53, 0, 0, 0, 0];
+
+/// How long the receiver of a flood lets frames gather. Were it asleep on the socket instead, the
+/// sender would pay for waking it at every frame, and the floor would be slower than RCP.
+const GATHERING: Duration = Duration::from_micros(500);
 
 type Header = [u8; HEADER_BYTES];
 
@@ -44,12 +50,12 @@ impl Socket {
     }
 
     /// Sends to `peer`, and receives the frames that bear `tag`.
-    pub(in crate::bench) fn pipe(self, peer: [u8; 6], tag: u16, spins: bool) -> Pipe {
+    pub(in crate::bench) fn pipe(self, peer: [u8; 6], tag: u16, work: Work, spins: bool) -> Pipe {
         let tag = tag.to_be_bytes();
         let frame = [&peer[..], &self.mac(), &ETHER_TYPE.to_be_bytes(), &tag, &[0; 2]].concat();
         let room = self.interface.mtu.min(u16::MAX.into()) - (HEADER_BYTES - TAG_OFFSET);
         let outlet = RawOutlet { sender: self.sender, frame, size: room / WORD * WORD, sent: 0 };
-        Pipe::new(outlet, RawInlet { receiver: self.receiver, tag, spins })
+        Pipe::new(outlet, RawInlet { receiver: self.receiver, tag, work, spins })
     }
 }
 
@@ -114,6 +120,7 @@ impl Outlet for RawOutlet {
 struct RawInlet {
     receiver: raw::Receiver,
     tag: [u8; 2],
+    work: Work,
     spins: bool,
 }
 
@@ -137,6 +144,9 @@ impl RawInlet {
 
     /// Returns whether a frame has come.
     fn sleep(&self) -> io::Result<bool> {
+        if self.work == Work::Sink {
+            thread::sleep(GATHERING);
+        }
         let mut socket = [PollFd::new(self.receiver.as_fd(), PollFlags::POLLIN)];
         ppoll(&mut socket, Some(LOSS_TIMEOUT.into()), None)?;
         match socket[0].revents() {
