@@ -34,6 +34,16 @@ macro_rules! on_every_link {
     )*};
 }
 
+/// Makes tests of cases that hold on one host too, but not on `localhost`, which has no groups.
+macro_rules! on_every_interface {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            network_tests!($case);
+            link_test!(same_host, SAME_HOST, $case);
+        }
+    )*};
+}
+
 macro_rules! network_tests {
     ($($case:tt)*) => {
         link_test!(packet, PACKET, $($case)*);

@@ -10,6 +10,7 @@ mod support;
 mod binding;
 mod cables;
 mod costs;
+mod groups;
 mod keys;
 mod links;
 mod messages;
