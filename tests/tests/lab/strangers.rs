@@ -141,35 +141,37 @@ fn frames_forged_in_a_peers_name_neither_close_nor_stall_its_session() {
     });
 }
 
-#[test]
-fn a_flood_of_first_frames_leaves_memory_bounded_and_is_not_amplified() {
-    Setup::PACKET.test_on(&[|plan| plan.relays([1])], |bed| {
-        let (echo, near) = (bed.far.start(PORT, peers::echo), bed.near.socket(0));
-        let hello = overhear(bed, &near).swap_remove(0);
-        assert_eq!(hello[RCP_OFFSET + KIND_OFFSET], HELLO);
-        let (before, idle_bytes) =
-            (bed.far.host.traffic().unwrap(), echo.resident_bytes().unwrap());
+mod a_flood_of_first_frames_is_bounded_and_not_amplified {
+    link_test!(packet, PACKET, a_flood_of_first_frames_is_bounded_and_not_amplified, |plan| plan
+        .relays([1]));
+    link_test!(
+        packet_open,
+        PACKET_OPEN,
+        a_flood_of_first_frames_is_bounded_and_not_amplified,
+        |plan| plan.relays([1])
+    );
+}
 
-        for port in 1..=20_000u16 {
-            let mut forged = hello.clone();
-            // Every other one is the true frame, which the key cannot tell from a new one.
-            if port % 2 == 0 {
-                forged[RCP_OFFSET + FROM_PORT_OFFSET..][..2].copy_from_slice(&port.to_be_bytes());
-                mend_checksum(&mut forged);
-            }
-            bed.far.host.relay().inject(ToHost, &forged).unwrap();
-            if port % 2000 == 0 {
-                assert_echoes(&near, bed.far.addr(PORT));
-            }
+fn a_flood_of_first_frames_is_bounded_and_not_amplified(bed: &Bed) {
+    let (echo, near) = (bed.far.start(PORT, peers::echo), bed.near.socket(0));
+    let mut hello = overhear(bed, &near).swap_remove(0);
+    assert_eq!(hello[RCP_OFFSET + KIND_OFFSET], HELLO);
+    let (before, idle_bytes) = (bed.far.host.traffic().unwrap(), echo.resident_bytes().unwrap());
+
+    // To an open port each of these is a new caller; to a keyed one, a forgery.
+    for port in 1..=30_000u16 {
+        hello[RCP_OFFSET + FROM_PORT_OFFSET..][..2].copy_from_slice(&port.to_be_bytes());
+        mend_checksum(&mut hello);
+        bed.far.host.relay().inject(ToHost, &hello).unwrap();
+        if port % 1000 == 0 {
+            assert_echoes(&near, bed.far.addr(PORT));
         }
-        assert_echoes(&bed.third.socket(0), bed.far.addr(PORT));
-        let after = bed.far.host.traffic().unwrap();
-        assert!(after.frames_received - before.frames_received > 10_000);
-        assert!(
-            after.bytes_sent - before.bytes_sent <= after.bytes_received - before.bytes_received
-        );
-        assert!(echo.resident_bytes().unwrap() < idle_bytes + 8 * MIB as u64);
-    });
+    }
+    assert_echoes(&bed.third.socket(0), bed.far.addr(PORT));
+    let after = bed.far.host.traffic().unwrap();
+    assert!(after.frames_sent - before.frames_sent > 10_000, "the flood was answered");
+    assert!(after.bytes_sent - before.bytes_sent <= after.bytes_received - before.bytes_received);
+    assert!(echo.resident_bytes().unwrap() < idle_bytes + 3 * MIB as u64);
 }
 
 #[test]
