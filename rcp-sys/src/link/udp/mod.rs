@@ -30,6 +30,8 @@ const SAFE_FRAME: usize = 1280 - IPV6_OVERHEAD;
 /// The kernel's limits on one segmented send.
 const MAX_RUN_FRAMES: usize = 64;
 const MAX_RUN_BYTES: usize = u16::MAX as usize - IPV6_OVERHEAD;
+/// Between batches the driver looks for frames, which here is a system call.
+const RUNS_PER_BATCH: usize = 3;
 /// Roughly what the kernel adds to a datagram's buffer, and again beside it, for its own use.
 const KERNEL_BYTES_PER_DATAGRAM: usize = 384;
 const EVENTS_PER_CALL: usize = 16;
@@ -191,7 +193,7 @@ impl Link for UdpLink {
             max_frame,
             usual_frame: max_frame.min(SAFE_FRAME),
             receive_frames: receive_frames.max(1) as u32,
-            batch_frames: (MAX_RUN_FRAMES / 2).next_multiple_of(run),
+            batch_frames: RUNS_PER_BATCH * run,
             gathers: false,
             // A peer may dial any address that leads here.
             own_hosts: Vec::new(),
