@@ -18,6 +18,10 @@ const BATCHES_PER_SEND: usize = 4;
 /// Calls that need not look at the clock do so now and then, to see whether a round is due.
 const CALLS_PER_GLANCE: u32 = 32;
 const ROUND_INTERVAL: Nanos = Nanos::from_micros(30);
+/// Amid a group's long message, a waiter that finds fewer frames than this lets more gather for
+/// this long. A multicast frame would otherwise wake every member for itself.
+const FEW_FRAMES: u64 = 16;
+const NAP: Nanos = Nanos::from_micros(200);
 
 /// How long a call may wait.
 #[derive(Clone, Copy, Debug)]
@@ -331,6 +335,7 @@ impl<'a> Call<'a> {
         self.state.release_held();
         let outcome = loop {
             let is_busy = self.state.round(now);
+            let is_drained = self.slot().frames.wrapping_sub(frames) < FEW_FRAMES;
             if self.slot().frames != frames
                 || (is_busy && self.state.board.touched.contains(self.slot))
             {
@@ -346,7 +351,9 @@ impl<'a> Call<'a> {
                     .check_links()
                     .and_then(|()| if is_closed { Err(Error::Closed.into()) } else { Ok(false) });
             }
-            if spinner.should_spin(now) {
+            if self.slot().engine.is_amid_bulk() && is_drained && spinner.may_nap(now) {
+                self.nap(now, deadline);
+            } else if spinner.should_spin(now) {
                 was_spinning = true;
                 self.state.attendance.on_duty = false;
                 self.state.attendance.on_busy(now);
@@ -365,6 +372,13 @@ impl<'a> Call<'a> {
         };
         self.slot().spinner = spinner;
         outcome
+    }
+
+    fn nap(&mut self, now: Time, deadline: Time) {
+        let until = (now + NAP).min(deadline).min(self.state.deadline());
+        self.state.attendance.on_duty = false;
+        self.driver.cover(&mut self.state, now);
+        MutexGuard::unlocked(&mut self.state, || thread::sleep((until - now).into()));
     }
 
     fn sleep_on_links(&mut self, deadline: Time, topic: Topic, is_met: impl Condition) {

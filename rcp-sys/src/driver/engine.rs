@@ -3,6 +3,9 @@
 use rcp_core::group::{Receiver, Sender};
 use rcp_core::{Counters, Endpoint, FlowStats, Machine, PeerId, Pool};
 
+/// A message this long takes about as long to arrive as a nap would add.
+const BULK_BYTES: u64 = 128 << 10;
+
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every call a step")]
 pub(crate) enum Engine {
@@ -28,6 +31,12 @@ impl Engine {
             Self::Unicast(endpoint) => endpoint.poll_news(),
             Self::Sender(_) | Self::Receiver(_) => None,
         }
+    }
+
+    /// Whether a member of a group is in the middle of a long message.
+    #[inline]
+    pub fn is_amid_bulk(&self) -> bool {
+        matches!(self, Self::Receiver(receiver) if receiver.partial_bytes() >= BULK_BYTES)
     }
 
     pub fn counters(&self) -> Counters {

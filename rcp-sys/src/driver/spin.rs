@@ -66,6 +66,12 @@ impl Spinner {
         }
     }
 
+    /// Whether frames are flowing, and the policy lets a waiter leave them to gather.
+    #[inline]
+    pub fn may_nap(&self, now: Time) -> bool {
+        self.policy != Wait::Spin && now - self.last_progress < FUTILE_WAIT
+    }
+
     /// One step of a spin, to be taken without the lock.
     #[inline]
     pub fn pause(&mut self, now: Time) {

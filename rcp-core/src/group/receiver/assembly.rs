@@ -22,6 +22,11 @@ impl Assembly {
         Self { first, latest: first, max_message, partials: Vec::new(), partial_bytes: 0 }
     }
 
+    /// The length of the parcels that have begun to arrive.
+    pub fn partial_bytes(&self) -> u64 {
+        self.partial_bytes
+    }
+
     /// Stores a slice, which comes only once, and returns the parcel that it completes.
     /// `window_bytes` is how much the sender may have sent beyond the first gap.
     #[inline]

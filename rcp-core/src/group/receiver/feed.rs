@@ -77,6 +77,10 @@ impl Feed {
         })
     }
 
+    pub fn partial_bytes(&self) -> u64 {
+        self.assembly.partial_bytes()
+    }
+
     #[inline]
     pub fn on_frame(
         &mut self,

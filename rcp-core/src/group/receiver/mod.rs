@@ -246,6 +246,15 @@ impl Receiver {
         self.counters.with_frames_of(self.endpoint.counters())
     }
 
+    /// The length of the messages that have begun to arrive, and are not whole yet.
+    pub fn partial_bytes(&self) -> u64 {
+        let partial = |tie: &Tie| match &tie.standing {
+            Standing::Fed(feed) => feed.partial_bytes(),
+            _ => 0,
+        };
+        self.ties.iter().map(partial).sum()
+    }
+
     /// The pool that received messages are kept in.
     pub fn pool(&self) -> &Pool {
         self.endpoint.pool()
