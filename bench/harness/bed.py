@@ -140,7 +140,7 @@ class Host:
         self._processes = []
 
     def start(self, *command, core=None, env=None):
-        """Starts a command here, on one core if one is given. It ends with the bed at the latest."""
+        """Starts a command here, perhaps on one core. It ends with the bed at the latest."""
         settings = [f"{name}={value}" for name, value in (env or {}).items()]
         words = [*(["env", *settings] if settings else []), *map(str, command)]
         title = shlex.join(words)
@@ -184,8 +184,8 @@ class Bed:
         """Has the switch drop this share of the frames for each host, each on its own."""
         rule = f"numgen random mod 100000 < {round(share * 100000)} counter drop;"
         chains = (
-            f"chain {host.name} {{ type filter hook egress device {host.port} priority 0; {rule} }};"
-            for host in hosts or self.hosts
+            f"chain {port} {{ type filter hook egress device {port} priority 0; {rule} }};"
+            for port in (host.port for host in hosts or self.hosts)
         )
         nft = [*_inside(self._SWITCH), "nft"]
         run(*nft, "--file", "-", input=f"table netdev loss {{ {' '.join(chains)} }}\n")

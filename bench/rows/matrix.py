@@ -8,7 +8,8 @@ from harness.bed import pair, switch
 from harness.report import Line, takes_at_most, times
 from harness.rows import row
 
-TCP = "--transport=tcp"
+# On a clean link CUBIC is the faster of the usual controllers.
+TCP = ["--transport=tcp", "--congestion=cubic"]
 #: The most that an interface may cost over the plain socket.
 INTERFACE_COST = 1.2
 
@@ -49,7 +50,7 @@ def links(session):
             got = session.medians(
                 open=partial(_three_figures, session, hosts, link=link),
                 keyed=partial(_three_figures, session, hosts, link=link, keyed=True),
-                tcp=partial(_three_figures, session, hosts, TCP),
+                tcp=partial(_three_figures, session, hosts, *TCP),
             )
             for secrecy in ("open", "keyed"):
                 for unit, work in WORK.items():
@@ -81,7 +82,7 @@ def sizes(session):
         for size in chosen:
             gbps = session.medians(
                 rcp=partial(session.bandwidth, bed, f"--size={size}"),
-                tcp=partial(session.bandwidth, bed, f"--size={size}", TCP),
+                tcp=partial(session.bandwidth, bed, f"--size={size}", *TCP),
             )
             yield Line(f"messages of {size:,} B", "Gb/s", gbps["rcp"], ("TCP", gbps["tcp"]))
 
@@ -114,7 +115,7 @@ def paced(session):
         for pace in ("100us", "1ms", "10ms"):
             us = session.medians(
                 rcp=partial(session.round_trip, bed, f"--pace={pace}"),
-                tcp=partial(session.round_trip, bed, f"--pace={pace}", TCP),
+                tcp=partial(session.round_trip, bed, f"--pace={pace}", *TCP),
             )
             yield Line(f"64 B round trip every {pace}", "us", us["rcp"], ("TCP", us["tcp"]))
 

@@ -121,7 +121,7 @@ def lossy_bulk(session):
                 }
 
         def clean():
-            # The same rules, which drop nothing, so that their own cost is not taken for the loss's.
+            # The same rules, which drop nothing, so that their cost is not taken for the loss's.
             with bed.loss(0):
                 return {"rcp": session.bandwidth(bed), "floor": session.bandwidth(bed, FLOOR)}
 

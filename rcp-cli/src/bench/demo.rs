@@ -112,6 +112,8 @@ struct Demo {
     settings: Settings,
     /// One for the client and one for the servers, if there are two.
     cores: Vec<usize>,
+    /// The system's congestion control for TCP.
+    congestion: String,
     rows: Vec<Row>,
 }
 
@@ -129,7 +131,10 @@ impl DemoArgs {
         let secrecy = if settings.open { "Neither is" } else { "Only RCP is" };
         let allowed = sched_getaffinity(Pid::from_raw(0))?;
         let cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
-        let mut demo = Demo { time, settings, cores: cores.take(2).collect(), rows: Vec::new() };
+        let cores = cores.take(2).collect();
+        let congestion = fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control");
+        let congestion = congestion.as_deref().map_or("the system's choice", str::trim).to_owned();
+        let mut demo = Demo { time, settings, cores, congestion, rows: Vec::new() };
 
         let place = match entered {
             Ok(()) => {
@@ -143,11 +148,13 @@ impl DemoArgs {
             }
             Err(error) => return Err(error.into()),
         };
-        let congestion = fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control");
-        let congestion = congestion.as_deref().map_or("its default controller", str::trim);
+        let controller = match demo.congestion.as_str() {
+            "cubic" => "cubic".to_owned(),
+            other => format!("{other}, or for bandwidth cubic where that is faster"),
+        };
         let caption = format!(
-            "{place}\nTCP uses {congestion}, TCP_NODELAY and one write for each message. \
-             {secrecy} encrypted.\nBelow 1x, TCP is the faster."
+            "{place}\nTCP has TCP_NODELAY and one write for each message. It uses {controller}.\n\
+             {secrecy} encrypted. Below 1x, TCP is the faster."
         );
         output.print(&Report { caption, rows: demo.rows })
     }
@@ -192,8 +199,14 @@ impl Demo {
             if figure == Figure::SpinningRoundTrip && self.cores.len() < 2 {
                 continue;
             }
-            let rcp = self.measure(network, figure, "rcp")?;
-            let tcp = self.measure(network, figure, "tcp")?;
+            let rcp = self.measure(network, figure, &["--transport=rcp"])?;
+            let mut tcp = self.measure(network, figure, &["--transport=tcp"])?;
+            // BBR is the better under loss, but its pacing holds TCP back on a clean link.
+            if figure == Figure::Bandwidth && self.congestion != "cubic" {
+                let cubic =
+                    self.measure(network, figure, &["--transport=tcp", "--congestion=cubic"]);
+                tcp = cubic.map_or(tcp, |cubic| cubic.max(tcp));
+            }
             let (measure, command, _) = figure.recipe();
             let advantage = if command == "lat" { tcp / rcp } else { rcp / tcp };
             let network = network.name.clone();
@@ -202,7 +215,7 @@ impl Demo {
         Ok(())
     }
 
-    fn measure(&self, network: &Network<'_>, figure: Figure, transport: &str) -> Result<f64> {
+    fn measure(&self, network: &Network<'_>, figure: Figure, flags: &[&str]) -> Result<f64> {
         let (name, action, field) = figure.recipe();
         let spin = (figure == Figure::SpinningRoundTrip).then_some("--spin");
         let serve = |host| {
@@ -219,12 +232,12 @@ impl Demo {
         pin(self.cores.first())?;
         let mut client = self.command(network, network.hosts.first(), action)?;
         client.args(servers.iter().map(|server| &server.address)).args(spin);
-        client.args(["--json", "--transport", transport, &format!("--time={:?}", self.time)]);
+        client.args(flags).args(["--json", &format!("--time={:?}", self.time)]);
 
         let result: Value = serde_json::from_slice(&client.output()?.stdout).unwrap_or_default();
         result.pointer(field).and_then(Value::as_f64).with_context(|| {
             let cause = result["error"].as_str().unwrap_or("the client crashed");
-            format!("cannot measure {name} over {transport}: {cause}")
+            format!("cannot measure {name} with {}: {cause}", flags[0])
         })
     }
 
