@@ -48,7 +48,7 @@ impl ProbeTimer {
 
     /// Whether an answer is so late that a descheduled peer hardly explains it.
     pub fn is_long_overdue(&self) -> bool {
-        self.silence >= LONG_OVERDUE
+        self.silence >= LONG_OVERDUE && self.probes > 2
     }
 
     /// Expects an answer within `patience`, or longer if earlier probes went unanswered.

@@ -23,6 +23,8 @@ const BLOCK: u64 = 64;
 const MAX_SEGMENT_LEN: usize = 12 << 10;
 /// How many segments a new member takes before its first report.
 const FIRST_ALLOWANCE: u64 = 1024;
+/// Members report once in this many frames for each member there is, which bounds their share.
+const FRAMES_PER_REPORT: u64 = 8;
 
 impl SegmentNumber {
     /// The first segment of this one's block.

@@ -43,7 +43,7 @@ pub(super) const PARITY_OVERHEAD: usize = 3;
 #[repr(C)]
 pub(super) struct Report {
     pub member: U16,
-    pub has_ack: u8,
+    pub flags: u8,
     /// It has every segment below this one.
     pub next: U32,
     /// It has room for the segments below this one.
@@ -56,6 +56,12 @@ pub(super) struct Report {
     pub loss: U16,
     /// What waits for its application, apart from the newest parcel.
     pub unread_bytes: U32,
+}
+
+impl Report {
+    pub const HAS_ACK: u8 = 1;
+    /// Frames have been sent that it knows of only from a poke, and none has come since.
+    pub const HEARS_NOTHING: u8 = 2;
 }
 
 /// What a member lacks of one block.

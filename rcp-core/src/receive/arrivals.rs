@@ -69,14 +69,14 @@ impl Arrivals {
         self.oldest_news[0] = self.oldest_news[0].min(number);
     }
 
-    /// The frame just recorded wants an acknowledgement. One that is out of turn gets it at once,
-    /// since the sender is about to judge a loss.
+    /// The frame just recorded wants an acknowledgement within `delay`. One that is out of turn
+    /// gets it at once, since the sender is about to judge a loss.
     #[inline]
-    pub fn owe_ack(&mut self, now: Time, number: FrameNumber, at_once: bool) {
+    pub fn owe_ack(&mut self, now: Time, number: FrameNumber, delay: Nanos) {
         self.unacked += 1;
         let out_of_turn = number <= self.run_start;
-        let urgent = at_once || out_of_turn || self.unacked >= FRAMES_PER_ACK;
-        self.ack_by(if urgent { now } else { now + ACK_DELAY });
+        let urgent = out_of_turn || self.unacked >= FRAMES_PER_ACK;
+        self.ack_by(if urgent { now } else { now + delay });
     }
 
     pub fn ack_by(&mut self, deadline: Time) {
@@ -165,10 +165,10 @@ mod tests {
     #[test]
     fn an_acknowledgement_waits_unless_there_is_a_gap() {
         let mut arrivals = with([0, 1]);
-        arrivals.owe_ack(micros(0), FIRST + 1, false);
+        arrivals.owe_ack(micros(0), FIRST + 1, ACK_DELAY);
         assert_eq!(arrivals.ack_due(), micros(50));
         arrivals.record(micros(9), FIRST + 3);
-        arrivals.owe_ack(micros(9), FIRST + 3, false);
+        arrivals.owe_ack(micros(9), FIRST + 3, ACK_DELAY);
         assert_eq!(arrivals.ack_due(), micros(9));
     }
 }

@@ -196,10 +196,11 @@ impl Session {
         match opened.record {
             None | Some(Record::Note(_) | Record::Close(_)) => {}
             Some(Record::Slice(..)) => {
-                self.arrivals.owe_ack(now, opened.number, opened.flags.has(Flags::ACK_NOW));
+                let delay = if opened.flags.has(Flags::ACK_NOW) { Nanos::ZERO } else { ACK_DELAY };
+                self.arrivals.owe_ack(now, opened.number, delay);
                 self.liveness.on_work(now);
             }
-            Some(_) => self.arrivals.owe_ack(now, opened.number, true),
+            Some(_) => self.arrivals.owe_ack(now, opened.number, Nanos::ZERO),
         }
     }
 

@@ -7,15 +7,17 @@ use crate::crypto::{Opener, Secret};
 use crate::group::wire::{Gap, GroupHead, Poke, Report, Start};
 use crate::group::{BLOCK, FIRST_ALLOWANCE, MAX_SEGMENT_LEN};
 use crate::limits::credit_cost;
-use crate::receive::{Arrivals, Parcel};
+use crate::receive::{ACK_DELAY, Arrivals, Parcel};
 use crate::sequence::{FrameNumber, MessageIndex, SegmentNumber};
 use crate::wire::{Flags, HEADER_LEN, MAX_NOTE_LEN, Record, SessionId, SliceHead, Writer, take};
-use crate::{Channel, DropReason, Frame, Pool, Settings, Time};
+use crate::{Channel, DropReason, Frame, Nanos, Pool, Settings, Time};
 
 /// How much of one sender's may wait here, unless its group is so large that reports are rarer.
 const BUFFER_BYTES: u64 = 16 << 20;
 /// A gap is reported within one interval and mended within the next, without the sender stopping.
 const BUFFERED_INTERVALS: u64 = 3;
+/// While frames flow, the pacer answers by their count and not by the clock, on any link's speed.
+const FLOWING_ACK_DELAY: Nanos = Nanos::from_millis(5);
 /// No counter gets near this, so a start beyond it is false.
 const LARGEST_START: u64 = 1 << 62;
 
@@ -100,7 +102,9 @@ impl Feed {
         self.horizon = self.horizon.max(number + 1);
         self.is_pacer = head.pacer == self.member;
         if self.is_pacer && (is_data || ack_now) {
-            self.arrivals.owe_ack(now, number, ack_now);
+            let more_will_come = matches!(head.kind, GroupHead::DATA | GroupHead::PARITY);
+            let delay = if more_will_come { FLOWING_ACK_DELAY } else { ACK_DELAY };
+            self.arrivals.owe_ack(now, number, if ack_now { Nanos::ZERO } else { delay });
         } else if !self.is_pacer {
             self.reporting.on_count(now, Clock::Frames, number.0);
         }
@@ -180,7 +184,8 @@ impl Feed {
         let mut out = Writer::body(&mut buffer);
         out.put(&Report {
             member: self.member.into(),
-            has_ack: has_ack.into(),
+            flags: (u8::from(has_ack) * Report::HAS_ACK)
+                | (u8::from(self.reporting.hears_nothing()) * Report::HEARS_NOTHING),
             next: self.window.next().wire().into(),
             limit: self.limit.wire().into(),
             heard: self.heard.wire().into(),

@@ -331,6 +331,7 @@ impl Receiver {
                 (Letter::Start(start), Standing::Asking) => {
                     self.last_serial += 1;
                     tie.serial = self.last_serial;
+                    self.queries = Backoff::new(now + SLOWEST_QUERY_ALONE, SLOWEST_QUERY_ALONE);
                     tie.standing = Standing::Fed(Box::new(Feed::new(start, &settings, max_frame)?));
                 }
                 (Letter::Segment(number, segment), Standing::Fed(feed)) => {

@@ -1,13 +1,12 @@
 //! When a member speaks. Between them, the members send a bounded share of what they receive.
 
+use crate::group::FRAMES_PER_REPORT;
 use crate::{Nanos, Time};
 
 /// Members that answer one poll are this far apart.
 const STAGGER: Nanos = Nanos::from_micros(2);
 /// Out of turn, the members together report a gap about this often at most.
 const GAP_SPACING: Nanos = Nanos::from_micros(50);
-/// The interval between reports is about this many frames for each member.
-const FRAMES_PER_MEMBER: u64 = 6;
 /// The loss share is an average over about this many frames.
 const LOSS_SAMPLE_FRAMES: f64 = 256.0;
 
@@ -23,6 +22,7 @@ pub(super) struct Reporting {
     loss: f64,
     expected: u64,
     received: u64,
+    hears_nothing: bool,
 }
 
 /// What a turn is counted in.
@@ -40,11 +40,13 @@ impl Reporting {
             phase,
             interval: 64,
             turns: [0; 2],
-            due: Time::NEVER,
+            // The first report lifts the sender's guess at this member's room.
+            due: Time(0),
             last: Time(0),
             loss: 0.0,
             expected: 0,
             received: 0,
+            hears_nothing: false,
         }
     }
 
@@ -64,12 +66,18 @@ impl Reporting {
     #[inline]
     pub fn on_frame(&mut self, interval: u16, advance: u64) {
         self.interval = u64::from(interval).max(1);
-        self.on_missed(advance);
+        self.expected += advance;
         self.received += 1;
+        self.hears_nothing = false;
     }
 
     pub fn on_missed(&mut self, frames: u64) {
         self.expected += frames;
+        self.hears_nothing |= frames > 0 && self.received == 0;
+    }
+
+    pub fn hears_nothing(&self) -> bool {
+        self.hears_nothing
     }
 
     /// Reports if `count` has reached this member's turn.
@@ -108,7 +116,7 @@ impl Reporting {
     }
 
     fn group_size(&self) -> u64 {
-        self.interval / FRAMES_PER_MEMBER
+        self.interval / FRAMES_PER_REPORT
     }
 }
 
@@ -121,6 +129,7 @@ mod tests {
         let mut reports_at = [0; 600];
         for member in 1..=100 {
             let mut reporting = Reporting::new(member);
+            reporting.on_report(Time(1));
             reporting.on_frame(600, 1);
             for frame in 1000..1601 {
                 reporting.on_count(Time(1), Clock::Frames, frame);

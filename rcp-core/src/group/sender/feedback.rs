@@ -2,8 +2,8 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Sender;
 use super::repairs::Need;
+use super::{Sender, new_flight};
 use crate::group::backoff::Backoff;
 use crate::group::wire::{Gap, GroupHead, Poke, Report};
 use crate::wire::{Ack, take};
@@ -19,6 +19,8 @@ const IDLE_POLLS: u32 = 2;
 /// Members that have been silent for this long are asked how far they are.
 const AUDIT: Nanos = Nanos::from_millis(50);
 const AUDIT_PER_MEMBER: Nanos = Nanos::from_millis(1);
+/// A member that hears nothing takes no turns, so it is asked this often until that is certain.
+const AUDIT_OF_THE_DEAF: Nanos = Nanos::from_millis(5);
 /// A gap in the open block waits this long at most for the block's end, where parity can mend it.
 const BLOCK_PATIENCE: Nanos = Nanos::from_millis(5);
 /// A stream that fills blocks faster than this is worth waiting for even when its queue is empty.
@@ -32,7 +34,8 @@ impl Sender {
         mut note: &[u8],
     ) -> Result<(), DropReason> {
         let report: &Report = take(&mut note)?;
-        let ack = (report.has_ack != 0).then(|| Ack::parse(&mut note)).transpose()?;
+        let ack =
+            (report.flags & Report::HAS_ACK != 0).then(|| Ack::parse(&mut note)).transpose()?;
         let gaps = <[Gap]>::ref_from_bytes(note).map_err(|_| DropReason::Malformed)?;
         let (end, frame, may_wait) =
             (self.history.end(), self.sealer.next_number(), self.block_is_worth_waiting_for(now));
@@ -41,13 +44,24 @@ impl Sender {
             return Err(DropReason::Duplicate);
         }
         self.is_surveyed = false;
+        if member.seems_deaf() {
+            self.audit_at = self.audit_at.min(now + AUDIT_OF_THE_DEAF);
+        }
         if let Some(ack) = ack.filter(|_| self.survey.pacer == Some(peer)) {
             self.flight.on_ack(now, &ack, frame, drop)?;
             while self.flight.pop_lost(now, frame).is_some() {}
         }
-        for gap in gaps.iter().filter(|_| member.forwarding.is_none()) {
+        // A pacer that lacks nothing, and has not heard the probes, will never open the window.
+        if self.survey.pacer == Some(peer)
+            && member.next == end
+            && self.flight.probe().is_long_overdue()
+        {
+            self.flight = new_flight(self.endpoint.settings());
+        }
+        // One block's repairs are enough to find out whether a member is deaf.
+        let most_gaps = if member.seems_deaf() { 1 } else { gaps.len() };
+        for gap in gaps.iter().take(most_gaps).filter(|_| member.forwarding.is_none()) {
             let block = end.expand(gap.block.get()).block();
-
             if block < member.next.block() || (block == end.block() && may_wait) {
                 continue;
             }
@@ -75,7 +89,17 @@ impl Sender {
         let (end, interval) = (self.history.end(), self.survey.report_interval);
         if self.flight.wants_probe(now) {
             self.poll_due.get_or_insert(GroupHead::POLL);
+            // Another member must take over from a pacer that is dead, and a deaf one must say so.
+            if self.flight.probe().is_long_overdue() {
+                let pacer = self.pacer_id;
+                self.poll_due = Some(GroupHead::ROLL_CALL);
+                self.poke(|member| member.id == pacer);
+            }
             self.is_surveyed = false;
+        }
+        // While data waits only for the link or the window, members will report in their turns.
+        if self.is_flowing() {
+            self.polls = Backoff::STOPPED;
         }
         if let Some(earlier_polls) = self.polls.fire(now, SLOWEST_POLL) {
             let (is_flushing, is_blocked) =
@@ -97,7 +121,10 @@ impl Sender {
         }
         if self.audit_at <= now {
             let audit_interval = self.audit_interval();
-            self.poke(|member| member.next < end && now - member.last_report >= audit_interval / 2);
+            self.poke(|member| {
+                let is_silent = now - member.last_report >= audit_interval / 2;
+                member.next < end && (is_silent || member.seems_deaf())
+            });
             self.audit_at =
                 if self.survey.floor < end { now + audit_interval } else { Time::NEVER };
             if self.survey.floor == end && self.queue.bytes() == 0 {
@@ -122,11 +149,14 @@ impl Sender {
         poked
     }
 
+    fn is_flowing(&self) -> bool {
+        self.queue.is_ready() && self.blocked_since == Time::NEVER
+    }
+
     fn block_is_worth_waiting_for(&self, now: Time) -> bool {
-        let is_flowing = self.queue.is_ready() && self.blocked_since == Time::NEVER;
         let was_busy = self.last_block_took < BUSY_BLOCK && self.awaited <= self.confirmed;
         now - self.block_opened
-            < if is_flowing {
+            < if self.is_flowing() {
                 BLOCK_PATIENCE
             } else if was_busy {
                 BUSY_BLOCK

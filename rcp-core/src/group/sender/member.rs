@@ -54,6 +54,7 @@ pub(super) struct Member {
     /// It has kept a dropping sender waiting, which no longer does.
     pub is_passed_over: bool,
     heard: SegmentNumber,
+    hears_nothing: bool,
     /// The highest segment that had been sent when it last reported, less what was on its way.
     reached: SegmentNumber,
     /// How many frames are on their way to it when it reports, smoothed.
@@ -86,6 +87,7 @@ impl Member {
             forwarding: None,
             is_passed_over: false,
             heard: start,
+            hears_nothing: false,
             reached: start,
             backlog: 0.0,
             last_progress: now,
@@ -118,6 +120,7 @@ impl Member {
         let limit = end.expand(report.limit.get());
         self.is_passed_over &= limit <= end;
         (self.next, self.horizon, self.limit) = (next, horizon, self.limit.max(limit));
+        self.hears_nothing = report.flags & Report::HEARS_NOTHING != 0;
         (self.heard, self.reached) =
             (end.expand(report.heard.get()), end - (frame - horizon).min(end - next));
         self.loss = f64::from(report.loss.get()) / f64::from(u16::MAX);
@@ -140,6 +143,10 @@ impl Member {
     /// How hard the present rate is on it: its loss, and the queue before it in twentieths of a window.
     pub fn strain(&self, window: u32) -> f64 {
         self.loss + self.backlog / f64::from(window) / 20.0
+    }
+
+    pub fn seems_deaf(&self) -> bool {
+        self.has_gaps && self.hears_nothing && self.forwarding.is_none()
     }
 
     pub fn is_beyond_multicast(&self, now: Time) -> bool {

@@ -19,7 +19,7 @@ use self::repairs::Repairs;
 use self::roster::{Members, Survey, read_so_far};
 use super::GroupName;
 use super::backoff::Backoff;
-use super::wire::Letter;
+use super::wire::{GroupHead, Letter};
 use crate::crypto::{Sealer, Secret};
 use crate::flight::{Cargo, Flight, Pacer};
 use crate::query::{Question, Target};
@@ -121,6 +121,7 @@ pub struct Sender {
 
     flight: Flight<GroupFrame>,
     pacer_id: u16,
+    last_prompt: FrameNumber,
     max_rate: Option<NonZeroU64>,
     rate_cap: Pacer,
     paced_until: Time,
@@ -185,6 +186,7 @@ impl Sender {
             confirmed: 0,
             awaited: 0,
             pacer_id: 0,
+            last_prompt: FrameNumber(0),
             max_rate: None,
             rate_cap: Pacer::default(),
             paced_until: Time::NEVER,
@@ -383,6 +385,9 @@ impl Sender {
         if survey.pacer.is_none() && self.survey.pacer.is_some() {
             (self.flight, self.repairs) =
                 (new_flight(self.endpoint.settings()), Repairs::default());
+        }
+        if survey.pacer != self.survey.pacer && self.flight.probe().has_fired() {
+            self.poll_due.get_or_insert(GroupHead::POLL);
         }
         self.pacer_id = survey.pacer.map_or(0, |peer| self.members[&peer].id);
         self.survey = survey;

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use super::history::History;
 use super::member::Member;
 use super::{Change, Event, Sender, Slow};
+use crate::group::FRAMES_PER_REPORT;
 use crate::group::wire::{Letter, Start};
 use crate::sequence::SegmentNumber;
 use crate::{Cause, Nanos, PeerId, Time};
 
-/// Members report once in this many frames for each member there is, which bounds their share.
-const FRAMES_PER_REPORT: usize = 6;
-const MIN_REPORT_INTERVAL: usize = 32;
+const MIN_REPORT_INTERVAL: u64 = 32;
 /// A dropping sender waits no longer than this for readers, even if it has no others.
 const STANDSTILL: Nanos = Nanos::from_millis(500);
 /// A dropping sender does not multicast repairs for a member that loses this much more than most.
@@ -73,8 +72,8 @@ impl Sender {
             self.drop_laggards(now, max_lag);
         }
         let (end, members) = (self.history.end(), &self.members);
-        let report_interval =
-            (members.len() * FRAMES_PER_REPORT).clamp(MIN_REPORT_INTERVAL, u16::MAX.into()) as u16;
+        let report_interval = (members.len() as u64 * FRAMES_PER_REPORT)
+            .clamp(MIN_REPORT_INTERVAL, u16::MAX.into()) as u16;
         let gates = members
             .values()
             .filter(|member| !member.is_passed_over)
@@ -186,7 +185,9 @@ impl Sender {
     }
 
     fn choose_pacer(&self) -> Option<PeerId> {
-        let hearing = || self.members.iter().filter(|(_, member)| member.forwarding.is_none());
+        let by_multicast = || self.members.iter().filter(|(_, member)| member.forwarding.is_none());
+        let all_seem_deaf = by_multicast().all(|(_, member)| member.seems_deaf());
+        let hearing = || by_multicast().filter(|(_, member)| all_seem_deaf || !member.seems_deaf());
         let strain = |member: &Member| member.strain(self.flight.window());
         let current = hearing().find(|(peer, _)| Some(**peer) == self.survey.pacer);
         let chosen = if self.flight.probe().is_long_overdue() {

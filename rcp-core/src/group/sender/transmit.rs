@@ -138,18 +138,29 @@ impl Sender {
         let is_data = !matches!(content, Content::Nothing);
         // A poll is answered by the pacer only if the window waits for that.
         let is_tracked = is_data || self.flight.probe().has_fired();
-        let ack_now = if is_data { self.flight.needs_prompt_ack() } else { is_tracked };
+        let ack_now = if is_data { self.is_time_to_prompt() } else { is_tracked };
         let (from, number, head_end) =
             (self.endpoint.port(), self.sealer.next_number(), out.position());
         let flags = Flags::SHARED_PORT | Flags::ACK_NOW.when(ack_now);
         let header = Header::new(Kind::Group, flags, from, self.destination.port, self.feed);
         let len = self.sealer.seal(header, head_end, payload, (from, self.destination), batch);
         self.endpoint.counters_mut().frames_sent += 1;
+        if ack_now {
+            self.last_prompt = number;
+        }
         if is_tracked {
             self.flight.on_sent(now, number, GroupFrame { is_data });
         }
         self.charge_rate(now, len);
         true
+    }
+
+    /// Whether the next frame should ask the pacer to answer at once. Each answer lets out a burst
+    /// that fills the window, so without the spacing the bursts would only ever get shorter.
+    #[inline]
+    fn is_time_to_prompt(&self) -> bool {
+        self.flight.needs_prompt_ack()
+            && self.sealer.next_number() - self.last_prompt >= u64::from(self.flight.window() / 2)
     }
 
     #[inline]
