@@ -9,6 +9,8 @@
 mod cable;
 mod faults;
 pub mod frames;
+pub mod fuzz;
+mod group;
 mod impostor;
 mod network;
 mod seeds;

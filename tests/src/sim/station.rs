@@ -11,6 +11,7 @@ const PORT: Port = Port(7000);
 const RING_FRAMES: usize = 4096;
 /// The card pushes back once it holds this much.
 const TRANSMIT_QUEUE_BYTES: u64 = 48 << 10;
+const MAX_IDLE_POLLS: u32 = 100;
 const MULTICAST_PREFIX: [u8; 2] = [0x03, 0x52];
 
 /// The address of the node with this index, whether or not there is one.
@@ -159,13 +160,15 @@ impl Station {
             return;
         };
         let queue = self.cable.time_for(TRANSMIT_QUEUE_BYTES);
+        let mut idle_polls = 0;
         loop {
             let has_more = machine.poll_transmit(now, std::slice::from_mut(&mut self.batch));
             if !self.batch.is_empty() && self.uplink_busy_until - now > queue {
                 self.retry_at = self.uplink_busy_until - queue / 2;
                 return;
             }
-            assert!(!has_more || !self.batch.is_empty(), "frames wait for an empty batch");
+            idle_polls += u32::from(self.batch.is_empty());
+            assert!(idle_polls < MAX_IDLE_POLLS, "the machine wants turns, and sends nothing");
             for frame in self.batch.frames() {
                 self.traffic.frames_sent += 1;
                 self.traffic.bytes_sent += frame.size() as u64;

@@ -3,6 +3,9 @@
 mod bounds;
 mod controller;
 mod frame_sizes;
+mod fuzzing;
+mod group_load;
+mod group_promise;
 mod ledger;
 mod messages;
 mod sessions;

@@ -4,13 +4,14 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::hkdf::{HKDF_SHA256, Prk};
 use bytes::Buf;
 use insta::assert_snapshot;
+use rcp_core::group::Slow;
 use rcp_core::query::{Question, Target, Topic};
-use rcp_core::{Nanos, Port};
+use rcp_core::{Channel, Haste, Nanos, Port, Role};
 use rcp_tests::sim::frames::{self, FIRST_FRAME, FIRST_PARCEL, HEADER_LEN, Header, flag, kind};
 use rcp_tests::sim::{Cable, Network, Packet, addr_of, keyed, open};
 
 /// A frame as header, body and checksum.
-pub fn spelt_out(frame: &[u8]) -> String {
+fn spelt_out(frame: &[u8]) -> String {
     let (body, checksum) = frame[HEADER_LEN..].split_at(frame.len() - HEADER_LEN - 4);
     [&frame[..HEADER_LEN], body, checksum].map(hex::encode).join(" ")
 }
@@ -21,7 +22,7 @@ fn an_open_session_has_these_frames() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&open());
     net.capture();
-    let (channel, haste) = (rcp_core::Channel::ordered(3), rcp_core::Haste::Awaited);
+    let (channel, haste) = (Channel::ordered(3), Haste::Awaited);
     net[a].send(b.addr(), channel, b"hello".into(), haste).unwrap();
     net[a].close();
     net.run_for(Nanos::from_millis(1));
@@ -39,9 +40,34 @@ fn a_name_is_found_with_these_frames() {
             let asker = Target::Owned(Port(40_000));
             question.answer(site.port, asker, &site.links[0], settings.key.as_ref())
         }));
-        site.endpoint(rcp_core::Role::Messages, &open())
+        site.endpoint(Role::Messages, &open())
     });
     assert_snapshot!(Vec::from_iter(frames.iter().map(|frame| spelt_out(frame))).join("\n"));
+}
+
+/// From the join letter on, without pings and bare acknowledgements: join, start, a report,
+/// last data, a roll call, the pacer's report, end and close.
+#[test]
+fn a_group_has_these_frames() {
+    let mut net = Network::new(1);
+    let sender = net.sender(Cable::default(), Slow::Wait, &open());
+    net.member(Cable::default(), &open());
+    net.capture();
+    net.run_for(Nanos::from_millis(1));
+    net[sender].send(Channel::DEFAULT, b"tick".into(), Haste::Now).unwrap();
+    let mark = net[sender].start_flush();
+    net.run_until(Nanos::from_millis(1), |net| net[sender].is_flushed(mark));
+    net[sender].close();
+    net.run_for(Nanos::from_micros(500));
+    let mut frames = net.capture();
+    frames.retain(|sent| match Header::of(&sent.bytes) {
+        Header { kind: kind::SESSION, flags, .. } => {
+            let ack_len = if flags & flag::HAS_ACK == 0 { 0 } else { 13 };
+            !matches!(frames::body(&sent.bytes)[ack_len..], [] | [1])
+        }
+        header => header.kind == kind::GROUP,
+    });
+    assert_snapshot!(Vec::from_iter(frames.iter().map(|sent| spelt_out(&sent.bytes))).join("\n"));
 }
 
 /// The cipher and the nonce for a session's first frame.
