@@ -14,6 +14,7 @@ use rcp_sys::{Key, LinkKind};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::file_copy::{self, FileCopy};
 use super::options::Output;
 use super::server::LISTENING;
 use crate::command::Misuse;
@@ -80,8 +81,9 @@ struct Row {
     tcp: f64,
     /// How many times better RCP is. Below 1, TCP wins.
     advantage: f64,
+    /// Both figures, with their unit.
     #[serde(skip)]
-    figure: Figure,
+    shown: [String; 2],
 }
 
 #[derive(Serialize)]
@@ -184,7 +186,20 @@ impl Demo {
         lab[0].limit(Direction::FromHost, UPLINK)?;
         let uplink = Rate(UPLINK.bits_per_second as f64);
         let name = format!("one sender at {uplink}, {RECEIVERS} receivers");
-        self.compare(&Network { name, hosts: lab.hosts(), link }, &[Fanout])
+        let rack = Network { name, hosts: lab.hosts(), link };
+        self.compare(&rack, &[Fanout])?;
+        self.compare_file_copies(rack)
+    }
+
+    fn compare_file_copies(&mut self, network: Network<'_>) -> Result<()> {
+        pin(&self.cores)?;
+        let copy = FileCopy::new(network.hosts)?;
+        let (rcp, tcp) = (copy.by_cast(&self.settings)?, copy.by_tcp()?);
+        let (network, measure) = (network.name, file_copy::DESCRIPTION);
+        let show = |seconds| format!("{seconds:.2} s");
+        let shown = [rcp, tcp].map(show);
+        self.rows.push(Row { network, measure, rcp, tcp, advantage: tcp / rcp, shown });
+        Ok(())
     }
 
     fn on_one_host(&mut self) -> Result<()> {
@@ -210,7 +225,8 @@ impl Demo {
             let (measure, command, _) = figure.recipe();
             let advantage = if command == "lat" { tcp / rcp } else { rcp / tcp };
             let network = network.name.clone();
-            self.rows.push(Row { network, measure, rcp, tcp, advantage, figure });
+            let shown = [rcp, tcp].map(|value| figure.show(value));
+            self.rows.push(Row { network, measure, rcp, tcp, advantage, shown });
         }
         Ok(())
     }
@@ -256,10 +272,10 @@ impl Demo {
     }
 }
 
-/// Keeps this thread, and the processes that it starts from now on, on one core.
-fn pin(core: Option<&usize>) -> nix::Result<()> {
+/// Keeps this thread, and the processes that it starts from now on, on these cores.
+fn pin<'a>(cores: impl IntoIterator<Item = &'a usize>) -> nix::Result<()> {
     let mut only = CpuSet::new();
-    core.into_iter().try_for_each(|&core| only.set(core))?;
+    cores.into_iter().try_for_each(|&core| only.set(core))?;
     sched_setaffinity(Pid::from_raw(0), &only)
 }
 
@@ -302,8 +318,8 @@ impl fmt::Display for Report {
         let mut table = Table::new(["", "RCP", "TCP", "RCP's speed"]);
         for rows in self.rows.chunk_by(|a, b| a.network == b.network) {
             table.row([&rows[0].network]);
-            for &Row { measure, rcp, tcp, advantage, figure, .. } in rows {
-                let [rcp, tcp] = [rcp, tcp].map(|value| figure.show(value));
+            for Row { measure, advantage, shown, .. } in rows {
+                let [rcp, tcp] = shown.clone();
                 table.row([format!("  {measure}"), rcp, tcp, format!("{advantage:.1}x")]);
             }
         }

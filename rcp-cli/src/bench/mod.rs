@@ -2,6 +2,7 @@
 
 mod client;
 mod demo;
+mod file_copy;
 mod flood;
 mod idle;
 mod latency;
