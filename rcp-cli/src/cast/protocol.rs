@@ -102,8 +102,11 @@ pub enum Reply {
     Pipe,
     Same(Vec<bool>),
     Start,
-    /// Fetching has to wait until the pass is over.
-    StillCasting,
+    /// Fetching has to wait until the pass is over. If most receivers have fallen behind, the
+    /// fault is not this one's, and it should come back at once.
+    StillCasting {
+        most_are_away: bool,
+    },
     /// A batch is attached.
     Batch,
 }

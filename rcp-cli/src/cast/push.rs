@@ -28,9 +28,8 @@ use crate::settings::Settings;
 /// How long a remote shell may take to end by itself.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: u64 = 1000;
-/// The settings that travel as they are, if no flag overrides them.
-const FORWARDED_VARIABLES: [&str; 4] =
-    ["RCP_INTERFACE", "RCP_LINK", "RCP_PEER_TIMEOUT", "RCP_ETHER_TYPE"];
+/// The settings that the library may take from the environment, and does not tell.
+const FORWARDED_VARIABLES: [&str; 2] = ["RCP_PEER_TIMEOUT", "RCP_ETHER_TYPE"];
 
 pub fn run(args: PushArgs) -> Result<Status> {
     let (hosts, dir) = split_destination(args.destination.as_os_str())?;
@@ -93,9 +92,16 @@ fn split_destination(destination: &OsStr) -> Result<(HostList, &Path), Misuse> {
 fn remote_script(args: &PushArgs, group: &str, name: &str, dir: &Path) -> Result<OsString> {
     let mut words = vec![OsString::from("recv"), format!("--group={group}").into()];
     words.push(format!("--pushed-as={name}").into());
-    let here =
-        Settings { key: None, open: false, hosts: None, name: None, ..args.settings.clone() };
-    words.extend(here.to_args());
+    // Flags outlast `sudo`, and beat whatever the remote environment says.
+    let config = args.settings.config();
+    let shared = Settings {
+        interface: config.wanted_interface()?,
+        link: Some(config.chosen_link()?),
+        peer_timeout: args.settings.peer_timeout,
+        verbose: args.settings.verbose,
+        ..Settings::default()
+    };
+    words.extend(shared.to_args());
     words.extend(args.privileges.owners.then(|| "--owners".into()));
     words.extend(args.privileges.special_files.then(|| "--special-files".into()));
     words.extend(args.device.then(|| "--device".into()));

@@ -16,7 +16,7 @@ pub fn feed(sender: &mut Running, data: Vec<u8>) -> JoinHandle<bool> {
     thread::spawn(move || input.write_all(&data).is_ok())
 }
 
-fn collect(receiver: &mut Running) -> JoinHandle<Vec<u8>> {
+pub fn collect(receiver: &mut Running) -> JoinHandle<Vec<u8>> {
     let (mut output, mut data) = (receiver.output(), Vec::new());
     thread::spawn(move || output.read_to_end(&mut data).map(|_| data).unwrap())
 }
@@ -34,6 +34,25 @@ fn a_pipe_waits_for_a_reader_that_sleeps_past_the_timeout() {
         assert!(collect(&mut sleepy).join().unwrap() == data && quick_data.join().unwrap() == data);
         assert_eq!(sender.ends_with(0).number("bytes"), data.len());
         all_end_with([quick, sleepy], 0);
+    });
+}
+
+#[test]
+fn a_pipe_does_not_wait_for_a_node_that_is_stuck_in_another() {
+    rack::test(3, |rack| {
+        let (mut stuck, mut first) = (rack.start(1, "recv -"), rack.send("--to h1 -"));
+        feed(&mut first, noise("first", MIB));
+        let mut unread = stuck.output();
+        unread.read_exact(&mut [0]).unwrap();
+
+        let data = noise("second", 48 * MIB);
+        let mut second = rack.start(2, "send --to h3 -v -");
+        second.await_saying("h1");
+        let mut receiver = rack.start(3, "recv -");
+        feed(&mut second, data.clone());
+        assert!(collect(&mut receiver).join().unwrap() == data);
+        all_end_with([second, receiver], 0);
+        assert!(stuck.is_running());
     });
 }
 

@@ -1,8 +1,12 @@
 //! Receivers that are slow or late hold nobody up, and lose nothing.
 
+use std::thread;
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 use rcp_sys::lab::Direction::ToHost;
 
+use crate::pipes::collect;
 use crate::rack::{self, MIB, all_end_with};
 
 #[test]
@@ -38,6 +42,22 @@ fn the_others_finish_while_one_receiver_stands_still() {
 }
 
 #[test]
+fn the_pass_waits_when_everyone_has_fallen_behind() {
+    rack::test(1, |rack| {
+        rack.write_noise("image", 128 * MIB);
+        let mut receiver = rack.start(1, "recv -");
+        let sender = rack.send("--to h1 -v image");
+        sender.await_saying("Dropped");
+        // Time enough for the rest to go by, if the pass went on.
+        thread::sleep(Duration::from_secs(1));
+        assert!(collect(&mut receiver).join().unwrap() == rack.read("image"));
+        receiver.ends_with(0);
+        // It rejoins only a pass that is not over.
+        assert!(sender.ends_with(0).errors.matches("Joined").count() > 1);
+    });
+}
+
+#[test]
 fn a_node_that_loses_a_tenth_of_its_frames_completes() {
     rack::test(3, |rack| {
         rack.host(2).set_loss(ToHost, 0.1).unwrap();
@@ -56,7 +76,7 @@ fn a_short_outage_passes_unnoticed() {
         rack.await_staged(1, MIB);
         rack.host(1).set_link_up(false).unwrap();
         assert!(!rack.path("h1/image").exists());
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        thread::sleep(Duration::from_millis(500));
         rack.host(1).set_link_up(true).unwrap();
         sender.ends_with(0);
         all_end_with(receivers, 0);

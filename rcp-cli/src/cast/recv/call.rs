@@ -79,7 +79,7 @@ impl Call {
         self.lost(garbled())
     }
 
-    fn lost(&self, error: io::Error) -> Error {
+    pub fn lost(&self, error: io::Error) -> Error {
         anyhow!("lost the sender at {}: {error}", self.sender)
     }
 }

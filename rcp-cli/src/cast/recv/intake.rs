@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use rcp_sys::{GroupReceiver, RcpAddr};
 use tracing::info;
@@ -17,6 +17,8 @@ use crate::cast::protocol::{MAX_REQUEST_PIECES, Notice, Reply, Request, Transfer
 
 /// How often the sender is told of progress, and its line checked for bad news.
 const TICK: Duration = Duration::from_millis(200);
+/// A node that has kept up for this long is forgiven its earlier falls.
+const GOOD_RUN: Duration = Duration::from_secs(20);
 const FETCH_BYTES: usize = 4 << 20;
 
 pub struct Intake<'a> {
@@ -36,7 +38,13 @@ pub struct Intake<'a> {
 enum Heard {
     Batch(Bytes),
     PassIsOver,
-    FellBehind,
+    /// The sender has dropped this member, or seems to have died.
+    CutOff(io::Error),
+}
+
+enum Fetched {
+    Pieces,
+    NotYet { most_are_away: bool },
 }
 
 impl<'a> Intake<'a> {
@@ -73,9 +81,10 @@ impl<'a> Intake<'a> {
     pub fn pipe(mut self, sink: &mut impl Sink) -> Result<(u64, Vec<String>)> {
         self.await_start(&[])?;
         for number in 0.. {
-            let Heard::Batch(encoded) = self.hear()? else {
-                self.call.check()?;
-                bail!("this node fell out of the pipe, which cannot be read again");
+            let encoded = match self.hear()? {
+                Heard::Batch(encoded) => encoded,
+                Heard::PassIsOver => return Err(self.call.out_of_turn()),
+                Heard::CutOff(cause) => return self.call.check().and(Err(self.call.lost(cause))),
             };
             let batch = Batch::verify(self.transfer, &encoded)?;
             ensure!(batch.numbers == [number], "part of the pipe did not arrive");
@@ -102,17 +111,18 @@ impl<'a> Intake<'a> {
         }
         self.await_start(gaps.lacking.as_raw_slice())?;
         gaps.store.begin()?;
-        let mut falls = 0;
+        let (mut absence, mut joined) = (1, Instant::now());
         while !self.pass_is_over && !gaps.is_closed() {
             match self.hear()? {
                 Heard::Batch(batch) => self.received += gaps.take(self.transfer, &batch)?.1,
                 Heard::PassIsOver => self.pass_is_over = true,
-                Heard::FellBehind => {
-                    info!("fell behind the group; what is missed will be fetched afterwards");
+                Heard::CutOff(cause) => {
+                    info!("what is missed will be fetched afterwards: {cause}");
                     // After a hiccup it pays to come back. A node that keeps falling behind
                     // costs the others repairs, so it stays away longer each time.
-                    self.stay_away(1 << falls.min(8), gaps)?;
-                    falls += 1;
+                    absence = if joined.elapsed() > GOOD_RUN { 1 } else { absence };
+                    self.stay_away(absence, gaps)?;
+                    (absence, joined) = (absence.saturating_mul(2), Instant::now());
                 }
             }
         }
@@ -123,11 +133,16 @@ impl<'a> Intake<'a> {
         self.tick()
     }
 
-    fn stay_away(&mut self, rounds: u32, gaps: &mut Gaps) -> Result<()> {
-        for _ in 0..rounds {
-            if self.fetch(gaps)? {
-                self.pass_is_over = true;
-                return Ok(());
+    /// Rejoins after about so many seconds, unless the pass has ended by then.
+    fn stay_away(&mut self, seconds: u32, gaps: &mut Gaps) -> Result<()> {
+        for _ in 0..seconds {
+            match self.fetch(gaps)? {
+                Fetched::Pieces => {
+                    self.pass_is_over = true;
+                    return Ok(());
+                }
+                Fetched::NotYet { most_are_away: true } => break,
+                Fetched::NotYet { most_are_away: false } => {}
             }
         }
         Ok(self.group.iter().try_for_each(GroupReceiver::rejoin)?)
@@ -148,7 +163,7 @@ impl<'a> Intake<'a> {
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) => match lost_sender(&error) {
-                    Some(sender) if sender == self.sender => return Ok(Heard::FellBehind),
+                    Some(sender) if sender == self.sender => return Ok(Heard::CutOff(error)),
                     Some(_) => {}
                     None => return Err(error).context("cannot hear the group"),
                 },
@@ -158,14 +173,16 @@ impl<'a> Intake<'a> {
 
     /// Asks for some of the lacking pieces. The sender serves none while the pass lasts, and
     /// says so after a second.
-    fn fetch(&mut self, gaps: &mut Gaps) -> Result<bool> {
+    fn fetch(&mut self, gaps: &mut Gaps) -> Result<Fetched> {
         self.tick_if_due()?;
         let numbers = gaps.layout.leading(gaps.numbers(), FETCH_BYTES, MAX_REQUEST_PIECES);
         let mut awaited = numbers.len();
         self.call.send(&Request::Fetch(numbers))?;
         while awaited > 0 {
             match self.call.recv()? {
-                (Reply::StillCasting, _) => return Ok(false),
+                (Reply::StillCasting { most_are_away }, _) => {
+                    return Ok(Fetched::NotYet { most_are_away });
+                }
                 (Reply::Batch, batch) => {
                     let (pieces, bytes) = gaps.take(self.transfer, &batch)?;
                     awaited = awaited.saturating_sub(pieces);
@@ -174,7 +191,7 @@ impl<'a> Intake<'a> {
                 _ => return Err(self.call.out_of_turn()),
             }
         }
-        Ok(true)
+        Ok(Fetched::Pieces)
     }
 
     fn tick_if_due(&mut self) -> Result<()> {

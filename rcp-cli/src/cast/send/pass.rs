@@ -1,8 +1,10 @@
 //! The one pass over the data that goes to the whole group.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -12,6 +14,9 @@ use super::shared::{Payload, Phase, Shared};
 use super::source::Source;
 use crate::cast::batch::Batch;
 use crate::cast::pieces::PIECE_BYTES;
+
+/// How long the pass waits in an empty group, before it leaves the rest to be fetched.
+const DESERTED_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn cast(shared: &Shared) -> Result<()> {
     match &shared.payload {
@@ -31,6 +36,10 @@ fn cast_files(shared: &Shared, source: &Source) -> Result<()> {
         let numbers =
             source.next_batch(shared.board().wanted[next..].iter_ones().map(|at| next + at));
         let Some(&last) = numbers.last() else { return Ok(()) };
+        // When every disk stalls at once, all fall behind. What went out now, each would fetch.
+        if shared.group.wait_for_count(1, DESERTED_PATIENCE).is_err() {
+            return Ok(());
+        }
         send(shared, reader.batch(shared.transfer, &numbers)?, source.layout.bytes_of(numbers))?;
         next = last + 1;
     }
@@ -39,6 +48,7 @@ fn cast_files(shared: &Shared, source: &Source) -> Result<()> {
 /// Sends whatever can be read at once, so that a trickle is not held up.
 fn cast_pipe(shared: &Shared) -> Result<()> {
     const CANNOT_READ: &str = "cannot read standard input";
+    evict_bystanders(shared);
     let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned().context(CANNOT_READ)?);
     // A larger pipe gives fuller batches. Other kinds of input refuse, and need none.
     let _ = fcntl(&stdin, FcntlArg::F_SETPIPE_SZ(PIECE_BYTES as i32));
@@ -52,6 +62,13 @@ fn cast_pipe(shared: &Shared) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A pipe waits for every member, even one that is busy with another sender.
+fn evict_bystanders(shared: &Shared) {
+    let admitted: HashSet<_> = shared.board().connected.values().map(|it| it.member).collect();
+    let members = shared.group.members().into_iter().map(|member| member.addr);
+    members.filter(|addr| !admitted.contains(addr)).for_each(|addr| shared.group.evict(addr));
 }
 
 fn send(shared: &Shared, batch: Vec<u8>, data_bytes: u64) -> Result<()> {

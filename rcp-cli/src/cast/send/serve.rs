@@ -188,7 +188,9 @@ impl Service<'_> {
     fn fetch(&self, source: &Source, mut numbers: &[usize]) -> Result<()> {
         // Until then the sender's link belongs to the receivers that keep up.
         if !self.shared.await_phase(Phase::CatchingUp, FETCH_PATIENCE) {
-            return self.line.send(&Reply::StillCasting).map_err(lost);
+            let present = self.shared.group.members().len();
+            let most_are_away = 2 * present < self.shared.board().roster.busy();
+            return self.line.send(&Reply::StillCasting { most_are_away }).map_err(lost);
         }
         let mut reader = source.reader();
         while !numbers.is_empty() {
