@@ -144,4 +144,6 @@ fn a_tiny_transmit_queue_only_slows_the_sender(bed: &Bed) {
     let (near, far, _) = bed.sockets();
     transfer(&near, &far, &mixed_lengths(MIB));
     assert!(bed.near.host.dropped_frames().unwrap() > 0);
+    let given_up = near.link().counters.send_failures;
+    assert!(given_up < 10, "{given_up} frames were given up, and not offered again");
 }

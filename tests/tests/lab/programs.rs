@@ -1,6 +1,7 @@
 //! Sockets fit the way programs work: deadlines, event loops, threads, exits and forks.
 
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -139,22 +140,37 @@ fn epoll_drives_a_socket_that_has_no_background_thread(bed: &Bed) {
 }
 
 fn a_close_wakes_the_threads_that_wait(bed: &Bed) {
-    let (socket, listener) = (bed.near.socket(0), bed.far.listener());
-    let stream = bed.near.connect(&bed.far).unwrap();
-    let (_far, start) = (listener.accept().unwrap(), Instant::now());
+    // One at a time, so that no frame of another case does the waking.
+    let socket = bed.near.socket(0);
+    assert_wakes(
+        || socket.close(),
+        || assert_eq!(failure::<Error>(socket.recv_bytes()), Error::Closed),
+    );
+    assert_eq!(failure::<Error>(socket.send_to(b"late", bed.far.addr(PORT))), Error::Closed);
+
+    let listener = bed.far.listener();
+    assert_wakes(
+        || listener.close(),
+        || assert_eq!(failure::<Error>(listener.accept()), Error::Closed),
+    );
+
+    let (near, _far) = bed.streams();
+    assert_wakes(
+        || near.shutdown(Shutdown::Both),
+        || assert_eq!((&near).read(&mut [0]).unwrap(), 0),
+    );
+}
+
+/// Checks that `close` ends `wait` in two other threads.
+fn assert_wakes(close: impl FnOnce() -> io::Result<()>, wait: impl Fn() + Sync) {
+    let start = Instant::now();
     thread::scope(|scope| {
-        for _ in 0..2 {
-            scope.spawn(|| assert_eq!(failure::<Error>(socket.recv_bytes()), Error::Closed));
-        }
-        scope.spawn(|| assert_eq!(failure::<Error>(listener.accept()), Error::Closed));
-        scope.spawn(|| assert_eq!((&stream).read(&mut [0]).unwrap(), 0));
+        scope.spawn(&wait);
+        scope.spawn(&wait);
         thread::sleep(MOMENT);
-        socket.close().unwrap();
-        listener.close().unwrap();
-        stream.shutdown(std::net::Shutdown::Both).unwrap();
+        close().unwrap();
     });
     assert!(start.elapsed() < PATIENCE, "a thread woke only at its timeout");
-    assert_eq!(failure::<Error>(socket.send_to(b"late", bed.far.addr(PORT))), Error::Closed);
 }
 
 fn held_messages_leave_without_a_further_call(bed: &Bed) {

@@ -21,7 +21,9 @@ pub const RCP_OFFSET: usize = EthernetPacket::minimum_packet_size();
 const ETHER_TYPE: EtherType = EtherType(0x88B5);
 const KIND_OFFSET: usize = 2;
 const LENGTH_OFFSET: usize = 8;
+const NUMBER_OFFSET: usize = 14;
 const SHORTEST_FRAME: usize = 22;
+const SESSION: u8 = 1;
 const HELLO: u8 = 2;
 
 /// Gives an Ethernet frame that has been altered the right checksum.
@@ -134,6 +136,15 @@ fn frames_forged_in_a_peers_name_neither_close_nor_stall_its_session() {
                 mend_checksum(&mut forged);
                 bed.far.host.relay().inject(ToHost, &forged).unwrap();
             }
+            // If this were believed, the true frames would look too old.
+            let mut far_ahead = overheard.last().unwrap()[..RCP_OFFSET + SHORTEST_FRAME].to_vec();
+            far_ahead[RCP_OFFSET + KIND_OFFSET..][..2].copy_from_slice(&[SESSION, 0]);
+            far_ahead[RCP_OFFSET + LENGTH_OFFSET..][..2]
+                .copy_from_slice(&[0, SHORTEST_FRAME as u8]);
+            let top_of_number = &mut far_ahead[RCP_OFFSET + NUMBER_OFFSET];
+            *top_of_number = top_of_number.wrapping_add(0x10);
+            mend_checksum(&mut far_ahead);
+            bed.far.host.relay().inject(ToHost, &far_ahead).unwrap();
             assert_echoes(&near, bed.far.addr(PORT));
         }
         near.flush().unwrap();
