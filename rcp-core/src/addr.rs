@@ -14,22 +14,23 @@ impl fmt::Display for Port {
 
 /// One of the links that a driver polls. It indexes the driver's [`Batch`](crate::Batch)es.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LinkId(pub u8);
+pub struct LinkId(pub usize);
 
 impl LinkId {
     /// The link's place in a list of links or batches.
     pub fn index(self) -> usize {
-        self.0.into()
+        self.0
     }
 }
 
 /// A link's address for one host or for a multicast set. Only that link interprets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+
 pub struct Host {
-    /// The link that reaches the host.
-    pub link: LinkId,
     /// The address, padded with zeros at the end.
     pub bytes: [u8; 16],
+    /// The link that reaches the host.
+    pub link: LinkId,
 }
 
 impl Host {

@@ -22,5 +22,5 @@ pub(crate) const PARCEL_WINDOW: usize = 4096;
 
 /// The credit that a parcel costs: its bytes and its bookkeeping.
 pub(crate) fn credit_cost(len: u32) -> u64 {
-    u64::from(len) + 128
+    u64::from(len) + 192
 }

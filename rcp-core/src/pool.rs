@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-const SMALLEST_CAPACITY: usize = 128;
+/// A buffer this short lies in its handle, since a trip to the pool would cost more than its use.
+const INLINE_CAPACITY: usize = 96;
+/// Large, because a pack that grows at all mostly grows to the full.
+const GROWTH: usize = 16;
 /// Past this many spare bytes, a buffer is kept only if its size has hardly any spares.
 const SPARE_BYTES: usize = 16 << 20;
 const SPARES_ALWAYS_KEPT: usize = 2;
@@ -24,15 +27,25 @@ pub struct Pool(Arc<Mutex<Spares>>);
 
 impl Pool {
     /// A buffer of `len` bytes, whose contents are left over from earlier use.
+    #[inline]
     pub(crate) fn take(&self, len: usize) -> Buffer {
-        let capacity = len.max(SMALLEST_CAPACITY).next_power_of_two();
+        let memory = if len <= INLINE_CAPACITY {
+            Memory::Inline([0; _])
+        } else {
+            Memory::Lent(self.lend(len))
+        };
+        Buffer { memory, len }
+    }
+
+    fn lend(&self, len: usize) -> Loan {
+        let capacity = len.next_power_of_two();
         let mut spares = self.0.lock();
         let spare = spares.by_size[capacity.ilog2() as usize].pop();
         spares.bytes -= spare.as_ref().map_or(0, |spare| spare.len());
         drop(spares);
         // Zeroed pages are mapped when first written, so an announced length alone costs nothing.
         let memory = spare.unwrap_or_else(|| vec![0; capacity].into());
-        Buffer { memory, len, pool: self.clone() }
+        Loan { memory, pool: self.clone() }
     }
 
     /// Gives the spare buffers back to the allocator.
@@ -44,24 +57,53 @@ impl Pool {
 /// A message's bytes, which return to their [`Pool`] when dropped.
 #[derive(Debug)]
 pub struct Buffer {
-    memory: Box<[u8]>,
+    memory: Memory,
     len: usize,
+}
+
+#[derive(Debug)]
+enum Memory {
+    Inline([u8; INLINE_CAPACITY]),
+    Lent(Loan),
+}
+
+#[derive(Debug)]
+struct Loan {
+    memory: Box<[u8]>,
     pool: Pool,
 }
 
-impl Buffer {
-    /// Lengthens the buffer and returns the new part. If it must move, it moves only once:
-    /// to a place that holds `final_len` bytes.
+impl Memory {
     #[inline]
-    pub(crate) fn grow(&mut self, more: usize, final_len: usize) -> &mut [u8] {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Inline(bytes) => bytes,
+            Self::Lent(loan) => &loan.memory,
+        }
+    }
+
+    #[inline]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Inline(bytes) => bytes,
+            Self::Lent(loan) => &mut loan.memory,
+        }
+    }
+}
+
+impl Buffer {
+    /// Lengthens the buffer and returns the new part. If it must move, it makes room to go
+    /// on growing towards `final_len` bytes.
+    #[inline]
+    pub(crate) fn grow(&mut self, more: usize, final_len: usize, pool: &Pool) -> &mut [u8] {
         let start = self.len;
-        if start + more > self.memory.len() {
-            let mut larger = self.pool.take(final_len);
+        if start + more > self.memory.bytes().len() {
+            let mut larger = pool.take(final_len.min(GROWTH * (start + more)));
             larger[..start].copy_from_slice(self);
             *self = larger;
         }
         self.len = start + more;
-        &mut self.memory[start..self.len]
+        &mut self.memory.bytes_mut()[start..self.len]
     }
 }
 
@@ -70,14 +112,14 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.memory[..self.len]
+        &self.memory.bytes()[..self.len]
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[..self.len]
+        &mut self.memory.bytes_mut()[..self.len]
     }
 }
 
@@ -87,7 +129,7 @@ impl AsRef<[u8]> for Buffer {
     }
 }
 
-impl Drop for Buffer {
+impl Drop for Loan {
     fn drop(&mut self) {
         let spares = &mut *self.pool.0.lock();
         let capacity = self.memory.len();
@@ -116,7 +158,7 @@ mod tests {
     fn growing_keeps_the_contents() {
         let mut buffer = Pool::default().take(3);
         buffer.copy_from_slice(b"abc");
-        buffer.grow(500, 4096).fill(b'x');
+        buffer.grow(500, 4096, &Pool::default()).fill(b'x');
         assert_eq!((&buffer[..4], buffer.len()), (&b"abcx"[..], 503));
     }
 

@@ -5,40 +5,48 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use pnet::util::MacAddr;
+use rcp_core::Host;
 
 use crate::Error;
 use crate::host_table::parse_mac;
-use crate::link::Scope;
+use crate::link::{NETWORK, Scope, host_of, ip_of};
 
+/// A host in the form that its link uses, and how to read that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(u64)] // Without padding it moves in whole words, which every send and receive notices.
 pub(crate) enum Node {
-    Mac([u8; 6]),
-    Ip(IpAddr),
-    /// An address of the same-host link.
-    Local([u8; 16]),
+    Mac(Host),
+    Ip(Host),
+    Local(Host),
 }
 
 impl Node {
     pub fn localhost() -> Self {
-        Self::Local(Scope::LOCALHOST.host().bytes)
+        Self::Local(Scope::LOCALHOST.host())
+    }
+
+    pub fn of_mac(mac: [u8; 6]) -> Self {
+        Self::Mac(Host::new(NETWORK, &mac))
     }
 
     pub fn of_ip(ip: IpAddr) -> Self {
-        if ip.to_canonical().is_loopback() {
-            Self::localhost()
-        } else {
-            Self::Ip(ip.to_canonical())
-        }
+        if ip.to_canonical().is_loopback() { Self::localhost() } else { Self::Ip(host_of(ip)) }
+    }
+
+    pub fn ip(self) -> Option<IpAddr> {
+        if let Self::Ip(host) = self { Some(ip_of(host)) } else { None }
     }
 }
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mac(mac) => write!(f, "[{}]", MacAddr::from(*mac)),
-            Self::Ip(IpAddr::V4(ip)) => ip.fmt(f),
-            Self::Ip(IpAddr::V6(ip)) => write!(f, "[{ip}]"),
-            Self::Local(_) => f.write_str("localhost"),
+        match (*self, self.ip()) {
+            (_, Some(IpAddr::V4(ip))) => ip.fmt(f),
+            (_, Some(IpAddr::V6(ip))) => write!(f, "[{ip}]"),
+            (Self::Mac(Host { bytes: [a, b, c, d, e, g, ..], .. }), _) => {
+                write!(f, "[{}]", MacAddr(a, b, c, d, e, g))
+            }
+            _ => f.write_str("localhost"),
         }
     }
 }
@@ -117,7 +125,9 @@ pub(crate) enum Named<'a> {
 impl<'a> Written<'a> {
     pub(crate) fn parse(self) -> Result<(Named<'a>, u16), Error> {
         let (host, port) = match self {
-            Self::Resolved(RcpAddr { node: Node::Ip(ip), port }) if ip.is_unspecified() => {
+            Self::Resolved(RcpAddr { node, port })
+                if node.ip().is_some_and(|ip| ip.is_unspecified()) =>
+            {
                 return Ok((Named::Any, port));
             }
             Self::Resolved(addr) => return Ok((Named::Node(addr.node), addr.port)),
@@ -151,6 +161,19 @@ impl<'a> Written<'a> {
     }
 }
 
+#[cfg(feature = "tokio")]
+impl Written<'_> {
+    /// The same address as text that another thread can keep.
+    pub(crate) fn to_text(self) -> String {
+        match self {
+            Self::HostAndPort(host, port) if host.contains(':') && !host.starts_with('[') => {
+                format!("[{host}]:{port}")
+            }
+            _ => self.to_string(),
+        }
+    }
+}
+
 impl fmt::Display for Written<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -169,7 +192,7 @@ impl<'a> Named<'a> {
             _ if host.eq_ignore_ascii_case("localhost") => Self::Node(Node::localhost()),
             (Ok(ip), _) if ip.is_unspecified() => Self::Any,
             (Ok(ip), _) => Self::Node(Node::of_ip(ip)),
-            (_, Some(mac)) => Self::Node(Node::Mac(mac)),
+            (_, Some(mac)) => Self::Node(Node::of_mac(mac)),
             _ if host
                 .contains(|c: char| c.is_whitespace() || c.is_control() || "[]:".contains(c)) =>
             {

@@ -13,3 +13,8 @@ pub(crate) fn now() -> Time {
 pub(crate) fn timespec(span: Nanos) -> TimeSpec {
     TimeSpec::from_duration(span.into())
 }
+
+/// What turns the time of day, in which the kernel stamps frames, into monotonic time.
+pub(crate) fn epoch_offset() -> Nanos {
+    Nanos::from(std::time::UNIX_EPOCH.elapsed().unwrap_or_default()) - (now() - Time(0))
+}

@@ -35,6 +35,8 @@ mod key;
 pub mod lab;
 mod link;
 mod os;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 pub use addr::{RcpAddr, ToRcpAddr};
 pub use config::{Config, LinkKind, Wait};

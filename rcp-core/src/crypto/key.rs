@@ -17,7 +17,8 @@ impl Secret {
 
     pub fn random() -> Self {
         let mut secret = Self::new([0; 32]);
-        aws_lc_rs::rand::fill(&mut *secret.0).expect("the system has a random source");
+        // Not AWS-LC's generator, which spends tens of milliseconds seeding itself.
+        getrandom::fill(&mut *secret.0).expect("the system has a random source");
         secret
     }
 
@@ -50,8 +51,7 @@ impl fmt::Debug for Secret {
 
 /// A number that nobody can predict, for nonces and seeds.
 pub fn unguessable() -> u64 {
-    let secret = Secret::random();
-    u64::from_le_bytes(std::array::from_fn(|index| secret.expose()[index]))
+    getrandom::u64().expect("the system has a random source")
 }
 
 /// The one secret that the nodes of a cluster share.

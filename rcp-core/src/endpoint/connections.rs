@@ -65,6 +65,11 @@ impl Endpoint {
         self.peers[id.0].loss
     }
 
+    /// How much of what was written to a connection is not acknowledged yet.
+    pub fn queued_to(&self, id: PeerId) -> usize {
+        self.peers[id.0].outbox.unacked_bytes()
+    }
+
     /// Whether any connection has yet to be released.
     pub fn has_connections(&self) -> bool {
         self.peers.iter().any(|(_, peer)| peer.connection.is_held)

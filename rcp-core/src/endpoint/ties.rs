@@ -41,10 +41,6 @@ impl Endpoint {
             .map(|session| (session.frame_size(), session.peer_max_message()))
     }
 
-    pub(crate) fn queued_to(&self, id: PeerId) -> usize {
-        self.peers[id.0].outbox.unacked_bytes()
-    }
-
     /// Queues a short message reliably, unless the connection is ending.
     pub(crate) fn send_letter(&mut self, id: PeerId, parts: [&[u8]; 4]) {
         if self.peers[id.0].ending.is_none() && !self.peers[id.0].is_leaving {

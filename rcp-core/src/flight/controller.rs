@@ -3,6 +3,7 @@
 //! The window follows the share of frames that must be resent. It is cut at the first loss of a
 //! round trip, in proportion to that share, and grows back a little with every round trip.
 
+use super::backlog::HARMLESS_FRAMES;
 use crate::sequence::FrameNumber;
 
 const INITIAL_WINDOW: f64 = 16.0;
@@ -107,6 +108,13 @@ impl Controller {
             self.noise_cut_at = next;
             self.cut(self.loss_share * NOISE_CUT);
         }
+    }
+
+    /// The window is only filling a queue at the receiver.
+    pub fn on_receiver_backlog(&mut self) {
+        self.starting = false;
+        self.window =
+            (self.window * (1.0 - CONGESTION_CUT.0)).max(self.window.min(HARMLESS_FRAMES.into()));
     }
 
     /// A frame that was given up for lost has arrived after all.

@@ -1,5 +1,6 @@
 //! Frames in flight: when the next may leave, and what became of the earlier ones.
 
+mod backlog;
 mod controller;
 mod frame_size;
 mod loss;
@@ -7,6 +8,7 @@ mod pacer;
 mod probe;
 mod rtt;
 
+use self::backlog::Backlog;
 use self::controller::Controller;
 pub(crate) use self::frame_size::FrameSizer;
 use self::loss::LossDetector;
@@ -29,6 +31,7 @@ pub(crate) trait Cargo {
 pub(crate) struct Flight<T> {
     frames: LossDetector<T>,
     rtt: Rtt,
+    backlog: Backlog,
     controller: Controller,
     pacer: Pacer,
     probe: ProbeTimer,
@@ -42,6 +45,7 @@ impl<T: Cargo> Flight<T> {
         Self {
             frames: LossDetector::default(),
             rtt: Rtt::default(),
+            backlog: Backlog::default(),
             controller: Controller::new(max_frames.min(MAX_WINDOW_FRAMES)),
             pacer: Pacer::default(),
             probe: ProbeTimer::new(peer_timeout),
@@ -96,12 +100,13 @@ impl<T: Cargo> Flight<T> {
     }
 
     /// Hands the cargo of each frame that has newly arrived to `on_arrived`.
-    /// `next` is the first frame that has not been sent.
+    /// The acknowledgement has `waited` here, and `next` is the first frame that has not been sent.
     #[inline]
     pub fn on_ack(
         &mut self,
         now: Time,
         ack: &Ack<'_>,
+        waited: Nanos,
         next: FrameNumber,
         on_arrived: impl FnMut(T),
     ) -> Result<(), DropReason> {
@@ -115,12 +120,23 @@ impl<T: Cargo> Flight<T> {
         if confirmed.frames == 0 {
             return Ok(());
         }
-        if let Some(round_trip) = confirmed.round_trip.filter(|round_trip| *round_trip > ack.delay)
+        if let Some(round_trip) = confirmed.round_trip.map(|round_trip| round_trip - waited)
+            && round_trip > ack.delay
+            && ack.delay.wire_micros() < u16::MAX
         {
-            self.rtt.record(round_trip - ack.delay);
+            self.rtt
+                .record(round_trip - ack.delay.min(self.peer_ack_delay), round_trip - ack.delay);
+        }
+        if self.backlog.is_standing(now, ack.delay, self.frames.in_flight()) {
+            self.controller.on_receiver_backlog();
         }
         let well_used = largest - self.last_well_used < self.window().into();
-        self.controller.on_delivered(confirmed.frames, largest, well_used, self.rtt.is_queueing());
+        self.controller.on_delivered(
+            confirmed.frames,
+            largest,
+            well_used,
+            self.rtt.is_queueing() || self.backlog.was_standing(),
+        );
         self.probe.on_answer();
         if !self.is_empty() {
             self.probe.start(now, self.patience());

@@ -7,7 +7,7 @@ const INITIAL: Nanos = Nanos::from_micros(300);
 /// Covers the jitter of a path so steady that its measured variation is next to nothing.
 const MIN_MARGIN: Nanos = Nanos::from_micros(20);
 /// Less extra delay than this comes from batching and scheduling as readily as from a queue.
-const MIN_QUEUE_DELAY: Nanos = Nanos::from_micros(100);
+const MIN_QUEUE_DELAY: Nanos = Nanos::from_micros(30);
 
 #[derive(Debug)]
 pub(crate) struct Rtt {
@@ -25,19 +25,20 @@ impl Default for Rtt {
 }
 
 impl Rtt {
-    pub fn record(&mut self, sample: Nanos) {
+    /// Takes in a round trip, and the part of it that was spent outside the two hosts.
+    pub fn record(&mut self, sample: Nanos, in_network: Nanos) {
         let Some(base) = self.base else {
             *self = Self {
-                base: Some(sample),
+                base: Some(in_network),
                 smoothed: sample,
                 variation: sample / 2,
-                latest: [sample; 4],
+                latest: [in_network; 4],
             };
             return;
         };
-        self.base = Some(base.min(sample));
+        self.base = Some(base.min(in_network));
         let [_, older @ ..] = self.latest;
-        self.latest = [older[0], older[1], older[2], sample];
+        self.latest = [older[0], older[1], older[2], in_network];
         // A peer that was descheduled once says nothing about the path, so a sample counts for
         // at most four times the estimate. A real change still gets through in a few samples.
         let sample = sample.min(self.smoothed * 4 + MIN_MARGIN);
@@ -70,7 +71,7 @@ mod tests {
 
     fn after(samples: impl IntoIterator<Item = u64>) -> Rtt {
         let mut rtt = Rtt::default();
-        samples.into_iter().for_each(|micros| rtt.record(Nanos::from_micros(micros)));
+        samples.into_iter().map(Nanos::from_micros).for_each(|sample| rtt.record(sample, sample));
         rtt
     }
 

@@ -56,14 +56,14 @@ impl Arrivals {
 
     /// Records a checked frame whose contents have been accepted.
     #[inline]
-    pub fn record(&mut self, now: Time, number: FrameNumber) {
+    pub fn record(&mut self, arrived: Time, number: FrameNumber) {
         if number > self.end {
             let skipped = self.end.max(number - WINDOW).0..number.0;
             skipped.for_each(|missing| self.seen.set((missing % WINDOW) as usize, false));
             self.run_start = number;
         }
         if number >= self.end {
-            (self.end, self.largest_at) = (number + 1, now);
+            (self.end, self.largest_at) = (number + 1, arrived);
         }
         self.seen.set((number.0 % WINDOW) as usize, true);
         self.oldest_news[0] = self.oldest_news[0].min(number);

@@ -93,6 +93,15 @@ impl Reassembly {
             Err(_) if head.admitted || head.len > longest => return Err(DropReason::Violation),
             Err(place) => {
                 grant.charge(credit_cost(head.len))?;
+                // A lone short message, which is whole and next, needs no slot.
+                if bytes.len() == head.len as usize && number == lane.next && lane.slots.is_empty()
+                {
+                    let mut buffer = pool.take(bytes.len());
+                    buffer.copy_from_slice(bytes);
+                    deliver(Parcel::new(head.channel, buffer, head.packed, false)?);
+                    lane.next = number + 1;
+                    return Ok(());
+                }
                 let stage = Stage::Filling(Partial::new(head.len, pool));
                 lane.slots.insert(place, Slot { number, len: head.len, attempt: None, stage });
                 place

@@ -33,11 +33,11 @@ impl Content {
 
     /// Adds a message to a pack, unless the pack would be longer than `limit`.
     #[inline]
-    pub fn append(&mut self, message: &Message<'_>, limit: usize) -> bool {
+    pub fn append(&mut self, message: &Message<'_>, limit: usize, pool: &Pool) -> bool {
         let needed = pack::packed_len(message.len());
         match self {
             Self::Pack(buffer) if buffer.len() + needed <= limit => {
-                pack::write(message, buffer.grow(needed, MAX_PACK_BYTES));
+                pack::write(message, buffer.grow(needed, MAX_PACK_BYTES, pool));
                 true
             }
             _ => false,

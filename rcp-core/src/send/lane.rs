@@ -9,7 +9,7 @@ use crate::crypto::Payload;
 use crate::limits::{BASE_CREDIT, MAX_CREDITED_BYTES, PARCEL_WINDOW, credit_cost};
 use crate::sequence::ParcelNumber;
 use crate::wire::{Admission, Ask, ParcelName, SliceHead};
-use crate::{Channel, Message};
+use crate::{Channel, Message, Pool};
 
 /// Admission is asked for this many parcels ahead, so that its round trip costs no time.
 const ASK_AHEAD: usize = 8;
@@ -119,12 +119,17 @@ impl Lane {
 
     /// Adds the message to the last pack if that is open and has room. Returns the bytes added.
     #[inline]
-    pub fn append(&mut self, message: &Message<'_>, pack_limit: usize) -> Option<usize> {
+    pub fn append(
+        &mut self,
+        message: &Message<'_>,
+        pack_limit: usize,
+        pool: &Pool,
+    ) -> Option<usize> {
         let last = self.parcels.back_mut().filter(|last| last.funding == Funding::Nothing)?;
         let before = last.content.len();
         let added = last
             .content
-            .append(message, pack_limit)
+            .append(message, pack_limit, pool)
             .then(|| (last.content.len() - before) as usize)?;
         self.unacked_bytes += added;
         Some(added)

@@ -106,7 +106,7 @@ impl Outbox {
             });
         let lane = &mut self.lanes[index];
         let was_held = mem::replace(&mut self.haste, haste) == Haste::Hold;
-        if packed && let Some(added) = lane.append(&message, self.pack_limit) {
+        if packed && let Some(added) = lane.append(&message, self.pack_limit, pool) {
             self.unacked_bytes += added;
             return if was_held && haste == Haste::Hold { Work::None } else { Work::Transmit };
         }

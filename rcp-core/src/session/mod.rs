@@ -61,6 +61,7 @@ struct Farewell {
 #[derive(Debug)]
 pub(crate) struct Opened<'a> {
     number: FrameNumber,
+    waited: Nanos,
     pub flags: Flags,
     ack: Option<Ack<'a>>,
     pub record: Option<Record<'a>>,
@@ -163,7 +164,7 @@ impl Session {
         let (number, flags) = (self.arrivals.check(frame.header.number.get())?, frame.header.flags);
         let mut body = self.opener.open(frame, number, scratch)?;
         let ack = flags.has(Flags::HAS_ACK).then(|| Ack::parse(&mut body)).transpose()?;
-        Ok(Opened { number, flags, ack, record: Record::parse(body)? })
+        Ok(Opened { number, waited: frame.waited, flags, ack, record: Record::parse(body)? })
     }
 
     /// Acts on the frame's acknowledgement, if it has one.
@@ -175,7 +176,7 @@ impl Session {
         outbox: &mut Outbox,
     ) -> Result<(), DropReason> {
         let Some(ack) = &opened.ack else { return Ok(()) };
-        self.flight.on_ack(now, ack, self.sealer.next_number(), |sent| {
+        self.flight.on_ack(now, ack, opened.waited, self.sealer.next_number(), |sent| {
             self.sizer.on_arrived(sent.frame_len.into());
             if let Load::Chunk(chunk) = &sent.load {
                 outbox.on_arrived(chunk);
@@ -191,7 +192,7 @@ impl Session {
     /// The frame's record has been accepted, so the frame counts as received.
     #[inline]
     pub fn on_accepted(&mut self, now: Time, opened: &Opened<'_>) {
-        self.arrivals.record(now, opened.number);
+        self.arrivals.record(now - opened.waited, opened.number);
         self.liveness.on_heard(now);
         match opened.record {
             None | Some(Record::Note(_) | Record::Close(_)) => {}

@@ -6,7 +6,7 @@ use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use super::{MAGIC, SHARED_PORT_FLAG, VERSION, take};
-use crate::{DropReason, Port};
+use crate::{DropReason, Nanos, Port};
 
 pub(crate) const HEADER_LEN: usize = size_of::<Header>();
 pub(crate) const CHECKSUM_LEN: usize = 4;
@@ -100,6 +100,7 @@ pub struct Frame<'a> {
     pub(crate) body: &'a [u8],
     /// Present if the body is encrypted.
     pub(crate) tag: Option<&'a [u8]>,
+    pub(crate) waited: Nanos,
 }
 
 impl<'a> Frame<'a> {
@@ -118,7 +119,20 @@ impl<'a> Frame<'a> {
         if !sealed && crc_fast::crc32_iscsi(covered).to_be_bytes() != trailer {
             return Err(DropReason::Damaged);
         }
-        Ok(Self { header, kind, body: &covered[HEADER_LEN..], tag: sealed.then_some(trailer) })
+        Ok(Self {
+            header,
+            kind,
+            body: &covered[HEADER_LEN..],
+            tag: sealed.then_some(trailer),
+            waited: Nanos::ZERO,
+        })
+    }
+
+    /// Says how long the frame has waited on this host, which is then not taken for a queue in the network.
+    #[inline]
+    #[must_use]
+    pub fn after_waiting(self, waited: Nanos) -> Self {
+        Self { waited, ..self }
     }
 
     /// The port that the frame is for.

@@ -5,6 +5,7 @@
 //! it. Other waiting threads are parked, and woken only when what they wait for has come. Calls
 //! keep pushing the alarm back, so while an application is active the background thread never runs.
 
+use std::task::Waker;
 use std::thread::{JoinHandle, Thread};
 
 use rcp_core::{Nanos, Time};
@@ -32,6 +33,10 @@ pub(super) struct Attendance {
     /// When the application thread that sleeps on the links will wake by itself.
     pub sleeper_until: Option<Time>,
     pub parked: Vec<Thread>,
+    /// Threads that spin in a call, and have let go of the lock for a moment.
+    pub spinners: usize,
+    /// The one task that spins, and when it last did.
+    spinning_task: Option<(Waker, Time)>,
     /// Descriptors that the application waits on outside any call.
     pub dependants: usize,
     watchers: usize,
@@ -39,6 +44,7 @@ pub(super) struct Attendance {
     brisk_until: Time,
     held_since: Option<Time>,
     back_to_back_until: Time,
+    last_sent: Time,
 }
 
 impl Default for Attendance {
@@ -49,12 +55,15 @@ impl Default for Attendance {
             alarm_at: Time::NEVER,
             sleeper_until: None,
             parked: Vec::new(),
+            spinners: 0,
+            spinning_task: None,
             dependants: 0,
             watchers: 0,
             busy_until: Time(0),
             brisk_until: Time(0),
             held_since: None,
             back_to_back_until: Time(0),
+            last_sent: Time(0),
         }
     }
 }
@@ -70,6 +79,24 @@ impl Attendance {
     #[inline]
     pub fn on_busy(&mut self, now: Time) {
         self.busy_until = now + STILL_BUSY;
+    }
+
+    /// Whether this task may spin. One is enough, since it does the rounds for all.
+    pub fn claim_spinning(&mut self, task: &Waker, now: Time) -> bool {
+        match &mut self.spinning_task {
+            Some((spinner, last)) if spinner.will_wake(task) => *last = now,
+            Some((_, last)) if now - *last < STILL_BUSY => return false,
+            vacant => *vacant = Some((task.clone(), now)),
+        }
+        true
+    }
+
+    pub fn has_spinning_task(&self, now: Time) -> bool {
+        self.spinning_task.as_ref().is_some_and(|(_, last)| now - *last < STILL_BUSY)
+    }
+
+    pub fn stop_spinning(&mut self, task: &Waker) {
+        self.spinning_task.take_if(|(spinner, _)| spinner.will_wake(task));
     }
 
     /// A call leaves more to send than it could.
@@ -97,6 +124,12 @@ impl Attendance {
     #[inline]
     pub fn on_sent(&mut self, now: Time) {
         self.back_to_back_until = now + BACK_TO_BACK;
+        self.last_sent = now;
+    }
+
+    /// Whether an answer may be about to come.
+    pub fn has_just_sent(&self, now: Time) -> bool {
+        now - self.last_sent < BACK_TO_BACK
     }
 
     /// A pack is held; `anew` says that none is from earlier. Returns whether one has waited enough.

@@ -79,6 +79,9 @@ impl Driver {
         state.attendance.alarm_at = Time::NEVER;
         self.set_alarm(Time::NEVER);
         state.release_held();
+        if state.attendance.spinners > 0 {
+            return;
+        }
         state.round(now);
         let (deadline, attendance) = (state.deadline(), &mut state.attendance);
         match (attendance.sleeper_until, attendance.parked.first()) {

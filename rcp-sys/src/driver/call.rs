@@ -1,10 +1,8 @@
-//! One call by the application: it holds the lock, drives the protocol and waits.
+//! One call by the application: it holds the lock, and drives the protocol for what it has done.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::Waker;
 
 use parking_lot::MutexGuard;
 use rcp_core::{Counters, Haste, Message, Nanos, Time, Work};
@@ -13,59 +11,18 @@ use super::state::State;
 use super::{Condition, Driver, Slot, SlotId, Topic};
 use crate::{Error, LinkCounters, clock};
 
-/// A send returns after this many batches, and leaves the rest to later calls or the background.
+/// A long send returns after this many batches, and leaves the rest to later calls or the background.
 const BATCHES_PER_SEND: usize = 4;
 /// Calls that need not look at the clock do so now and then, to see whether a round is due.
 const CALLS_PER_GLANCE: u32 = 32;
 const ROUND_INTERVAL: Nanos = Nanos::from_micros(30);
-/// Amid a group's long message, a waiter that finds fewer frames than this lets more gather for
-/// this long. A multicast frame would otherwise wake every member for itself.
-const FEW_FRAMES: u64 = 16;
-const NAP: Nanos = Nanos::from_micros(200);
-
-/// How long a call may wait.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Patience<'a> {
-    /// For this long, or for ever.
-    Block(Option<Nanos>),
-    /// Not at all. The waker, if any, is woken when it is worth calling again.
-    None(Option<&'a Waker>),
-}
-
-impl<'a> Patience<'a> {
-    /// Spreads this patience over several waits: each call gives what is left.
-    pub fn in_all(self) -> impl Fn() -> Self + use<'a> {
-        let start = clock::now();
-        move || match self {
-            Self::Block(Some(timeout)) => Self::Block(Some(timeout - (clock::now() - start))),
-            unlimited_or_none => unlimited_or_none,
-        }
-    }
-}
 
 pub(crate) struct Call<'a> {
-    driver: &'a Arc<Driver>,
-    state: MutexGuard<'a, State>,
-    slot: SlotId,
+    pub(super) driver: &'a Arc<Driver>,
+    pub(super) state: MutexGuard<'a, State>,
+    pub(super) slot: SlotId,
     /// The latest look at the clock, if this call has taken one.
     now: Option<Time>,
-}
-
-struct Unparker(Thread);
-
-thread_local! {
-    /// Kept, so that parking allocates nothing. A socket may be dropped after this has been.
-    static UNPARKER: Waker = unparker();
-}
-
-fn unparker() -> Waker {
-    Arc::new(Unparker(thread::current())).into()
-}
-
-impl Wake for Unparker {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
 }
 
 impl Driver {
@@ -168,39 +125,7 @@ impl<'a> Call<'a> {
         self.state.board.touched.push(self.slot);
         self.state.transmit(now);
         if self.state.has_backlog() {
-            self.send_backlog();
-        }
-    }
-
-    /// Waits until the condition is met, or returns `WouldBlock` when patience runs out.
-    #[inline]
-    pub fn wait(
-        &mut self,
-        patience: Patience<'_>,
-        topic: Topic,
-        is_met: impl Condition,
-    ) -> io::Result<()> {
-        match (self.wait_for(patience, topic, is_met)?, patience) {
-            (true, _) => Ok(()),
-            (false, Patience::Block(_)) => Err(Error::Timeout.into()),
-            (false, Patience::None(_)) => Err(io::ErrorKind::WouldBlock.into()),
-        }
-    }
-
-    /// Like [`Call::wait`], but returns whether the condition is met.
-    #[inline]
-    pub fn wait_for(
-        &mut self,
-        patience: Patience<'_>,
-        topic: Topic,
-        is_met: impl Condition,
-    ) -> io::Result<bool> {
-        if is_met(self.slot()) {
-            return Ok(true);
-        }
-        match patience {
-            Patience::Block(timeout) => self.block(timeout, topic, is_met),
-            Patience::None(waker) => self.try_once(waker, topic, is_met),
+            self.send_backlog(1);
         }
     }
 
@@ -249,16 +174,8 @@ impl<'a> Call<'a> {
         copy.into()
     }
 
-    pub(super) fn state(&mut self) -> &mut State {
-        &mut self.state
-    }
-
-    pub(super) fn driver(&self) -> &'a Arc<Driver> {
-        self.driver
-    }
-
     #[inline]
-    fn look_at_clock(&mut self) -> Time {
+    pub(super) fn look_at_clock(&mut self) -> Time {
         *self.now.insert(clock::now())
     }
 
@@ -279,7 +196,7 @@ impl<'a> Call<'a> {
         let mut now = self.look_at_clock();
         // A sender that never waits must still hear its acknowledgements.
         if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
-            self.send_backlog();
+            self.send_backlog(if is_long { BATCHES_PER_SEND } else { 1 });
             now = self.look_at_clock();
         }
         if is_long {
@@ -288,9 +205,8 @@ impl<'a> Call<'a> {
         self.state.attendance.on_sent(now);
     }
 
-    fn send_backlog(&mut self) {
-        let batches =
-            if self.state.attendance.background.is_some() { BATCHES_PER_SEND } else { usize::MAX };
+    fn send_backlog(&mut self, batches: usize) {
+        let batches = if self.state.attendance.background.is_some() { batches } else { usize::MAX };
         for _ in 0..batches {
             let now = self.look_at_clock();
             if !self.state.round(now) || !self.state.has_backlog() {
@@ -300,118 +216,6 @@ impl<'a> Call<'a> {
         }
         let now = self.look_at_clock();
         self.state.attendance.on_backlog(now);
-    }
-
-    fn try_once(
-        &mut self,
-        waker: Option<&Waker>,
-        topic: Topic,
-        is_met: impl Condition,
-    ) -> io::Result<bool> {
-        let now = self.look_at_clock();
-        self.state.release_held();
-        self.state.round(now);
-        if is_met(self.slot()) {
-            return Ok(true);
-        }
-        self.check_links()?;
-        if let Some(waker) = waker {
-            self.slot().waiters.add(topic, waker, is_met);
-        }
-        Ok(false)
-    }
-
-    fn block(
-        &mut self,
-        timeout: Option<Nanos>,
-        topic: Topic,
-        is_met: impl Condition,
-    ) -> io::Result<bool> {
-        let mut now = self.look_at_clock();
-        let deadline = timeout.map_or(Time::NEVER, |timeout| now + timeout);
-        let (mut spinner, mut frames, mut was_spinning) =
-            (self.slot().spinner, self.slot().frames, true);
-        spinner.begin(now);
-        self.state.release_held();
-        let outcome = loop {
-            let is_busy = self.state.round(now);
-            let is_drained = self.slot().frames.wrapping_sub(frames) < FEW_FRAMES;
-            if self.slot().frames != frames
-                || (is_busy && self.state.board.touched.contains(self.slot))
-            {
-                frames = self.slot().frames;
-                spinner.on_progress(now);
-            }
-            if is_met(self.slot()) {
-                break Ok(true);
-            }
-            if now >= deadline || self.state.fault.is_some() || self.slot().is_closed() {
-                let is_closed = self.slot().is_closed();
-                break self
-                    .check_links()
-                    .and_then(|()| if is_closed { Err(Error::Closed.into()) } else { Ok(false) });
-            }
-            if self.slot().engine.is_amid_bulk() && is_drained && spinner.may_nap(now) {
-                self.nap(now, deadline);
-            } else if spinner.should_spin(now) {
-                was_spinning = true;
-                self.state.attendance.on_duty = false;
-                self.state.attendance.on_busy(now);
-                self.driver.cover(&mut self.state, now);
-                MutexGuard::unlocked_fair(&mut self.state, || {
-                    if !is_busy {
-                        spinner.pause(now)
-                    }
-                });
-            } else if self.state.attendance.needs_sleeper(now, std::mem::take(&mut was_spinning)) {
-                self.sleep_on_links(deadline, topic, is_met.clone());
-            } else {
-                self.park(now, deadline, topic, is_met.clone());
-            }
-            now = self.look_at_clock();
-        };
-        self.slot().spinner = spinner;
-        outcome
-    }
-
-    fn nap(&mut self, now: Time, deadline: Time) {
-        let until = (now + NAP).min(deadline).min(self.state.deadline());
-        self.state.attendance.on_duty = false;
-        self.driver.cover(&mut self.state, now);
-        MutexGuard::unlocked(&mut self.state, || thread::sleep((until - now).into()));
-    }
-
-    fn sleep_on_links(&mut self, deadline: Time, topic: Topic, is_met: impl Condition) {
-        let (driver, slot) = (self.driver, self.slot);
-        let waker = Waker::from(Arc::clone(&driver.bell));
-        self.slot().waiters.add(topic, &waker, is_met);
-        let has_rung = driver.sleep_on_links(
-            &mut self.state,
-            driver.bell.as_fd(),
-            deadline,
-            |state, until| {
-                (state.attendance.sleeper_until, state.attendance.on_duty) = (Some(until), false);
-            },
-        );
-        if has_rung {
-            driver.bell.silence();
-        }
-        self.state.attendance.sleeper_until = None;
-        self.state.board.slots[slot].waiters.remove(topic, &waker);
-    }
-
-    fn park(&mut self, now: Time, deadline: Time, topic: Topic, is_met: impl Condition) {
-        let me = thread::current();
-        let waker = UNPARKER.try_with(Waker::clone).unwrap_or_else(|_| unparker());
-        self.slot().waiters.add(topic, &waker, is_met);
-        self.state.attendance.parked.push(me.clone());
-        self.driver.cover(&mut self.state, now);
-        MutexGuard::unlocked(&mut self.state, || match deadline {
-            Time::NEVER => thread::park(),
-            deadline => thread::park_timeout((deadline - now).into()),
-        });
-        self.state.attendance.parked.retain(|parked| parked.id() != me.id());
-        self.slot().waiters.remove(topic, &waker);
     }
 }
 

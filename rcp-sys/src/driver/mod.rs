@@ -15,6 +15,7 @@ mod slot;
 mod spin;
 mod state;
 mod waiters;
+mod waiting;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -27,13 +28,14 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use parking_lot::Mutex;
 use rcp_core::Time;
 
-pub(crate) use self::call::{Call, Patience};
+pub(crate) use self::call::Call;
 pub(crate) use self::engine::Engine;
 pub(crate) use self::names::Identity;
 pub(crate) use self::site::{Reach, Site};
 pub(crate) use self::slot::{Slot, SlotId};
 use self::state::State;
 pub(crate) use self::waiters::{Condition, Topic};
+pub(crate) use self::waiting::Patience;
 use crate::clock;
 use crate::config::Choices;
 use crate::os::fork::Generation;

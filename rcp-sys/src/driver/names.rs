@@ -1,7 +1,6 @@
 //! Answering to this node's name, and asking the link for those of others.
 
 use std::io;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use rcp_core::query::{self, Question, Target, Topic};
@@ -130,7 +129,7 @@ impl Call<'_> {
     pub fn ask_for(&mut self, name: &str, timeout: Nanos) -> io::Result<Host> {
         let (topic, key) = (Topic::node(name), self.slot().identity.key.clone());
         if let Some((host, _)) = self
-            .state()
+            .state
             .board
             .names
             .known
@@ -147,17 +146,17 @@ impl Call<'_> {
         let (claimants, hint) =
             inquiry.map_or((Vec::new(), None), |inquiry| (inquiry.claimants, inquiry.hint));
         asked?;
-        let driver = Arc::clone(self.driver());
+        let driver = self.driver;
         let show = |host| driver.site().show(Addr { host, port: Port(0) }).node.to_string();
         match claimants[..] {
             [] => Err(Error::UnknownName {
                 name: name.into(),
-                link: self.state().description.clone(),
+                link: self.state.description.clone(),
                 hint,
             }
             .into()),
             [host] => {
-                let known = &mut self.state().board.names.known;
+                let known = &mut self.state.board.names.known;
                 if known.len() >= MAX_KNOWN_NAMES {
                     known.clear();
                 }
@@ -175,7 +174,7 @@ impl Call<'_> {
 
     /// A host has stopped answering, and its names may have moved.
     pub fn forget_names_of(&mut self, host: Host) {
-        self.state().board.names.known.retain(|_, (known, _)| *known != host);
+        self.state.board.names.known.retain(|_, (known, _)| *known != host);
     }
 
     fn keep_asking(&mut self, question: Question, timeout: Nanos) -> io::Result<()> {
@@ -191,7 +190,7 @@ impl Call<'_> {
                 }
                 _ => return Ok(()),
             }
-            let state = self.state();
+            let state = &mut *self.state;
             let to = Addr {
                 host: state.links[NETWORK.index()].multicast_host(Multicast::EVERYONE),
                 port: Multicast::EVERYONE.port,

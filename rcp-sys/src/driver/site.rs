@@ -9,9 +9,7 @@ use rcp_core::{Addr, Host, Port};
 use crate::addr::{Node, bad_address};
 use crate::config::Choices;
 use crate::interface::all_ips;
-use crate::link::{
-    LOCAL, Link, LocalLink, NETWORK, PacketLink, Scope, UdpLink, XdpLink, host_of, ip_of,
-};
+use crate::link::{LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of};
 use crate::{Error, Interface, LinkKind, RcpAddr};
 
 /// Whom a socket must be able to talk to.
@@ -31,6 +29,8 @@ pub(crate) struct Site {
     pub interface: Option<Interface>,
     ether_type: u16,
     scope: Scope,
+    /// The address of the peers on this host.
+    local_host: Host,
     /// How this host is known, and how peers on it are shown.
     pub own: Node,
 }
@@ -50,12 +50,20 @@ impl Site {
                     interface.as_ref().map_or_else(all_ips, |interface| interface.ips.clone());
                 (Scope::UDP, ips.into_iter().min().map_or(Node::localhost(), Node::of_ip))
             }
-            (_, Some(interface)) => (Scope(interface.index), Node::Mac(interface.mac)),
+            (_, Some(interface)) => (Scope(interface.index), Node::of_mac(interface.mac)),
             (_, None) => (Scope::LOCALHOST, Node::localhost()),
         };
         let namespace =
             fs::metadata("/proc/thread-self/ns/net").ok().map(|namespace| namespace.ino());
-        Ok(Self { namespace, link, interface, ether_type: choices.ether_type, scope, own })
+        Ok(Self {
+            namespace,
+            link,
+            interface,
+            ether_type: choices.ether_type,
+            scope,
+            local_host: scope.host(),
+            own,
+        })
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -94,23 +102,21 @@ impl Site {
     /// The one form of an address that may be written in several.
     pub fn canonical(&self, node: Node) -> Node {
         let is_own = |ip: IpAddr| self.link == Some(LinkKind::Udp) && all_ips().contains(&ip);
-        if matches!(node, Node::Ip(ip) if is_own(ip)) { self.own } else { node }
+        if node.ip().is_some_and(is_own) { self.own } else { node }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn route(&self, to: RcpAddr) -> Result<Addr, Error> {
         let host = match (to.node, self.link) {
             _ if to.port == 0 => {
                 return Err(bad_address(to, "name the peer's port, from 1 to 65535"));
             }
-            (Node::Local(bytes), _) => Host { link: LOCAL, bytes },
-            _ if to.node == self.own => self.scope.host(),
-            (Node::Mac(mac), Some(LinkKind::Packet | LinkKind::Xdp)) if mac[0] & 1 == 0 => {
-                Host::new(NETWORK, &mac)
+            (Node::Local(host), _) => host,
+            _ if to.node == self.own => self.local_host,
+            (Node::Mac(host), Some(LinkKind::Packet | LinkKind::Xdp)) if host.bytes[0] & 1 == 0 => {
+                host
             }
-            (Node::Ip(ip), Some(LinkKind::Udp)) if !ip.is_multicast() && !ip.is_unspecified() => {
-                host_of(ip)
-            }
+            (Node::Ip(host), Some(LinkKind::Udp)) if is_unicast(ip_of(host)) => host,
             _ => return Err(self.unroutable(to)),
         };
         Ok(Addr { host, port: Port(to.port) })
@@ -119,10 +125,10 @@ impl Site {
     #[inline]
     pub fn show(&self, addr: Addr) -> RcpAddr {
         let node = match addr.host {
-            host if host == self.scope.host() => self.own,
-            Host { link: LOCAL, bytes } => Node::Local(bytes),
-            host if self.link == Some(LinkKind::Udp) => Node::Ip(ip_of(host)),
-            Host { bytes: [a, b, c, d, e, f, ..], .. } => Node::Mac([a, b, c, d, e, f]),
+            host if host == self.local_host => self.own,
+            host if host.link == LOCAL => Node::Local(host),
+            host if self.link == Some(LinkKind::Udp) => Node::Ip(host),
+            host => Node::Mac(host),
         };
         RcpAddr { node, port: addr.port.0 }
     }
@@ -141,4 +147,9 @@ impl Site {
         };
         bad_address(to, remedy)
     }
+}
+
+#[inline]
+fn is_unicast(ip: IpAddr) -> bool {
+    !ip.is_multicast() && !ip.is_unspecified()
 }

@@ -1,6 +1,6 @@
 //! For how long to spin before sleeping, and when to let another thread have the core.
 
-use std::{hint, thread};
+use std::thread;
 
 use rcp_core::{Nanos, Time};
 
@@ -72,11 +72,17 @@ impl Spinner {
         self.policy != Wait::Spin && now - self.last_progress < FUTILE_WAIT
     }
 
+    /// Whether looking again at once is better than letting another thread run.
+    #[inline]
+    pub fn is_eager(&self) -> bool {
+        self.policy != Wait::Sleep && !self.shares_core
+    }
+
     /// One step of a spin, to be taken without the lock.
     #[inline]
     pub fn pause(&mut self, now: Time) {
         if !self.shares_core && now - self.last_yield < YIELD_INTERVAL {
-            return hint::spin_loop();
+            return;
         }
         thread::yield_now();
         self.last_yield = clock::now();

@@ -9,12 +9,14 @@ use slab::Slab;
 
 use super::attendance::Attendance;
 use super::names::Names;
+use super::spin::Spinner;
 use super::{Slot, SlotId};
-use crate::link::Link;
+use crate::link::{Link, Stamp};
 use crate::{LinkCounters, LinkError};
 
 /// The most frames that a round takes from a link before it answers them.
 const RECEIVE_BUDGET: usize = 64;
+const LOOKS_PER_ROUND: usize = 16;
 /// Timers wait for the frames that have already come, which may cancel them, but only this long.
 const TIMER_PATIENCE: Nanos = Nanos::from_millis(20);
 /// How often the links do their chores when there is nothing else to do, and when there is.
@@ -34,6 +36,9 @@ pub(super) struct Switchboard {
     pub names: Names,
     /// Frames that no port can be charged with.
     pub drops: Drops,
+    epoch_offset: Nanos,
+    /// When the links last had no frame left.
+    last_drained: Time,
 }
 
 pub(super) struct State {
@@ -62,10 +67,19 @@ pub(super) struct State {
 }
 
 impl Switchboard {
+    /// How long a frame has waited for this process. No wait is longer than the process was away,
+    /// which also bounds the error when the time of day is set.
     #[inline]
-    fn deliver(&mut self, now: Time, host: Host, bytes: &[u8]) {
+    fn wait_since(&self, now: Time, stamp: Stamp) -> Nanos {
+        stamp.map_or(Nanos::ZERO, |stamp| {
+            now - (Time(0) + (stamp - self.epoch_offset)).max(self.last_drained)
+        })
+    }
+
+    #[inline]
+    fn deliver(&mut self, now: Time, host: Host, bytes: &[u8], stamp: Stamp) {
         let frame = match Frame::parse(bytes) {
-            Ok(frame) => frame,
+            Ok(frame) => frame.after_waiting(self.wait_since(now, stamp)),
             Err(reason) => return self.drops.count(reason),
         };
         let port = frame.destination();
@@ -113,12 +127,32 @@ impl State {
     /// anything came or went.
     #[inline]
     pub fn round(&mut self, now: Time) -> bool {
-        self.last_round = now;
-        let mut received = 0;
-        for link in &mut self.links {
-            received += link
-                .receive(RECEIVE_BUDGET, &mut |host, bytes| self.board.deliver(now, host, bytes));
+        let received = self.receive(now);
+        self.respond(now, received)
+    }
+
+    /// A round for a thread that spins: it looks several times, which is much cheaper than as many rounds.
+    #[inline]
+    pub fn round_for(&mut self, spinner: &Spinner, now: Time) -> bool {
+        let looks = if self.has_backlog() || !spinner.is_eager() { 1 } else { LOOKS_PER_ROUND };
+        let received = (0..looks).map(|_| self.receive(now)).find(|received| *received > 0);
+        self.respond(now, received.unwrap_or(0))
+    }
+
+    #[inline]
+    fn receive(&mut self, now: Time) -> usize {
+        let mut deliver = |host, bytes: &[u8], stamp| self.board.deliver(now, host, bytes, stamp);
+        let received =
+            self.links.iter_mut().map(|link| link.receive(RECEIVE_BUDGET, &mut deliver)).sum();
+        if received < RECEIVE_BUDGET {
+            self.board.last_drained = now;
         }
+        received
+    }
+
+    #[inline]
+    fn respond(&mut self, now: Time, received: usize) -> bool {
+        self.last_round = now;
         let timers_due = if received < RECEIVE_BUDGET { now } else { now - TIMER_PATIENCE };
         while let Some(id) = self.timers.pop_expired(timers_due) {
             self.board.slots[id].engine.machine().handle_timeout(now);
@@ -186,6 +220,7 @@ impl State {
 
     fn do_chores(&mut self, now: Time) {
         self.last_chores = now;
+        self.board.epoch_offset = crate::clock::epoch_offset();
         for (index, link) in self.links.iter_mut().enumerate() {
             match link.maintain() {
                 Ok(false) => {}

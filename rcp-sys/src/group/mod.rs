@@ -10,6 +10,8 @@ use rcp_core::group::GroupName;
 use rcp_core::{Multicast, Port};
 
 pub use self::receiver::{GroupReceiver, Origin};
+#[cfg(feature = "tokio")]
+pub(crate) use self::sender::Wanted;
 pub use self::sender::{GroupEvent, GroupSender, Member};
 use crate::driver::{Driver, Engine, Reach};
 use crate::socket::{Binding, Foundation};

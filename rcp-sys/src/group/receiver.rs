@@ -117,7 +117,7 @@ impl GroupReceiver {
 
     /// Leaves the group, and makes a receive in another thread fail. Dropping does the same.
     pub fn close(&self) -> io::Result<()> {
-        self.0.close()
+        self.0.close(self.0.handle.linger_patience())
     }
 }
 
@@ -130,13 +130,15 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    fn close(&self) -> io::Result<()> {
+    pub fn close(&self, patience: Patience<'_>) -> io::Result<()> {
         let mut call = self.handle.call()?;
         call.slot().engine.receiver_mut().close();
         call.drive();
         // Saying goodbye takes a round trip, and is given up by itself if a sender is dead.
-        let said_goodbye =
-            call.wait_for(Patience::Block(self.handle.options.linger.get()), None, Slot::is_closed);
+        let said_goodbye = call.wait_for(patience, None, Slot::is_closed);
+        if let Ok(is_closed) = said_goodbye {
+            patience.postpone(is_closed)?;
+        }
         call.unbind();
         said_goodbye.map(drop)
     }
@@ -183,6 +185,6 @@ impl Inlet for Membership {
 impl Drop for Membership {
     fn drop(&mut self) {
         // A member has nothing to deliver, so nothing is lost if this fails.
-        _ = self.close();
+        _ = self.close(self.handle.drop_patience());
     }
 }

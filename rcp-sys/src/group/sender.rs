@@ -107,12 +107,12 @@ impl GroupSender {
     /// Waits until every member has everything sent so far. [`Error::MembersBehind`] names those
     /// that died or were dropped without it, and when the write timeout passes those still behind.
     pub fn flush(&self) -> io::Result<()> {
-        self.0.flush(self.0.handle.write_patience())
+        self.0.finish_flush(self.0.handle.write_patience(), self.0.start_flush()?)
     }
 
     /// Flushes, and ends the group. Dropping does the same.
     pub fn close(&self) -> io::Result<()> {
-        self.0.close()
+        self.0.close(self.0.handle.linger_patience())
     }
 
     /// Waits until the group has this many members.
@@ -252,27 +252,35 @@ impl Broadcaster {
         Ok(index)
     }
 
-    pub fn flush(&self, patience: Patience<'_>) -> io::Result<()> {
-        Self::flush_in(&mut self.handle.call()?, patience)
+    pub fn start_flush(&self) -> io::Result<u64> {
+        let mut call = self.handle.call()?;
+        let mark = call.slot().engine.sender_mut().start_flush();
+        call.release_held();
+        call.drive();
+        Ok(mark)
+    }
+
+    pub fn finish_flush(&self, patience: Patience<'_>, mark: u64) -> io::Result<()> {
+        let mut call = self.handle.call()?;
+        let is_flushed =
+            call.wait_for(patience, None, move |slot| slot.engine.sender().is_flushed(mark))?;
+        Self::name_those_behind(&mut call, patience.postpone(is_flushed)?)
     }
 
     pub fn wait_for_members(&self, patience: Patience<'_>, wanted: Wanted) -> io::Result<()> {
         let mut call = self.handle.call()?;
         let has_come = call.wait_for(patience, None, wanted.clone().has_come())?;
-        let sender = call.slot().engine.sender();
-        match patience {
-            _ if has_come => Ok(()),
-            Patience::None(_) => Err(io::ErrorKind::WouldBlock.into()),
-            Patience::Block(_) => {
-                let (present, names) =
-                    (sender.names().len(), wanted.absent(sender).cloned().collect::<Vec<_>>());
-                Err(Error::MembersAbsent {
-                    missing: names.len().max(wanted.count.saturating_sub(present)),
-                    names,
-                }
-                .into())
-            }
+        if patience.postpone(has_come)? {
+            return Ok(());
         }
+        let sender = call.slot().engine.sender();
+        let (present, names) =
+            (sender.names().len(), wanted.absent(sender).cloned().collect::<Vec<_>>());
+        Err(Error::MembersAbsent {
+            missing: names.len().max(wanted.count.saturating_sub(present)),
+            names,
+        }
+        .into())
     }
 
     pub fn next_event(&self, patience: Patience<'_>) -> io::Result<GroupEvent> {
@@ -290,33 +298,28 @@ impl Broadcaster {
         })
     }
 
-    fn flush_in(call: &mut Call<'_>, patience: Patience<'_>) -> io::Result<()> {
-        let mark = call.slot().engine.sender_mut().start_flush();
-        call.release_held();
-        call.drive();
-        let is_flushed =
-            call.wait_for(patience, None, move |slot| slot.engine.sender().is_flushed(mark))?;
-        if !is_flushed && matches!(patience, Patience::None(_)) {
-            return Err(io::ErrorKind::WouldBlock.into());
-        }
+    fn name_those_behind(call: &mut Call<'_>, is_flushed: bool) -> io::Result<()> {
         let sender = call.slot().engine.sender_mut();
         let mut names = sender.take_casualties();
         names.extend(sender.laggards().filter(|_| !is_flushed).map(String::from));
         if names.is_empty() { Ok(()) } else { Err(Error::MembersBehind { names }.into()) }
     }
 
-    fn close(&self) -> io::Result<()> {
+    pub fn close(&self, patience: Patience<'_>) -> io::Result<()> {
         let mut call = self.handle.call()?;
-        let linger = Patience::Block(self.handle.options.linger.get()).in_all();
-        let flushed = Self::flush_in(&mut call, linger());
-        call.slot().engine.sender_mut().close();
+        call.slot().engine.sender_mut().close_when_flushed();
         call.drive();
-        if !matches!(call.wait_for(linger(), None, Slot::is_closed), Ok(true)) {
-            call.slot().engine.sender_mut().abandon();
+        let waited = call.wait_for(patience, None, Slot::is_closed);
+        let is_closed = waited.is_ok() && patience.postpone(call.slot().is_closed())?;
+        let flushed = Self::name_those_behind(&mut call, is_closed);
+        if !is_closed {
+            let sender = call.slot().engine.sender_mut();
+            sender.close();
+            sender.abandon();
             call.drive();
             call.unbind();
         }
-        flushed
+        flushed.map_err(|behind| waited.err().unwrap_or(behind))
     }
 
     fn change(&self, change: impl FnOnce(&mut Sender)) -> io::Result<()> {
@@ -329,6 +332,6 @@ impl Broadcaster {
 
 impl Drop for Broadcaster {
     fn drop(&mut self) {
-        warn_of_unseen(self.close());
+        warn_of_unseen(self.close(self.handle.drop_patience()));
     }
 }

@@ -28,6 +28,9 @@ pub(crate) const LOCAL: LinkId = LinkId(0);
 /// The link to other hosts.
 pub(crate) const NETWORK: LinkId = LinkId(1);
 
+/// When a frame reached this host, as time since the Unix epoch, if the link can tell.
+pub(crate) type Stamp = Option<rcp_core::Nanos>;
+
 /// What a link has dropped on its own account.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LinkCounters {
@@ -46,7 +49,7 @@ pub(crate) trait Link: Send {
 
     /// Hands at most about `budget` frames to `sink`, each with its source, and returns how many.
     /// Callers spin on this, so it is as cheap as can be when nothing has come.
-    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize;
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize;
 
     /// Sends and consumes frames. Only back-pressure that will pass leaves any in the batch:
     /// a frame that cannot go is counted and dropped, so that it never holds up the others.

@@ -4,16 +4,15 @@
 //! nothing else is done to them. Frames are whole, with their Ethernet header. No call blocks.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, send};
 
 use super::{buffers, packet};
 use crate::Interface;
 use crate::os::packet::{PacketSocket, ReceiveRing};
-use crate::os::socket::{GATHERED_FRAMES, send_gathered};
+use crate::os::socket::{GATHERED_FRAMES, send_frame, send_gathered};
 
 /// The most frames that [`Sender::send_batch`] takes.
 pub const BATCH_FRAMES: usize = GATHERED_FRAMES;
@@ -35,7 +34,7 @@ impl Sender {
     /// Sends one frame.
     #[inline]
     pub fn send(&self, frame: &[u8]) -> io::Result<()> {
-        send(self.0.as_fd().as_raw_fd(), frame, MsgFlags::MSG_DONTWAIT).map(drop).map_err(to_io)
+        send_frame(&self.0, frame).map_err(to_io)
     }
 
     /// Sends frames, each gathered from two parts, in one system call. Returns how many went.
@@ -61,7 +60,7 @@ impl Receiver {
     #[inline]
     pub fn try_recv_with<T>(&mut self, view: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let mut seen = None;
-        self.ring.pop(|frame| seen = Some(view(frame)));
+        self.ring.pop(|frame, _| seen = Some(view(frame)));
         seen
     }
 

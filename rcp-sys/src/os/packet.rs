@@ -6,6 +6,7 @@ use std::{io, slice};
 
 use libc::{SOL_PACKET, sock_filter, tpacket2_hdr};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use rcp_core::Nanos;
 
 use super::mapping::{CACHE_LINE, Mapping};
 use super::socket::{bind, option, set_option};
@@ -113,25 +114,30 @@ impl ReceiveRing {
         self.blocks * (self.block_bytes / self.slot_bytes)
     }
 
-    /// Lends the oldest frame to `read` and frees its slot. Returns false if there is none.
+    /// Lends the oldest frame to `read`, with its time since the Unix epoch, and frees its slot. Returns false if there is none.
     /// A frame that was longer than a slot comes cut short.
     #[inline]
-    pub(crate) fn pop(&mut self, read: impl FnOnce(&[u8])) -> bool {
+    pub(crate) fn pop(&mut self, read: impl FnOnce(&[u8], Nanos)) -> bool {
         let status = self.memory.word(self.next);
         if status.load(Acquire) & libc::TP_STATUS_USER == 0 {
             return false;
         }
         // SAFETY: the status says that the kernel has written the slot's header and the frame
         // that it describes, and leaves both alone until the status is reset.
-        let frame = unsafe {
+        let (frame, header) = unsafe {
             let header = self.memory.at(self.next, size_of::<tpacket2_hdr>());
             let header = header.cast::<tpacket2_hdr>().read();
             let (start, len) = (usize::from(header.tp_mac), header.tp_snaplen as usize);
-            slice::from_raw_parts(self.memory.at(self.next + start, len), len)
+            (slice::from_raw_parts(self.memory.at(self.next + start, len), len), header)
         };
-        read(frame);
+        // The kernel has written these lines on another core: fetch them together, not in turn.
+        let following = self.slot_after(self.next);
+        for line in [self.next + 2 * CACHE_LINE, self.next + 3 * CACHE_LINE, following] {
+            self.memory.prefetch(line);
+        }
+        read(frame, Nanos::from_secs(header.tp_sec.into()) + Nanos(header.tp_nsec.into()));
         status.store(libc::TP_STATUS_KERNEL, Release);
-        self.next = self.slot_after(self.next);
+        self.next = following;
         true
     }
 

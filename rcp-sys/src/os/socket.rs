@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 /// How many frames [`send_gathered`] takes in one call.
-pub(crate) const GATHERED_FRAMES: usize = 64;
+pub(crate) const GATHERED_FRAMES: usize = 32;
 /// The kernel's limit on the descriptors in one message, `SCM_MAX_FD`.
 const MAX_PASSED_DESCRIPTORS: usize = 253;
 
@@ -111,4 +111,16 @@ pub(crate) fn receive_with_descriptor(
         }
     }
     Ok((message.bytes, descriptors.into_iter().next()))
+}
+
+/// Sends one frame without blocking. The C library's `send` adds two atomic operations, for
+/// thread cancellation, which show in a round trip.
+#[inline]
+pub(crate) fn send_frame(socket: impl AsFd, frame: &[u8]) -> nix::Result<()> {
+    let (socket, flags) = (socket.as_fd().as_raw_fd(), libc::MSG_DONTWAIT);
+    // SAFETY: the kernel reads at most `frame.len()` bytes, and is given no address.
+    let sent = unsafe {
+        libc::syscall(libc::SYS_sendto, socket, frame.as_ptr(), frame.len(), flags, 0usize, 0usize)
+    };
+    Errno::result(sent).map(drop)
 }

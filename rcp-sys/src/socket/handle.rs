@@ -73,11 +73,20 @@ pub(crate) struct Handle {
     /// Whether a receive would not wait.
     is_readable: fn(&Slot, Topic) -> bool,
     beacon: OnceLock<Beacon>,
+    /// Tasks wait for it outside any call, and dropping it must not wait.
+    is_async: AtomicBool,
 }
 
 impl Handle {
     pub fn new(binding: Arc<Binding>, topic: Topic, is_readable: fn(&Slot, Topic) -> bool) -> Self {
-        Self { binding, topic, options: Options::default(), is_readable, beacon: OnceLock::new() }
+        Self {
+            binding,
+            topic,
+            options: Options::default(),
+            is_readable,
+            beacon: OnceLock::new(),
+            is_async: AtomicBool::new(false),
+        }
     }
 
     #[inline]
@@ -101,6 +110,23 @@ impl Handle {
         } else {
             Patience::Block(self.options.write_timeout.get())
         }
+    }
+
+    pub fn linger_patience(&self) -> Patience<'_> {
+        Patience::Block(self.options.linger.get())
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn make_async(&self) {
+        self.is_async.store(true, Relaxed);
+        if let Ok(mut call) = self.call() {
+            call.depend(true);
+        }
+    }
+
+    /// How long a drop waits for delivery. What it does not wait for, the background finishes.
+    pub fn drop_patience(&self) -> Patience<'_> {
+        if self.is_async.load(Relaxed) { Patience::None(None) } else { self.linger_patience() }
     }
 
     /// How soon a message should leave. Only a short one is ever held.
@@ -181,6 +207,9 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        if let (true, Ok(mut call)) = (self.is_async.load(Relaxed), self.call()) {
+            call.depend(false);
+        }
         if let (Some(beacon), Ok(mut call)) = (self.beacon.get(), self.call()) {
             call.depend(false);
             if beacon.covers_links() {

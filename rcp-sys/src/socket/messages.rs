@@ -131,13 +131,14 @@ impl RcpSocket {
     /// Waits until everything sent so far is acknowledged or has failed. Each call reports one
     /// peer whose messages failed, until there are no more.
     pub fn flush(&self) -> io::Result<()> {
-        self.0.flush(self.0.handle.write_patience())
+        self.0.settle(self.0.handle.write_patience(), &self.0.start_flush()?)?;
+        self.0.check_failures()
     }
 
     /// Delivers what was accepted, frees the port, and reports a failure if there was one.
     /// Messages that were not read are lost, and calls in other threads fail.
     pub fn close(&self) -> io::Result<()> {
-        self.0.close()
+        self.0.close(self.0.handle.linger_patience())
     }
 
     fn on(binding: Arc<Binding>) -> Self {
@@ -216,24 +217,32 @@ impl Messages {
         failure.map_or(Ok(()), |failure| Err(self.handle.binding.report(&mut call, failure)))
     }
 
-    pub fn flush(&self, patience: Patience<'_>) -> io::Result<()> {
+    /// Hurries everything queued, and returns tickets that stand for all of it.
+    pub fn start_flush(&self) -> io::Result<Vec<rcp_core::Ticket>> {
         let mut call = self.handle.call()?;
         let tickets = call.slot().engine.endpoint_mut().start_flush();
         call.release_held();
-        let patience = patience.in_all();
-        for ticket in tickets {
-            call.wait(patience(), None, is_settled(ticket))?;
-        }
-        self.take_failure(&mut call)
+        Ok(tickets)
     }
 
-    fn close(&self) -> io::Result<()> {
+    /// Waits until each of these has an outcome.
+    pub fn settle(&self, patience: Patience<'_>, tickets: &[rcp_core::Ticket]) -> io::Result<()> {
+        let (mut call, patience) = (self.handle.call()?, patience.in_all());
+        tickets
+            .iter()
+            .try_for_each(|ticket| call.wait(patience(), None, is_settled(ticket.clone())))
+    }
+
+    pub fn check_failures(&self) -> io::Result<()> {
+        self.take_failure(&mut self.handle.call()?)
+    }
+
+    pub fn close(&self, patience: Patience<'_>) -> io::Result<()> {
         let mut call = self.handle.call()?;
         call.slot().engine.endpoint_mut().close();
         call.drive();
-        let waited =
-            call.wait_for(Patience::Block(self.handle.options.linger.get()), None, Slot::is_closed);
-        if !call.slot().is_closed() {
+        let waited = call.wait_for(patience, None, Slot::is_closed);
+        if waited.is_err() || !patience.postpone(call.slot().is_closed())? {
             call.slot().engine.endpoint_mut().abandon();
             call.drive();
             call.unbind();
@@ -275,6 +284,6 @@ impl Inlet for Messages {
 
 impl Drop for Messages {
     fn drop(&mut self) {
-        super::warn_of_unseen(self.close());
+        super::warn_of_unseen(self.close(self.handle.drop_patience()));
     }
 }

@@ -23,6 +23,7 @@ pub use self::stream::RcpStream;
 /// A drop has nobody to return a failure to.
 pub(crate) fn warn_of_unseen(closed: std::io::Result<()>) {
     if let Err(error) = closed
+        && error.kind() != std::io::ErrorKind::WouldBlock
         && crate::Error::of(&error) != Some(&crate::Error::Forked)
     {
         tracing::warn!("a dropped socket did not deliver everything: {error}");

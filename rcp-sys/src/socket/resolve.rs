@@ -24,9 +24,23 @@ impl Binding {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn route(&self, peer: Written<'_>) -> io::Result<Addr> {
-        Ok(self.site().route(self.resolve(peer)?)?)
+        match peer {
+            Written::Resolved(addr) => Ok(self.site().route(addr)?),
+            _ => Ok(self.site().route(self.resolve(peer)?)?),
+        }
+    }
+
+    /// Finds a peer if that takes no waiting.
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub fn resolve_at_once(&self, peer: Written<'_>) -> Option<RcpAddr> {
+        match peer {
+            Written::Resolved(addr) => Some(addr),
+            Written::Text(text) => self.resolved.lock().get(text).copied(),
+            Written::HostAndPort(..) => self.resolved.lock().get(&*peer.to_string()).copied(),
+        }
     }
 
     /// Finds a host without asking the link: by its form, as this node, in the table or in DNS.
@@ -47,7 +61,7 @@ impl Binding {
                     .min_by_key(|found| found.is_ipv6());
                 found.map(|found| Node::of_ip(found.ip()))
             }
-            (Named::Name(name), Some(_)) => self.choices.hosts.mac_of(name).map(Node::Mac),
+            (Named::Name(name), Some(_)) => self.choices.hosts.mac_of(name).map(Node::of_mac),
             (Named::Name(_), None) => {
                 return Err(bad_address(
                     written,

@@ -87,7 +87,7 @@ impl RcpStream {
 
     /// Finishes the stream, and waits until everything written is acknowledged.
     pub fn close(&self) -> io::Result<()> {
-        self.0.close()
+        self.0.close(self.0.handle.linger_patience())
     }
 
     /// Ends the stream at once. Unless it was finished before, the peer reads an error.
@@ -181,8 +181,8 @@ impl Stream {
         let endpoint = call.slot().engine.endpoint_mut();
         let cause = match (endpoint.is_open(id), patience) {
             (Ok(true), _) => return Ok(()),
-            (Ok(false), Patience::None(_)) => return Err(io::ErrorKind::WouldBlock.into()),
             (Ok(false), Patience::Block(_)) => Cause::Unreachable(None),
+            (Ok(false), _) => return Err(io::ErrorKind::WouldBlock.into()),
             (Err(cause), _) => cause,
         };
         endpoint.reset(id);
@@ -222,16 +222,25 @@ impl Stream {
         }
     }
 
-    fn close(&self) -> io::Result<()> {
+    /// Waits until everything written is acknowledged.
+    #[cfg(feature = "tokio")]
+    pub fn drain(&self, patience: Patience<'_>) -> io::Result<()> {
+        let (mut call, id) = (self.handle.call()?, self.id);
+        call.wait(patience, Some(id), move |slot| slot.engine.endpoint().queued_to(id) == 0)?;
+        let loss = call.slot().engine.endpoint().loss_of(id);
+        loss.map_or(Ok(()), |failure| Err(self.handle.binding.report(&mut call, failure)))
+    }
+
+    pub fn close(&self, patience: Patience<'_>) -> io::Result<()> {
         self.change(|endpoint, id| {
             endpoint.finish(id);
             endpoint.disconnect(id);
         })?;
         let (mut call, id) = (self.handle.call()?, self.id);
-        let linger = Patience::Block(self.handle.options.linger.get());
+
         let waited =
-            call.wait_for(linger, Some(id), move |slot| slot.engine.endpoint().has_ended(id));
-        if !matches!(waited, Ok(true)) {
+            call.wait_for(patience, Some(id), move |slot| slot.engine.endpoint().has_ended(id));
+        if waited.is_err() || !patience.postpone(call.slot().engine.endpoint().has_ended(id))? {
             call.slot().engine.endpoint_mut().reset(id);
             call.drive();
         }
@@ -271,7 +280,7 @@ impl Drop for Stream {
         }
         let has_failed_before = endpoint.loss_of(self.id).is_some() || endpoint.has_ended(self.id);
         drop(call);
-        let closed = self.close();
+        let closed = self.close(self.handle.drop_patience());
         if !has_failed_before {
             super::warn_of_unseen(closed);
         }

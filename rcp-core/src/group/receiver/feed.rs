@@ -97,7 +97,7 @@ impl Feed {
         let (segment, ack_now) =
             (self.end.expand(head.segment.get()), frame.header.flags.has(Flags::ACK_NOW));
         let is_data = !matches!(head.kind, GroupHead::POLL | GroupHead::ROLL_CALL);
-        self.arrivals.record(now, number);
+        self.arrivals.record(now - frame.waited, number);
         self.reporting.on_frame(head.report_interval.get(), (number + 1) - self.horizon);
         self.horizon = self.horizon.max(number + 1);
         self.is_pacer = head.pacer == self.member;

@@ -31,6 +31,7 @@ impl Sender {
         &mut self,
         now: Time,
         peer: PeerId,
+        waited: Nanos,
         mut note: &[u8],
     ) -> Result<(), DropReason> {
         let report: &Report = take(&mut note)?;
@@ -48,7 +49,7 @@ impl Sender {
             self.audit_at = self.audit_at.min(now + AUDIT_OF_THE_DEAF);
         }
         if let Some(ack) = ack.filter(|_| self.survey.pacer == Some(peer)) {
-            self.flight.on_ack(now, &ack, frame, drop)?;
+            self.flight.on_ack(now, &ack, waited, frame, drop)?;
             while self.flight.pop_lost(now, frame).is_some() {}
         }
         // A pacer that lacks nothing, and has not heard the probes, will never open the window.

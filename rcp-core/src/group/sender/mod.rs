@@ -318,6 +318,12 @@ impl Sender {
         (self.max_rate, self.rate_cap) = (bits_per_second, Pacer::default());
     }
 
+    /// Takes no more messages or members, and closes once every member has everything.
+    pub fn close_when_flushed(&mut self) {
+        self.start_flush();
+        self.is_closing = true;
+    }
+
     /// Ends the group. Members that have everything see nothing; the others get an error.
     pub fn close(&mut self) {
         self.is_closing = true;
@@ -432,7 +438,9 @@ impl Machine for Sender {
             bytes.clone_into(&mut note);
             reporter = Some(peer);
         });
-        if let Some(Err(reason)) = reporter.map(|peer| self.on_report(now, peer, &note)) {
+        if let Some(Err(reason)) =
+            reporter.map(|peer| self.on_report(now, peer, frame.waited, &note))
+        {
             self.endpoint.counters_mut().drops.count(reason);
         }
         self.note = note;
@@ -464,6 +472,10 @@ impl Machine for Sender {
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
         self.read_letters(now);
         if !self.is_surveyed {
+            self.survey(now);
+        }
+        if self.is_closing && !self.endpoint.is_closed() && self.is_flushed(self.awaited) {
+            self.close();
             self.survey(now);
         }
         // Sessions go first, so that data cannot starve them, and last for what the data leads to.

@@ -89,7 +89,7 @@ impl Queue {
         if let Some(last) = self.parcels.back_mut().filter(|last| packed && last.channel == channel)
         {
             let before = last.content.len();
-            if last.content.append(&message, self.pack_limit) {
+            if last.content.append(&message, self.pack_limit, pool) {
                 self.bytes += (last.content.len() - before) as usize;
                 return was_holding && hold;
             }

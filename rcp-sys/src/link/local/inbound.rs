@@ -14,6 +14,7 @@ use slab::Slab;
 use super::MAX_CONNECTIONS;
 use super::address::Place;
 use super::events::{Events, Source};
+use crate::link::Stamp;
 use crate::os::shared_ring::{MAX_FRAME, RingReader};
 use crate::os::socket::receive_with_descriptor;
 
@@ -91,13 +92,17 @@ impl Inbound {
     }
 
     #[inline]
-    pub(super) fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+    pub(super) fn receive(
+        &mut self,
+        budget: usize,
+        sink: &mut dyn FnMut(Host, &[u8], Stamp),
+    ) -> usize {
         let mut delivered = 0;
         for turn in 0..self.polled.len() {
             let connection = &mut self.connections[self.polled[turn]];
             let Some((source, reader)) = &mut connection.ring else { continue };
             while let Some(frame) = reader.pop(&mut self.copy) {
-                sink(*source, frame);
+                sink(*source, frame, None);
                 connection.last_active = self.round;
                 delivered += 1;
                 if delivered >= budget {

@@ -23,6 +23,7 @@ use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
 use slab::Slab;
 
 use super::{Link, LinkCounters};
+use crate::link::Stamp;
 use crate::os::shared_ring::{MAX_FRAME, SLOTS};
 pub(crate) use address::Scope;
 use address::{Place, SOCKET_FLAGS, unix_socket};
@@ -118,10 +119,10 @@ impl Link for LocalLink {
         }
     }
 
-    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
         let mut delivered = self.inbound.receive(budget, sink);
         while let Some(frame) = self.sets.pop() {
-            sink(self.scope.host(), &frame);
+            sink(self.scope.host(), &frame, None);
             delivered += 1;
         }
         delivered

@@ -49,7 +49,7 @@ impl Peer {
 
     fn poll(&mut self) -> Vec<(Host, Vec<u8>)> {
         let mut frames = Vec::new();
-        self.link.receive(usize::MAX, &mut |from, frame| frames.push((from, frame.to_vec())));
+        self.link.receive(usize::MAX, &mut |from, frame, _| frames.push((from, frame.to_vec())));
         frames
     }
 

@@ -3,18 +3,19 @@
 mod filter;
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
+use nix::sys::socket::{getsockopt, sockopt};
 use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
 
 use super::ethernet::{self, Ethernet, HEADER_BYTES, multicast_mac};
 use super::ports::{self, PortSpace, Ports};
 use super::{Link, LinkCounters, LinkError, NETWORK, buffers};
 use crate::interface::Interface;
+use crate::link::Stamp;
 use crate::os::packet::{PacketSocket, ReceiveRing};
-use crate::os::socket::{GATHERED_FRAMES, has_queued_output, send_gathered};
+use crate::os::socket::{GATHERED_FRAMES, has_queued_output, send_frame, send_gathered};
 
 /// Up to this size, copying a lone frame together is cheaper than having the kernel gather it.
 const SMALL_FRAME: usize = 2048;
@@ -89,7 +90,7 @@ impl PacketLink {
         for part in frame.parts {
             self.small_frame.extend_from_slice(part);
         }
-        send(self.socket.as_fd().as_raw_fd(), &self.small_frame, MsgFlags::MSG_DONTWAIT).map(|_| 1)
+        send_frame(&self.socket, &self.small_frame).map(|()| 1)
     }
 
     fn listen(&mut self, space: PortSpace, port: Port) -> io::Result<()> {
@@ -120,15 +121,16 @@ impl Link for PacketLink {
         self.ethernet.profile(self.ring.slots(), GATHERED_FRAMES)
     }
 
-    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
         let mut delivered = 0;
-        let mut deliver = |frame: &[u8]| {
+        let mut deliver = |frame: &[u8], arrived| {
+            let stamp = Some(arrived);
             // With very many ports, the filter also lets through those in between.
             if let Some((source, frame)) = ethernet::split(frame)
                 && let Some((space, port)) = ports::destination(frame)
                 && self.ports.contains(space, port)
             {
-                sink(source, frame);
+                sink(source, frame, stamp);
                 delivered += 1;
             }
         };

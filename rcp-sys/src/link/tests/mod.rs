@@ -90,7 +90,8 @@ impl<L: Link> End<L> {
     fn poll(&mut self) -> Vec<(Host, Vec<u8>)> {
         let mut frames = Vec::new();
         self.link.maintain().unwrap();
-        while self.link.receive(64, &mut |from, frame| frames.push((from, frame.to_vec()))) > 0 {}
+        while self.link.receive(64, &mut |from, frame, _| frames.push((from, frame.to_vec()))) > 0 {
+        }
         frames
     }
 

@@ -16,6 +16,7 @@ use slab::Slab;
 
 use super::{Link, LinkCounters, LinkError};
 use crate::interface::{DeviceWatch, Interface};
+use crate::link::Stamp;
 use crate::os::socket::receive_overflows;
 use address::SHARED_UDP_PORTS;
 pub(crate) use address::{host_of, ip_of};
@@ -133,16 +134,16 @@ impl UdpLink {
         &mut self,
         key: usize,
         budget: usize,
-        sink: &mut dyn FnMut(Host, &[u8]),
+        sink: &mut dyn FnMut(Host, &[u8], Stamp),
     ) -> usize {
         let socket = &mut self.sockets[key];
         let is_shared = socket.is_shared();
         let mut delivered = 0;
         for _ in 0..=budget / DATAGRAMS_PER_CALL {
-            let has_more = socket.receive(&mut self.buffers, |source, frame| {
+            let has_more = socket.receive(&mut self.buffers, |source, frame, _| {
                 // The kernel loops broadcasts back, but the same-host link has delivered those.
                 if !(is_shared && self.own_hosts.contains(&source)) {
-                    sink(source, frame);
+                    sink(source, frame, None);
                     delivered += 1;
                 }
             });
@@ -200,7 +201,7 @@ impl Link for UdpLink {
         }
     }
 
-    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
         if let (Some(key), false) = (self.only_socket, self.saw_frames) {
             return self.receive_on(key, budget, sink);
         }

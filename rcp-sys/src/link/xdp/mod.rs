@@ -15,6 +15,7 @@ use rcp_core::{Batch, Host, LinkProfile, Multicast, Port};
 
 use super::{Link, LinkCounters, LinkError, PacketLink, ethernet};
 use crate::interface::Interface;
+use crate::link::Stamp;
 use crate::os::bpf::Hook;
 use setup::Attachment;
 
@@ -103,13 +104,13 @@ impl Link for XdpLink {
         LinkProfile { receive_frames, ..profile }
     }
 
-    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8])) -> usize {
+    fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
         let mut delivered = 0;
         let queues = self.xdp.sockets.len();
         for queue in (self.first_queue..queues).chain(0..self.first_queue) {
             self.xdp.sockets[queue].receive(budget - delivered, |frame| {
                 if let Some((source, frame)) = ethernet::split(frame) {
-                    sink(source, frame);
+                    sink(source, frame, None);
                     delivered += 1;
                 }
             });

@@ -1,0 +1,259 @@
+//! How a call waits: by spinning, by sleeping on the links, parked, or not at all.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
+
+use parking_lot::MutexGuard;
+use rcp_core::{Nanos, Time};
+
+use super::spin::Spinner;
+use super::{Call, Condition, Topic};
+use crate::{Error, clock};
+
+/// Amid a group's long message, a waiter that finds fewer frames than this lets more gather for
+/// this long. A multicast frame would otherwise wake every member for itself.
+const FEW_FRAMES: u64 = 16;
+const NAP: Nanos = Nanos::from_micros(200);
+
+/// How long a call may wait.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Patience<'a> {
+    /// For this long, or for ever.
+    Block(Option<Nanos>),
+    /// Not at all. The waker, if any, is woken when it is worth calling again.
+    None(Option<&'a Waker>),
+    /// The same, for an asynchronous task.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    Task(&'a Waker),
+}
+
+impl<'a> Patience<'a> {
+    /// Turns a condition that is not met yet into `WouldBlock`, unless the time to wait is over.
+    pub fn postpone(self, is_met: bool) -> io::Result<bool> {
+        if is_met || matches!(self, Self::Block(_)) {
+            Ok(is_met)
+        } else {
+            Err(io::ErrorKind::WouldBlock.into())
+        }
+    }
+
+    /// Spreads this patience over several waits: each call gives what is left.
+    pub fn in_all(self) -> impl Fn() -> Self + use<'a> {
+        let start = clock::now();
+        move || match self {
+            Self::Block(Some(timeout)) => Self::Block(Some(timeout - (clock::now() - start))),
+            unlimited_or_none => unlimited_or_none,
+        }
+    }
+}
+
+struct Unparker(Thread);
+
+thread_local! {
+    /// Kept, so that parking allocates nothing. A socket may be dropped after this has been.
+    static UNPARKER: Waker = unparker();
+}
+
+fn unparker() -> Waker {
+    Arc::new(Unparker(thread::current())).into()
+}
+
+impl Wake for Unparker {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+impl Call<'_> {
+    /// Waits until the condition is met, or returns `WouldBlock` when patience runs out.
+    #[inline]
+    pub fn wait(
+        &mut self,
+        patience: Patience<'_>,
+        topic: Topic,
+        is_met: impl Condition,
+    ) -> io::Result<()> {
+        match (self.wait_for(patience, topic, is_met)?, patience) {
+            (true, _) => Ok(()),
+            (false, Patience::Block(_)) => Err(Error::Timeout.into()),
+            (false, _) => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    /// Like [`Call::wait`], but returns whether the condition is met.
+    #[inline]
+    pub fn wait_for(
+        &mut self,
+        patience: Patience<'_>,
+        topic: Topic,
+        is_met: impl Condition,
+    ) -> io::Result<bool> {
+        if is_met(self.slot()) {
+            return Ok(true);
+        }
+        match patience {
+            Patience::Block(timeout) => self.block(timeout, topic, is_met),
+            Patience::None(waker) => self.try_once(waker, topic, is_met),
+            Patience::Task(task) => self.poll_task(task, topic, is_met),
+        }
+    }
+
+    fn try_once(
+        &mut self,
+        waker: Option<&Waker>,
+        topic: Topic,
+        is_met: impl Condition,
+    ) -> io::Result<bool> {
+        let now = self.look_at_clock();
+        self.state.release_held();
+        self.state.round(now);
+        if is_met(self.slot()) {
+            return Ok(true);
+        }
+        self.check_links()?;
+        if let Some(waker) = waker {
+            self.slot().waiters.add(topic, waker, is_met);
+        }
+        Ok(false)
+    }
+
+    fn block(
+        &mut self,
+        timeout: Option<Nanos>,
+        topic: Topic,
+        is_met: impl Condition,
+    ) -> io::Result<bool> {
+        let mut now = self.look_at_clock();
+        let deadline = timeout.map_or(Time::NEVER, |timeout| now + timeout);
+        let (mut spinner, mut frames, mut was_spinning) =
+            (self.slot().spinner, self.slot().frames, true);
+        spinner.begin(now);
+        self.state.release_held();
+        let outcome = loop {
+            let is_busy = self.state.round_for(&spinner, now);
+            let is_drained = self.slot().frames.wrapping_sub(frames) < FEW_FRAMES;
+            if self.slot().frames != frames
+                || (is_busy && self.state.board.touched.contains(self.slot))
+            {
+                frames = self.slot().frames;
+                spinner.on_progress(now);
+            }
+            if is_met(self.slot()) {
+                break Ok(true);
+            }
+            if now >= deadline || self.state.fault.is_some() || self.slot().is_closed() {
+                break self.check_open().map(|()| false);
+            }
+            if self.slot().engine.is_amid_bulk() && is_drained && spinner.may_nap(now) {
+                self.nap(now, deadline);
+            } else if spinner.should_spin(now) {
+                was_spinning = true;
+                self.spin_once(&mut spinner, now, is_busy);
+            } else if self.state.attendance.needs_sleeper(now, std::mem::take(&mut was_spinning)) {
+                self.sleep_on_links(deadline, topic, is_met.clone());
+            } else {
+                self.park(now, deadline, topic, is_met.clone());
+            }
+            now = self.look_at_clock();
+        };
+        self.slot().spinner = spinner;
+        outcome
+    }
+
+    fn nap(&mut self, now: Time, deadline: Time) {
+        let until = (now + NAP).min(deadline).min(self.state.deadline());
+        self.state.attendance.on_duty = false;
+        self.driver.cover(&mut self.state, now);
+        MutexGuard::unlocked(&mut self.state, || thread::sleep((until - now).into()));
+    }
+
+    fn spin_once(&mut self, spinner: &mut Spinner, now: Time, is_busy: bool) {
+        self.state.attendance.on_duty = false;
+        self.state.attendance.on_busy(now);
+        self.driver.cover(&mut self.state, now);
+        self.state.attendance.spinners += 1;
+        MutexGuard::unlocked_fair(&mut self.state, || {
+            if !is_busy {
+                spinner.pause(now)
+            }
+        });
+        self.state.attendance.spinners -= 1;
+    }
+
+    /// A task spins by asking to be polled again, which leaves its thread to the other tasks.
+    fn poll_task(
+        &mut self,
+        task: &Waker,
+        topic: Topic,
+        is_met: impl Condition,
+    ) -> io::Result<bool> {
+        let (now, mut spinner) = (self.look_at_clock(), self.slot().spinner);
+        let has_sent = self.state.attendance.has_just_sent(now);
+        self.state.release_held();
+        let is_busy = self.state.round_for(&spinner, now);
+        if is_busy || has_sent {
+            spinner.on_progress(now);
+        }
+        let is_ready = is_met(self.slot());
+        if !is_ready {
+            self.check_open()?;
+        }
+        if !is_ready && spinner.should_spin(now) && self.state.attendance.claim_spinning(task, now)
+        {
+            self.spin_once(&mut spinner, now, is_busy);
+            task.wake_by_ref();
+        } else {
+            self.state.attendance.stop_spinning(task);
+            if !is_ready {
+                self.slot().waiters.add(topic, task, is_met);
+                if !self.state.attendance.has_spinning_task(now) {
+                    self.summon_background();
+                }
+            }
+        }
+        self.slot().spinner = spinner;
+        Ok(is_ready)
+    }
+
+    /// Fails if nothing can happen at this port any more.
+    fn check_open(&mut self) -> io::Result<()> {
+        self.check_links()?;
+        if self.slot().is_closed() { Err(Error::Closed.into()) } else { Ok(()) }
+    }
+
+    fn sleep_on_links(&mut self, deadline: Time, topic: Topic, is_met: impl Condition) {
+        let (driver, slot) = (self.driver, self.slot);
+        let waker = Waker::from(Arc::clone(&driver.bell));
+        self.slot().waiters.add(topic, &waker, is_met);
+        let has_rung = driver.sleep_on_links(
+            &mut self.state,
+            driver.bell.as_fd(),
+            deadline,
+            |state, until| {
+                (state.attendance.sleeper_until, state.attendance.on_duty) = (Some(until), false);
+            },
+        );
+        if has_rung {
+            driver.bell.silence();
+        }
+        self.state.attendance.sleeper_until = None;
+        self.state.board.slots[slot].waiters.remove(topic, &waker);
+    }
+
+    fn park(&mut self, now: Time, deadline: Time, topic: Topic, is_met: impl Condition) {
+        let me = thread::current();
+        let waker = UNPARKER.try_with(Waker::clone).unwrap_or_else(|_| unparker());
+        self.slot().waiters.add(topic, &waker, is_met);
+        self.state.attendance.parked.push(me.clone());
+        self.driver.cover(&mut self.state, now);
+        MutexGuard::unlocked(&mut self.state, || match deadline {
+            Time::NEVER => thread::park(),
+            deadline => thread::park_timeout((deadline - now).into()),
+        });
+        self.state.attendance.parked.retain(|parked| parked.id() != me.id());
+        self.slot().waiters.remove(topic, &waker);
+    }
+}

@@ -1,0 +1,82 @@
+//! The sockets for [Tokio](https://tokio.rs). They behave as their blocking namesakes do.
+//!
+//! Every call is cancel-safe: one that has not completed has taken and queued nothing. Limit a
+//! call with `tokio::time::timeout`. Dropping never waits: the background thread delivers what
+//! is left, for as long as the process lives, so await `close` before the program ends.
+//!
+//! ```no_run
+//! use rcp_sys::tokio::RcpSocket;
+//!
+//! # async fn example() -> std::io::Result<()> {
+//! let socket = RcpSocket::bind(":0").await?;
+//! socket.send_to(b"ping", "node2:7000").await?;
+//! let (reply, from) = socket.recv_bytes().await?;
+//! socket.close().await
+//! # }
+//! ```
+
+/// Makes `$socket` the asynchronous face of its namesake, with the methods that never wait.
+macro_rules! asynchronous {
+    ($socket:ident { $(fn $method:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)* }) => {
+        impl $socket {
+            fn of(blocking: crate::$socket) -> Self {
+                blocking.0.handle.make_async();
+                Self(blocking)
+            }
+
+            $(
+                #[doc = concat!("See [`crate::", stringify!($socket), "::", stringify!($method), "`].")]
+                pub fn $method(&self, $($argument: $type),*) $(-> $result)? {
+                    self.0.$method($($argument),*)
+                }
+            )*
+        }
+    };
+}
+
+mod group;
+mod messages;
+mod stream;
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use tokio::task::{coop, spawn_blocking};
+
+pub use self::group::{GroupReceiver, GroupSender};
+pub use self::messages::RcpSocket;
+pub use self::stream::{RcpListener, RcpStream};
+use crate::Config;
+use crate::driver::Patience;
+
+/// Tries an operation once for a task, which is woken when it is worth trying again.
+#[inline]
+fn poll<T>(
+    context: &mut Context<'_>,
+    operation: impl FnOnce(Patience<'_>) -> io::Result<T>,
+) -> Poll<io::Result<T>> {
+    // A task that always finds something must still let the others run.
+    let budget = ready!(coop::poll_proceed(context));
+    match operation(Patience::Task(context.waker())) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        done => {
+            budget.made_progress();
+            Poll::Ready(done)
+        }
+    }
+}
+
+#[inline]
+async fn complete<T>(mut operation: impl FnMut(Patience<'_>) -> io::Result<T>) -> io::Result<T> {
+    poll_fn(|context| poll(context, &mut operation)).await
+}
+
+/// Opens a socket on another thread, since that reads files and may ask the link for a name.
+async fn open<T: Send + 'static>(
+    config: &Config,
+    open: impl FnOnce(&Config) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let config = config.clone().background(true);
+    spawn_blocking(move || open(&config)).await?
+}

@@ -1,0 +1,125 @@
+//! Asynchronous byte streams.
+
+use std::io::{self, IoSlice, Write};
+use std::net::Shutdown;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::{complete, open, poll};
+use crate::{Config, Counters, LinkInfo, PeerStats, RcpAddr, ToRcpAddr};
+
+/// A read zeroes no more of an uninitialised buffer than this.
+const MAX_READ: usize = 64 << 10;
+
+/// The asynchronous [`crate::RcpListener`].
+#[derive(Debug)]
+pub struct RcpListener(crate::RcpListener);
+
+asynchronous!(RcpListener {
+    fn local_addr() -> io::Result<RcpAddr>;
+    fn counters() -> Counters;
+    fn peers() -> Vec<PeerStats>;
+    fn link() -> LinkInfo;
+    fn close() -> io::Result<()>;
+});
+
+impl RcpListener {
+    /// Binds with the settings of the environment.
+    pub async fn bind(addr: impl ToRcpAddr) -> io::Result<Self> {
+        Self::bind_with(addr, &Config::new()).await
+    }
+
+    /// Binds with these settings.
+    pub async fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
+        let addr = addr.written().to_text();
+        open(config, |config| crate::RcpListener::bind_with(addr, config).map(Self::of)).await
+    }
+
+    /// Waits for the next stream.
+    pub async fn accept(&self) -> io::Result<(RcpStream, RcpAddr)> {
+        let (stream, peer) = complete(|patience| self.0.0.accept(patience)).await?;
+        Ok((RcpStream::of(stream), peer))
+    }
+}
+
+/// The asynchronous [`crate::RcpStream`].
+#[derive(Debug)]
+pub struct RcpStream(crate::RcpStream);
+
+asynchronous!(RcpStream {
+    fn local_addr() -> io::Result<RcpAddr>;
+    fn peer_addr() -> io::Result<RcpAddr>;
+    fn set_nodelay(nodelay: bool) -> io::Result<()>;
+    fn counters() -> Counters;
+    fn peers() -> Vec<PeerStats>;
+    fn link() -> LinkInfo;
+    fn abort() -> io::Result<()>;
+});
+
+impl RcpStream {
+    /// Connects with the settings of the environment.
+    pub async fn connect(addr: impl ToRcpAddr) -> io::Result<Self> {
+        Self::connect_with(addr, &Config::new()).await
+    }
+
+    /// Connects with these settings.
+    pub async fn connect_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
+        let addr = addr.written().to_text();
+        let stream =
+            open(config, |config| crate::RcpStream::dial(addr, config).map(Self::of)).await?;
+        complete(|patience| stream.0.0.await_answer(patience)).await?;
+        Ok(stream)
+    }
+
+    /// Finishes the stream, and waits until everything written is acknowledged.
+    pub async fn close(&self) -> io::Result<()> {
+        complete(|patience| self.0.0.close(patience)).await
+    }
+}
+
+impl AsyncRead for RcpStream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let room = buffer.remaining().min(MAX_READ);
+        let read =
+            poll(context, |patience| self.0.0.read(patience, buffer.initialize_unfilled_to(room)));
+        read.map_ok(|len| buffer.advance(len))
+    }
+}
+
+impl AsyncWrite for RcpStream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        poll(context, |patience| self.0.0.write(patience, parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready((&self.0).flush())
+    }
+
+    /// Finishes this direction, and waits until everything written is acknowledged.
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.shutdown(Shutdown::Write)?;
+        poll(context, |patience| self.0.0.drain(patience))
+    }
+}
