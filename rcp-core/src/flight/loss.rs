@@ -153,7 +153,7 @@ impl<T> LossDetector<T> {
 
     /// Gives back the memory of a burst that is over.
     pub fn shrink(&mut self) {
-        self.sent.shrink_to(4);
+        self.sent.shrink_to_fit();
         self.given_up = VecDeque::new();
     }
 

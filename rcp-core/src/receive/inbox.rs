@@ -141,6 +141,6 @@ impl<S> Inbox<S> {
     }
 
     pub fn shrink(&mut self) {
-        self.parcels.shrink_to(4);
+        self.parcels.shrink_to_fit();
     }
 }

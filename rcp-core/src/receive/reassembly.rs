@@ -219,7 +219,7 @@ impl Reassembly {
     }
 
     pub fn shrink(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.slots.shrink_to(4));
+        self.lanes.iter_mut().for_each(|lane| lane.slots.shrink_to_fit());
     }
 }
 

@@ -258,7 +258,7 @@ impl Lane {
     }
 
     pub fn shrink(&mut self) {
-        self.parcels.shrink_to(4);
+        self.parcels.shrink_to_fit();
     }
 
     fn ask(&mut self, place: usize) -> Next {

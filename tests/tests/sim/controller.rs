@@ -146,9 +146,8 @@ fn senders_share_a_congested_port() {
         ("1 into 500 Mb/s, 128 KiB", into(1, 500, 128, 500), [0.9, 0.03, 1.0]),
         ("8 into 500 Mb/s, 128 KiB", into(8, 500, 128, 1000), [0.9, 0.03, 0.95]),
         ("2 into it, 200 ms apart", late, [0.9, 0.03, 0.95]),
-        ("8 into 10 Gb/s, 256 KiB", into(8, 10_000, 256, 60), [0.9, 0.03, 0.8]),
-        // A queue this short does not show in the round trip, so only heavy loss cuts the window.
-        ("8 into 10 Gb/s, 64 KiB", into(8, 10_000, 64, 60), [0.9, 0.15, 0.6]),
+        ("8 into 10 Gb/s, 256 KiB", into(8, 10_000, 256, 300), [0.9, 0.03, 0.8]),
+        ("8 into 10 Gb/s, 64 KiB", into(8, 10_000, 64, 60), [0.9, 0.05, 0.9]),
         ("32 into 10 Gb/s, 64 KiB", into(32, 10_000, 64, 60), [0.9, 0.25, 0.8]),
     ]));
 }
