@@ -34,6 +34,13 @@ pub struct Intake<'a> {
     next_tick: Instant,
 }
 
+/// The outcome of a transfer that succeeded.
+pub struct Stored {
+    /// What had to be received.
+    pub bytes: u64,
+    pub remarks: Vec<String>,
+}
+
 /// What came from the group.
 enum Heard {
     Batch(Bytes),
@@ -62,23 +69,23 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Gets the `lacking` pieces into `store`. Returns their bytes, and the store's remarks.
+    /// Gets the `lacking` pieces into `store`.
     pub fn files(
         mut self,
         layout: &Layout,
         lacking: PieceSet,
         store: &mut dyn Store,
-    ) -> Result<(u64, Vec<String>)> {
+    ) -> Result<Stored> {
         self.total = Some(layout.bytes_of(lacking.iter_ones()));
         let mut gaps = Gaps { layout, first: 0, lacking, store };
         let result = self.fill(&mut gaps).and_then(|()| gaps.store.finish());
         result
-            .map(|remarks| (self.received, remarks))
+            .map(|remarks| Stored { bytes: self.received, remarks })
             .inspect_err(|error| gaps.store.abandon(error))
     }
 
-    /// Passes a pipe on to `sink`. Returns its length, and the sink's remarks.
-    pub fn pipe(mut self, sink: &mut impl Sink) -> Result<(u64, Vec<String>)> {
+    /// Passes a pipe on to `sink`.
+    pub fn pipe(mut self, sink: &mut impl Sink) -> Result<Stored> {
         self.await_start(&[])?;
         for number in 0.. {
             let encoded = match self.hear()? {
@@ -95,7 +102,7 @@ impl<'a> Intake<'a> {
             self.received += batch.data.len() as u64;
         }
         self.group = None;
-        sink.close().map(|()| (self.received, Vec::new()))
+        sink.close().map(|()| Stored { bytes: self.received, remarks: Vec::new() })
     }
 
     fn await_start(&mut self, lacking: &[u8]) -> Result<()> {

@@ -1,0 +1,116 @@
+//! Where a receiver puts what it gets, and which transfers fit there.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::{fs, process};
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::Uid;
+
+use super::call::Call;
+use super::compare::Comparison;
+use super::device::Device;
+use super::intake::{Intake, Stored};
+use super::stdout::Stdout;
+use super::tree::Tree;
+use crate::cast::args::{Privileges, RecvArgs};
+use crate::cast::manifest::{Content, Manifest};
+use crate::cast::pieces::Layout;
+use crate::cast::protocol::Digest;
+use crate::command::Misuse;
+
+pub enum Destination {
+    Folder(PathBuf, Privileges),
+    Device(PathBuf),
+    Stdout,
+}
+
+impl Destination {
+    /// Finds the mistakes that need no sender to show.
+    pub fn new(args: &RecvArgs) -> Result<Self> {
+        let Some(dir) = &args.dir else {
+            let device = args.device.clone().unwrap_or_default();
+            return Device::check_path(&device).map(|()| Self::Device(device));
+        };
+        if dir == Path::new("-") {
+            if args.keep_running {
+                bail!(Misuse(
+                    "--keep-running would run transfers together on standard output".into()
+                ));
+            }
+            return Ok(Self::Stdout);
+        }
+        if args.privileges.owners && !Uid::effective().is_root() {
+            bail!("only root can keep owners; leave out --owners, or run the receiver as root");
+        }
+        if dir.exists() && !dir.is_dir() {
+            bail!(
+                "{} is not a folder; to overwrite a device or image, use --device",
+                dir.display()
+            );
+        }
+        fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        Ok(Self::Folder(std::path::absolute(dir)?.components().collect(), args.privileges))
+    }
+
+    pub fn shown(&self) -> &Path {
+        match self {
+            Self::Folder(path, _) | Self::Device(path) => path,
+            Self::Stdout => Path::new("standard output"),
+        }
+    }
+
+    /// Lets the sender know a restarted receiver again.
+    pub fn fingerprint(&self) -> Digest {
+        // Two receivers' standard outputs are never the same place.
+        let process = matches!(self, Self::Stdout).then(process::id);
+        blake3::hash(format!("{:?} {process:?}", self.shown()).as_bytes()).into()
+    }
+
+    pub fn take_files(
+        &self,
+        call: &Call,
+        intake: Intake,
+        encoded: Vec<u8>,
+        node: &str,
+        half_written: &AtomicBool,
+    ) -> Result<Stored> {
+        let manifest = Manifest::decode(&encoded).context("the sender's manifest is refused")?;
+        drop(encoded);
+        let layout = Layout::of(&manifest)?;
+        let comparison = Comparison { layout: &layout, judge: call };
+        match self {
+            Self::Folder(dir, privileges) => {
+                let (mut tree, lacking) =
+                    Tree::plan(dir, node, &manifest, *privileges, comparison)?;
+                intake.files(&layout, lacking, &mut tree)
+            }
+            Self::Device(path) => {
+                let image = self.only_file(&manifest)?;
+                let mut device = Device::open(path, Some(image), half_written)?;
+                intake.files(&layout, device.lacking(comparison)?, &mut device)
+            }
+            Self::Stdout => {
+                let mut stdout = Stdout::open(self.only_file(&manifest)?.size)?;
+                intake.files(&layout, !layout.no_pieces(), &mut stdout)
+            }
+        }
+    }
+
+    pub fn take_pipe(&self, intake: Intake, half_written: &AtomicBool) -> Result<Stored> {
+        match self {
+            Self::Folder(..) => {
+                bail!("a pipe has no name to store it under; receive it with - or --device")
+            }
+            Self::Device(path) => intake.pipe(&mut Device::open(path, None, half_written)?),
+            Self::Stdout => intake.pipe(&mut Stdout::open(0)?),
+        }
+    }
+
+    fn only_file<'a>(&self, manifest: &'a Manifest) -> Result<&'a Content> {
+        let shown = self.shown().display();
+        manifest
+            .only_file()
+            .with_context(|| format!("{shown} takes one file, not several or a tree"))
+    }
+}

@@ -1,0 +1,64 @@
+//! Ending a receiver at once, whatever its main thread is stuck in.
+
+use std::path::PathBuf;
+use std::process;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, anyhow};
+use parking_lot::Mutex;
+
+use crate::cast::args::RecvArgs;
+use crate::cast::line::Line;
+use crate::cast::protocol::Request;
+use crate::command::Status;
+use crate::output::{self, printable};
+
+const HASTY_FAREWELL: Duration = Duration::from_millis(300);
+
+/// What is needed to end the process from another thread. What is on disk needs no care: it is
+/// always fit to resume from.
+pub struct Exit {
+    /// The line of the transfer in progress.
+    pub line: Mutex<Option<Arc<Line>>>,
+    device: Option<PathBuf>,
+    pub half_written: AtomicBool,
+    is_service: bool,
+}
+
+impl Exit {
+    pub fn new(args: &RecvArgs) -> Self {
+        Self {
+            line: Mutex::new(None),
+            device: args.device.clone(),
+            half_written: AtomicBool::new(false),
+            is_service: args.keep_running,
+        }
+    }
+
+    /// Tells the sender and the user why, and exits. To stop an idle service is no failure.
+    pub fn now(&self, reason: &str) {
+        // Holding the lock keeps the main thread from reporting the broken line as well.
+        let line = self.line.lock();
+        if self.is_service && line.is_none() {
+            process::exit(Status::Success as i32);
+        }
+        let reason = self.explain(anyhow!("{reason}")).to_string();
+        if let Some(line) = &*line {
+            let deadline = Instant::now() + HASTY_FAREWELL;
+            line.say_last(&Request::Failed(reason.clone()), deadline);
+            line.hang_up(deadline);
+        }
+        output::note(printable(&format!("rcp-cast: {reason}")));
+        process::exit(Status::Failure as i32);
+    }
+
+    /// Adds what a failure has done to a device.
+    pub fn explain(&self, error: Error) -> Error {
+        match self.device.as_ref().filter(|_| self.half_written.load(Ordering::SeqCst)) {
+            Some(device) => anyhow!("{error:#}; {} is partly overwritten", device.display()),
+            None => error,
+        }
+    }
+}
