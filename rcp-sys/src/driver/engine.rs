@@ -33,10 +33,10 @@ impl Engine {
         }
     }
 
-    /// Whether a member of a group is in the middle of a long message.
+    /// Whether a member of a group is in the middle of a long message, and not setting its pace.
     #[inline]
     pub fn is_amid_bulk(&self) -> bool {
-        matches!(self, Self::Receiver(receiver) if receiver.partial_bytes() >= BULK_BYTES)
+        matches!(self, Self::Receiver(receiver) if receiver.unhurried_bytes() >= BULK_BYTES)
     }
 
     pub fn counters(&self) -> Counters {

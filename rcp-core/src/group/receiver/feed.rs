@@ -79,8 +79,9 @@ impl Feed {
         })
     }
 
-    pub fn partial_bytes(&self) -> u64 {
-        self.assembly.partial_bytes()
+    /// The pacer has none: the sender's window waits for its answers.
+    pub fn unhurried_bytes(&self) -> u64 {
+        if self.is_pacer { 0 } else { self.assembly.partial_bytes() }
     }
 
     #[inline]

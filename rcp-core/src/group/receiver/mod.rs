@@ -246,10 +246,11 @@ impl Receiver {
         self.counters.with_frames_of(self.endpoint.counters())
     }
 
-    /// The length of the messages that have begun to arrive, and are not whole yet.
-    pub fn partial_bytes(&self) -> u64 {
+    /// The length of the messages that have begun to arrive, from senders that go by the
+    /// answers of another member. Their frames lose nothing by waiting a moment.
+    pub fn unhurried_bytes(&self) -> u64 {
         let partial = |tie: &Tie| match &tie.standing {
-            Standing::Fed(feed) => feed.partial_bytes(),
+            Standing::Fed(feed) => feed.unhurried_bytes(),
             _ => 0,
         };
         self.ties.iter().map(partial).sum()
