@@ -12,6 +12,7 @@ use rcp_core::{Nanos, Time};
 
 use super::Driver;
 use super::state::State;
+use crate::clock;
 
 /// How long after the last call the background thread takes over.
 const ABSENCE: Nanos = Nanos::from_millis(1);
@@ -171,7 +172,9 @@ impl Driver {
             let is_brisk = now < attendance.brisk_until
                 || !attendance.parked.is_empty()
                 || attendance.dependants > 0;
-            let absence = if is_brisk { BRIEF_ABSENCE } else { ABSENCE };
+            // A batch takes a good part of the brief absence, so the caller's time is too old for that.
+            let (now, absence) =
+                if is_brisk { (clock::now(), BRIEF_ABSENCE) } else { (now, ABSENCE) };
             (now + absence, now + absence / 3)
         };
         let latest = latest.min(attendance.hold_deadline());

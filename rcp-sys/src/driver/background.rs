@@ -66,7 +66,7 @@ impl Driver {
                 });
             } else if state.round(now) {
                 spinner.on_progress(now);
-                MutexGuard::bump(&mut state);
+                self.make_way(&mut state);
             } else if spinner.should_spin(now) {
                 MutexGuard::unlocked(&mut state, || spinner.pause(now));
             } else {
@@ -82,7 +82,7 @@ impl Driver {
         if state.attendance.spinners > 0 {
             return;
         }
-        state.round(now);
+        let has_worked = state.round(now);
         let (deadline, attendance) = (state.deadline(), &mut state.attendance);
         match (attendance.sleeper_until, attendance.parked.first()) {
             (Some(until), _) if deadline < until => self.bell.ring(),
@@ -92,6 +92,10 @@ impl Driver {
             (None, None) => {}
         }
         attendance.on_duty = attendance.sleeper_until.is_none();
+        // Perhaps the application is away only because this thread has just taken its core.
+        if attendance.on_duty && has_worked {
+            MutexGuard::unlocked_fair(state, thread::yield_now);
+        }
     }
 
     /// Sleeps until a frame comes, a timer is due, `own` is readable or it is `until`.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use parking_lot::MutexGuard;
@@ -32,7 +33,28 @@ impl Driver {
         if self.generation.is_inherited() {
             return Err(Error::Forked);
         }
-        Ok(Call { driver: self, state: self.state.lock(), slot, now: None })
+        let state = self.state.try_lock().unwrap_or_else(|| self.knock());
+        Ok(Call { driver: self, state, slot, now: None })
+    }
+
+    #[cold]
+    fn knock(&self) -> MutexGuard<'_, State> {
+        self.knocking.fetch_add(1, Relaxed);
+        let state = self.state.lock();
+        self.knocking.fetch_sub(1, Relaxed);
+        state
+    }
+
+    #[inline]
+    pub(super) fn is_knocked_at(&self) -> bool {
+        self.knocking.load(Relaxed) > 0
+    }
+
+    /// Lets a call that waits for the lock have it, and the core too if they share one.
+    pub(super) fn make_way(&self, state: &mut MutexGuard<'_, State>) {
+        if self.is_knocked_at() {
+            MutexGuard::unlocked_fair(state, std::thread::yield_now);
+        }
     }
 
     /// The application has done with a port. It closes when its engine has finished, or at once
@@ -194,9 +216,13 @@ impl<'a> Call<'a> {
         state.board.touched.push(self.slot);
         state.transmit(now);
         let mut now = self.look_at_clock();
-        // A sender that never waits must still hear its acknowledgements.
-        if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
-            self.send_backlog(if is_long { BATCHES_PER_SEND } else { 1 });
+        if self.state.has_backlog() && !is_long && self.state.attendance.background.is_some() {
+// A short message does not pay for the long one that it has overtaken.
+self.state.receive(now);
+self.state.attendance.on_backlog(now);
+} else if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
+// A sender that never waits must still hear its acknowledgements.
+self.send_backlog(if is_long { BATCHES_PER_SEND } else { 1 });
             now = self.look_at_clock();
         }
         if is_long {
@@ -212,7 +238,7 @@ impl<'a> Call<'a> {
             if !self.state.round(now) || !self.state.has_backlog() {
                 return;
             }
-            MutexGuard::bump(&mut self.state);
+            self.driver.make_way(&mut self.state);
         }
         let now = self.look_at_clock();
         self.state.attendance.on_backlog(now);

@@ -19,6 +19,7 @@ mod waiting;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 
@@ -77,6 +78,8 @@ pub(crate) struct Driver {
     site: Site,
     generation: Generation,
     state: Mutex<State>,
+    /// How many calls wait for the lock, for the background thread to make way.
+    knocking: AtomicUsize,
     /// The links' descriptors, to sleep on without the lock.
     link_descriptors: Vec<OwnedFd>,
     /// Wakes the application thread that sleeps on the links.
@@ -106,6 +109,7 @@ impl Driver {
                 .map(|link| link.descriptor().try_clone_to_owned())
                 .collect::<Result<_, _>>()?,
             state: Mutex::new(State::new(links, description)),
+            knocking: AtomicUsize::new(0),
             bell: Bell::new()?,
             alarm: TimerFd::new(
                 ClockId::CLOCK_MONOTONIC,

@@ -140,7 +140,7 @@ impl State {
     }
 
     #[inline]
-    fn receive(&mut self, now: Time) -> usize {
+    pub fn receive(&mut self, now: Time) -> usize {
         let mut deliver = |host, bytes: &[u8], stamp| self.board.deliver(now, host, bytes, stamp);
         let received =
             self.links.iter_mut().map(|link| link.receive(RECEIVE_BUDGET, &mut deliver)).sum();

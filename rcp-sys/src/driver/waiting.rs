@@ -176,8 +176,10 @@ impl Call<'_> {
         self.driver.cover(&mut self.state, now);
         self.state.attendance.spinners += 1;
         MutexGuard::unlocked_fair(&mut self.state, || {
-            if !is_busy {
-                spinner.pause(now)
+            if self.driver.is_knocked_at() {
+                thread::yield_now();
+            } else if !is_busy {
+                spinner.pause(now);
             }
         });
         self.state.attendance.spinners -= 1;
