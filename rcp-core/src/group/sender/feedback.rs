@@ -22,7 +22,7 @@ const AUDIT_PER_MEMBER: Nanos = Nanos::from_millis(1);
 /// A member that hears nothing takes no turns, so it is asked this often until that is certain.
 const AUDIT_OF_THE_DEAF: Nanos = Nanos::from_millis(5);
 /// A gap in the open block waits this long at most for the block's end, where parity can mend it.
-const BLOCK_PATIENCE: Nanos = Nanos::from_millis(5);
+const BLOCK_PATIENCE: Nanos = Nanos::from_millis(25);
 /// A stream that fills blocks faster than this is worth waiting for even when its queue is empty.
 const BUSY_BLOCK: Nanos = Nanos::from_millis(1);
 
