@@ -217,12 +217,12 @@ impl<'a> Call<'a> {
         state.transmit(now);
         let mut now = self.look_at_clock();
         if self.state.has_backlog() && !is_long && self.state.attendance.background.is_some() {
-// A short message does not pay for the long one that it has overtaken.
-self.state.receive(now);
-self.state.attendance.on_backlog(now);
-} else if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
-// A sender that never waits must still hear its acknowledgements.
-self.send_backlog(if is_long { BATCHES_PER_SEND } else { 1 });
+            // A short message does not pay for the long one that it has overtaken.
+            self.state.receive(now);
+            self.state.attendance.on_backlog(now);
+        } else if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
+            // A sender that never waits must still hear its acknowledgements.
+            self.send_backlog(if is_long { BATCHES_PER_SEND } else { 1 });
             now = self.look_at_clock();
         }
         if is_long {

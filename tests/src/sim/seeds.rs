@@ -11,7 +11,7 @@ use rcp_core::Nanos;
 const MOST_FAILURES_SHOWN: usize = 8;
 
 static NOISE: LazyLock<Bytes> = LazyLock::new(|| {
-    let mut noise = vec![0; 72 << 20];
+    let mut noise = vec![0; 12 << 20];
     Rng::with_seed(0).fill(&mut noise);
     noise.into()
 });
@@ -32,7 +32,7 @@ pub fn for_seeds(count: u64, mut run: impl FnMut(&mut Rng)) {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
-/// Random bytes, at most 64 MiB of them. They take no time to make and no memory to keep.
+/// Random bytes, at most 8 MiB of them. They take no time to make and no memory to keep.
 pub fn payload(rng: &mut Rng, len: usize) -> Bytes {
     let start = rng.usize(..NOISE.len() - len);
     NOISE.slice(start..start + len)

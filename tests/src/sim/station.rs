@@ -68,7 +68,7 @@ pub(super) struct Station {
     pub burst_left: u32,
     pub traffic: Traffic,
     batch: Batch,
-    ring: VecDeque<Packet>,
+    ring: VecDeque<(Time, Packet)>,
     ring_noticed_at: Time,
     retry_at: Time,
 }
@@ -118,7 +118,7 @@ impl Station {
         self.traffic.frames_received += 1;
         let has_room = self.ring.len() < RING_FRAMES;
         if has_room && self.machine.is_some() {
-            self.ring.push_back(packet);
+            self.ring.push_back((now, packet));
             self.ring_noticed_at = self.ring_noticed_at.min(now + self.cable.reaction);
         }
         has_room
@@ -136,7 +136,7 @@ impl Station {
     pub fn wake(&mut self, now: Time, mut observe: impl FnMut(&Packet)) {
         let Some(machine) = &mut self.machine else { return };
         self.ring_noticed_at = Time::NEVER;
-        for packet in self.ring.drain(..) {
+        for (arrived, packet) in self.ring.drain(..) {
             observe(&packet);
             let Ok(frame) = Frame::parse(&packet.bytes) else { continue };
             let port = if frame.is_shared() {
@@ -145,7 +145,7 @@ impl Station {
                 Some(self.addr.port)
             };
             if port == Some(frame.destination()) {
-                machine.handle_frame(now, packet.from.host, &frame);
+                machine.handle_frame(now, packet.from.host, &frame.after_waiting(now - arrived));
             }
         }
         if machine.deadline() <= now {

@@ -21,9 +21,9 @@ fn fill(net: &mut Network, from: Node<Endpoint>, to: Node<Endpoint>, len: usize)
             let message = payload(&mut net.rng, len).into();
             net[from].send(to.addr(), Channel::DEFAULT, message, Haste::Now).unwrap();
             count += 1;
+            assert!(count * len < 40 * MIB, "nothing holds the sender back");
         }
         net.run_for(MILLISECOND * 20);
-        assert!(count * len < 40 * MIB, "nothing holds the sender back");
     }
     count
 }
@@ -175,10 +175,10 @@ fn an_idle_peer_costs_well_under_four_kibibytes() {
     const PEERS: usize = 10_000;
     let mut net = Network::new(1);
     let [hub] = net.sockets(&open());
-    for _ in 0..PEERS {
+    for index in 0..PEERS {
         let [peer] = net.sockets(&open());
-        net.deliver(peer, hub, 20_000);
-        net.deliver(hub, peer, 20_000);
+        net.deliver(peer, hub, 3_000);
+        net.deliver(hub, peer, if index % 16 == 0 { MIB } else { 3_000 });
     }
     net.run_for(SECOND * 3);
     assert_eq!(net[hub].flows().count(), PEERS);

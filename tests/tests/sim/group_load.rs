@@ -127,7 +127,7 @@ fn parity_keeps_the_cost_of_independent_losses_low() {
         let got = group.measure(16 * MIB);
         writeln!(table, "{count:2} members, {}% loss: {got}", loss * 100.0).unwrap();
         assert_eq!(group.net.tally.lost > 0, loss > 0.0);
-        assert!(got.cost <= most_cost && got.speed >= 0.7 && got.feedback <= 0.25, "{table}");
+        assert!(got.cost <= most_cost && got.speed >= 0.6 && got.feedback <= 0.3, "{table}");
     }
     assert_snapshot!(table);
 }

@@ -114,7 +114,6 @@ fn a_stop_during_the_first_round_trip_does_not_make_a_session_patient_for_ever()
     let (_, ticket) = net.send(a, b.addr(), 10);
     next_sent(&mut net, a, kind::SESSION);
     net.stop(a, SECOND * 30);
-    net.cut(a, b);
     net.run_for(SECOND * 30);
     net.kill(b);
     let resumed = net.now();

@@ -115,6 +115,6 @@ fn a_second_implementation_of_the_keys_is_understood() {
         (answer.split_at_mut(HEADER_LEN), first_frame_key(&receiving));
     assert_eq!(Header::of(header).flags, flag::KEYED | flag::HAS_ACK);
     let ack = key.open_in_place(nonce, Aad::from(header), body).unwrap();
-    assert_eq!(hex::encode(ack), "ffffff0000010000ffff800000");
+    assert_eq!(hex::encode(ack), "ffffff0000010002ffff800000");
     assert_eq!(net.receive(responder), Some(("hello".into(), caller)));
 }
