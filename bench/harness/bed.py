@@ -196,6 +196,23 @@ class Bed:
         finally:
             run(*nft, "flush", "ruleset")
 
+    @contextmanager
+    def loss_on_arrival(self, share, hosts):
+        """Like `loss`, but in the hosts: frames that passed `limit_uplink` skip egress hooks."""
+        rule = f"numgen random mod 100000 < {round(share * 100000)} counter drop;"
+        chain = f"chain in {{ type filter hook ingress device eth0 priority 0; {rule} }};"
+        nfts = [[*_inside(host.name), "nft"] for host in hosts]
+        for nft in nfts:
+            run(*nft, "--file", "-", input=f"table netdev loss {{ {chain} }}\n")
+        try:
+            yield
+            for nft in nfts:
+                if not re.search(r"counter packets [1-9]\d", run(*nft, "list", "ruleset")):
+                    raise Failure("a host was to lose frames, and lost next to none")
+        finally:
+            for nft in nfts:
+                run(*nft, "flush", "ruleset")
+
     def limit_downlink(self, host, rate, queue="512k"):
         """Limits what the switch sends to the host. Rates and sizes are as `tc` writes them."""
         self._limit(host.port, rate, queue)

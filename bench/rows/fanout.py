@@ -80,7 +80,11 @@ def cast_uplink(session):
     floor = ("bare full frames, computed", IMAGE_BYTES * 8 * 1514 / 1500 / 300e6)
     with switch(9) as bed, random_file(IMAGE_BYTES) as image:
         bed.limit_uplink(bed[0], "300mbit")
-        lossy = lambda: under(0.01, bed, lambda: copies.rcp(session, bed.hosts, image))
+
+        def lossy():
+            with bed.loss_on_arrival(0.01, bed.hosts[1:]):
+                return copies.rcp(session, bed.hosts, image)
+
         took = race(session, bed, image, lossy=lossy)
         tcp = copies.tcp(bed.hosts, image) if session.with_peers else None
     work = ("128 MiB to 8, 300 Mb/s uplink", "s", took["rcp"])
