@@ -34,7 +34,7 @@ pub fn parser(bytes: &[u8]) {
 /// Meddles between two message sockets, or between the two ends of a stream.
 pub fn endpoint(bytes: &[u8]) {
     let mut script = Script::new(bytes);
-    let is_stream = script.byte() % 4 == 0;
+    let is_stream = script.byte().is_multiple_of(4);
     let roles = if is_stream { [Role::Connector, Role::Listener] } else { [Role::Messages; 2] };
     let nodes = roles.map(|role| {
         let cable = script.cable();
