@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::{Addr, Host, Port};
+use crate::{Addr, Host, Nanos, Port};
 
 /// What the protocol needs to know about a link. Sizes count the RCP frame alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,8 @@ pub struct Batch {
     arena: Vec<u8>,
     entries: Vec<Entry>,
     consumed: usize,
+    /// How long the link takes over each frame.
+    frame_time: Nanos,
 }
 
 impl Batch {
@@ -77,6 +79,7 @@ impl Batch {
             arena: vec![0; profile.batch_frames * profile.max_frame],
             entries: Vec::with_capacity(profile.batch_frames),
             consumed: 0,
+            frame_time: Nanos::ZERO,
             profile,
         }
     }
@@ -126,6 +129,17 @@ impl Batch {
             self.entries.clear();
             self.consumed = 0;
         }
+    }
+
+    /// Learns how fast the link is. A slow call counts for little, as it may have been preempted.
+    pub fn on_timed(&mut self, frames: usize, took: Nanos) {
+        let ceiling = self.frame_time + self.frame_time / 8 + Nanos(100);
+        self.frame_time = (took / frames as u64).min(ceiling);
+    }
+
+    /// How long the newest frame waits for those before it.
+    pub(crate) fn lead_time(&self) -> Nanos {
+        self.frame_time * self.len().saturating_sub(1) as u64
     }
 
     /// Adds a copy of a finished frame. Returns false if there is no room for it.

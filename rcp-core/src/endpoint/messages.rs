@@ -34,7 +34,7 @@ impl Endpoint {
         channel: Channel,
         len: usize,
     ) -> Result<Clearance, SendError> {
-        let id = self.by_addr.get(&to).copied();
+        let id = self.find(to);
         let session = id.and_then(|id| self.peers[id.0].session.as_ref());
         let limit = session
             .map_or(usize::MAX, |session| session.peer_max_message())
@@ -216,6 +216,19 @@ impl Endpoint {
                 self.wake(id);
             }
         }
+    }
+
+    /// Most messages go where the last one did, which is quicker to check than to look up.
+    #[inline]
+    fn find(&mut self, addr: Addr) -> Option<PeerId> {
+        let is_same = self
+            .peers
+            .get(self.last_addressed.0)
+            .is_some_and(|peer| peer.addr == addr && peer.ending.is_none());
+        if !is_same {
+            self.last_addressed = *self.by_addr.get(&addr)?;
+        }
+        Some(self.last_addressed)
     }
 
     #[cold]

@@ -93,6 +93,7 @@ pub struct Endpoint {
 
     inbox: Inbox<(PeerId, Addr)>,
     unflushed: Turns<PeerId>,
+    last_addressed: PeerId,
     /// The failures that the application has yet to see.
     failures: HashMap<Addr, Fate>,
 
@@ -146,6 +147,7 @@ impl Endpoint {
             trim: (Time::NEVER, 0),
             inbox: Inbox::default(),
             unflushed: Turns::default(),
+            last_addressed: PeerId(0),
             failures: HashMap::default(),
             backlog: VecDeque::new(),
             news: Turns::default(),

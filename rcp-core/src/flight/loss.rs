@@ -17,6 +17,8 @@ const REMEMBERED_LOSSES: usize = 256;
 struct Sent<T> {
     number: FrameNumber,
     at: Time,
+    /// How long after that it really left.
+    lead: Nanos,
     /// `None` once the frame has been acknowledged.
     cargo: Option<T>,
 }
@@ -27,6 +29,8 @@ pub(crate) struct Confirmed {
     pub frames: u32,
     /// From sending the acknowledgement's largest frame until now, if that frame is news.
     pub round_trip: Option<Nanos>,
+    /// How much of that it waited for the rest of its batch.
+    pub lead: Nanos,
 }
 
 /// The frames in flight, each with the cargo `T` that its sender needs to act on its fate.
@@ -64,8 +68,8 @@ impl<T> LossDetector<T> {
         self.sent.front().is_some_and(|oldest| next - oldest.number >= MAX_WINDOW_FRAMES.into())
     }
 
-    pub fn on_sent(&mut self, now: Time, number: FrameNumber, cargo: T) {
-        self.sent.push_back(Sent { number, at: now, cargo: Some(cargo) });
+    pub fn on_sent(&mut self, now: Time, lead: Nanos, number: FrameNumber, cargo: T) {
+        self.sent.push_back(Sent { number, at: now, lead, cargo: Some(cargo) });
         self.in_flight += 1;
     }
 
@@ -85,6 +89,7 @@ impl<T> LossDetector<T> {
             };
             on_arrived(cargo);
             confirmed.frames += 1;
+            confirmed.lead = sent.lead;
             self.reference = now - sent.at;
             confirmed.round_trip = (sent.number == largest).then_some(self.reference);
         }
@@ -139,7 +144,7 @@ impl<T> LossDetector<T> {
         if now < self.deadline() {
             return None;
         }
-        let Sent { number, at, cargo } = self.sent.pop_front()?;
+        let Sent { number, at, cargo, .. } = self.sent.pop_front()?;
         self.in_flight -= 1;
         self.forget_settled();
         if self.given_up.len() == REMEMBERED_LOSSES {
@@ -179,8 +184,8 @@ mod tests {
 
     /// Two frames sent at `at`, of which the second is acknowledged 40 us later.
     fn overtaken(detector: &mut LossDetector<char>, first: FrameNumber, at: u64) {
-        detector.on_sent(micros(at), first, 'a');
-        detector.on_sent(micros(at), first + 1, 'b');
+        detector.on_sent(micros(at), Nanos::ZERO, first, 'a');
+        detector.on_sent(micros(at), Nanos::ZERO, first + 1, 'b');
         detector.on_ack(micros(at + 40), first + 1, &run_of(1), |cargo| assert_eq!(cargo, 'b'));
     }
 
@@ -196,7 +201,7 @@ mod tests {
     #[test]
     fn silence_alone_loses_nothing() {
         let mut detector = LossDetector::default();
-        detector.on_sent(micros(0), FIRST, 'a');
+        detector.on_sent(micros(0), Nanos::ZERO, FIRST, 'a');
         assert_eq!(detector.pop_lost(micros(1_000_000)), None);
     }
 

@@ -18,7 +18,7 @@ use self::rtt::Rtt;
 use crate::limits::MAX_WINDOW_FRAMES;
 use crate::sequence::FrameNumber;
 use crate::wire::Ack;
-use crate::{DropReason, Nanos, Time};
+use crate::{Batch, DropReason, Nanos, Time};
 
 /// What a frame carried.
 pub(crate) trait Cargo {
@@ -88,9 +88,10 @@ impl<T: Cargo> Flight<T> {
         after >= self.window() || (after == self.window() / 2 && after > 1)
     }
 
+    /// The frame is the newest in `batch`.
     #[inline]
-    pub fn on_sent(&mut self, now: Time, number: FrameNumber, cargo: T) {
-        self.frames.on_sent(now, number, cargo);
+    pub fn on_sent(&mut self, now: Time, batch: &Batch, number: FrameNumber, cargo: T) {
+        self.frames.on_sent(now, batch.lead_time(), number, cargo);
         if self.frames.in_flight() * 2 >= self.window() {
             self.last_well_used = number;
         }
@@ -124,8 +125,10 @@ impl<T: Cargo> Flight<T> {
             && round_trip > ack.delay
             && ack.delay.wire_micros() < u16::MAX
         {
-            self.rtt
-                .record(round_trip - ack.delay.min(self.peer_ack_delay), round_trip - ack.delay);
+            self.rtt.record(
+                round_trip - ack.delay.min(self.peer_ack_delay),
+                round_trip - ack.delay - confirmed.lead,
+            );
         }
         if self.backlog.is_standing(now, ack.delay, self.frames.in_flight()) {
             self.controller.on_receiver_backlog();

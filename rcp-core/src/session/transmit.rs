@@ -158,7 +158,7 @@ impl Session {
             self.arrivals.on_ack_sent();
         }
         if let Some(load) = load {
-            self.flight.on_sent(now, number, Sent { frame_len: frame_len as u16, load });
+            self.flight.on_sent(now, batch, number, Sent { frame_len: frame_len as u16, load });
             self.liveness.on_asked(now);
             if let Load::Chunk(_) = load {
                 self.liveness.on_work(now);

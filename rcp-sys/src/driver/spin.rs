@@ -10,6 +10,11 @@ use crate::{Wait, clock};
 const LONGEST_SPIN: Nanos = Nanos::from_micros(100);
 /// A wait longer than this is one that spinning could not have helped.
 const FUTILE_WAIT: Nanos = Nanos::from_micros(400);
+const STILL_FLOWING: Nanos = Nanos::from_millis(2);
+/// After this many frames a wait is for bulk, and looks less often: each look at a slot that
+/// the kernel is filling costs the sender a cache miss.
+const BULK_FRAMES: u64 = 16;
+const BULK_LOOK_INTERVAL: Nanos = Nanos::from_micros(3);
 /// On a core of its own a spinner yields only this often, to find out if that is still so.
 const YIELD_INTERVAL: Nanos = Nanos::from_micros(15);
 /// A yield that takes longer than this has let another thread run.
@@ -28,6 +33,7 @@ pub(super) struct Spinner {
     abstain_until: Time,
     last_progress: Time,
     last_yield: Time,
+    frames: u64,
 }
 
 impl Spinner {
@@ -40,13 +46,19 @@ impl Spinner {
             abstain_until: zero,
             last_progress: zero,
             last_yield: zero,
+            frames: 0,
         }
     }
 
     /// A wait begins.
     #[inline]
     pub fn begin(&mut self, now: Time) {
-        (self.last_progress, self.last_yield) = (now, now);
+        (self.last_progress, self.last_yield, self.frames) = (now, now, 0);
+    }
+
+    #[inline]
+    pub fn count_frames(&mut self, frames: u64) {
+        self.frames += frames;
     }
 
     /// Frames have come or gone, so more may be about to.
@@ -54,7 +66,7 @@ impl Spinner {
     pub fn on_progress(&mut self, now: Time) {
         self.budget =
             if now - self.last_progress > FUTILE_WAIT { self.budget / 2 } else { LONGEST_SPIN };
-        self.begin(now);
+        (self.last_progress, self.last_yield) = (now, now);
     }
 
     #[inline]
@@ -69,19 +81,23 @@ impl Spinner {
     /// Whether frames are flowing, and the policy lets a waiter leave them to gather.
     #[inline]
     pub fn may_nap(&self, now: Time) -> bool {
-        self.policy != Wait::Spin && now - self.last_progress < FUTILE_WAIT
+        self.policy != Wait::Spin && now - self.last_progress < STILL_FLOWING
     }
 
     /// Whether looking again at once is better than letting another thread run.
     #[inline]
     pub fn is_eager(&self) -> bool {
-        self.policy != Wait::Sleep && !self.shares_core
+        self.policy != Wait::Sleep && !self.shares_core && self.frames < BULK_FRAMES
     }
 
     /// One step of a spin, to be taken without the lock.
     #[inline]
     pub fn pause(&mut self, now: Time) {
         if !self.shares_core && now - self.last_yield < YIELD_INTERVAL {
+            let is_bulk = self.frames >= BULK_FRAMES && now - self.last_progress < YIELD_INTERVAL;
+            while is_bulk && clock::now() - now < BULK_LOOK_INTERVAL {
+                std::hint::spin_loop();
+            }
             return;
         }
         thread::yield_now();

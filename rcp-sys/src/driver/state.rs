@@ -12,10 +12,12 @@ use super::names::Names;
 use super::spin::Spinner;
 use super::{Slot, SlotId};
 use crate::link::{Link, Stamp};
-use crate::{LinkCounters, LinkError};
+use crate::{LinkCounters, LinkError, clock};
 
 /// The most frames that a round takes from a link before it answers them.
 const RECEIVE_BUDGET: usize = 64;
+/// Timing the link pays for batches of this many frames.
+const TIMED_FRAMES: usize = 8;
 const LOOKS_PER_ROUND: usize = 16;
 /// Timers wait for the frames that have already come, which may cancel them, but only this long.
 const TIMER_PATIENCE: Nanos = Nanos::from_millis(20);
@@ -220,7 +222,7 @@ impl State {
 
     fn do_chores(&mut self, now: Time) {
         self.last_chores = now;
-        self.board.epoch_offset = crate::clock::epoch_offset();
+        self.board.epoch_offset = clock::epoch_offset();
         for (index, link) in self.links.iter_mut().enumerate() {
             match link.maintain() {
                 Ok(false) => {}
@@ -267,8 +269,12 @@ impl State {
             self.links.iter_mut().zip(&mut self.batches).filter(|(_, batch)| !batch.is_empty())
         {
             let waiting = batch.len();
+            let started = (waiting >= TIMED_FRAMES).then(clock::now);
             link.send(batch);
             has_sent |= batch.len() < waiting;
+            if let Some(started) = started.filter(|_| batch.is_empty()) {
+                batch.on_timed(waiting, clock::now() - started);
+            }
             if !batch.is_empty() {
                 self.retry_at = now + BACK_PRESSURE_PAUSE;
             }

@@ -16,7 +16,7 @@ use crate::{Error, clock};
 /// Amid a group's long message, a waiter that finds fewer frames than this lets more gather for
 /// this long. A multicast frame would otherwise wake every member for itself.
 const FEW_FRAMES: u64 = 16;
-const NAP: Nanos = Nanos::from_micros(200);
+const NAP: Nanos = Nanos::from_micros(400);
 
 /// How long a call may wait.
 #[derive(Clone, Copy, Debug)]
@@ -134,11 +134,9 @@ impl Call<'_> {
         self.state.release_held();
         let outcome = loop {
             let is_busy = self.state.round_for(&spinner, now);
-            let is_drained = self.slot().frames.wrapping_sub(frames) < FEW_FRAMES;
-            if self.slot().frames != frames
-                || (is_busy && self.state.board.touched.contains(self.slot))
-            {
-                frames = self.slot().frames;
+            let arrived = self.slot().frames - std::mem::replace(&mut frames, self.slot().frames);
+            spinner.count_frames(arrived);
+            if arrived > 0 || (is_busy && self.state.board.touched.contains(self.slot)) {
                 spinner.on_progress(now);
             }
             if is_met(self.slot()) {
@@ -147,7 +145,7 @@ impl Call<'_> {
             if now >= deadline || self.state.fault.is_some() || self.slot().is_closed() {
                 break self.check_open().map(|()| false);
             }
-            if self.slot().engine.is_amid_bulk() && is_drained && spinner.may_nap(now) {
+            if self.slot().engine.is_amid_bulk() && arrived < FEW_FRAMES && spinner.may_nap(now) {
                 self.nap(now, deadline);
             } else if spinner.should_spin(now) {
                 was_spinning = true;
@@ -159,6 +157,7 @@ impl Call<'_> {
             }
             now = self.look_at_clock();
         };
+        spinner.begin(now);
         self.slot().spinner = spinner;
         outcome
     }

@@ -38,6 +38,7 @@ pub(super) struct Feed {
     assembly: Assembly,
     reporting: Reporting,
     is_pacer: bool,
+    hurried_until: FrameNumber,
     /// One past the highest segment that is known to have been sent, and that has come by multicast.
     end: SegmentNumber,
     heard: SegmentNumber,
@@ -70,6 +71,7 @@ impl Feed {
             assembly: Assembly::new(MessageIndex::of(start.message.get()), settings.max_message),
             reporting: Reporting::new(start.member.get()),
             is_pacer: false,
+            hurried_until: frame,
             end: segment,
             heard: segment,
             limit: segment + FIRST_ALLOWANCE,
@@ -79,9 +81,13 @@ impl Feed {
         })
     }
 
-    /// The pacer has none: the sender's window waits for its answers.
+    /// The pacer has none while the sender's window waits for its answers.
     pub fn unhurried_bytes(&self) -> u64 {
-        if self.is_pacer { 0 } else { self.assembly.partial_bytes() }
+        if self.is_pacer && self.horizon < self.hurried_until {
+            0
+        } else {
+            self.assembly.partial_bytes()
+        }
     }
 
     #[inline]
@@ -102,6 +108,9 @@ impl Feed {
         self.reporting.on_frame(head.report_interval.get(), (number + 1) - self.horizon);
         self.horizon = self.horizon.max(number + 1);
         self.is_pacer = head.pacer == self.member;
+        if ack_now {
+            self.hurried_until = number + BLOCK;
+        }
         if self.is_pacer && (is_data || ack_now) {
             let more_will_come = matches!(head.kind, GroupHead::DATA | GroupHead::PARITY);
             let delay = if more_will_come { FLOWING_ACK_DELAY } else { ACK_DELAY };

@@ -149,7 +149,7 @@ impl Sender {
             self.last_prompt = number;
         }
         if is_tracked {
-            self.flight.on_sent(now, number, GroupFrame { is_data });
+            self.flight.on_sent(now, batch, number, GroupFrame { is_data });
         }
         self.charge_rate(now, len);
         true
