@@ -156,6 +156,12 @@ impl Driver {
     /// It sets the alarm only if that is too late, or about to go off for nothing.
     #[inline]
     pub(super) fn cover(&self, state: &mut State, now: Time) {
+        self.cover_until(state, now, Nanos::ZERO);
+    }
+
+    /// The same for a thread that is still in its call, and may be for that much `longer`.
+    #[inline]
+    pub(super) fn cover_until(&self, state: &mut State, now: Time, longer: Nanos) {
         let deadline = state.deadline();
         let attendance = &mut state.attendance;
         if attendance.sleeper_until.take_if(|until| deadline < *until).is_some() {
@@ -175,7 +181,7 @@ impl Driver {
             // A batch takes a good part of the brief absence, so the caller's time is too old for that.
             let (now, absence) =
                 if is_brisk { (clock::now(), BRIEF_ABSENCE) } else { (now, ABSENCE) };
-            (now + absence, now + absence / 3)
+            (now + absence + longer * 2, now + absence / 3 + longer)
         };
         let latest = latest.min(attendance.hold_deadline());
         let is_summoned = attendance.alarm_at == SUMMONS;

@@ -127,7 +127,7 @@ impl Call<'_> {
         is_met: impl Condition,
     ) -> io::Result<bool> {
         let mut now = self.look_at_clock();
-        let deadline = timeout.map_or(Time::NEVER, |timeout| now + timeout);
+        let (started, deadline) = (now, timeout.map_or(Time::NEVER, |timeout| now + timeout));
         let (mut spinner, mut frames, mut was_spinning) =
             (self.slot().spinner, self.slot().frames, true);
         spinner.begin(now);
@@ -146,10 +146,12 @@ impl Call<'_> {
                 break self.check_open().map(|()| false);
             }
             if self.slot().engine.is_amid_bulk() && arrived < FEW_FRAMES && spinner.may_nap(now) {
+                was_spinning = true;
                 self.nap(now, deadline);
             } else if spinner.should_spin(now) {
                 was_spinning = true;
-                self.spin_once(&mut spinner, now, is_busy);
+                // A wait that has been long will be longer, so the alarm need not be set so often.
+                self.spin_once(&mut spinner, now, now + (now - started).min(NAP), is_busy);
             } else if self.state.attendance.needs_sleeper(now, std::mem::take(&mut was_spinning)) {
                 self.sleep_on_links(deadline, topic, is_met.clone());
             } else {
@@ -163,24 +165,29 @@ impl Call<'_> {
     }
 
     fn nap(&mut self, now: Time, deadline: Time) {
-        let until = (now + NAP).min(deadline).min(self.state.deadline());
-        self.state.attendance.on_duty = false;
-        self.driver.cover(&mut self.state, now);
-        MutexGuard::unlocked(&mut self.state, || thread::sleep((until - now).into()));
+        let until = (now + NAP).min(deadline).min(self.state.deadline()).max(now);
+        self.attend_unlocked(now, until, || thread::sleep((until - now).into()));
     }
 
-    fn spin_once(&mut self, spinner: &mut Spinner, now: Time, is_busy: bool) {
-        self.state.attendance.on_duty = false;
-        self.state.attendance.on_busy(now);
-        self.driver.cover(&mut self.state, now);
-        self.state.attendance.spinners += 1;
-        MutexGuard::unlocked_fair(&mut self.state, || {
-            if self.driver.is_knocked_at() {
+    fn spin_once(&mut self, spinner: &mut Spinner, now: Time, expected_back: Time, is_busy: bool) {
+        let driver = self.driver;
+        self.attend_unlocked(now, expected_back, || {
+            if driver.is_knocked_at() {
                 thread::yield_now();
             } else if !is_busy {
                 spinner.pause(now);
             }
         });
+    }
+
+    /// Lets go of the lock for `pause`, and stays answerable for the links until about `until`.
+    #[inline]
+    fn attend_unlocked(&mut self, now: Time, until: Time, pause: impl FnOnce()) {
+        self.state.attendance.on_duty = false;
+        self.state.attendance.on_busy(until);
+        self.driver.cover_until(&mut self.state, now, until - now);
+        self.state.attendance.spinners += 1;
+        MutexGuard::unlocked_fair(&mut self.state, pause);
         self.state.attendance.spinners -= 1;
     }
 
@@ -204,7 +211,7 @@ impl Call<'_> {
         }
         if !is_ready && spinner.should_spin(now) && self.state.attendance.claim_spinning(task, now)
         {
-            self.spin_once(&mut spinner, now, is_busy);
+            self.spin_once(&mut spinner, now, now, is_busy);
             task.wake_by_ref();
         } else {
             self.state.attendance.stop_spinning(task);

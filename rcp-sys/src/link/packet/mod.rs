@@ -19,6 +19,7 @@ use crate::os::socket::{GATHERED_FRAMES, has_queued_output, send_frame, send_gat
 
 /// Up to this size, copying a lone frame together is cheaper than having the kernel gather it.
 const SMALL_FRAME: usize = 2048;
+const FRONT_BYTES: usize = 64;
 
 /// The default link: a mapped ring for receiving, and one system call for each batch sent.
 #[derive(Debug)]
@@ -27,7 +28,8 @@ pub(crate) struct PacketLink {
     ring: ReceiveRing,
     ethernet: Ethernet,
     ports: Ports,
-    headers: Box<[[u8; HEADER_BYTES]; GATHERED_FRAMES]>,
+    /// Each frame's Ethernet header, with its own head if that is short: one part less to gather.
+    fronts: Box<[[u8; FRONT_BYTES]; GATHERED_FRAMES]>,
     small_frame: Vec<u8>,
     counters: LinkCounters,
 }
@@ -56,7 +58,7 @@ impl PacketLink {
             ring,
             ethernet,
             ports,
-            headers: Box::new([[0; HEADER_BYTES]; GATHERED_FRAMES]),
+            fronts: Box::new([[0; FRONT_BYTES]; GATHERED_FRAMES]),
             small_frame: Vec::with_capacity(HEADER_BYTES + SMALL_FRAME),
             counters: LinkCounters::default(),
         })
@@ -74,12 +76,17 @@ impl PacketLink {
         {
             return self.transmit_small(frame);
         }
-        for (header, frame) in self.headers.iter_mut().zip(batch.frames()) {
-            *header = self.ethernet.header(frame.to.host);
-        }
-        let frames = self.headers.iter().zip(batch.frames()).map(|(header, frame)| {
+        let frames = self.fronts.iter_mut().zip(batch.frames()).map(|(front, frame)| {
             let [head, payload, trailer] = frame.parts;
-            [header, head, payload, trailer]
+            let (header, room) = front.split_at_mut(HEADER_BYTES);
+            header.copy_from_slice(&self.ethernet.header(frame.to.host));
+            match room.get_mut(..head.len()) {
+                Some(room) => {
+                    room.copy_from_slice(head);
+                    [&front[..HEADER_BYTES + head.len()], payload, trailer, &[]]
+                }
+                None => [&front[..HEADER_BYTES], head, payload, trailer],
+            }
         });
         send_gathered(&self.socket, frames)
     }
