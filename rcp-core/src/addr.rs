@@ -68,4 +68,6 @@ pub struct Multicast {
 impl Multicast {
     /// Every RCP process on the link. Name queries go here.
     pub const EVERYONE: Self = Self { selector: None, port: Port(0) };
+    /// The same processes through a multicast address, to find out whether multicast gets there.
+    pub const ECHOES: Self = Self { selector: Some([0; 4]), port: Port(0) };
 }

@@ -7,6 +7,7 @@ mod addr;
 mod batch;
 mod counters;
 mod crypto;
+pub mod echo;
 mod endpoint;
 mod failure;
 mod flight;

@@ -56,7 +56,7 @@ pub enum Target {
 }
 
 impl Target {
-    fn header(self, kind: Kind, flags: Flags, from: Port) -> Header {
+    pub(crate) fn header(self, kind: Kind, flags: Flags, from: Port) -> Header {
         let (flags, port) = match self {
             Self::Owned(port) => (flags, port),
             Self::Shared(port) => (flags | Flags::SHARED_PORT, port),
@@ -120,10 +120,11 @@ fn body_of<'a>(frame: &Frame<'a>, kind: Kind) -> Option<&'a Layout> {
 }
 
 fn signature(body: &Layout, port: Port, key: &ClusterKey) -> [u8; 16] {
-    let tag = hmac::sign(
-        &key.answer_key(),
-        &[body.question.as_bytes(), &body.host, &port.0.to_be_bytes()].concat(),
-    );
+    sign(key, &[body.question.as_bytes(), &body.host, &port.0.to_be_bytes()])
+}
+
+pub(crate) fn sign(key: &ClusterKey, parts: &[&[u8]]) -> [u8; 16] {
+    let tag = hmac::sign(&key.answer_key(), &parts.concat());
     std::array::from_fn(|index| tag.as_ref()[index])
 }
 

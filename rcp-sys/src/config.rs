@@ -222,7 +222,7 @@ impl Config {
         })
     }
 
-    fn chosen_ether_type(&self) -> Result<u16, Error> {
+    pub(crate) fn chosen_ether_type(&self) -> Result<u16, Error> {
         let bad =
             |value: &str| bad_setting("the EtherType (RCP_ETHER_TYPE)", value, "0x0600 to 0xffff");
         let parse = |text: &str| {

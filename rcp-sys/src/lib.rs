@@ -25,6 +25,7 @@ mod socket;
 mod addr;
 mod clock;
 mod config;
+pub mod diagnosis;
 mod driver;
 mod error;
 mod group;

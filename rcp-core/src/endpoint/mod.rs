@@ -154,6 +154,11 @@ impl Endpoint {
         }
     }
 
+    /// Whether it is for messages, not for streams.
+    pub fn carries_messages(&self) -> bool {
+        self.service == Service::Messages
+    }
+
     /// The endpoint's running totals.
     pub fn counters(&self) -> Counters {
         self.commons.counters
@@ -196,7 +201,9 @@ impl Endpoint {
             Kind::Hello => self.on_hello(from, frame),
             Kind::Welcome => self.on_welcome(frame),
             Kind::Refusal => self.on_refusal(from, frame),
-            Kind::Query | Kind::Answer | Kind::Group => Err(DropReason::Misdirected),
+            Kind::Query | Kind::Answer | Kind::Group | Kind::Echo | Kind::EchoReply => {
+                Err(DropReason::Misdirected)
+            }
         };
         if let Err(reason) = handled {
             self.commons.counters.drops.count(reason);

@@ -26,6 +26,8 @@ pub(crate) enum Kind {
     Query = 5,
     Answer = 6,
     Group = 7,
+    Echo = 8,
+    EchoReply = 9,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -148,6 +150,12 @@ impl<'a> Frame<'a> {
     /// Whether the destination is a shared port, not an owned one.
     pub fn is_shared(&self) -> bool {
         self.header.flags.has(Flags::SHARED_PORT)
+    }
+
+    /// Whether it is an [echo](crate::echo) request, which is for the process and not for a port.
+    #[inline]
+    pub fn is_echo(&self) -> bool {
+        self.kind == Kind::Echo
     }
 
     pub(crate) fn session(&self) -> SessionId {

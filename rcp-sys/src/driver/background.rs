@@ -12,23 +12,34 @@ use super::Driver;
 use super::attendance::SUMMONS;
 use super::spin::Spinner;
 use super::state::State;
+use super::status::StatusDesk;
 use crate::{LinkKind, Wait, clock};
 
 /// Opening and closing a link takes milliseconds, so it stays this long for the next socket.
 const LINGER: Nanos = Nanos::from_millis(250);
+
+/// A thread inherits the mask, and ours must not take the signals that the application waits for.
+pub(super) fn spawn_without_signals(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<thread::JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let started = thread::Builder::new().name(name.into()).spawn(work);
+    mask.thread_set_mask()?;
+    started
+}
 
 impl Driver {
     pub(super) fn start_background(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
         if state.attendance.background.is_some() {
             return Ok(());
         }
-        // The thread inherits the mask, and must not take the signals that the application waits for.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        if state.status_desk.is_none() {
+            state.status_desk = Some(StatusDesk::open(self)?);
+        }
         let driver = Arc::clone(self);
-        let started =
-            thread::Builder::new().name("rcp".into()).spawn(move || driver.run_background());
-        mask.thread_set_mask()?;
-        state.attendance.background = Some(started?);
+        state.attendance.background =
+            Some(spawn_without_signals("rcp", move || driver.run_background())?);
         Ok(())
     }
 

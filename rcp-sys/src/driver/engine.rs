@@ -3,6 +3,8 @@
 use rcp_core::group::{Receiver, Sender};
 use rcp_core::{Counters, Endpoint, FlowStats, Machine, PeerId, Pool};
 
+use crate::diagnosis::EndpointKind;
+
 /// A message this long takes about as long to arrive as a nap would add.
 const BULK_BYTES: u64 = 128 << 10;
 
@@ -37,6 +39,15 @@ impl Engine {
     #[inline]
     pub fn is_amid_bulk(&self) -> bool {
         matches!(self, Self::Receiver(receiver) if receiver.unhurried_bytes() >= BULK_BYTES)
+    }
+
+    pub fn kind(&self) -> EndpointKind {
+        match self {
+            Self::Unicast(endpoint) if endpoint.carries_messages() => EndpointKind::Messages,
+            Self::Unicast(_) => EndpointKind::Streams,
+            Self::Sender(_) => EndpointKind::GroupSender,
+            Self::Receiver(_) => EndpointKind::GroupReceiver,
+        }
     }
 
     pub fn counters(&self) -> Counters {

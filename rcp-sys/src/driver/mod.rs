@@ -7,6 +7,7 @@
 mod attendance;
 mod background;
 mod call;
+mod echoes;
 mod engine;
 mod names;
 mod ports;
@@ -14,6 +15,7 @@ mod site;
 mod slot;
 mod spin;
 mod state;
+mod status;
 mod waiters;
 mod waiting;
 
@@ -32,6 +34,7 @@ use rcp_core::Time;
 pub(crate) use self::call::Call;
 pub(crate) use self::engine::Engine;
 pub(crate) use self::names::Identity;
+pub(crate) use self::ports::open_port;
 pub(crate) use self::site::{Reach, Site};
 pub(crate) use self::slot::{Slot, SlotId};
 use self::state::State;

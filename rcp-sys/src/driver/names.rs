@@ -3,6 +3,7 @@
 use std::io;
 
 use foldhash::HashMap;
+use rcp_core::echo::Responder;
 use rcp_core::query::{self, Question, Target, Topic};
 use rcp_core::{Addr, Batch, ClusterKey, Frame, Hint, Host, Multicast, Nanos, Port};
 
@@ -31,7 +32,15 @@ impl Identity {
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
-        self.topics.contains(&Topic::node(name))
+        self.has(Topic::node(name))
+    }
+
+    pub(super) fn has(&self, name: Topic) -> bool {
+        self.topics.contains(&name)
+    }
+
+    pub(super) fn responder(&self, port: Port) -> Responder {
+        Responder { name: self.topics[0], port, key: self.key.clone() }
     }
 }
 
@@ -59,11 +68,14 @@ impl Names {
         });
     }
 
+    pub fn includes(&self, name: Topic) -> bool {
+        self.identities.iter().any(|(identity, _)| identity.has(name))
+    }
+
     pub fn on_query(&mut self, host: Host, frame: &Frame<'_>) {
         let Some(question) = Question::asked_by(frame) else { return };
         for (identity, _) in &self.identities {
-            if identity.topics.contains(&question.topic) && self.answers.len() < MAX_WAITING_ANSWERS
-            {
+            if identity.has(question.topic) && self.answers.len() < MAX_WAITING_ANSWERS {
                 self.answers.push((
                     Addr { host, port: frame.source() },
                     question,
@@ -121,10 +133,6 @@ impl Slot {
 }
 
 impl Call<'_> {
-    pub fn is_own_name(&mut self, name: &str) -> bool {
-        self.slot().identity.answers_to(name)
-    }
-
     /// Finds the one node on the link that answers to `name`, asking for up to `timeout`.
     pub fn ask_for(&mut self, name: &str, timeout: Nanos) -> io::Result<Host> {
         let (topic, key) = (Topic::node(name), self.slot().identity.key.clone());

@@ -29,7 +29,8 @@ impl Driver {
         if choices.background {
             self.start_background(&mut state)?;
         }
-        let port = state.open_port(port)?;
+        let State { links, last_drawn, .. } = &mut *state;
+        let port = open_port(links, port, last_drawn)?;
         if let Some(Err(error)) = set.map(|set| state.join(set)) {
             state.links.iter_mut().for_each(|link| link.close_port(port));
             return Err(error);
@@ -79,28 +80,6 @@ impl State {
         }
     }
 
-    fn open_port(&mut self, wanted: u16) -> io::Result<Port> {
-        // After the port that we drew last, so that the kernel's filter has few ranges.
-        let start =
-            self.last_drawn.map_or_else(|| fastrand::u16(EPHEMERAL_PORTS), |port| port.0 + 1);
-        let ephemeral = (start..EPHEMERAL_PORTS.end).chain(EPHEMERAL_PORTS.start..start);
-        let ephemeral = ephemeral.inspect(|&port| self.last_drawn = Some(Port(port)));
-        let candidates: &mut dyn Iterator<Item = u16> =
-            if wanted == 0 { &mut { ephemeral } } else { &mut [wanted].into_iter() };
-        for port in candidates.map(Port) {
-            // The same-host link comes first, since it is the one that arbitrates.
-            match on_every_link(
-                &mut self.links,
-                |link| link.open_port(port),
-                |link| link.close_port(port),
-            ) {
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                opened => return opened.map(|()| port),
-            }
-        }
-        Err(if wanted == 0 { Error::NoFreePort } else { Error::PortInUse(wanted) }.into())
-    }
-
     fn join(&mut self, set: Multicast) -> io::Result<()> {
         if !self.joined.contains_key(&set) {
             on_every_link(&mut self.links, |link| link.join(set), |link| link.leave(set))?;
@@ -121,6 +100,28 @@ impl State {
             self.links.iter_mut().for_each(|link| link.leave(set));
         }
     }
+}
+
+/// Opens `wanted` on all the links, or any free port for zero.
+pub(crate) fn open_port(
+    links: &mut [Box<dyn Link>],
+    wanted: u16,
+    last_drawn: &mut Option<Port>,
+) -> io::Result<Port> {
+    // After the port that we drew last, so that the kernel's filter has few ranges.
+    let start = last_drawn.map_or_else(|| fastrand::u16(EPHEMERAL_PORTS), |port| port.0 + 1);
+    let ephemeral = (start..EPHEMERAL_PORTS.end).chain(EPHEMERAL_PORTS.start..start);
+    let ephemeral = ephemeral.inspect(|&port| *last_drawn = Some(Port(port)));
+    let candidates: &mut dyn Iterator<Item = u16> =
+        if wanted == 0 { &mut { ephemeral } } else { &mut [wanted].into_iter() };
+    for port in candidates.map(Port) {
+        // The same-host link comes first, since it is the one that arbitrates.
+        match on_every_link(links, |link| link.open_port(port), |link| link.close_port(port)) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            opened => return opened.map(|()| port),
+        }
+    }
+    Err(if wanted == 0 { Error::NoFreePort } else { Error::PortInUse(wanted) }.into())
 }
 
 /// Does something on all the links or on none.

@@ -1,12 +1,13 @@
 //! Where a driver works: which links it opens, and how addresses map onto them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
 use rcp_core::{Addr, Host, Port};
 
-use crate::addr::{Node, bad_address};
+use super::Identity;
+use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::interface::all_ips;
 use crate::link::{LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of};
@@ -75,7 +76,7 @@ impl Site {
     }
 
     /// The links in the order of their ids, and a description for the user.
-    pub(super) fn open_links(&self) -> io::Result<(Vec<Box<dyn Link>>, String)> {
+    pub fn open_links(&self) -> io::Result<(Vec<Box<dyn Link>>, String)> {
         let mut links: Vec<Box<dyn Link>> = vec![Box::new(LocalLink::open(self.scope)?)];
         let mut description =
             self.link.map_or("shared memory".into(), |link| format!("the {link} link"));
@@ -97,6 +98,41 @@ impl Site {
             _ => {}
         }
         Ok((links, description))
+    }
+
+    /// Finds a host without asking the link: by its form, as this node, in the table or in DNS.
+    pub fn look_up(
+        &self,
+        host: Named<'_>,
+        written: Written<'_>,
+        choices: &Choices,
+    ) -> io::Result<Option<Node>> {
+        let is_own = |name| Identity::new(&choices.name, None).answers_to(name);
+        let node = match (host, self.link) {
+            (Named::Any, _) => {
+                return Err(bad_address(written, "name the peer's host, as in node2:7000").into());
+            }
+            (Named::Node(node), _) => Some(node),
+            (Named::Name(name), _) if is_own(name) => Some(self.own),
+            (Named::Name(name), Some(LinkKind::Udp)) => {
+                // The sending host prefers IPv4 too, so that its answers come from the address dialled.
+                let found = (name, 0)
+                    .to_socket_addrs()
+                    .into_iter()
+                    .flatten()
+                    .min_by_key(|found| found.is_ipv6());
+                found.map(|found| Node::of_ip(found.ip()))
+            }
+            (Named::Name(name), Some(_)) => choices.hosts.mac_of(name).map(Node::of_mac),
+            (Named::Name(_), None) => {
+                return Err(bad_address(
+                    written,
+                    "a socket bound to localhost reaches only localhost, so bind `:PORT` instead",
+                )
+                .into());
+            }
+        };
+        Ok(node.map(|node| self.canonical(node)))
     }
 
     /// The one form of an address that may be written in several.

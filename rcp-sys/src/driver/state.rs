@@ -8,8 +8,10 @@ use rcp_core::{Batch, DropReason, Drops, Frame, Host, LinkProfile, Multicast, Na
 use slab::Slab;
 
 use super::attendance::Attendance;
+use super::echoes::Echoes;
 use super::names::Names;
 use super::spin::Spinner;
+use super::status::StatusDesk;
 use super::{Slot, SlotId};
 use crate::link::{Link, Stamp};
 use crate::{LinkCounters, LinkError, clock};
@@ -36,6 +38,7 @@ pub(super) struct Switchboard {
     /// The slots that may have frames to send, waiters to wake or a new deadline.
     pub touched: Turns<SlotId>,
     pub names: Names,
+    pub echoes: Echoes,
     /// Frames that no port can be charged with.
     pub drops: Drops,
     epoch_offset: Nanos,
@@ -57,6 +60,7 @@ pub(super) struct State {
     /// The slots that hold messages back for company.
     pub holding: Turns<SlotId>,
     pub attendance: Attendance,
+    pub status_desk: Option<StatusDesk>,
     /// What has ended a link for good.
     pub fault: Option<io::Error>,
     pub last_round: Time,
@@ -86,6 +90,7 @@ impl Switchboard {
         };
         let port = frame.destination();
         let recipients = match frame.is_shared() {
+            _ if frame.is_echo() => return self.on_echo(host, &frame),
             true if port == Multicast::EVERYONE.port => return self.names.on_query(host, &frame),
             true => self.listeners.get(&port).map(Vec::as_slice),
             false => self.by_port.get(&port).map(std::slice::from_ref),
@@ -116,6 +121,7 @@ impl State {
             timers: Timers::default(),
             holding: Turns::default(),
             attendance: Attendance::default(),
+            status_desk: None,
             fault: None,
             last_round: Time(0),
             quick_calls: 0,
@@ -174,6 +180,7 @@ impl State {
     #[inline]
     pub fn transmit(&mut self, now: Time) -> bool {
         self.board.names.send_answers(&mut self.batches);
+        self.board.echoes.send_replies(&mut self.batches);
         let mut has_sent = false;
         for _ in 0..self.board.touched.len() {
             let Some(id) = self.board.touched.pop() else { break };

@@ -166,7 +166,8 @@ impl GroupSender {
     /// unless its name could be found only by asking the link, which needs no invitation.
     pub fn invite(&self, host: &str) -> io::Result<Option<RcpAddr>> {
         let (binding, written) = (&self.0.handle.binding, Written::HostAndPort(host, 0));
-        let Some(node) = binding.look_up(written.parse()?.0, written)? else { return Ok(None) };
+        let found = binding.site().look_up(written.parse()?.0, written, &binding.choices)?;
+        let Some(node) = found else { return Ok(None) };
         let host = binding.site().route(RcpAddr { node, port: 1 })?.host;
         self.0.change(|sender| sender.invite(host))?;
         Ok(Some(RcpAddr { node, port: 0 }))

@@ -25,6 +25,8 @@ pub struct Interface {
     pub mac: [u8; 6],
     /// The most that a frame can carry after the Ethernet header.
     pub mtu: usize,
+    /// Whether its cable is plugged in at both ends.
+    pub has_carrier: bool,
     /// Its IP addresses, which only the UDP link needs.
     pub ips: Vec<IpAddr>,
 }
@@ -40,9 +42,13 @@ impl Interface {
             Some(wanted) => find(&all, wanted)?,
             None => guess(&all, &netlink::default_routes()?)?,
         };
-        let Device { name, index, mac, mtu, .. } = chosen.device.clone();
-        let ips = chosen.networks.iter().map(IpNetwork::ip).collect();
-        Ok(Self { name, index, mac, mtu, ips })
+        Ok(chosen.interface())
+    }
+
+    /// The interfaces among which [`Interface::choose`] chooses when it is given no wish.
+    pub fn candidates() -> io::Result<Vec<Self>> {
+        let all = Candidate::all()?;
+        Ok(all.iter().filter(|it| it.leads_to_other_hosts()).map(Candidate::interface).collect())
     }
 }
 
@@ -66,6 +72,12 @@ impl Candidate {
             Self { networks: entries.flat_map(|entry| entry.ips.clone()).collect(), device }
         };
         Ok(netlink::devices()?.into_iter().map(with_networks).collect())
+    }
+
+    fn interface(&self) -> Interface {
+        let Device { name, index, mac, mtu, has_carrier, .. } = self.device.clone();
+        let ips = self.networks.iter().map(IpNetwork::ip).collect();
+        Interface { name, index, mac, mtu, has_carrier, ips }
     }
 
     fn leads_to_other_hosts(&self) -> bool {

@@ -18,7 +18,7 @@ use std::os::fd::BorrowedFd;
 use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
 
 pub use error::LinkError;
-pub(crate) use local::{LocalLink, Scope};
+pub(crate) use local::{LocalLink, Scope, abstract_names, local_ports};
 pub(crate) use packet::PacketLink;
 pub(crate) use udp::{UdpLink, host_of, ip_of};
 pub(crate) use xdp::XdpLink;

@@ -1,6 +1,7 @@
 //! How the processes of one host name each other.
 
 use std::os::fd::OwnedFd;
+use std::{fs, io};
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, socket};
 use rcp_core::{Host, Multicast, Port};
@@ -72,6 +73,26 @@ impl Place {
             _ => None,
         }
     }
+}
+
+/// The ports that are bound on this host, on any link.
+pub(crate) fn local_ports() -> io::Result<Vec<Port>> {
+    let names = abstract_names(&format!("rcp/{}/", Scope::LOCALHOST.0))?;
+    let mut ports: Vec<_> = names.iter().filter_map(|name| name.parse().ok().map(Port)).collect();
+    ports.sort_unstable();
+    Ok(ports)
+}
+
+/// What follows `prefix` in the names of the abstract sockets of this thread's namespace.
+pub(crate) fn abstract_names(prefix: &str) -> io::Result<Vec<String>> {
+    let (table, prefix) = (fs::read("/proc/thread-self/net/unix")?, format!(" @{prefix}"));
+    let table = String::from_utf8_lossy(&table);
+    let names = table.lines().filter_map(|line| Some(line.split_once(&prefix)?.1.to_owned()));
+    let mut names: Vec<_> = names.collect();
+    // Each connection shows under its listener's name too.
+    names.sort_unstable();
+    names.dedup();
+    Ok(names)
 }
 
 pub(super) fn unix_socket(kind: SockType) -> nix::Result<OwnedFd> {

@@ -51,6 +51,7 @@ impl PacketLink {
         buffers::grow_for_sending(&socket);
         socket.set_filter(&filter::program(interface.index, &ports))?;
         let ring = ReceiveRing::attach(&socket, ethernet.capacity())?;
+        socket.set_member(interface.index, multicast_mac(Multicast::ECHOES), true)?;
         // Last, so that no frame arrives unfiltered or outside the ring.
         socket.bind(interface.index, ether_type)?;
         Ok(Self {

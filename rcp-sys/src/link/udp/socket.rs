@@ -59,6 +59,7 @@ impl UdpSocket {
         let _ = socket.set_multicast_all_v4(false);
         let _ = socket.set_multicast_all_v6(false);
         let _ = socket.join_multicast_v6(&ipv6_group(set), egress.interface);
+        let set = if set == Multicast::EVERYONE { Multicast::ECHOES } else { set };
         if set.selector.is_some() {
             let interface = InterfaceIndexOrAddress::Index(egress.interface);
             let _ = socket.join_multicast_v4_n(&ipv4_group(set), &interface);

@@ -38,14 +38,15 @@ pub(crate) struct XdpLink {
 
 impl XdpLink {
     pub(crate) fn open(interface: &Interface, ether_type: u16) -> io::Result<Self> {
-        let packet =
-            PacketLink::open(interface, ether_type).map_err(|error| match error.kind() {
-                io::ErrorKind::PermissionDenied => MISSING_PRIVILEGE.into(),
-                _ => error,
-            })?;
+        let packet = open_packet_link(interface, ether_type)?;
         // A veth's own hook is the slower of the two, and turns off its other end's offloads.
         let is_veth = packet.ethernet().device().kind == "veth";
         Self::beside(packet, if is_veth { Hook::Generic } else { Hook::Driver })
+    }
+
+    /// Takes the steps of [`Self::open`] that leave the interface as it is.
+    pub(crate) fn rehearse(interface: &Interface, ether_type: u16) -> io::Result<()> {
+        Attachment::rehearse(open_packet_link(interface, ether_type)?.ethernet())
     }
 
     pub(super) fn beside(packet: PacketLink, hook: Hook) -> io::Result<Self> {
@@ -95,6 +96,13 @@ impl XdpLink {
             let _ = self.epoll.modify(socket, &mut EpollEvent::new(EpollFlags::EPOLLIN | wake, 0));
         }
     }
+}
+
+fn open_packet_link(interface: &Interface, ether_type: u16) -> io::Result<PacketLink> {
+    PacketLink::open(interface, ether_type).map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => MISSING_PRIVILEGE.into(),
+        _ => error,
+    })
 }
 
 impl Link for XdpLink {

@@ -1,6 +1,6 @@
 //! Puts the program on an interface, and a socket on each of its receive queues.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -35,24 +35,18 @@ pub(super) struct Attachment {
 
 impl Attachment {
     pub(super) fn new(ethernet: &Ethernet, hook: Hook) -> io::Result<Self> {
-        Self::try_new(ethernet, hook).map_err(|error| {
-            let name = ethernet.device().name.clone();
-            match error.raw_os_error().map(Errno::from_raw) {
-                Some(Errno::EPERM) => super::MISSING_PRIVILEGE.into(),
-                Some(Errno::EBUSY | Errno::EEXIST) => LinkError::XdpInUse { name }.into(),
-                Some(Errno::EMFILE | Errno::ENOMEM) | None => error,
-                Some(_) => LinkError::XdpUnsupported { name, cause: error.to_string() }.into(),
-            }
-        })
+        Self::try_new(ethernet, hook).map_err(|error| explain(error, ethernet))
+    }
+
+    /// Loads the program and locks the memory, but attaches nothing.
+    pub(super) fn rehearse(ethernet: &Ethernet) -> io::Result<()> {
+        let opened = Parts::load(ethernet).and_then(|it| open_sockets(it.queues, it.layout));
+        opened.map(drop).map_err(|error| explain(error, ethernet))
     }
 
     fn try_new(ethernet: &Ethernet, hook: Hook) -> io::Result<Self> {
         let device = ethernet.device();
-        let queues = receive_queues(ethernet, &device.name);
-        let layout = layout_for(HEADER_BYTES + ethernet.capacity(), MAX_RECEIVE_CHUNKS);
-        let (ports, by_queue) = (Map::of_flags(1 << u16::BITS)?, Map::of_sockets(queues)?);
-        let code = program::assemble(device.mac, ethernet.ether_type(), &ports, &by_queue);
-        let program = Program::load(&code, layout.is_multi_buffer())?;
+        let Parts { queues, layout, ports, by_queue, program } = Parts::load(ethernet)?;
 
         // Before the sockets, so that a second process learns at once that it is the second.
         let (attached, hook) = attach(&program, device.index, hook)?;
@@ -67,6 +61,37 @@ impl Attachment {
         }
         buffers::grow_for_sending(&sockets[0]);
         Ok(Self { _program: attached, hook, ports, sockets, layout })
+    }
+}
+
+/// What can be made without touching the interface.
+struct Parts {
+    queues: u32,
+    layout: Layout,
+    ports: Map<bool>,
+    by_queue: Map<RawFd>,
+    program: Program,
+}
+
+impl Parts {
+    fn load(ethernet: &Ethernet) -> io::Result<Self> {
+        let device = ethernet.device();
+        let queues = receive_queues(ethernet, &device.name);
+        let layout = layout_for(HEADER_BYTES + ethernet.capacity(), MAX_RECEIVE_CHUNKS);
+        let (ports, by_queue) = (Map::of_flags(1 << u16::BITS)?, Map::of_sockets(queues)?);
+        let code = program::assemble(device.mac, ethernet.ether_type(), &ports, &by_queue);
+        let program = Program::load(&code, layout.is_multi_buffer())?;
+        Ok(Self { queues, layout, ports, by_queue, program })
+    }
+}
+
+fn explain(error: io::Error, ethernet: &Ethernet) -> io::Error {
+    let name = ethernet.device().name.clone();
+    match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EPERM) => super::MISSING_PRIVILEGE.into(),
+        Some(Errno::EBUSY | Errno::EEXIST) => LinkError::XdpInUse { name }.into(),
+        Some(Errno::EMFILE | Errno::ENOMEM) | None => error,
+        Some(_) => LinkError::XdpUnsupported { name, cause: error.to_string() }.into(),
     }
 }
 

@@ -1,0 +1,376 @@
+//! Sending echoes, and collecting the replies.
+//!
+//! A prober opens links of its own and has no driver, so it answers nothing itself.
+
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+use std::{fmt, iter};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use rcp_core::echo::{self, Addressee, Request};
+use rcp_core::query::{Target, Topic};
+use rcp_core::{Addr, Batch, Frame, Hint, Host, Multicast, Port};
+
+use crate::addr::{Named, Node, Written};
+use crate::config::Choices;
+use crate::driver::{Reach, Site, open_port};
+use crate::host_table::parse_mac;
+use crate::link::{LOCAL, Link, NETWORK, local_ports};
+use crate::{Config, LinkKind, RcpAddr};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// After the reply that was hoped for, the question is put this often more, for other claimants.
+const CONFIRMATIONS: u32 = 2;
+/// A frame does not pass if it is lost in this many rounds in which another one draws a reply.
+const STRIKES: u32 = 10;
+/// Bounds on one burst of requests, and on what is kept of the replies.
+const HOSTS_AT_ONCE: usize = 256;
+const MAX_LOCAL_PORTS: usize = 64;
+const MAX_REPLIES_PER_HOST: usize = 64;
+
+/// How a frame is addressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cast {
+    /// To the host alone.
+    Unicast,
+    /// To a multicast address that every RCP process listens to.
+    Multicast,
+}
+
+/// A host, and perhaps a port, as far as it is known without asking the link.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sought {
+    /// Where a socket would send: by the form of the address, the host table or DNS. Its port is 0.
+    pub addr: Option<RcpAddr>,
+    /// The port, if one was given.
+    pub port: Option<u16>,
+    /// Whether it is this host, which is reached through shared memory.
+    pub is_this_host: bool,
+    name: Option<Topic>,
+}
+
+impl Sought {
+    /// The processes of this host that go by its name. They never hear what this host broadcasts.
+    pub fn namesakes_here(&self) -> Option<Self> {
+        let addr = Some(RcpAddr { node: Node::localhost(), port: 0 });
+        self.name.map(|_| Self { addr, is_this_host: true, ..*self })
+    }
+
+    /// Whether the reply is from where a socket would send, if that is known.
+    pub fn is_source_of(&self, reply: &Reply) -> bool {
+        self.addr.is_none_or(|addr| addr.node == reply.addr.node)
+    }
+
+    /// Whether the process that replied has the port, if one was given.
+    pub fn is_bound_by(&self, reply: &Reply) -> bool {
+        self.port.is_none_or(|port| port == reply.addr.port)
+    }
+}
+
+/// What one process has said about itself.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reply {
+    /// Its host, with the port that was sought if it has that, and else another of its ports.
+    pub addr: RcpAddr,
+    /// Its wire version.
+    pub version: u8,
+    /// The longest frame that its link takes.
+    pub max_frame: usize,
+    /// Why no session could be opened with it. Without that, and with a key, the reply is genuine.
+    pub mismatch: Option<Hint>,
+    host: Host,
+    name: Topic,
+    drawn_by: Probe,
+}
+
+/// A request, and where it goes.
+#[derive(Clone, Copy, Debug)]
+struct Probe {
+    request: Request,
+    host: Host,
+    target: Target,
+    is_unicast: bool,
+}
+
+/// Asks other processes about themselves. Any process that has an RCP socket replies.
+pub struct Prober {
+    choices: Choices,
+    site: Site,
+    links: Vec<Box<dyn Link>>,
+    batches: Vec<Batch>,
+    description: String,
+    port: Port,
+    patience: Duration,
+}
+
+impl Prober {
+    /// A prober on the link of `config`, which waits for a silent host for `patience`.
+    ///
+    /// The packet link stands in for xdp, whose frames are the same and which has room for one.
+    pub fn open(config: &Config, patience: Duration) -> io::Result<Self> {
+        let mut choices = config.settle()?;
+        if choices.link == LinkKind::Xdp {
+            choices.link = LinkKind::Packet;
+        }
+        let site = Site::locate(&choices, Reach::Network)?;
+        let (mut links, description) = site.open_links()?;
+        let port = open_port(&mut links, 0, &mut None)?;
+        links.iter_mut().for_each(|link| link.set_watched(true));
+        let batches = links.iter().map(|link| Batch::new(link.profile())).collect();
+        Ok(Self { choices, site, links, batches, description, port, patience })
+    }
+
+    /// The link in words, such as "the packet link of eth0".
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The longest frame that the link takes.
+    pub fn max_frame(&self) -> usize {
+        self.batches[NETWORK.index()].profile().max_frame
+    }
+
+    /// How many frames can wait for a process on this link before some are dropped.
+    pub fn receive_frames(&self) -> u32 {
+        self.batches[NETWORK.index()].profile().receive_frames
+    }
+
+    /// Looks up `HOST` or `HOST:PORT`, as a socket would before it asks the link.
+    pub fn locate(&self, text: &str) -> io::Result<Sought> {
+        let is_bare = text.parse::<IpAddr>().is_ok() || parse_mac(text).is_some();
+        let has_port = text.contains(':') && !text.ends_with(']') && !is_bare;
+        let written = if has_port { Written::Text(text) } else { Written::HostAndPort(text, 0) };
+        let (host, port) = written.parse()?;
+        let node = self.site.look_up(host, written, &self.choices)?;
+        let routed = node.map(|node| self.site.route(RcpAddr { node, port: port.max(1) }));
+        let is_this_host = routed.transpose()?.is_some_and(|to| to.host.link == LOCAL);
+        let name = match host {
+            Named::Name(name) if !is_this_host => Some(Topic::node(name)),
+            _ => None,
+        };
+        Ok(Sought {
+            addr: node.map(|node| RcpAddr { node, port: 0 }),
+            port: (port != 0).then_some(port),
+            is_this_host,
+            name,
+        })
+    }
+
+    /// The replies of the processes at each of these, or under its name. It asks until one
+    /// has the port and the key, or patience runs out.
+    pub fn find(&mut self, sought: &[&Sought]) -> io::Result<Vec<Vec<Reply>>> {
+        let mut found = Vec::new();
+        for some in sought.chunks(HOSTS_AT_ONCE) {
+            found.extend(self.find_at_once(some)?);
+        }
+        Ok(found)
+    }
+
+    /// Whether a frame of `len` bytes gets to the process that has replied, and one as long back.
+    ///
+    /// The frame that drew its reply goes along each time, so a process that is slow, or a link
+    /// that loses a little, is not taken for a barrier. If neither passes, that is `TimedOut`.
+    pub fn reaches(&mut self, process: &Reply, cast: Cast, len: usize) -> io::Result<bool> {
+        let port = Port(process.addr.port);
+        let mut trial = match cast {
+            Cast::Unicast => Probe::unicast(process.host, Target::Owned(port), port),
+            Cast::Multicast => self.by_name(Multicast::ECHOES, process.name, port),
+        };
+        trial.request.len = len.max(echo::MIN_LEN);
+        let (mut strikes, mut last_heard) = (0, Instant::now());
+        while strikes < STRIKES {
+            let mut control = process.drawn_by;
+            control.request.nonce = nonce();
+            self.send([&trial, &control]);
+            let (mut has_passed, mut is_alive) = (false, false);
+            let round_ends = Instant::now() + LONGEST_PAUSE;
+            let mut until = round_ends;
+            while Instant::now() < until {
+                for (host, reply) in self.receive(until)? {
+                    // A namesake must not reply in its place, but on UDP a host has many addresses.
+                    let answers = |probe: &Probe| {
+                        probe.source_of(&reply, host).is_some_and(|source| {
+                            source == process.host || self.site.link == Some(LinkKind::Udp)
+                        })
+                    };
+                    has_passed |= answers(&trial);
+                    is_alive |= answers(&control);
+                }
+                if has_passed {
+                    return Ok(true);
+                } else if is_alive && until == round_ends {
+                    // The two may take different queues.
+                    until = Instant::now() + FIRST_PAUSE;
+                }
+            }
+            if is_alive {
+                (strikes, last_heard) = (strikes + 1, Instant::now());
+            } else if last_heard.elapsed() > self.patience.max(STRIKES * LONGEST_PAUSE) {
+                return Err(io::Error::new(ErrorKind::TimedOut, "it has stopped replying"));
+            }
+        }
+        Ok(false)
+    }
+
+    fn find_at_once(&mut self, sought: &[&Sought]) -> io::Result<Vec<Vec<Reply>>> {
+        let searches = sought.iter().map(|sought| Ok(Search::new(sought, self.probes(sought)?)));
+        let mut searches = searches.collect::<io::Result<Vec<_>>>()?;
+        let (give_up_at, mut pause) = (Instant::now() + self.patience, FIRST_PAUSE);
+        while Instant::now() < give_up_at && searches.iter().any(Search::is_open) {
+            self.send(searches.iter_mut().flat_map(Search::next_round));
+            let until = give_up_at.min(Instant::now() + pause);
+            while Instant::now() < until {
+                for (host, reply) in self.receive(until)? {
+                    searches.iter_mut().for_each(|search| search.note(&reply, host, &self.site));
+                }
+            }
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        Ok(searches.into_iter().map(|search| search.replies).collect())
+    }
+
+    /// Every way in which it might be heard.
+    fn probes(&self, sought: &Sought) -> io::Result<Vec<Probe>> {
+        let port = Port(sought.port.unwrap_or(0));
+        let host_of = |node| self.site.route(RcpAddr { node, port: 1 }).map(|to| to.host);
+        let host = sought.addr.map(|addr| host_of(addr.node)).transpose()?;
+        let to_owner = |host, port| Probe::unicast(host, Target::Owned(port), port);
+        if let Some(host) = host.filter(|_| sought.is_this_host) {
+            // Shared memory has no port that everyone hears. `localhost` also leads to the sockets
+            // of other links and interfaces.
+            let hosts = [host, host_of(Node::localhost())?];
+            let ports = if sought.port.is_some() { vec![port] } else { local_ports()? };
+            let ports = ports.into_iter().filter(|&port| port != self.port).take(MAX_LOCAL_PORTS);
+            let mut probes: Vec<_> =
+                ports.flat_map(|port| hosts.map(|host| to_owner(host, port))).collect();
+            if let Some(name) = sought.name {
+                probes.iter_mut().for_each(|probe| probe.request.addressee = Addressee::Name(name));
+            }
+            return Ok(probes);
+        }
+        let everyone = Target::Shared(Multicast::EVERYONE.port);
+        let probes = [
+            host.map(|host| Probe::unicast(host, everyone, port)),
+            // On UDP, only one process of a host gets what is sent to it for everyone.
+            host.filter(|_| sought.port.is_some()).map(|host| to_owner(host, port)),
+            sought.name.map(|name| self.by_name(Multicast::EVERYONE, name, port)),
+        ];
+        Ok(probes.into_iter().flatten().collect())
+    }
+
+    fn by_name(&self, set: Multicast, name: Topic, port: Port) -> Probe {
+        Probe {
+            request: request(Addressee::Name(name), port),
+            host: self.links[NETWORK.index()].multicast_host(set),
+            target: Target::Shared(set.port),
+            is_unicast: false,
+        }
+    }
+
+    /// What a link pushes back is lost like any other frame.
+    fn send<'a>(&mut self, probes: impl IntoIterator<Item = &'a Probe>) {
+        for &Probe { request, host, target, .. } in probes {
+            let (Target::Owned(port) | Target::Shared(port)) = target;
+            let batch = &mut self.batches[host.link.index()];
+            batch.push(self.port, Addr { host, port }, &request.frame(self.port, target));
+            self.links[host.link.index()].send(batch);
+            batch.consume(batch.len());
+        }
+    }
+
+    /// The replies that have come. If there are none, it sleeps until some may have.
+    fn receive(&mut self, until: Instant) -> io::Result<Vec<(Host, echo::Reply)>> {
+        let (key, mut replies) = (self.choices.protocol.key.as_ref(), Vec::new());
+        let mut frames = 0;
+        for link in &mut self.links {
+            link.maintain()?;
+            frames += link.receive(HOSTS_AT_ONCE, &mut |host, bytes, _| {
+                let frame = Frame::parse(bytes).ok();
+                let reply = frame.and_then(|frame| echo::Reply::given_by(&frame, host, key));
+                replies.extend(iter::zip([host], reply));
+            });
+        }
+        if frames == 0 {
+            let readable =
+                |link: usize| PollFd::new(self.links[link].descriptor(), PollFlags::POLLIN);
+            let mut polled = [LOCAL, NETWORK].map(|link| readable(link.index()));
+            // A signal only ends the sleep early.
+            _ = ppoll(&mut polled, Some((until - Instant::now()).into()), None);
+        }
+        Ok(replies)
+    }
+}
+
+impl fmt::Debug for Prober {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Prober").field(&self.description).finish()
+    }
+}
+
+impl Probe {
+    fn unicast(host: Host, target: Target, port: Port) -> Self {
+        Self { request: request(Addressee::Host(host.bytes), port), host, target, is_unicast: true }
+    }
+
+    /// The host that has replied to this. One with several addresses may do so from another.
+    fn source_of(&self, reply: &echo::Reply, seen_from: Host) -> Option<Host> {
+        let source = if self.is_unicast { self.host } else { seen_from };
+        (reply.nonce == self.request.nonce).then_some(source)
+    }
+}
+
+fn request(addressee: Addressee, port: Port) -> Request {
+    Request { nonce: nonce(), addressee, port, len: echo::MIN_LEN }
+}
+
+fn nonce() -> [u8; 8] {
+    rcp_core::unguessable().to_be_bytes()
+}
+
+/// The probes that are out for one host, and what has come back.
+struct Search<'a> {
+    sought: &'a Sought,
+    probes: Vec<Probe>,
+    replies: Vec<Reply>,
+    confirmations: u32,
+}
+
+impl<'a> Search<'a> {
+    fn new(sought: &'a Sought, probes: Vec<Probe>) -> Self {
+        Self { sought, probes, replies: Vec::new(), confirmations: 0 }
+    }
+
+    fn is_open(&self) -> bool {
+        self.confirmations < CONFIRMATIONS && !self.probes.is_empty()
+    }
+
+    fn next_round(&mut self) -> &[Probe] {
+        let is_hoped_for = |reply: &Reply| {
+            reply.mismatch.is_none()
+                && self.sought.is_source_of(reply)
+                && self.sought.is_bound_by(reply)
+        };
+        let was_open = self.is_open();
+        self.confirmations += u32::from(self.replies.iter().any(is_hoped_for));
+        if was_open { &self.probes } else { &[] }
+    }
+
+    fn note(&mut self, reply: &echo::Reply, seen_from: Host, site: &Site) {
+        let mut drawn = self
+            .probes
+            .iter()
+            .filter_map(|probe| Some((*probe, probe.source_of(reply, seen_from)?)));
+        let Some((drawn_by, host)) = drawn.next() else { return };
+        let &echo::Reply { name, port, version, max_frame, mismatch, .. } = reply;
+        let addr = site.show(Addr { host, port });
+        let is_known =
+            self.replies.iter().any(|known| (known.addr, known.mismatch) == (addr, mismatch));
+        if !is_known && self.replies.len() < MAX_REPLIES_PER_HOST {
+            self.replies.push(Reply { addr, version, max_frame, mismatch, host, name, drawn_by });
+        }
+    }
+}
