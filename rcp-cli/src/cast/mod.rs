@@ -7,7 +7,7 @@
 
 mod args;
 mod batch;
-mod hosts;
+pub(crate) mod hosts;
 mod line;
 mod manifest;
 mod pieces;

@@ -1,7 +1,9 @@
 //! `rcp-ctl`: setting RCP up and looking into it.
 
+mod doctor;
 mod keygen;
 mod manual;
+mod stat;
 
 use clap::{Parser, Subcommand};
 
@@ -18,6 +20,8 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Action {
     Keygen(keygen::Keygen),
+    Doctor(doctor::Doctor),
+    Stat(stat::Stat),
     Manual(manual::Manual),
 }
 
@@ -25,6 +29,8 @@ enum Action {
 pub fn run(cli: Cli) -> anyhow::Result<Status> {
     match cli.action {
         Action::Keygen(keygen) => keygen.run(),
+        Action::Doctor(doctor) => doctor.run(),
+        Action::Stat(stat) => stat.run(),
         Action::Manual(manual) => manual.run(),
     }
 }

@@ -4,5 +4,8 @@ mod bench;
 mod cat;
 mod ctl;
 mod demo;
+mod dissector;
+mod doctor;
 mod errors;
+mod stat;
 mod support;

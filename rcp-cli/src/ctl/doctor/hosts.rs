@@ -1,0 +1,220 @@
+//! The checks of a host that replies.
+
+use std::io;
+
+use rcp_sys::diagnosis::{Cast, MIN_FRAME, Prober, Reply, Sought, WIRE_VERSION};
+use rcp_sys::{Hint, LinkKind, RcpAddr};
+
+use super::finding::{Check, Finding, Report};
+use super::here::Outfit;
+use super::silence::{self, Silent};
+
+pub fn examine(mut outfit: Outfit, names: &[String]) -> io::Result<Vec<Report>> {
+    let located: Vec<_> = names.iter().map(|name| outfit.prober.locate(name)).collect();
+    let mut found = outfit.prober.find(&located.iter().flatten().collect::<Vec<_>>())?.into_iter();
+    let mut checks: Vec<Vec<Finding>> = names.iter().map(|_| Vec::new()).collect();
+    let mut silent = Vec::new();
+    for ((name, sought), checks) in names.iter().zip(&located).zip(&mut checks) {
+        match sought.as_ref().map(|sought| (sought, found.next().unwrap_or_default())) {
+            Err(error) => checks.push(Check::Reach.failed_with(error)),
+            Ok((sought, replies)) if replies.is_empty() => {
+                silent.push(Silent { name, sought, checks });
+            }
+            Ok((sought, replies)) => {
+                if let Err(error) = check_host(&mut outfit, sought, &replies, checks) {
+                    checks.push(Check::Reach.failed(error, "check its link, and try again"));
+                }
+            }
+        }
+    }
+    silence::explain(&outfit, silent);
+    Ok(names.iter().zip(checks).map(|(name, checks)| Report::new(name, checks)).collect())
+}
+
+pub fn unexamined(name: &str) -> Report {
+    let finding = Check::Reach.failed("not tried, for want of a link", "mend this host first");
+    Report::new(name, vec![finding])
+}
+
+fn check_host(
+    outfit: &mut Outfit,
+    sought: &Sought,
+    replies: &[Reply],
+    checks: &mut Vec<Finding>,
+) -> io::Result<()> {
+    // Other processes of the host reply too, and those of colleagues have other keys.
+    let demerits = |reply: &&Reply| {
+        (!sought.is_source_of(reply), !sought.is_bound_by(reply), reply.mismatch.is_some())
+    };
+    let Some(best) = replies.iter().min_by_key(demerits) else { return Ok(()) };
+    let obstacle = match wrong_place(sought, best, replies) {
+        None if !outfit.prober.reaches(best, Cast::Unicast, 0)? => Some(no_unicast(best, outfit)),
+        obstacle => obstacle,
+    };
+    if let Some(obstacle) = obstacle {
+        checks.push(obstacle);
+        return Ok(());
+    }
+    checks.push(if sought.is_this_host {
+        Check::Reach.ok("it is this host, so frames go through shared memory and prove no network")
+    } else {
+        let link = outfit.prober.description();
+        Check::Reach.ok(format_args!("{} replies on {link}", host_of(best.addr)))
+    });
+    checks.extend(sought.port.map(|port| check_port(port, best)));
+    checks.push(check_version(best));
+    checks.extend(check_key(best, outfit.is_keyed));
+    if !sought.is_this_host {
+        checks.push(check_frame_size(&mut outfit.prober, best)?);
+        checks.push(check_multicast(outfit, best)?);
+    }
+    Ok(())
+}
+
+/// Why a socket would not send to where the reply comes from.
+fn wrong_place(sought: &Sought, best: &Reply, replies: &[Reply]) -> Option<Finding> {
+    let host = host_of(best.addr);
+    match sought.addr {
+        Some(_) if sought.is_source_of(best) => None,
+        Some(_) if sought.is_this_host => Some(Check::Reach.failed(
+            "it is this host, but the program here uses another interface or link",
+            format_args!(
+                "dial localhost:{}, or give both ends the same --interface and --link",
+                best.addr.port()
+            ),
+        )),
+        Some(listed) => Some(Check::Reach.failed(
+            format_args!("it is listed as {}, but replies from {host}", host_of(listed)),
+            "correct the host table (--hosts, /etc/ethers), or on the udp link /etc/hosts or DNS",
+        )),
+        None => {
+            let is_rival = |reply: &&Reply| reply.mismatch.is_none() && host_of(reply.addr) != host;
+            let rival = replies.iter().find(is_rival).filter(|_| best.mismatch.is_none())?;
+            Some(Check::Reach.failed(
+                format_args!("both {host} and {} claim this name", host_of(rival.addr)),
+                "rename one with --name or RCP_NAME, or list the right one in the host table",
+            ))
+        }
+    }
+}
+
+fn no_unicast(reply: &Reply, outfit: &Outfit) -> Finding {
+    let remedy = match outfit.link {
+        LinkKind::Udp => "open that UDP port in its firewall, and check the route to it",
+        _ => "look for a filter at the switch, or a second host with that MAC address",
+    };
+    Check::Reach
+        .failed(format_args!("it replies, but nothing sent to {} arrives", reply.addr), remedy)
+}
+
+fn check_port(port: u16, reply: &Reply) -> Finding {
+    match reply.addr.port() {
+        bound if bound == port => Check::Port.ok(format_args!("{port} is bound")),
+        other => Check::Port.failed(
+            format_args!("nobody is on port {port}, though a program there has port {other}"),
+            "start the program, or correct the port; `rcp-ctl stat` there lists those in use",
+        ),
+    }
+}
+
+fn check_version(reply: &Reply) -> Finding {
+    match reply.version {
+        WIRE_VERSION => Check::Version.ok(format_args!("wire version {WIRE_VERSION}")),
+        other => Check::Version.failed(
+            format_args!("it speaks wire version {other}, and this end {WIRE_VERSION}"),
+            "run the same release of RCP at both ends",
+        ),
+    }
+}
+
+/// Keys cannot be compared across versions.
+fn check_key(reply: &Reply, is_keyed: bool) -> Option<Finding> {
+    let (cause, remedy) = match reply.mismatch {
+        None if is_keyed => return Some(Check::Key.ok("the same")),
+        None => return Some(Check::Key.ok("both ends are open")),
+        Some(Hint::OtherVersion | Hint::Busy) => return None,
+        Some(Hint::OtherKey) => {
+            ("it has another key", "copy one key file to both ends, and restart the program there")
+        }
+        Some(Hint::NeedsKey) => ("it has a key, and this end none", "give its key file to --key"),
+        Some(Hint::HasNoKey) => ("it runs open, and this end has a key", "give it the same key"),
+    };
+    Some(Check::Key.failed(cause, remedy))
+}
+
+fn check_frame_size(prober: &mut Prober, reply: &Reply) -> io::Result<Finding> {
+    let (ours, theirs) = (prober.max_frame(), reply.max_frame);
+    let agreed = ours.min(theirs);
+    let passing = longest_passing(agreed, |len| prober.reaches(reply, Cast::Unicast, len))?;
+    Ok(match passing {
+        None => Check::FrameSize.failed(
+            format_args!("not even frames of {MIN_FRAME} bytes pass, the least that RCP uses"),
+            "raise the MTU of the switch ports and tunnels on the way",
+        ),
+        Some(len) if len < agreed => Check::FrameSize.failed(
+            format_args!("both ends take {agreed} bytes, but only {len} pass between them"),
+            "raise the MTU of the switch ports and tunnels on the way, or lower that of the hosts",
+        ),
+        Some(len) if ours != theirs => Check::FrameSize
+            .failed(
+                format_args!("{len} bytes pass: this end takes {ours}, and that one {theirs}"),
+                "give both interfaces the same MTU, to use the longer frames",
+            )
+            .tolerated(),
+        Some(len) => Check::FrameSize.ok(format_args!("{len} bytes pass both ways")),
+    })
+}
+
+/// The longest frame from [`MIN_FRAME`] to `limit` that `passes`, which is usually the limit.
+fn longest_passing(
+    limit: usize,
+    mut passes: impl FnMut(usize) -> io::Result<bool>,
+) -> io::Result<Option<usize>> {
+    let (mut longest, mut untried, mut len) = (None, MIN_FRAME..limit + 1, limit);
+    while !untried.is_empty() {
+        if passes(len)? {
+            (longest, untried.start) = (Some(len), len + 1);
+        } else {
+            untried.end = len;
+        }
+        len = untried.start.midpoint(untried.end);
+    }
+    Ok(longest)
+}
+
+fn check_multicast(outfit: &mut Outfit, reply: &Reply) -> io::Result<Finding> {
+    let cause = "multicast from here does not reach it, so a group must send it a copy of its own";
+    Ok(match (outfit.prober.reaches(reply, Cast::Multicast, 0)?, outfit.link) {
+        (true, _) => Check::Multicast.ok("reaches it from here"),
+        (false, LinkKind::Udp) => Check::Multicast
+            .failed(
+                cause,
+                "across a router or in a cloud that is usual, so name the node to `rcp-cast send \
+                 --to`; else allow 239.193.0.0/16 and UDP ports 61000-61999, and check IGMP snooping",
+            )
+            .tolerated(),
+        (false, _) => Check::Multicast.failed(
+            cause,
+            "let its switch port flood unknown multicast (03:52:..); if every host fails, look at \
+             this host's port",
+        ),
+    })
+}
+
+/// An address without its port.
+pub fn host_of(addr: RcpAddr) -> String {
+    addr.with_port(0).to_string().trim_end_matches(":0").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_finds_the_exact_limit_of_a_path() {
+        for path in [MIN_FRAME, MIN_FRAME + 1, 1500, 8999, 9000] {
+            assert_eq!(longest_passing(9000, |len| Ok(len <= path)).unwrap(), Some(path));
+        }
+        assert_eq!(longest_passing(9000, |len| Ok(len < MIN_FRAME)).unwrap(), None);
+    }
+}

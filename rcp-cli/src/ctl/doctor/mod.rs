@@ -1,0 +1,78 @@
+//! `rcp-ctl doctor`: checks this host, and the way to others.
+
+mod finding;
+mod here;
+mod hosts;
+mod silence;
+
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+
+use self::finding::Report;
+use crate::cast::hosts::HostList;
+use crate::command::Status;
+use crate::output;
+use crate::settings::Settings;
+use crate::units::parse_positive_time;
+
+/// Check this host and the way to others, and say how to mend what is wrong
+///
+/// A host replies if any RCP program runs there, such as `rcp-bench server` or `rcp-cast recv`.
+/// One that is silent is also sought on this host's other interfaces, and on the other link.
+#[derive(Args, Debug)]
+pub(super) struct Doctor {
+    /// A name, a list such as node[1-8] or @FILE, or an address; HOST:PORT also checks the port
+    #[arg(value_name = "HOST", value_parser = expand)]
+    sought: Vec<Hosts>,
+
+    /// How long a silent host is waited for
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_positive_time)]
+    wait: Duration,
+
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Clone, Debug)]
+struct Hosts(Vec<String>);
+
+fn expand(text: &str) -> Result<Hosts, String> {
+    let is_address = text.contains(':') && !text.starts_with('@');
+    Ok(Hosts(if is_address {
+        vec![text.into()]
+    } else {
+        HostList::parse(text)?.names().map(Into::into).collect()
+    }))
+}
+
+impl Doctor {
+    pub(super) fn run(self) -> anyhow::Result<Status> {
+        let (here, outfit) = here::examine(self.settings.config(), self.wait)?;
+        let names: Vec<_> = self.sought.into_iter().flat_map(|hosts| hosts.0).collect();
+        let hosts = match outfit {
+            Some(outfit) => hosts::examine(outfit, &names)?,
+            None => names.iter().map(|name| hosts::unexamined(name)).collect(),
+        };
+
+        let status = match hosts.iter().filter(|host| host.ok).count() {
+            well if here.ok && well == hosts.len() => Status::Success,
+            1.. if here.ok => Status::Partial,
+            _ => Status::Failure,
+        };
+        if self.json {
+            let report = json!({ "checks": here.checks, "hosts": hosts });
+            output::json(status == Status::Success, &report)?;
+        } else {
+            let reports: Vec<_> =
+                [&here].into_iter().chain(&hosts).map(Report::to_string).collect();
+            output::line(reports.join("\n\n"))?;
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,144 @@
+//! Why a host does not reply: it is sought in the other places where it might be.
+
+use std::{io, thread};
+
+use rcp_sys::diagnosis::{Prober, Reply, Sought};
+use rcp_sys::{Interface, LinkKind};
+
+use super::finding::{Check, Finding};
+use super::here::Outfit;
+use super::hosts::host_of;
+
+const MAX_INTERFACES: usize = 8;
+
+/// A host from which nothing has come.
+pub struct Silent<'a> {
+    pub name: &'a str,
+    pub sought: &'a Sought,
+    pub checks: &'a mut Vec<Finding>,
+}
+
+enum Place {
+    /// Under that name, but on this host.
+    Here,
+    Network {
+        link: LinkKind,
+        interface: String,
+    },
+}
+
+pub fn explain(outfit: &Outfit, silent: Vec<Silent<'_>>) {
+    let (local, remote): (Vec<_>, Vec<_>) =
+        silent.into_iter().partition(|it| it.sought.is_this_host);
+    for host in local {
+        host.checks.push(nobody_here(host.sought));
+    }
+    if remote.is_empty() {
+        return;
+    }
+    let names: Vec<_> = remote.iter().map(|host| host.name).collect();
+    let (places, config, patience) = (other_places(outfit), &outfit.config, outfit.patience);
+    let search = |place: &Place| {
+        let config = match place {
+            Place::Here => config.clone(),
+            Place::Network { link, interface } => config.clone().link(*link).interface(interface),
+        };
+        place.search(Prober::open(&config, patience)?, &names)
+    };
+    // A place that cannot be searched, for want of a privilege, stays among the possible causes.
+    let searched: Vec<_> = thread::scope(|scope| {
+        let searches: Vec<_> = places.iter().map(|place| scope.spawn(|| search(place))).collect();
+        searches.into_iter().map(|search| search.join().expect("a search does not panic")).collect()
+    });
+    for (index, host) in remote.into_iter().enumerate() {
+        let mut sightings = places.iter().zip(&searched).filter_map(|(place, replies)| {
+            Some(place.explain(replies.as_ref().ok()?[index].as_ref()?, outfit))
+        });
+        host.checks.push(sightings.next().unwrap_or_else(|| nowhere(host.sought, outfit)));
+    }
+}
+
+/// Those that differ the least from the settings come first.
+fn other_places(outfit: &Outfit) -> Vec<Place> {
+    let mut others = Interface::candidates().unwrap_or_default();
+    others.retain(|other| other.has_carrier && Some(other) != outfit.interface.as_ref());
+    let links = match outfit.link {
+        LinkKind::Udp => [LinkKind::Udp, LinkKind::Packet],
+        _ => [LinkKind::Packet, LinkKind::Udp],
+    };
+    let own = outfit.interface.iter().map(|own| (links[1], own));
+    let others = others.iter().take(MAX_INTERFACES);
+    let networks = own
+        .chain(links.into_iter().flat_map(|link| others.clone().map(move |other| (link, other))))
+        .filter(|(link, interface)| *link != LinkKind::Udp || !interface.ips.is_empty())
+        .map(|(link, interface)| Place::Network { link, interface: interface.name.clone() });
+    networks.chain([Place::Here]).collect()
+}
+
+impl Place {
+    /// For each name, a reply if there is one. An address may not suit this link at all.
+    fn search(&self, mut prober: Prober, names: &[&str]) -> io::Result<Vec<Option<Reply>>> {
+        let locate = |name: &&str| {
+            let sought = prober.locate(name).ok()?;
+            if matches!(self, Self::Here) { sought.namesakes_here() } else { Some(sought) }
+        };
+        let located: Vec<_> = names.iter().map(locate).collect();
+        let mut found = prober.find(&located.iter().flatten().collect::<Vec<_>>())?.into_iter();
+        Ok(located.iter().map(|sought| sought.as_ref().and_then(|_| found.next()?.pop())).collect())
+    }
+
+    fn explain(&self, reply: &Reply, outfit: &Outfit) -> Finding {
+        let Self::Network { link, interface } = self else {
+            return Check::Reach.failed(
+                "a program on this host has that name, and a host does not hear its own frames",
+                format_args!("dial localhost:{}", reply.addr.port()),
+            );
+        };
+        let is_same_link = (*link == LinkKind::Udp) == (outfit.link == LinkKind::Udp);
+        let is_same_interface = outfit.interface.as_ref().is_some_and(|own| own.name == *interface);
+        // Nobody should paste into a shell what another program has chosen as a name.
+        let quoted = shlex::try_quote(interface).unwrap_or_default();
+        let (cause, flags) = match (is_same_link, is_same_interface) {
+            (true, _) => ("wrong interface", format!("--interface {quoted}")),
+            (false, true) => ("other link", format!("--link {link}")),
+            (false, false) => {
+                ("other link and interface", format!("--link {link} --interface {quoted}"))
+            }
+        };
+        Check::Reach.failed(
+            format_args!(
+                "{cause}: it is silent on {}, and replies from {} on the {link} link of {interface}",
+                outfit.prober.description(),
+                host_of(reply.addr)
+            ),
+            format_args!("use {flags} here"),
+        )
+    }
+}
+
+fn nobody_here(sought: &Sought) -> Finding {
+    let cause = match sought.port {
+        Some(port) => format!("it is this host, and nobody replies on port {port}"),
+        None => "it is this host, and no RCP program replies".into(),
+    };
+    Check::Reach.failed(cause, "start the program; `rcp-ctl stat` lists the ports in use")
+}
+
+fn nowhere(sought: &Sought, outfit: &Outfit) -> Finding {
+    let identity = if sought.addr.is_some() { "address" } else { "name" };
+    let barrier = match outfit.link {
+        LinkKind::Udp => "a firewall drops UDP",
+        _ => "it has another VLAN or RCP_ETHER_TYPE",
+    };
+    Check::Reach.failed(
+        format_args!(
+            "no reply on {} within {}. These cannot be told apart from this end: no RCP program \
+             runs there, frames pass only one way, it has another {identity}, interface or link, \
+             or {barrier}",
+            outfit.prober.description(),
+            humantime::format_duration(outfit.patience)
+        ),
+        "run `rcp-ctl stat` there. If it lists nothing, start `rcp-bench server`. If its count of \
+         echoes answered grows, the way back is cut. If not, the way there is, or its settings differ",
+    )
+}
