@@ -70,9 +70,9 @@ impl Endpoint {
         self.peers[id.0].outbox.unacked_bytes()
     }
 
-    /// Whether any connection has yet to be released.
+    /// Whether any connection has yet to be released, or to deliver what was written to it.
     pub fn has_connections(&self) -> bool {
-        self.peers.iter().any(|(_, peer)| peer.connection.is_held)
+        self.peers.iter().any(|(_, peer)| peer.connection.is_held || !peer.outbox.is_empty())
     }
 
     /// Whether [`Endpoint::write`] would do something other than fail with [`SendError::Full`].

@@ -24,7 +24,7 @@ const BACK_TO_BACK: Nanos = Nanos::from_micros(5);
 const STILL_BUSY: Nanos = Nanos::from_micros(100);
 
 /// An alarm that has gone off on purpose, and is not to be pushed back.
-pub(super) const SUMMONS: Time = Time(0);
+const SUMMONS: Time = Time(0);
 
 #[derive(Debug)]
 pub(super) struct Attendance {
@@ -193,14 +193,19 @@ impl Driver {
         }
     }
 
+    /// Calls the background thread, unless somebody watches the links already.
     pub(super) fn summon_background(&self, attendance: &mut Attendance) {
         let is_attended = attendance.on_duty
             || attendance.sleeper_until.is_some()
             || attendance.alarm_at == SUMMONS;
         if attendance.background.is_some() && !is_attended {
-            attendance.alarm_at = SUMMONS;
-            self.set_alarm(SUMMONS);
+            self.summon(attendance);
         }
+    }
+
+    pub(super) fn summon(&self, attendance: &mut Attendance) {
+        attendance.alarm_at = SUMMONS;
+        self.set_alarm(SUMMONS);
     }
 
     #[cold]

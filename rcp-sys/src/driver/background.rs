@@ -9,7 +9,7 @@ use parking_lot::MutexGuard;
 use rcp_core::{Nanos, Time};
 
 use super::Driver;
-use super::attendance::SUMMONS;
+
 use super::spin::Spinner;
 use super::state::State;
 use super::status::StatusDesk;
@@ -45,8 +45,7 @@ impl Driver {
 
     /// The last port has gone. An XDP link is closed at once, since no other process can have it.
     pub(super) fn on_deserted(&self, mut state: MutexGuard<'_, State>) {
-        state.attendance.alarm_at = SUMMONS;
-        self.set_alarm(SUMMONS);
+        self.summon(&mut state.attendance);
         if let Some(thread) =
             state.attendance.background.take_if(|_| self.site.link == Some(LinkKind::Xdp))
         {
@@ -81,7 +80,12 @@ impl Driver {
             } else if spinner.should_spin(now) {
                 MutexGuard::unlocked(&mut state, || spinner.pause(now));
             } else {
-                self.sleep_on_links(&mut state, self.alarm.as_fd(), leave_at, |_, _| {});
+                self.sleep_on_links(&mut state, self.alarm.as_fd(), leave_at, |state, _| {
+                    // The last port may have finished in that very round.
+                    if state.board.slots.is_empty() && leave_at == Time::NEVER {
+                        self.summon(&mut state.attendance);
+                    }
+                });
             }
         }
     }

@@ -146,7 +146,8 @@ impl<'a> Call<'a> {
         let now = self.look_at_clock();
         self.state.board.touched.push(self.slot);
         self.state.transmit(now);
-        if self.state.has_backlog() {
+        // Every call keeps the background thread away, so every call must listen now and then.
+        if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
             self.send_backlog(1);
         }
     }

@@ -5,16 +5,17 @@ use std::io;
 use foldhash::HashMap;
 use rcp_core::echo::Responder;
 use rcp_core::query::{self, Question, Target, Topic};
-use rcp_core::{Addr, Batch, ClusterKey, Frame, Hint, Host, Multicast, Nanos, Port};
+use rcp_core::{Addr, Batch, ClusterKey, Frame, Hint, Host, LinkProfile, Multicast, Nanos, Port};
 
 use super::{Call, Patience, Slot};
-use crate::link::NETWORK;
+use crate::link::{Link, NETWORK};
 use crate::{Error, clock};
 
 const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
 const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
 /// After the first answer the question is put again this often, to flush out a second claimant.
-const CONFIRMATIONS: u32 = 2;
+/// The pauses double, so one that is 14 ms slower is still heard.
+const CONFIRMATIONS: u32 = 3;
 const MAX_WAITING_ANSWERS: usize = 256;
 const MAX_KNOWN_NAMES: usize = 1 << 16;
 
@@ -73,7 +74,9 @@ impl Names {
     }
 
     pub fn on_query(&mut self, host: Host, frame: &Frame<'_>) {
-        let Some(question) = Question::asked_by(frame) else { return };
+        let Some(question) = Question::asked_by(frame).filter(|_| host.link == NETWORK) else {
+            return;
+        };
         for (identity, _) in &self.identities {
             if identity.has(question.topic) && self.answers.len() < MAX_WAITING_ANSWERS {
                 self.answers.push((
@@ -87,13 +90,16 @@ impl Names {
 
     /// An answer that does not fit is dropped, and the question will be put again.
     #[inline]
-    pub fn send_answers(&mut self, batches: &mut [Batch]) {
+    pub fn send_answers(&mut self, links: &[Box<dyn Link>], batches: &mut [Batch]) {
         while let Some((to, question, key)) = self.answers.pop() {
-            let (from, batch) = (Multicast::EVERYONE.port, &mut batches[to.host.link.index()]);
+            // The answer is signed with the address that it comes from, so that it cannot be relayed.
+            let Some(source) = links[NETWORK.index()].source_towards(to.host) else { continue };
+            let (from, batch) = (Multicast::EVERYONE.port, &mut batches[NETWORK.index()]);
+            let link = LinkProfile { own_hosts: vec![source], ..batch.profile().clone() };
             batch.push(
                 from,
                 to,
-                &question.answer(from, Target::Owned(to.port), batch.profile(), key.as_ref()),
+                &question.answer(from, Target::Owned(to.port), &link, key.as_ref()),
             );
         }
     }
@@ -194,7 +200,7 @@ impl Call<'_> {
             match claimants {
                 0 if clock::now() < give_up_at => {}
                 1 if confirmations < CONFIRMATIONS => {
-                    (pause, confirmations) = (FIRST_PAUSE, confirmations + 1)
+                    (pause, confirmations) = (FIRST_PAUSE * (1 << confirmations), confirmations + 1)
                 }
                 _ => return Ok(()),
             }

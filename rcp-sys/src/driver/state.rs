@@ -179,7 +179,7 @@ impl State {
     /// Gives each touched slot a turn at the batches, and sends those. Returns whether any frame went.
     #[inline]
     pub fn transmit(&mut self, now: Time) -> bool {
-        self.board.names.send_answers(&mut self.batches);
+        self.board.names.send_answers(&self.links, &mut self.batches);
         self.board.echoes.send_replies(&mut self.batches);
         let mut has_sent = false;
         for _ in 0..self.board.touched.len() {

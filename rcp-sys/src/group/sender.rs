@@ -314,9 +314,10 @@ impl Broadcaster {
         let is_closed = waited.is_ok() && patience.postpone(call.slot().is_closed())?;
         let flushed = Self::name_those_behind(&mut call, is_closed);
         if !is_closed {
-            let sender = call.slot().engine.sender_mut();
-            sender.close();
-            sender.abandon();
+            call.slot().engine.sender_mut().close();
+            // Those that have everything are told so, once.
+            call.drive();
+            call.slot().engine.sender_mut().abandon();
             call.drive();
             call.unbind();
         }
@@ -333,6 +334,8 @@ impl Broadcaster {
 
 impl Drop for Broadcaster {
     fn drop(&mut self) {
-        warn_of_unseen(self.close(self.handle.drop_patience()));
+        if self.handle.call().is_ok_and(|mut call| !call.slot().is_closed()) {
+            warn_of_unseen(self.close(self.handle.drop_patience()));
+        }
     }
 }

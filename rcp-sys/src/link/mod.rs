@@ -74,6 +74,11 @@ pub(crate) trait Link: Send {
     /// Undoes [`Link::open_port`].
     fn close_port(&mut self, port: Port);
 
+    /// The address from which `peer` sees this host's frames come, if they can reach it.
+    fn source_towards(&self, _peer: Host) -> Option<Host> {
+        self.profile().own_hosts.first().copied()
+    }
+
     /// The address that reaches the listeners of `set`.
     fn multicast_host(&self, set: Multicast) -> Host;
 

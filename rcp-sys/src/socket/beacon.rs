@@ -2,81 +2,103 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use parking_lot::Mutex;
 
 use crate::driver::{Bell, Driver};
 
-/// A bell that knows whether it is ringing. It changes only under the driver's lock.
-#[derive(Debug)]
+/// Why a socket wants a call. Each is put out by the call that it asks for, and by no other.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reason {
+    Readable,
+    /// A call that failed with `WouldBlock` on the sending side is worth repeating.
+    Retry,
+}
+
+#[derive(Debug, Default)]
 struct Lamp {
-    bell: Arc<Bell>,
-    is_lit: AtomicBool,
+    reasons: Mutex<[bool; 2]>,
+    /// Made only when the application asks for the descriptor.
+    bell: OnceLock<Arc<Bell>>,
 }
 
 impl Lamp {
-    fn set(&self, lit: bool) {
-        match (self.is_lit.swap(lit, Ordering::Relaxed), lit) {
-            (false, true) => self.bell.ring(),
-            (true, false) => self.bell.silence(),
+    fn set(&self, reason: Reason, holds: bool) {
+        let mut reasons = self.reasons.lock();
+        let has_changed = std::mem::replace(&mut reasons[reason as usize], holds) != holds;
+        match self.bell.get().filter(|_| has_changed) {
+            // Also if it is ringing already, for the sake of an edge-triggered `epoll`.
+            Some(bell) if holds => bell.ring(),
+            Some(bell) if !reasons.contains(&true) => bell.silence(),
             _ => {}
         }
     }
 }
 
-impl Wake for Lamp {
+struct Switch(Arc<Lamp>, Reason);
+
+impl Wake for Switch {
     fn wake(self: Arc<Self>) {
-        self.set(true);
+        self.0.set(self.1, true);
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Beacon {
     lamp: Arc<Lamp>,
-    /// Two wakers for the one lamp, so that waiting to read does not cancel waiting to retry.
-    pub on_readable: Waker,
-    pub on_retry: Waker,
-    /// The lamp with the links and timers, for when no background thread watches those.
-    with_links: Option<Epoll>,
-}
-
-struct Relay(Waker);
-
-impl Wake for Relay {
-    fn wake(self: Arc<Self>) {
-        self.0.wake_by_ref();
-    }
+    switches: [Waker; 2],
+    /// The bell with the links and timers, for when no background thread watches those.
+    with_links: OnceLock<Epoll>,
 }
 
 impl Beacon {
-    pub fn new(unattended: Option<&Driver>) -> io::Result<Self> {
-        let lamp = Arc::new(Lamp { bell: Bell::new()?, is_lit: AtomicBool::new(false) });
-        let with_links = unattended.map(|driver| {
-            let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-            for descriptor in driver.descriptors().chain([lamp.bell.as_fd()]) {
-                epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-            }
-            nix::Result::Ok(epoll)
-        });
-        let on_readable = Waker::from(Arc::clone(&lamp));
-        let on_retry = Waker::from(Arc::new(Relay(on_readable.clone())));
-        Ok(Self { with_links: with_links.transpose()?, lamp, on_readable, on_retry })
+    pub fn new() -> Self {
+        let lamp = Arc::new(Lamp::default());
+        let switch = |reason| Waker::from(Arc::new(Switch(Arc::clone(&lamp), reason)));
+        Self {
+            switches: [Reason::Readable, Reason::Retry].map(switch),
+            lamp,
+            with_links: OnceLock::new(),
+        }
     }
 
-    pub fn set(&self, lit: bool) {
-        self.lamp.set(lit);
+    /// Makes the descriptor, which must not exist yet.
+    pub fn open(&self, unattended: Option<&Driver>) -> io::Result<()> {
+        let bell = Bell::new()?;
+        if let Some(driver) = unattended {
+            let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+            for descriptor in driver.descriptors().chain([bell.as_fd()]) {
+                epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+            }
+            self.with_links.get_or_init(|| epoll);
+        }
+        let reasons = self.lamp.reasons.lock();
+        if reasons.contains(&true) {
+            bell.ring();
+        }
+        self.lamp.bell.get_or_init(|| bell);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        let bell = self.lamp.bell.get()?;
+        Some(self.with_links.get().map_or(bell.as_fd(), |epoll| epoll.0.as_fd()))
     }
 
     pub fn covers_links(&self) -> bool {
-        self.with_links.is_some()
+        self.with_links.get().is_some()
     }
-}
 
-impl AsFd for Beacon {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.with_links.as_ref().map_or(self.lamp.bell.as_fd(), |epoll| epoll.0.as_fd())
+    pub fn set(&self, reason: Reason, holds: bool) {
+        self.lamp.set(reason, holds);
+    }
+
+    /// What lights the lamp for this reason when it is woken.
+    pub fn switch(&self, reason: Reason) -> &Waker {
+        &self.switches[reason as usize]
     }
 }

@@ -20,8 +20,9 @@ macro_rules! common_methods {
             }
 
             /// The descriptor for `poll` or `epoll`, which `AsFd` gives too, panicking where this
-            /// fails. It is readable while a receive would not wait, and once a call that failed
-            /// with `WouldBlock` is worth repeating. Without a background thread it is also readable
+            /// fails. It is readable while a receive would not wait, and from when a send or flush
+            /// that failed with `WouldBlock` is worth repeating until the next such call.
+            /// Without a background thread it is also readable
             /// whenever the protocol needs a call, so use it in non-blocking mode then.
             pub fn descriptor(&self) -> std::io::Result<std::os::fd::BorrowedFd<'_>> {
                 self.0.handle.descriptor()

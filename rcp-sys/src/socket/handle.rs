@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rcp_core::{Body, Buffer, Haste, Nanos};
 
-use super::beacon::Beacon;
+use super::beacon::{Beacon, Reason};
 use super::binding::Binding;
 use crate::driver::{Call, Patience, Slot, Topic};
 use crate::{Error, PeerStats};
@@ -72,7 +72,7 @@ pub(crate) struct Handle {
     pub options: Options,
     /// Whether a receive would not wait.
     is_readable: fn(&Slot, Topic) -> bool,
-    beacon: OnceLock<Beacon>,
+    beacon: Beacon,
     /// Tasks wait for it outside any call, and dropping it must not wait.
     is_async: AtomicBool,
 }
@@ -84,7 +84,7 @@ impl Handle {
             topic,
             options: Options::default(),
             is_readable,
-            beacon: OnceLock::new(),
+            beacon: Beacon::new(),
             is_async: AtomicBool::new(false),
         }
     }
@@ -106,7 +106,8 @@ impl Handle {
     #[inline]
     pub fn write_patience(&self) -> Patience<'_> {
         if self.options.nonblocking.load(Relaxed) {
-            Patience::None(self.beacon.get().map(|beacon| &beacon.on_retry))
+            self.beacon.set(Reason::Retry, false);
+            Patience::None(Some(self.beacon.switch(Reason::Retry)))
         } else {
             Patience::Block(self.options.write_timeout.get())
         }
@@ -149,16 +150,16 @@ impl Handle {
         let (is_readable, topic) = (self.is_readable, self.topic);
         let mut call = self.call()?;
         call.release_held();
-        let beacon = self.beacon.get();
-        if let Some(beacon) = beacon {
+        let is_polled = self.beacon.descriptor().is_some();
+        if is_polled {
             // What this call takes need not light the lamp.
-            call.stop_notifying(topic, &beacon.on_readable);
+            call.stop_notifying(topic, self.beacon.switch(Reason::Readable));
         }
         let taken = call
             .wait(patience, topic, move |slot| is_readable(slot, topic))
             .and_then(|()| take(&mut call));
-        if let Some(beacon) = beacon {
-            self.update(beacon, &mut call);
+        if is_polled {
+            self.update_beacon(&mut call);
             if taken.is_err() {
                 call.summon_background();
             }
@@ -168,19 +169,16 @@ impl Handle {
 
     pub fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         let mut call = self.call()?;
-        if let Some(beacon) = self.beacon.get() {
-            return Ok(beacon.as_fd());
+        if self.beacon.descriptor().is_none() {
+            self.beacon.open((!self.binding.choices.background).then_some(&self.binding.driver))?;
+            if self.beacon.covers_links() {
+                call.watch_links(true);
+            }
+            call.depend(true);
+            call.drive();
+            self.update_beacon(&mut call);
         }
-        let beacon =
-            Beacon::new((!self.binding.choices.background).then_some(&self.binding.driver))?;
-        let beacon = self.beacon.get_or_init(|| beacon);
-        if beacon.covers_links() {
-            call.watch_links(true);
-        }
-        call.depend(true);
-        call.drive();
-        self.update(beacon, &mut call);
-        Ok(beacon.as_fd())
+        Ok(self.beacon.descriptor().expect("it has just been made"))
     }
 
     pub fn peers(&self) -> Vec<PeerStats> {
@@ -195,12 +193,14 @@ impl Handle {
             .collect()
     }
 
-    fn update(&self, beacon: &Beacon, call: &mut Call<'_>) {
+    fn update_beacon(&self, call: &mut Call<'_>) {
         let (is_readable, topic) = (self.is_readable, self.topic);
         let is_lit = is_readable(call.slot(), topic) || call.check_links().is_err();
-        beacon.set(is_lit);
+        self.beacon.set(Reason::Readable, is_lit);
         if !is_lit {
-            call.notify(topic, &beacon.on_readable, move |slot| is_readable(slot, topic));
+            call.notify(topic, self.beacon.switch(Reason::Readable), move |slot| {
+                is_readable(slot, topic)
+            });
         }
     }
 }
@@ -210,9 +210,9 @@ impl Drop for Handle {
         if let (true, Ok(mut call)) = (self.is_async.load(Relaxed), self.call()) {
             call.depend(false);
         }
-        if let (Some(beacon), Ok(mut call)) = (self.beacon.get(), self.call()) {
+        if let (Some(_), Ok(mut call)) = (self.beacon.descriptor(), self.call()) {
             call.depend(false);
-            if beacon.covers_links() {
+            if self.beacon.covers_links() {
                 call.watch_links(false);
             }
         }

@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use pnet::packet::MutablePacket;
+use pnet::packet::ethernet::{EtherTypes, MutableEthernetPacket};
+use pnet::packet::ipv4::{self, MutableIpv4Packet};
 use rcp_sys::lab::Direction::{FromHost, ToHost};
 use rcp_sys::{Cause, Error, Hint, HostTableError, Key};
 
@@ -100,6 +103,27 @@ fn a_true_answer_from_the_wrong_address_is_not_believed() {
         });
         assert!(matches!(failure(near.resolve("h1:7000")), Error::UnknownName { .. }));
         assert!(bed.far.host.relay().counts(FromHost).frames > 0);
+    });
+}
+
+#[test]
+fn an_answer_that_is_relayed_over_udp_is_not_believed() {
+    Setup::UDP.test_on(&[|plan| plan.relays([1]).names(["near", "server", "other"])], |bed| {
+        const UDP_CHECKSUM: std::ops::Range<usize> = 6..8;
+        let (near, _far, _) = bed.impatient().sockets();
+        let other = bed.third.host.ipv4();
+        bed.far.host.relay().set_filter(FromHost, move |frame| {
+            let mut ethernet = MutableEthernetPacket::new(frame).unwrap();
+            if ethernet.get_ethertype() == EtherTypes::Ipv4 {
+                let mut ip = MutableIpv4Packet::new(ethernet.payload_mut()).unwrap();
+                ip.set_source(other);
+                ip.set_checksum(ipv4::checksum(&ip.to_immutable()));
+                ip.payload_mut()[UDP_CHECKSUM].fill(0);
+            }
+            true
+        });
+        let error = failure(near.resolve("server:7000"));
+        assert!(matches!(error, Error::UnknownName { hint: Some(Hint::OtherKey), .. }), "{error}");
     });
 }
 

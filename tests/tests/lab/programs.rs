@@ -19,6 +19,7 @@ on_every_link! {
     a_deadline_holds_under_unrelated_traffic,
     epoll_tells_of_messages_beside_other_descriptors,
     epoll_tells_of_streams_and_of_room_to_write,
+    room_to_write_is_told_until_the_next_write_and_no_longer,
     epoll_drives_a_socket_that_has_no_background_thread,
     a_close_wakes_the_threads_that_wait,
     held_messages_leave_without_a_further_call,
@@ -216,4 +217,22 @@ fn a_forked_child_cannot_disturb_its_parent(bed: &Bed) {
     assert!(matches!(wait().unwrap(), WaitStatus::Exited(_, 2)), "both calls are refused");
     assert_echoes(&near, to);
     assert_receives_nothing(&near);
+}
+
+fn room_to_write_is_told_until_the_next_write_and_no_longer(bed: &Bed) {
+    let (mut near, mut far) = bed.streams();
+    near.set_nonblocking(true).unwrap();
+    let bytes = payload(1, 64 * KIB);
+    let mut written = 0;
+    while let Ok(len) = near.write(&bytes) {
+        written += len;
+    }
+    // The descriptor is made only now, and a read comes between the room and the write.
+    let watch = Watch::new(&[&near]);
+    far.read_exact(&mut vec![0; written]).unwrap();
+    assert_eq!(watch.ready_within(PATIENCE), [0]);
+    assert_would_block(near.read(&mut [0]));
+    assert_eq!(watch.ready_within(MOMENT), [0]);
+    near.write_all(b"!").unwrap();
+    assert_eq!(watch.ready_within(MOMENT), [0; 0]);
 }

@@ -255,8 +255,13 @@ impl Sender {
     }
 
     /// The members that were dropped or died without everything, since this was last asked.
+    /// Those that a close has left behind stay so.
     pub fn take_casualties(&mut self) -> Vec<String> {
-        mem::take(&mut self.casualties)
+        if self.endpoint.is_closed() {
+            self.casualties.clone()
+        } else {
+            mem::take(&mut self.casualties)
+        }
     }
 
     /// The names of the members that have not confirmed everything.
@@ -331,6 +336,8 @@ impl Sender {
         for (peer, member) in mem::take(&mut self.members) {
             if !self.is_behind(&member) {
                 Letter::End.write(&[], |parts| self.endpoint.send_letter(peer, parts));
+            } else {
+                self.casualties.push(member.name);
             }
         }
         self.is_surveyed = false;

@@ -4,7 +4,7 @@ mod address;
 mod socket;
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use foldhash::HashMap;
@@ -264,6 +264,20 @@ impl Link for UdpLink {
 
     fn close_port(&mut self, port: Port) {
         self.remove(Role::Owner(port));
+    }
+
+    /// Connecting a datagram socket sends nothing, and has the routing table choose.
+    fn source_towards(&self, peer: Host) -> Option<Host> {
+        let port = *SHARED_UDP_PORTS.start();
+        let (any, peer): (IpAddr, SocketAddr) = match ip_of(peer) {
+            IpAddr::V4(ip) => (Ipv4Addr::UNSPECIFIED.into(), (ip, port).into()),
+            IpAddr::V6(ip) => (
+                Ipv6Addr::UNSPECIFIED.into(),
+                SocketAddrV6::new(ip, port, 0, self.egress.interface).into(),
+            ),
+        };
+        let socket = std::net::UdpSocket::bind((any, 0)).ok()?;
+        socket.connect(peer).and_then(|()| socket.local_addr()).ok().map(|own| host_of(own.ip()))
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {

@@ -10,6 +10,8 @@ on_every_interface! {
     a_reader_that_sleeps_past_the_timeout_is_waited_for_and_named,
     a_slow_reader_is_dropped_and_told_and_may_rejoin,
     an_evicted_member_is_told,
+    a_member_that_keeps_asking_to_rejoin_hears_the_answer,
+    a_close_that_gives_up_names_the_straggler_to_every_flush,
     a_member_that_was_stopped_too_long_learns_of_its_gap,
 }
 
@@ -82,4 +84,29 @@ fn a_member_that_was_stopped_too_long_learns_of_its_gap(bed: &Bed) {
         &member.recv::<String>().unwrap(),
         &[&sender.local_addr().unwrap().to_string()],
     );
+}
+
+fn a_member_that_keeps_asking_to_rejoin_hears_the_answer(bed: &Bed) {
+    let (sender, members) = bed.group(Slow::Wait);
+    sender.evict(members[0].local_addr().unwrap());
+    assert!(matches!(failure(members[0].recv_bytes()), Error::Dropped { .. }));
+    let start = std::time::Instant::now();
+    while members[0].senders().is_empty() {
+        assert!(start.elapsed() < PATIENCE);
+        members[0].rejoin().unwrap();
+    }
+}
+
+fn a_close_that_gives_up_names_the_straggler_to_every_flush(bed: &Bed) {
+    let (sender, members) = bed.group(Slow::Wait);
+    sender.set_linger(Some(MOMENT)).unwrap();
+    sender.set_write_timeout(Some(MOMENT)).unwrap();
+    // Nobody reads, so the members fill up.
+    while sender.send(payload(0, MIB)).is_ok() {}
+    assert!(
+        matches!(failure(sender.close()), Error::MembersBehind { names } if names.len() == members.len())
+    );
+    for _ in 0..2 {
+        assert!(matches!(failure(sender.flush()), Error::MembersBehind { .. }));
+    }
 }
