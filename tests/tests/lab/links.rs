@@ -72,9 +72,10 @@ fn udp_finds_a_path_whose_mtu_is_below_that_of_both_hosts() {
 fn peers_on_one_host_put_nothing_on_the_wire() {
     lab::test(|| {
         let lab = Lab::pair().ip(Ip::V4).build().unwrap();
-        for (link, own_address) in [
-            (LinkKind::Packet, format!("[{}]:7000", lab[0].mac())),
-            (LinkKind::Udp, format!("{}:7000", lab[0].ipv4())),
+        // The UDP link joins a group, and the kernel reports a join and a leave twice each.
+        for (link, own_address, igmp_reports) in [
+            (LinkKind::Packet, format!("[{}]:7000", lab[0].mac()), 0),
+            (LinkKind::Udp, format!("{}:7000", lab[0].ipv4()), 4),
         ] {
             lab[0].run(|| {
                 let (client, server) = (bind(":0", link), bind(":7000", link));
@@ -82,8 +83,8 @@ fn peers_on_one_host_put_nothing_on_the_wire() {
                     converse(&client, &server, address);
                 }
             });
+            assert!(lab[0].traffic().unwrap().frames_sent <= igmp_reports);
         }
-        assert_eq!(lab[0].traffic().unwrap().frames_sent, 0);
     });
 }
 
