@@ -113,7 +113,9 @@ impl HostTable {
 
     fn parse(table: &str, path: &Path) -> Result<Self, HostTableError> {
         let mut entries = HashMap::new();
-        for (line, text) in (1..).zip(table.trim_start_matches('\u{feff}').lines()) {
+        // A lone CR ends a line too, or a comment would swallow the rest of such a file.
+        let lines = table.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        for (line, text) in (1..).zip(lines) {
             let text = text.split_once('#').map_or(text, |(before, _)| before).trim();
             if text.is_empty() {
                 continue;
@@ -169,7 +171,7 @@ mod tests {
             "\u{feff}02:00:00:00:00:01 one\r\n\
              # rack 2\r\n\
              \r\n\
-             \t02-00-00-00-00-0A\tTWO # spare\n\
+             \t02-00-00-00-00-0A\tTWO # spare\r\
              three 2:0:0:0:0:b\n\
              02:00:00:00:00:01 alias\n\
              02:00:00:00:00:01 one",
