@@ -5,6 +5,8 @@
 
 use std::io::IoSlice;
 
+use bytes::BufMut;
+
 use super::{Endpoint, PeerId};
 use crate::session::Session;
 use crate::wire::Service;
@@ -136,18 +138,18 @@ impl Endpoint {
 
     /// Moves as many of a stream's bytes as there are into `buffer`.
     #[inline]
-    pub fn read(&mut self, id: PeerId, buffer: &mut [u8]) -> (usize, Work) {
+    pub fn read(&mut self, id: PeerId, mut buffer: impl BufMut) -> (usize, Work) {
         let (mut filled, mut work) = (0, Work::None);
         loop {
             let inbox = &mut self.peers[id.0].connection.inbox;
             // The finish stays in the inbox, so that it can be read again and again.
             let Some(piece) =
-                inbox.peek().filter(|piece| !piece.is_empty() && filled < buffer.len())
+                inbox.peek().filter(|piece| !piece.is_empty() && buffer.has_remaining_mut())
             else {
                 break;
             };
-            let len = piece.len().min(buffer.len() - filled);
-            buffer[filled..][..len].copy_from_slice(&piece[..len]);
+            let len = piece.len().min(buffer.remaining_mut());
+            buffer.put_slice(&piece[..len]);
             filled += len;
             if len < piece.len() {
                 inbox.skip(len);

@@ -159,6 +159,7 @@ impl<'a> Call<'a> {
 
     pub fn stop_notifying(&mut self, topic: Topic, waker: &Waker) {
         self.slot().waiters.remove(topic, waker);
+        self.state.attendance.stop_spinning(waker);
     }
 
     /// The application is about to wait outside any call, so nobody will be back by themselves.

@@ -71,12 +71,17 @@ pub(crate) trait Inlet {
     }
 
     #[inline]
+    fn take_to_view(&self, patience: Patience<'_>) -> io::Result<(Taken, Self::Envelope)> {
+        self.take(patience, usize::MAX, Taken::new)
+    }
+
+    #[inline]
     fn take_viewed<T>(
         &self,
         patience: Patience<'_>,
         look: impl FnOnce(&[u8], Self::Envelope) -> T,
     ) -> io::Result<T> {
-        let (taken, envelope) = self.take(patience, usize::MAX, Taken::new)?;
+        let (taken, envelope) = self.take_to_view(patience)?;
         Ok(taken.view(|payload| look(payload, envelope)))
     }
 }

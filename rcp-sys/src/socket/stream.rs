@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::BufMut;
 use rcp_core::{Addr, Cause, Endpoint, Failure, Haste, PeerId, Role, SendError};
 
 use super::binding::Binding;
@@ -190,8 +191,8 @@ impl Stream {
     }
 
     #[inline]
-    pub fn read(&self, patience: Patience<'_>, buffer: &mut [u8]) -> io::Result<usize> {
-        if buffer.is_empty() {
+    pub fn read(&self, patience: Patience<'_>, buffer: impl BufMut) -> io::Result<usize> {
+        if !buffer.has_remaining_mut() {
             return Ok(0);
         }
         self.handle.receive(patience, |call| {
@@ -222,10 +223,15 @@ impl Stream {
         }
     }
 
-    /// Waits until everything written is acknowledged.
+    /// Finishes this direction, and waits until everything written is acknowledged.
     #[cfg(feature = "tokio")]
-    pub fn drain(&self, patience: Patience<'_>) -> io::Result<()> {
+    pub fn finish(&self, patience: Patience<'_>) -> io::Result<()> {
         let (mut call, id) = (self.handle.call()?, self.id);
+        // It is news only once, or a task that reads too would keep waking itself.
+        if !call.slot().engine.endpoint().has_finished(id) {
+            call.slot().engine.endpoint_mut().finish(id);
+            call.drive();
+        }
         call.wait(patience, Some(id), move |slot| slot.engine.endpoint().queued_to(id) == 0)?;
         let loss = call.slot().engine.endpoint().loss_of(id);
         loss.map_or(Ok(()), |failure| Err(self.handle.binding.report(&mut call, failure)))
@@ -274,8 +280,9 @@ impl Drop for Stream {
     fn drop(&mut self) {
         let Ok(mut call) = self.handle.call() else { return };
         let endpoint = call.slot().engine.endpoint_mut();
-        // What a panic has cut short must not look whole.
-        if std::thread::panicking() && !endpoint.has_finished(self.id) {
+        // What a panic has cut short must not look whole, and a call that is given up must not land.
+        let is_cut_short = std::thread::panicking() && !endpoint.has_finished(self.id);
+        if is_cut_short || endpoint.is_open(self.id) == Ok(false) {
             endpoint.reset(self.id);
         }
         let has_failed_before = endpoint.loss_of(self.id).is_some() || endpoint.has_ended(self.id);

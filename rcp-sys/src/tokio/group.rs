@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{complete, open};
+use super::open;
 use crate::group::Wanted;
 use crate::socket::Inlet;
 use crate::{
@@ -56,12 +56,12 @@ impl GroupSender {
     /// Waits until every member has everything sent so far, or names those that were lost.
     pub async fn flush(&self) -> io::Result<()> {
         let mark = self.0.0.start_flush()?;
-        complete(|patience| self.0.0.finish_flush(patience, mark)).await
+        self.complete(|patience| self.0.0.finish_flush(patience, mark)).await
     }
 
     /// Flushes, and ends the group.
     pub async fn close(&self) -> io::Result<()> {
-        complete(|patience| self.0.0.close(patience)).await
+        self.complete(|patience| self.0.0.close(patience)).await
     }
 
     /// Waits until the group has this many members.
@@ -76,7 +76,7 @@ impl GroupSender {
 
     /// Waits for the next change in the group.
     pub async fn next_event(&self) -> io::Result<GroupEvent> {
-        complete(|patience| self.0.0.next_event(patience)).await
+        self.complete(|patience| self.0.0.next_event(patience)).await
     }
 
     /// See [`crate::GroupSender::invite`].
@@ -86,11 +86,11 @@ impl GroupSender {
     }
 
     async fn send_on(&self, channel: Channel, message: Message<'_>) -> io::Result<u64> {
-        complete(|patience| self.0.0.send(patience, channel, message.clone())).await
+        self.complete(|patience| self.0.0.send(patience, channel, message.clone())).await
     }
 
     async fn wait_for_members(&self, wanted: Wanted) -> io::Result<()> {
-        complete(|patience| self.0.0.wait_for_members(patience, wanted.clone())).await
+        self.complete(|patience| self.0.0.wait_for_members(patience, wanted.clone())).await
     }
 }
 
@@ -102,6 +102,7 @@ asynchronous!(GroupReceiver {
     fn local_addr() -> io::Result<RcpAddr>;
     fn rejoin() -> io::Result<()>;
     fn senders() -> Vec<RcpAddr>;
+    fn mismatch() -> Option<crate::Error>;
     fn counters() -> Counters;
     fn link() -> LinkInfo;
 });
@@ -125,16 +126,22 @@ impl GroupReceiver {
 
     /// Like [`recv`](Self::recv), and says where the message comes from.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, Origin)> {
-        complete(|patience| self.0.0.take_into(patience, buffer)).await
+        self.complete(|patience| self.0.0.take_into(patience, buffer)).await
     }
 
     /// Receives a message of any length.
     pub async fn recv_bytes(&self) -> io::Result<(Bytes, Origin)> {
-        complete(|patience| self.0.0.take_bytes(patience)).await
+        self.complete(|patience| self.0.0.take_bytes(patience)).await
+    }
+
+    /// Lends the next message to `look`.
+    pub async fn recv_with<T>(&self, look: impl FnOnce(&[u8], Origin) -> T) -> io::Result<T> {
+        let (taken, origin) = self.complete(|patience| self.0.0.take_to_view(patience)).await?;
+        Ok(taken.view(|payload| look(payload, origin)))
     }
 
     /// Leaves the group.
     pub async fn close(&self) -> io::Result<()> {
-        complete(|patience| self.0.0.close(patience)).await
+        self.complete(|patience| self.0.0.close(patience)).await
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rcp_core::Addr;
 use tokio::task::spawn_blocking;
 
-use super::{complete, open};
+use super::open;
 use crate::addr::Written;
 use crate::socket::Inlet;
 use crate::{
@@ -53,8 +53,10 @@ impl RcpSocket {
     /// Queues a message on the default channel.
     pub async fn send_to(&self, message: &[u8], addr: impl ToRcpAddr) -> io::Result<usize> {
         let to = (self.route(addr.written()).await?, Channel::DEFAULT);
-        complete(|patience| self.0.0.queue(patience, to, message.into(), None, |_| message.len()))
-            .await
+        self.complete(|patience| {
+            self.0.0.queue(patience, to, message.into(), None, |_| message.len())
+        })
+        .await
     }
 
     /// Queues a slice, gathered parts or, without a copy, a [`Bytes`], on a channel.
@@ -65,49 +67,50 @@ impl RcpSocket {
         channel: Channel,
     ) -> io::Result<Ticket> {
         let (message, to) = (message.into(), self.route(addr.written()).await?);
-        complete(|patience| self.0.0.send(patience, to, channel, message.clone(), None)).await
+        self.complete(|patience| self.0.0.send(patience, to, channel, message.clone(), None)).await
     }
 
     /// Waits until a message is acknowledged, or says why it will not be.
     pub async fn wait(&self, ticket: &Ticket) -> io::Result<()> {
-        complete(|patience| self.0.0.wait(patience, ticket)).await
+        self.complete(|patience| self.0.0.wait(patience, ticket)).await
     }
 
     /// Receives a message. If it does not fit the buffer, that is an error and it stays queued.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, RcpAddr)> {
-        let (len, (from, _)) = complete(|patience| self.0.0.take_into(patience, buffer)).await?;
+        let (len, (from, _)) =
+            self.complete(|patience| self.0.0.take_into(patience, buffer)).await?;
         Ok((len, from))
     }
 
     /// Receives a message of any length.
     pub async fn recv_bytes(&self) -> io::Result<(Bytes, RcpAddr)> {
-        let (bytes, (from, _)) = complete(|patience| self.0.0.take_bytes(patience)).await?;
+        let (bytes, (from, _)) = self.complete(|patience| self.0.0.take_bytes(patience)).await?;
         Ok((bytes, from))
     }
 
     /// Lends the next message to `look`.
     pub async fn recv_with<T>(
         &self,
-        mut look: impl FnMut(&[u8], RcpAddr, Channel) -> T,
+        look: impl FnOnce(&[u8], RcpAddr, Channel) -> T,
     ) -> io::Result<T> {
-        complete(|patience| {
-            self.0.0.take_viewed(patience, |payload, (from, channel)| look(payload, from, channel))
-        })
-        .await
+        let (taken, (from, channel)) =
+            self.complete(|patience| self.0.0.take_to_view(patience)).await?;
+        Ok(taken.view(|payload| look(payload, from, channel)))
     }
 
     /// Waits until everything sent so far is acknowledged or has failed.
     pub async fn flush(&self) -> io::Result<()> {
         let tickets = self.0.0.start_flush()?;
         for ticket in &tickets {
-            complete(|patience| self.0.0.settle(patience, std::slice::from_ref(ticket))).await?;
+            self.complete(|patience| self.0.0.settle(patience, std::slice::from_ref(ticket)))
+                .await?;
         }
         self.0.0.check_failures()
     }
 
     /// Delivers what was accepted, frees the port, and reports a failure if there was one.
     pub async fn close(&self) -> io::Result<()> {
-        complete(|patience| self.0.0.close(patience)).await
+        self.complete(|patience| self.0.0.close(patience)).await
     }
 
     #[inline]

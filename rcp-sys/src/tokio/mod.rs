@@ -24,6 +24,14 @@ macro_rules! asynchronous {
                 Self(blocking)
             }
 
+            #[inline]
+            fn complete<T>(
+                &self,
+                operation: impl FnMut($crate::driver::Patience<'_>) -> std::io::Result<T>,
+            ) -> impl Future<Output = std::io::Result<T>> {
+                $crate::tokio::complete(&self.0.0.handle, operation)
+            }
+
             $(
                 #[doc = concat!("See [`crate::", stringify!($socket), "::", stringify!($method), "`].")]
                 pub fn $method(&self, $($argument: $type),*) $(-> $result)? {
@@ -40,7 +48,7 @@ mod stream;
 
 use std::future::poll_fn;
 use std::io;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::task::{coop, spawn_blocking};
 
@@ -49,6 +57,7 @@ pub use self::messages::RcpSocket;
 pub use self::stream::{RcpListener, RcpStream};
 use crate::Config;
 use crate::driver::Patience;
+use crate::socket::Handle;
 
 /// Tries an operation once for a task, which is woken when it is worth trying again.
 #[inline]
@@ -67,9 +76,44 @@ fn poll<T>(
     }
 }
 
+/// Tries an operation until it is done.
 #[inline]
-async fn complete<T>(mut operation: impl FnMut(Patience<'_>) -> io::Result<T>) -> io::Result<T> {
-    poll_fn(|context| poll(context, &mut operation)).await
+fn complete<T>(
+    handle: &Handle,
+    mut operation: impl FnMut(Patience<'_>) -> io::Result<T>,
+) -> impl Future<Output = io::Result<T>> {
+    let mut waiting = Waiting { handle, task: None };
+    poll_fn(move |context| waiting.note(poll(context, &mut operation), context.waker()))
+}
+
+/// Makes a quiet port let go of a task whose call is cancelled, or such tasks would pile up.
+struct Waiting<'a> {
+    handle: &'a Handle,
+    task: Option<Waker>,
+}
+
+impl Waiting<'_> {
+    #[inline]
+    fn note<T>(&mut self, polled: Poll<T>, task: &Waker) -> Poll<T> {
+        match polled {
+            Poll::Pending => self.task.get_or_insert_with(|| task.clone()).clone_from(task),
+            Poll::Ready(_) => self.task = None,
+        }
+        polled
+    }
+}
+
+impl Drop for Waiting<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(task) = self.task.take() {
+            if let Ok(mut call) = self.handle.call() {
+                call.stop_notifying(self.handle.topic, &task);
+            }
+            // Its other calls on this socket had the same place, and must take it anew.
+            task.wake();
+        }
+    }
 }
 
 /// Opens a socket on another thread, since that reads files and may ask the link for a name.

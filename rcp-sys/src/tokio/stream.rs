@@ -1,17 +1,13 @@
 //! Asynchronous byte streams.
 
 use std::io::{self, IoSlice, Write};
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{complete, open, poll};
+use super::{open, poll};
 use crate::{Config, Counters, LinkInfo, PeerStats, RcpAddr, ToRcpAddr};
-
-/// A read zeroes no more of an uninitialised buffer than this.
-const MAX_READ: usize = 64 << 10;
 
 /// The asynchronous [`crate::RcpListener`].
 #[derive(Debug)]
@@ -39,7 +35,7 @@ impl RcpListener {
 
     /// Waits for the next stream.
     pub async fn accept(&self) -> io::Result<(RcpStream, RcpAddr)> {
-        let (stream, peer) = complete(|patience| self.0.0.accept(patience)).await?;
+        let (stream, peer) = self.complete(|patience| self.0.0.accept(patience)).await?;
         Ok((RcpStream::of(stream), peer))
     }
 }
@@ -69,13 +65,13 @@ impl RcpStream {
         let addr = addr.written().to_text();
         let stream =
             open(config, |config| crate::RcpStream::dial(addr, config).map(Self::of)).await?;
-        complete(|patience| stream.0.0.await_answer(patience)).await?;
+        stream.complete(|patience| stream.0.0.await_answer(patience)).await?;
         Ok(stream)
     }
 
     /// Finishes the stream, and waits until everything written is acknowledged.
     pub async fn close(&self) -> io::Result<()> {
-        complete(|patience| self.0.0.close(patience)).await
+        self.complete(|patience| self.0.0.close(patience)).await
     }
 }
 
@@ -85,10 +81,7 @@ impl AsyncRead for RcpStream {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let room = buffer.remaining().min(MAX_READ);
-        let read =
-            poll(context, |patience| self.0.0.read(patience, buffer.initialize_unfilled_to(room)));
-        read.map_ok(|len| buffer.advance(len))
+        poll(context, |patience| self.0.0.read(patience, buffer)).map_ok(drop)
     }
 }
 
@@ -119,7 +112,6 @@ impl AsyncWrite for RcpStream {
 
     /// Finishes this direction, and waits until everything written is acknowledged.
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.shutdown(Shutdown::Write)?;
-        poll(context, |patience| self.0.0.drain(patience))
+        poll(context, |patience| self.0.0.finish(patience))
     }
 }

@@ -52,7 +52,7 @@ pub fn endpoint(bytes: &[u8]) {
             (0..9, Some(id)) => _ = endpoint.write(id, &[IoSlice::new(&message)], haste),
             (9, Some(id)) => endpoint.finish(id),
             (10..13, None) => while endpoint.receive(|_, _, _| ()).is_some() {},
-            (10..13, Some(id)) => _ = endpoint.read(id, &mut [0; 30_000]),
+            (10..13, Some(id)) => _ = endpoint.read(id, &mut [0; 30_000][..]),
             (13, _) => endpoint.release_held(),
             (14, Some(id)) => endpoint.disconnect(id),
             (14, None) => _ = endpoint.start_flush(),

@@ -73,7 +73,7 @@ impl End {
                 }
                 Ok(Some(_)) => {
                     let mut buffer = vec![0; 1 + log_uniform(&mut net.rng, 50_000) as usize];
-                    let (len, _) = net[self.node].read(id, &mut buffer);
+                    let (len, _) = net[self.node].read(id, &mut buffer[..]);
                     let expected = &writer.source[self.read..writer.written];
                     assert!(len > 0 && expected.starts_with(&buffer[..len]), "wrong bytes");
                     self.read += len;
