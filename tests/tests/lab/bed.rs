@@ -126,6 +126,7 @@ impl Setup {
 }
 
 /// The hosts of a case. On the same-host links they are all one.
+#[derive(Clone)]
 pub struct Bed {
     pub near: Node,
     pub far: Node,

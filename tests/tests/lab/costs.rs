@@ -2,7 +2,6 @@
 
 use std::alloc::System;
 use std::time::Duration;
-use std::{fs, thread};
 
 use bytes::Bytes;
 use rcp_sys::lab::Direction::ToHost;
@@ -72,16 +71,6 @@ fn the_steady_state_allocates_nothing_per_frame(bed: &Bed) {
     }
 }
 
-/// How often the threads of a process have been put on a core.
-fn wake_ups(process: &Process) -> u64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
-    let statuses: String = threads
-        .map(|thread| fs::read_to_string(thread.unwrap().path().join("status")).unwrap())
-        .collect();
-    let counts = statuses.lines().filter_map(|line| line.split_once("ctxt_switches:"));
-    counts.map(|(_, count)| count.trim().parse::<u64>().unwrap()).sum()
-}
-
 fn an_idle_socket_wakes_nobody(bed: &Bed) {
     let idle = [bed.far.start(PORT, peers::echo), bed.third.start(PORT + 1, peers::deaf)];
     let near = bed.near.socket(0);
@@ -91,9 +80,5 @@ fn an_idle_socket_wakes_nobody(bed: &Bed) {
     near.set_linger(Some(Duration::ZERO)).unwrap();
     near.send_to(b"for nobody", bed.far.addr(PORT + 2)).unwrap();
     // The last acknowledgements go out first, and buffers are given back.
-    eventually(|| {
-        let before = idle.each_ref().map(wake_ups);
-        thread::sleep(10 * MOMENT);
-        idle.each_ref().map(wake_ups) == before
-    });
+    assert_falls_asleep(&idle.each_ref().map(Process::id));
 }

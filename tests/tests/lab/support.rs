@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use rcp_sys::{Cause, Error, RcpAddr, RcpSocket, RcpStream};
 pub use rcp_tests::payload;
@@ -59,6 +59,26 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "the condition never held");
         thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// Waits for half a second in which no thread of these processes runs, but for the calling one.
+#[track_caller]
+pub fn assert_falls_asleep(processes: &[u32]) {
+    let own = nix::unistd::gettid().to_string();
+    let activity = || -> Vec<String> {
+        let threads =
+            processes.iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap());
+        let others = threads.map(Result::unwrap).filter(|thread| thread.file_name() != *own);
+        // A thread may end meanwhile.
+        let statuses = others.flat_map(|thread| fs::read_to_string(thread.path().join("status")));
+        let tells = |line: &&str| line.starts_with("State:") || line.contains("ctxt_switches:");
+        statuses.map(|status| status.lines().filter(tells).collect()).collect()
+    };
+    eventually(|| {
+        let before = activity();
+        thread::sleep(10 * MOMENT);
+        activity() == before && !before.concat().contains("running")
+    });
 }
 
 #[track_caller]
