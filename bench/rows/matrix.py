@@ -65,6 +65,7 @@ def interfaces(session):
         got = session.medians(
             socket=partial(_three_figures, session, bed),
             stream=partial(_three_figures, session, bed, "--transport=rcp-stream"),
+            tokio=partial(_three_figures, session, bed, "--transport=rcp-async"),
             group=partial(_group_of_one, session, bed),
         )
     socket = got.pop("socket")

@@ -145,9 +145,12 @@ fn send_until(
     let batch = (batch / outlets.len()).max(1);
     let mut sent = 0;
     loop {
-        for _ in 0..batch {
-            let payload = payloads.next();
-            outlets.iter_mut().try_for_each(|outlet| outlet.send_payload(payload))?;
+        match outlets {
+            [only] => only.send_several(payloads, batch)?,
+            _ => (0..batch).try_for_each(|_| {
+                let payload = payloads.next();
+                outlets.iter_mut().try_for_each(|outlet| outlet.send_payload(payload))
+            })?,
         }
         sent += batch as u64;
         if Instant::now() >= deadline {

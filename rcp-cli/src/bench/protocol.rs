@@ -88,6 +88,7 @@ impl Errand {
 pub(super) enum Path {
     Messages,
     Stream,
+    Async,
     Group { name: String },
     Tcp { congestion: Option<String> },
     Udp,

@@ -7,7 +7,7 @@ use crate::support::{
     BENCH, Running, assert_fails, command, eventually, measure, number, serve, succeeded,
 };
 
-const TRANSPORTS: [&str; 5] = ["rcp", "rcp-stream", "tcp", "udp", "raw"];
+const TRANSPORTS: [&str; 6] = ["rcp", "rcp-stream", "rcp-async", "tcp", "udp", "raw"];
 
 /// Returns once `host` is well into a run.
 fn await_traffic(host: &Host) {
@@ -98,7 +98,7 @@ fn a_server_serves_many_clients_at_once_and_outlives_those_that_vanish() {
         let lab = Lab::switch(3).ip(Ip::V4).build().unwrap();
         let _server = serve(&lab[2], "");
         let start = |host, words: String| command(host, BENCH, &words).spawn().unwrap();
-        for transport in ["rcp", "rcp-stream", "tcp"] {
+        for transport in ["rcp", "rcp-stream", "rcp-async", "tcp"] {
             let words = format!("lat h2:7000 -t 60s --transport {transport}");
             let _doomed = Running(start(&lab[1], words));
             await_traffic(&lab[1]);

@@ -79,7 +79,7 @@ impl Control {
     }
 
     /// A receive does not report a dead peer, but a send does.
-    fn probe(&self, waiting_since: Instant, patience: Duration) -> Result<()> {
+    pub(in crate::bench) fn probe(&self, waiting_since: Instant, patience: Duration) -> Result<()> {
         self.tell(&Request::Probe)?;
         let server = self.server;
         ensure!(waiting_since.elapsed() < patience, "{server} does not reply: {NOT_A_SERVER}");

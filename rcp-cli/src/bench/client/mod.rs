@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::control::{Control, PATIENCE};
 use super::protocol::{Endpoint, Order, Path, Receipt, Reply, Request, Run, Work};
-use super::transport::{Outlet, Pipe, Transport, raw, stream, tcp, udp};
+use super::transport::{Outlet, Pipe, Transport, asynchronous, raw, stream, tcp, udp};
 use crate::command::Misuse;
 use crate::units::Size;
 
@@ -43,7 +43,7 @@ impl Dialer {
         size: usize,
         order: Order,
     ) -> Result<Connection> {
-        if size == 0 && self.transport != Transport::Rcp {
+        if size == 0 && !matches!(self.transport, Transport::Rcp | Transport::RcpAsync) {
             bail!(Misuse(format!("{} cannot carry empty messages", self.transport)));
         }
         let control = Control::open(&self.config, server)?;
@@ -61,6 +61,11 @@ impl Dialer {
                     RcpStream::connect_with(control.server.with_port(port), &self.config)?,
                     size,
                 )?
+            }
+            Transport::RcpAsync => {
+                let Endpoint::Port(port) = start(Path::Async)? else { bail!(control.unexpected()) };
+                let end = asynchronous::End::towards(&self.config, control.server)?;
+                end.pipe(control.clone(), control.server.with_port(port), size)
             }
             Transport::Tcp => {
                 let path = Path::Tcp { congestion: self.congestion.clone() };
@@ -147,13 +152,15 @@ pub(super) struct Conditions {
 
 impl Conditions {
     pub(super) fn new(dialer: &Dialer, control: &Control, size: usize) -> Self {
-        let link = matches!(dialer.transport, Transport::Rcp | Transport::RcpStream).then(|| {
-            if control.is_on_this_host() {
-                "shared memory".to_owned()
-            } else {
-                control.socket.link().description
-            }
-        });
+        let link =
+            matches!(dialer.transport, Transport::Rcp | Transport::RcpStream | Transport::RcpAsync)
+                .then(|| {
+                    if control.is_on_this_host() {
+                        "shared memory".to_owned()
+                    } else {
+                        control.socket.link().description
+                    }
+                });
         let spin = Ends { client: dialer.spins, server: false };
         Self { transport: dialer.transport, congestion: None, link, size, spin }
     }

@@ -1,5 +1,6 @@
 //! `rcp-bench server`.
 
+mod asynchronous;
 mod messages;
 mod tally;
 mod worker;
@@ -186,7 +187,7 @@ fn answer(
 
 fn start(shared: &Arc<Shared>, runs: &mut MessageRuns, client: RcpAddr, run: Run) -> Result<()> {
     tracing::info!("{client} starts {run:?}");
-    let least = if matches!(run.path, Path::Messages) { 0 } else { 1 };
+    let least = if matches!(run.path, Path::Messages | Path::Async) { 0 } else { 1 };
     let sizes = least..=LONGEST_MESSAGE;
     ensure!(sizes.contains(&run.size), "the size must be in {sizes:?}");
     if matches!(run.path, Path::Messages) {
@@ -195,7 +196,8 @@ fn start(shared: &Arc<Shared>, runs: &mut MessageRuns, client: RcpAddr, run: Run
         shared.announce(client, Endpoint::Port(shared.socket.local_addr()?.port()));
         return Ok(());
     }
-    spawn(shared, client, move |shared| worker::serve(shared, client, &run).map(Reply::Done))
+    let serve = if matches!(run.path, Path::Async) { asynchronous::serve } else { worker::serve };
+    spawn(shared, client, move |shared| serve(shared, client, &run).map(Reply::Done))
 }
 
 /// Does some work on a thread of its own, and sends the client the outcome.

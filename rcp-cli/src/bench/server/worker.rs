@@ -54,7 +54,7 @@ pub(super) fn flood(server: &Shared, errand: Errand) -> Result<Reply> {
 fn accept(server: &Shared, client: RcpAddr, run: &Run) -> Result<Pipe> {
     let announce = |endpoint| server.announce(client, endpoint);
     match &run.path {
-        Path::Messages => unreachable!("the server's own thread serves messages"),
+        Path::Messages | Path::Async => unreachable!("messages are served without a pipe"),
         Path::Stream => {
             let address = if client.is_local() { "localhost:0" } else { ":0" };
             let listener = RcpListener::bind_with(address, &server.config)?;

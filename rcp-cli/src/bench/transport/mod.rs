@@ -1,6 +1,7 @@
 //! The transports that can be measured, each behind the same two traits, so that one piece of
 //! code measures them all.
 
+pub(super) mod asynchronous;
 pub(super) mod group;
 pub(super) mod message;
 pub(super) mod raw;
@@ -16,7 +17,7 @@ use clap::ValueEnum;
 use rcp_sys::Counters;
 use serde::{Deserialize, Serialize};
 
-use super::payload::Payload;
+use super::payload::{Payload, Payloads};
 
 /// How long an unreliable transport waits before it takes a message for lost.
 const LOSS_TIMEOUT: Duration = Duration::from_millis(100);
@@ -28,6 +29,8 @@ pub(super) enum Transport {
     Rcp,
     /// An RCP stream
     RcpStream,
+    /// RCP messages through the socket for Tokio
+    RcpAsync,
     /// TCP with TCP_NODELAY, one write for each message
     Tcp,
     /// UDP with no reliability; floods fill whole datagrams and use segmentation offload
@@ -37,7 +40,7 @@ pub(super) enum Transport {
 }
 
 impl Transport {
-    pub(super) const RELIABLE: [Self; 3] = [Self::Rcp, Self::RcpStream, Self::Tcp];
+    pub(super) const RELIABLE: [Self; 4] = [Self::Rcp, Self::RcpStream, Self::RcpAsync, Self::Tcp];
 
     pub(super) fn is_reliable(self) -> bool {
         Self::RELIABLE.contains(&self)
@@ -49,6 +52,7 @@ impl fmt::Display for Transport {
         f.pad(match self {
             Self::Rcp => "RCP",
             Self::RcpStream => "RCP stream",
+            Self::RcpAsync => "RCP async",
             Self::Tcp => "TCP",
             Self::Udp => "UDP",
             Self::Raw => "bare frames",
@@ -76,6 +80,11 @@ pub(super) trait Outlet: Send {
     /// The same, for transports that can do better with memory that they may keep.
     fn send_payload(&mut self, payload: Payload<'_>) -> Result<()> {
         self.send(&payload)
+    }
+
+    /// Sends the next `count` payloads, back to back.
+    fn send_several(&mut self, payloads: &mut Payloads, count: usize) -> Result<()> {
+        (0..count).try_for_each(|_| self.send_payload(payloads.next()))
     }
 
     /// Marks the end of the data. On an unreliable transport it may take several calls.
