@@ -36,6 +36,8 @@ pub(super) struct Attendance {
     pub parked: Vec<Thread>,
     /// Threads that spin in a call, and have let go of the lock for a moment.
     pub spinners: usize,
+    /// Tasks do their own spinning, and need the core as soon as the background thread wakes them.
+    pub has_tasks: bool,
     /// The one task that spins, and when it last did.
     spinning_task: Option<(Waker, Time)>,
     /// Descriptors that the application waits on outside any call.
@@ -57,6 +59,7 @@ impl Default for Attendance {
             sleeper_until: None,
             parked: Vec::new(),
             spinners: 0,
+            has_tasks: false,
             spinning_task: None,
             dependants: 0,
             watchers: 0,

@@ -77,7 +77,7 @@ impl Driver {
             } else if state.round(now) {
                 spinner.on_progress(now);
                 self.make_way(&mut state);
-            } else if spinner.should_spin(now) {
+            } else if spinner.should_spin(now) && !state.attendance.has_tasks {
                 MutexGuard::unlocked(&mut state, || spinner.pause(now));
             } else {
                 self.sleep_on_links(&mut state, self.alarm.as_fd(), leave_at, |state, _| {

@@ -30,6 +30,7 @@ pub(super) struct Spinner {
     policy: Wait,
     budget: Nanos,
     shares_core: bool,
+    has_sleeping_task: bool,
     abstain_until: Time,
     last_progress: Time,
     last_yield: Time,
@@ -43,6 +44,7 @@ impl Spinner {
             policy,
             budget: LONGEST_SPIN,
             shares_core: false,
+            has_sleeping_task: false,
             abstain_until: zero,
             last_progress: zero,
             last_yield: zero,
@@ -67,6 +69,18 @@ impl Spinner {
         self.budget =
             if now - self.last_progress > FUTILE_WAIT { self.budget / 2 } else { LONGEST_SPIN };
         (self.last_progress, self.last_yield) = (now, now);
+    }
+
+    pub fn on_task_asleep(&mut self) {
+        self.has_sleeping_task = true;
+    }
+
+    /// A task that has slept does not see its frames come, but can tell how long they took.
+    #[inline]
+    pub fn on_task_served(&mut self) {
+        if std::mem::take(&mut self.has_sleeping_task) {
+            self.on_progress(clock::now());
+        }
     }
 
     #[inline]

@@ -92,6 +92,9 @@ impl Call<'_> {
         is_met: impl Condition,
     ) -> io::Result<bool> {
         if is_met(self.slot()) {
+            if matches!(patience, Patience::Task(_)) {
+                self.slot().spinner.on_task_served();
+            }
             return Ok(true);
         }
         match patience {
@@ -199,10 +202,13 @@ impl Call<'_> {
         is_met: impl Condition,
     ) -> io::Result<bool> {
         let (now, mut spinner) = (self.look_at_clock(), self.slot().spinner);
-        let has_sent = self.state.attendance.has_just_sent(now);
+        if self.state.attendance.has_just_sent(now) {
+            spinner.begin(now);
+        }
+        self.state.attendance.has_tasks = true;
         self.state.release_held();
         let is_busy = self.state.round_for(&spinner, now);
-        if is_busy || has_sent {
+        if is_busy {
             spinner.on_progress(now);
         }
         let is_ready = is_met(self.slot());
@@ -217,6 +223,7 @@ impl Call<'_> {
             self.state.attendance.stop_spinning(task);
             if !is_ready {
                 self.slot().waiters.add(topic, task, is_met);
+                spinner.on_task_asleep();
                 if !self.state.attendance.has_spinning_task(now) {
                     self.summon_background();
                 }
