@@ -178,8 +178,8 @@ impl Roster {
     }
 
     /// Whether the pass should start. Receivers that are still planning are waited for about as
-    /// long again as the quickest took, or without limit if `must_have_all`.
-    pub fn should_start(&mut self, now: Instant, must_have_all: bool) -> bool {
+    /// long again as the quickest took, or without limit while fewer than `needed` are ready.
+    pub fn should_start(&mut self, now: Instant, needed: usize) -> bool {
         if self.count(|state| *state == State::Absent) > 0 && now < self.deadline {
             return false;
         }
@@ -187,7 +187,7 @@ impl Roster {
         if self.count(|state| *state == State::Planning) == 0 {
             return true;
         }
-        if must_have_all || self.count(|state| matches!(state, State::Receiving { .. })) == 0 {
+        if self.count(|state| matches!(state, State::Receiving { .. })) < needed {
             return false;
         }
         let first_ready_at = *self.first_ready_at.get_or_insert(now);
@@ -272,23 +272,23 @@ mod tests {
         let mut roster = named(&["a", "b"], now + 30 * SECOND);
         let ticket = roster.admit(caller("a", "x", 0)).unwrap();
         roster.update(ticket, READY);
-        assert!(!roster.should_start(now + 29 * SECOND, false));
-        assert!(roster.should_start(now + 30 * SECOND, false));
+        assert!(!roster.should_start(now + 29 * SECOND, 1));
+        assert!(roster.should_start(now + 30 * SECOND, 1));
         roster.give_up_on(1, "no route".into());
-        assert!(roster.should_start(now, false));
+        assert!(roster.should_start(now, 1));
     }
 
     #[test]
-    fn a_slow_planner_delays_files_for_a_while_and_a_pipe_until_it_is_ready() {
+    fn a_slow_planner_is_awaited_for_a_while_or_until_it_is_ready_if_it_is_needed() {
         let now = Instant::now();
         let mut roster = named(&["a", "b"], now + 30 * SECOND);
         let quick = roster.admit(caller("a", "x", 0)).unwrap();
         roster.admit(caller("b", "y", 0)).unwrap();
-        assert!(!roster.should_start(now, false));
+        assert!(!roster.should_start(now, 1));
         roster.update(quick, READY);
-        assert!(!roster.should_start(now + 10 * SECOND, false));
-        assert!(!roster.should_start(now + 19 * SECOND, false));
-        assert!(roster.should_start(now + 20 * SECOND, false));
-        assert!(!roster.should_start(now + 900 * SECOND, true));
+        assert!(!roster.should_start(now + 10 * SECOND, 1));
+        assert!(!roster.should_start(now + 19 * SECOND, 1));
+        assert!(roster.should_start(now + 20 * SECOND, 1));
+        assert!(!roster.should_start(now + 900 * SECOND, 2));
     }
 }

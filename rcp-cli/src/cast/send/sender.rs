@@ -104,8 +104,11 @@ impl Sender {
             if let Some(fault) = &board.fault {
                 bail!("{fault}");
             }
-            let is_pipe = matches!(self.shared.payload, Payload::Pipe);
-            if board.phase == Phase::Gathering && board.roster.should_start(Instant::now(), is_pipe)
+            let needed = match self.shared.payload {
+                Payload::Files(_) => self.options.min_receivers,
+                Payload::Pipe => board.roster.seats().len(),
+            };
+            if board.phase == Phase::Gathering && board.roster.should_start(Instant::now(), needed)
             {
                 self.start(&mut board)?;
             }
