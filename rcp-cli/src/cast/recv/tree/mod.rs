@@ -13,7 +13,6 @@ mod survey;
 mod tests;
 mod volumes;
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
@@ -35,8 +34,9 @@ use crate::cast::args::Privileges;
 use crate::cast::manifest::{Content, EntryId, Kind, Manifest};
 use crate::cast::pieces::{Piece, PieceSet};
 
-/// Up to this many new entries are synced one by one, which does not wait for other programs'
-/// writes. More are synced with their whole file system, which costs one call.
+/// Up to this many entries are synced one by one, which does not wait for other programs' writes.
+/// More are synced with their whole file system, which costs one call. Those that are there
+/// already count too: whoever wrote them may not have synced them.
 const FEW_ENTRIES: usize = 32;
 
 pub struct Tree<'a> {
@@ -86,8 +86,7 @@ impl<'a> Tree<'a> {
             Work { exists: salvage.entries.contains(&id), pieces_left, is_complete: false }
         });
         let work = work.collect();
-        let new_entries = manifest.iter().filter(|&(id, _)| site.is_new(id)).count();
-        let few = (new_entries <= FEW_ENTRIES).then(Vec::new);
+        let few = (manifest.iter().len() <= FEW_ENTRIES).then(Vec::new);
         Ok((Self { site, volumes, work, retouch, writing: None, few, worth_resuming }, lacking))
     }
 
@@ -154,11 +153,13 @@ impl<'a> Tree<'a> {
         }
     }
 
-    fn sync(&self) -> Result<()> {
+    fn sync(&mut self) -> Result<()> {
         let synced = match &self.few {
             Some(few) => few.iter().try_for_each(|file| file.sync_all()),
             None => self.volumes.iter().try_for_each(Volume::sync),
         };
+        // What the disk refused stays in the page cache, where the next run would find it right.
+        self.worth_resuming &= synced.is_ok();
         synced.with_context(|| self.site.cannot_store(None))
     }
 
@@ -210,17 +211,22 @@ impl Store for Tree<'_> {
         let manifest = self.site.manifest;
         let staged = self.site.staged().into_iter().map(|id| manifest.path(id)).collect();
         self.site.state.record(staged).with_context(|| self.site.cannot_store(None))?;
-        let mut parents = HashSet::new();
+        if let Some(few) = &mut self.few {
+            few.push(self.site.folder(None)?);
+        }
         for (id, entry) in manifest.iter() {
-            if !self.site.is_new(id) {
-                continue;
-            }
-            if entry.kind == Kind::Folder && !self.work[id.index()].exists {
+            let is_new = self.site.is_new(id);
+            if is_new && entry.kind == Kind::Folder && !self.work[id.index()].exists {
                 self.site.with(id, |site| site.spot(id)?.create_folder())?;
             }
-            if let Some(few) = self.few.as_mut().filter(|_| parents.insert(entry.parent)) {
-                few.push(self.site.with(id, |site| site.folder(entry.parent))?);
-            }
+            let Some(few) = &mut self.few else { continue };
+            few.push(match &entry.kind {
+                Kind::Folder => self.site.with(id, |site| site.folder(Some(id)))?,
+                Kind::File(content) if !is_new && content.size > 0 => {
+                    Rc::new(self.site.with(id, |site| site.spot(id)?.open(OFlag::O_RDONLY))?)
+                }
+                _ => continue,
+            });
         }
         Ok(())
     }

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 use tempfile::TempDir;
 
-use super::Tree;
+use super::{FEW_ENTRIES, Tree};
 use crate::cast::args::{Privileges, Selection};
 use crate::cast::batch::Batch;
 use crate::cast::manifest::Manifest;
@@ -173,6 +174,43 @@ fn what_the_source_has_lost_since_the_interruption_does_not_arrive() {
     fs::remove_file(top.join("a")).unwrap();
     assert_eq!(Offer::of(top).deliver(to).unwrap(), 1);
     assert_eq!(names(&to.join("top")), ["b", "c"]);
+}
+
+#[test]
+fn files_that_are_there_already_are_synced_too() {
+    let Places { top, to, .. } = &places();
+    fs::create_dir(to.join("top")).unwrap();
+    let on_both_sides = |name: &str| {
+        [top, &to.join("top")].iter().for_each(|side| fs::write(side.join(name), name).unwrap());
+    };
+    on_both_sides("kept");
+    let offer = Offer::of(top);
+    let (mut tree, lacking) = offer.plan(to).unwrap();
+    assert!(lacking.not_any());
+    tree.begin().unwrap();
+    let synced: Vec<_> = tree.few.iter().flatten().map(|it| it.metadata().unwrap().ino()).collect();
+    assert_eq!(synced, ["", "top", "top/kept"].map(|name| to.join(name).metadata().unwrap().ino()));
+
+    (0..FEW_ENTRIES).for_each(|number| on_both_sides(&number.to_string()));
+    let offer = Offer::of(top);
+    let (tree, lacking) = offer.plan(to).unwrap();
+    assert!(lacking.not_any() && tree.few.is_none());
+    assert_eq!(tree.volumes.len(), 1);
+}
+
+#[test]
+fn what_could_not_be_synced_is_not_resumed() {
+    let Places { top, to, .. } = &places();
+    fs::write(top.join("image"), noise(1, 2)).unwrap();
+    let offer = Offer::of(&top.join("image"));
+    let (mut tree, lacking) = offer.plan(to).unwrap();
+    offer.write(&mut tree, lacking.iter_ones());
+    let cannot_be_synced = File::open("/dev/null").unwrap();
+    tree.few.as_mut().unwrap().push(Rc::new(cannot_be_synced));
+    let failure = tree.finish().unwrap_err();
+    tree.abandon(&failure);
+    drop(tree);
+    assert_eq!(offer.deliver(to).unwrap(), 2);
 }
 
 #[test]

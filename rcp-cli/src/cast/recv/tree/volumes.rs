@@ -1,4 +1,4 @@
-//! The file systems that a transfer writes to. DIR may have others mounted inside it.
+//! The file systems that hold a transfer. DIR may have others mounted inside it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
@@ -8,12 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{Uid, syncfs};
 
 use super::salvage::Salvage;
-use super::site::{Place, Site};
+use super::site::Site;
 use crate::cast::manifest::Kind;
 use crate::cast::pieces::Layout;
 use crate::units::Size;
@@ -34,22 +34,26 @@ impl Volume {
     pub fn all(site: &mut Site, layout: &Layout, salvage: &Salvage) -> Result<Vec<Self>> {
         let manifest = site.manifest;
         let mut volumes = HashMap::new();
-        let mut device_of = vec![0; manifest.iter().len()];
+        let mut device_under = |site: &mut Site, folder_id| {
+            let folder = site.folder(folder_id)?;
+            let device = folder.metadata()?.dev();
+            if let Slot::Vacant(slot) = volumes.entry(device) {
+                slot.insert(Self::new(folder, site.shown(folder_id))?);
+            }
+            io::Result::Ok(device)
+        };
+        // The device that each entry's children are on.
+        let mut inner_devices = Vec::with_capacity(manifest.iter().len());
+        let top = device_under(site, None).with_context(|| site.cannot_store(None))?;
         for (id, entry) in manifest.iter() {
-            let device = match (site.place(id), entry.parent) {
-                (Place::Inside, Some(parent)) => device_of[parent.index()],
-                (Place::Staged, parent) => site.with(id, |site| {
-                    let folder = site.folder(parent)?;
-                    let device = folder.metadata()?.dev();
-                    if let Slot::Vacant(slot) = volumes.entry(device) {
-                        slot.insert(Self::new(folder, site.shown(parent))?);
-                    }
-                    Ok(device)
-                })?,
-                _ => continue,
-            };
-            device_of[id.index()] = device;
-            volumes.entry(device).and_modify(|volume| {
+            inner_devices.push(if entry.kind == Kind::Folder && !site.is_new(id) {
+                site.with(id, |site| device_under(site, Some(id)))?
+            } else {
+                entry.parent.map_or(top, |parent| inner_devices[parent.index()])
+            });
+        }
+        for (id, entry) in manifest.iter().filter(|&(id, _)| site.is_new(id)) {
+            volumes.entry(inner_devices[id.index()]).and_modify(|volume| {
                 let lacking = layout.pieces_of(id).filter(|&number| !salvage.pieces[number]);
                 volume.bytes += layout.bytes_of(lacking).next_multiple_of(volume.block_bytes);
                 let exists =
