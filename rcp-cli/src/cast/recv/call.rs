@@ -10,6 +10,7 @@ use rcp_sys::{Config, RcpAddr, RcpStream};
 use super::compare::Judge;
 use crate::cast::line::{Line, garbled};
 use crate::cast::protocol::{Digest, Hello, Reply, Request};
+use crate::output::printable;
 
 /// What the sender has admitted this receiver to.
 pub enum Offer {
@@ -54,8 +55,10 @@ impl Call {
 
     pub fn recv(&self) -> Result<(Reply, Vec<u8>)> {
         match self.line.recv().map_err(|error| self.lost(error))? {
-            (Reply::Refused(reason), _) => bail!("the sender turned this node away: {reason}"),
-            (Reply::Aborted(reason), _) => bail!("the sender gave up: {reason}"),
+            (Reply::Refused(reason), _) => {
+                bail!("the sender turned this node away: {}", printable(&reason))
+            }
+            (Reply::Aborted(reason), _) => bail!("the sender gave up: {}", printable(&reason)),
             reply => Ok(reply),
         }
     }

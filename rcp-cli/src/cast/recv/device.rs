@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::fcntl::{FallocateFlags, OFlag, fallocate};
+use nix::fcntl::{FallocateFlags, OFlag, PosixFadviseAdvice, fallocate, posix_fadvise};
 
 use super::compare::{Comparison, GiveUp};
 use super::store::{Sink, write_behind};
@@ -73,6 +73,9 @@ impl<'a> Device<'a> {
 
     /// The pieces that an interrupted run has not left on the device.
     pub fn lacking(&self, comparison: Comparison) -> Result<PieceSet> {
+        // What a failed sync has left in the page cache is not on the device.
+        self.file.sync_data().with_context(|| self.cannot_write())?;
+        posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
         let everything = !comparison.layout.no_pieces();
         let open = |_| self.file.try_clone();
         Ok(!comparison.matching(everything, GiveUp::WhenNothingMatches, open)?)

@@ -144,12 +144,22 @@ impl Roster {
         Ok(Ticket { seat: at, occupant: seat.occupants })
     }
 
-    pub fn seat_for(&self, caller: &Caller) -> Result<usize, String> {
+    /// Whether the listed hosts' addresses have a say in which seat is the caller's.
+    pub fn needs_addresses_for(&self, caller: &Caller) -> bool {
+        self.by_name && !self.seats.iter().any(|seat| seat.name.eq_ignore_ascii_case(&caller.name))
+    }
+
+    fn seat_for(&self, caller: &Caller) -> Result<usize, String> {
         let find = |test: &dyn Fn(&Seat) -> bool| self.seats.iter().position(test);
         if self.by_name {
+            // Many hosts can be called `a`, so `a.east` goes by its address if that is known.
+            let is_elsewhere =
+                |seat: &Seat| seat.host.is_some() && seat.name.len() > caller.name.len();
             find(&|seat| seat.name.eq_ignore_ascii_case(&caller.name))
-                .or_else(|| find(&|seat| differ_by_domain(&seat.name, &caller.name)))
                 .or_else(|| find(&|seat| seat.host.as_ref() == Some(&caller.host)))
+                .or_else(|| {
+                    find(&|seat| differ_by_domain(&seat.name, &caller.name) && !is_elsewhere(seat))
+                })
                 .ok_or_else(|| format!("{} is not on its list", caller.name))
         } else {
             find(&|seat| seat.caller.as_ref() == Some(caller))
@@ -244,6 +254,16 @@ mod tests {
         assert_eq!(roster.admit(caller("b.cluster", "10.0.0.2", 0)).unwrap().seat, 1);
         assert_eq!(roster.admit(caller("A", "10.0.0.1", 0)).unwrap().seat, 0);
         assert!(roster.admit(caller("d", "10.0.0.4", 0)).unwrap_err().contains("not on its list"));
+    }
+
+    #[test]
+    fn namesakes_in_different_domains_are_told_apart_by_their_addresses() {
+        let mut roster = named(&["a.east", "a.west"], Instant::now());
+        roster.set_host(0, "10.0.0.1".into());
+        roster.set_host(1, "10.0.1.1".into());
+        assert!(roster.admit(caller("a", "10.0.2.1", 0)).unwrap_err().contains("not on its list"));
+        assert_eq!(roster.admit(caller("a", "10.0.1.1", 0)).unwrap().seat, 1);
+        assert_eq!(roster.admit(caller("a", "10.0.0.1", 0)).unwrap().seat, 0);
     }
 
     #[test]

@@ -78,8 +78,7 @@ fn admit(shared: &Shared, connection: Connection, hello: &Hello) -> Result<Ticke
     }
     let host = host_of(connection.member);
     let caller = Caller { name: hello.name.clone(), host, destination: hello.destination };
-    if shared.board().roster.seat_for(&caller).is_err() {
-        // It may be listed by its address, or under another name.
+    if shared.board().roster.needs_addresses_for(&caller) {
         shared.has_invited.wait();
     }
     let (ticket, replaced) = shared.post(|board| {

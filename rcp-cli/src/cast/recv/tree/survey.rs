@@ -1,6 +1,6 @@
 //! Holds the manifest against what DIR has under the final names, and decides what to build.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use nix::fcntl::OFlag;
@@ -110,6 +110,9 @@ impl Found {
         }
         let matching = comparison.matching(candidates, GiveUp::AtAnyDifference, open)?;
         usable.retain(|&id| matching[layout.pieces_of(id)].all());
+        // Names that share an inode here, and not at the sender, must part.
+        let mut inodes = HashSet::new();
+        usable.retain(|id| inodes.insert(self.files[id].inode));
         usable.iter().for_each(|&id| site.set_place(id, Place::Final));
         usable.retain(|id| !self.files[id].has_attributes);
         Ok(usable)

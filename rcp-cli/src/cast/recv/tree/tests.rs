@@ -354,3 +354,19 @@ fn a_changed_source_is_named_whether_or_not_it_has_data() {
     let read = offer.source.reader().batch(TRANSFER, &[0]);
     assert!(read.unwrap_err().to_string().contains("top/full changed"));
 }
+
+#[test]
+fn names_that_the_sender_has_unlinked_part_here_too() {
+    let Places { top, to, .. } = &places();
+    fs::write(top.join("a"), noise(1, 1)).unwrap();
+    fs::hard_link(top.join("a"), top.join("b")).unwrap();
+    Offer::of(top).deliver(to).unwrap();
+
+    fs::remove_file(top.join("b")).unwrap();
+    fs::copy(top.join("a"), top.join("b")).unwrap();
+    let modified = fs::metadata(top.join("a")).unwrap().modified().unwrap();
+    File::open(top.join("b")).unwrap().set_modified(modified).unwrap();
+    Offer::of(top).deliver(to).unwrap();
+    let inode = |name| fs::metadata(to.join("top").join(name)).unwrap().ino();
+    assert_ne!(inode("a"), inode("b"));
+}
