@@ -47,7 +47,7 @@ pub(super) struct Attendance {
     brisk_until: Time,
     held_since: Option<Time>,
     back_to_back_until: Time,
-    last_sent: Time,
+    pub last_sent: Time,
 }
 
 impl Default for Attendance {
@@ -129,11 +129,6 @@ impl Attendance {
     pub fn on_sent(&mut self, now: Time) {
         self.back_to_back_until = now + BACK_TO_BACK;
         self.last_sent = now;
-    }
-
-    /// Whether an answer may be about to come.
-    pub fn has_just_sent(&self, now: Time) -> bool {
-        now - self.last_sent < BACK_TO_BACK
     }
 
     /// A pack is held; `anew` says that none is from earlier. Returns whether one has waited enough.

@@ -71,6 +71,14 @@ impl Spinner {
         (self.last_progress, self.last_yield) = (now, now);
     }
 
+    /// A task's wait has no clear beginning, so it counts from the send that may be answered.
+    #[inline]
+    pub fn await_answer(&mut self, sent: Time) {
+        if sent > self.last_progress {
+            self.begin(sent);
+        }
+    }
+
     pub fn on_task_asleep(&mut self) {
         self.has_sleeping_task = true;
     }

@@ -202,9 +202,7 @@ impl Call<'_> {
         is_met: impl Condition,
     ) -> io::Result<bool> {
         let (now, mut spinner) = (self.look_at_clock(), self.slot().spinner);
-        if self.state.attendance.has_just_sent(now) {
-            spinner.begin(now);
-        }
+        spinner.await_answer(self.state.attendance.last_sent);
         self.state.attendance.has_tasks = true;
         self.state.release_held();
         let is_busy = self.state.round_for(&spinner, now);
