@@ -69,14 +69,22 @@ fn joining_opens_the_filter_of_the_interface() {
         // With the port open, only the interface can keep the set's frames out.
         let broadcast = Multicast { selector: None, ..SET };
         to.link.join(broadcast).unwrap();
-        from.multicast(SET);
-        to.expect(&[from.multicast(broadcast)]);
+        // A macvlan filters by a hash with a random salt, so about one set in 60 passes by chance.
+        let mut sets = (1..=8).map(|last| Multicast { selector: Some([1, 2, 3, last]), ..SET });
+        let is_kept_out = |set: &Multicast| {
+            from.multicast(*set);
+            from.multicast(broadcast);
+            let heard = to.receive_from(1).len();
+            std::thread::sleep(Duration::from_millis(50));
+            heard + to.poll().len() == 1
+        };
+        let set = sets.find(is_kept_out).expect("the interface filters nothing");
 
-        to.link.join(SET).unwrap();
+        to.link.join(set).unwrap();
         // The kernel may update an interface's filter a moment after it is told to.
         let deadline = Instant::now() + PATIENCE;
         while !to.is_readable_within(Duration::from_millis(10)) {
-            from.multicast(SET);
+            from.multicast(set);
             assert!(Instant::now() < deadline, "the set is not heard");
         }
     });

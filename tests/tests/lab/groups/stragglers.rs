@@ -100,9 +100,8 @@ fn a_member_that_keeps_asking_to_rejoin_hears_the_answer(bed: &Bed) {
 fn a_close_that_gives_up_names_the_straggler_to_every_flush(bed: &Bed) {
     let (sender, members) = bed.group(Slow::Wait);
     sender.set_linger(Some(MOMENT)).unwrap();
-    sender.set_write_timeout(Some(MOMENT)).unwrap();
-    // Nobody reads, so the members fill up.
-    while sender.send(payload(0, MIB)).is_ok() {}
+    // Nobody reads, so the members take 16 MiB, and the rest stays in the sender's queue.
+    send_all(&sender, &[MIB; 18]);
     assert!(
         matches!(failure(sender.close()), Error::MembersBehind { names } if names.len() == members.len())
     );
