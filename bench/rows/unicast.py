@@ -116,6 +116,7 @@ def lossy_bulk(session):
             with bed.loss(share):
                 return {
                     "rcp": session.bandwidth(bed),
+                    "own BBR": session.bandwidth(bed, TCP, "--congestion=bbr"),
                     "BBR": peers.iperf3(session, bed, "bbr"),
                     "CUBIC": peers.iperf3(session, bed, "cubic"),
                 }
@@ -133,6 +134,7 @@ def lossy_bulk(session):
         got = gbps[str(share)]
         work = (f"bulk, {share:.0%} loss each way", "Gb/s", got["rcp"])
         yield Line(*work, ("RCP without loss", lossless), times(target))
+        yield Line(*work, ("BBR", got["own BBR"]))
         yield from (Line(*work, (f"{name} by iperf3", got[name])) for name in ("BBR", "CUBIC"))
 
 
