@@ -9,6 +9,9 @@ use rcp_sys::{Config, LinkKind};
 
 use crate::units::parse_positive_time;
 
+/// In an Ethernet header, a smaller number is a length.
+const MIN_ETHER_TYPE: u16 = 0x0600;
+
 /// How to reach the network. The library takes whatever is not typed from the environment.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Network", about = None, long_about = None)]
@@ -20,6 +23,10 @@ pub struct Settings {
     /// What carries the frames: packet, xdp or udp [env: RCP_LINK] [default: packet]
     #[arg(long)]
     pub link: Option<LinkKind>,
+
+    /// EtherType of raw frames, in hexadecimal [env: RCP_ETHER_TYPE] [default: 0x88b5]
+    #[arg(long, value_name = "HEX", value_parser = parse_ether_type)]
+    pub ether_type: Option<u16>,
 
     /// The cluster key [env: RCP_KEY_FILE] [default: ~/.config/rcp/key, then /etc/rcp/key]
     #[arg(long, value_name = "FILE")]
@@ -56,6 +63,9 @@ impl Settings {
         if let Some(link) = self.link {
             config = config.link(link);
         }
+        if let Some(ether_type) = self.ether_type {
+            config = config.ether_type(ether_type);
+        }
         if let Some(key) = &self.key {
             config = config.key_file(key);
         }
@@ -83,6 +93,7 @@ impl Settings {
         let flags = [
             flag("--interface", self.interface.as_ref()),
             flag("--link", self.link.map(|link| link.to_string())),
+            flag("--ether-type", self.ether_type.map(|ether_type| format!("{ether_type:#06x}"))),
             flag("--key", self.key.as_ref()),
             self.open.then(|| "--open".into()),
             flag("--hosts", self.hosts.as_ref()),
@@ -90,5 +101,36 @@ impl Settings {
             flag("--peer-timeout", self.peer_timeout.map(|time| format!("{}ns", time.as_nanos()))),
         ];
         flags.into_iter().flatten().chain((0..self.verbose).map(|_| "-v".into())).collect()
+    }
+}
+
+fn parse_ether_type(text: &str) -> Result<u16, String> {
+    let number = u16::from_str_radix(text.to_lowercase().trim_start_matches("0x"), 16).ok();
+    number
+        .filter(|&number| number >= MIN_ETHER_TYPE)
+        .ok_or_else(|| format!("write a hexadecimal number from {MIN_ETHER_TYPE:#06x} to 0xffff"))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    #[command(no_binary_name = true)]
+    struct Flags {
+        #[command(flatten)]
+        settings: Settings,
+    }
+
+    #[test]
+    fn every_flag_is_passed_on() {
+        let typed = "--interface=-eth --link=udp --ether-type=0x88b7 --key=k --hosts=h --name=n \
+                     --peer-timeout=5ns -v -v";
+        for typed in [typed, "--open", ""] {
+            let typed: Vec<_> = typed.split_whitespace().collect();
+            assert_eq!(Flags::try_parse_from(&typed).unwrap().settings.to_args(), typed);
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use rcp_sys::lab::{self, Host, Keep, Lab};
 use serde_json::Value;
 
-use crate::support::{BENCH, CAT, assert_fails, command, serve};
+use crate::support::{BENCH, CAT, assert_fails, command, measure, serve};
 
 /// Asserts a failure of one line, whose JSON says the same.
 #[track_caller]
@@ -85,12 +85,23 @@ fn a_silent_peer_is_named() {
 }
 
 #[test]
+fn a_peer_on_another_ether_type_is_silent() {
+    lab::test(|| {
+        let lab = Lab::pair().build().unwrap();
+        let _server = serve(&lab[1], "--ether-type 88B7");
+        measure(&lab[0], "lat h1:7000 -t 1ms --ether-type 0x88b7");
+        assert_one_error(&lab[0], "lat h1:7000 --peer-timeout 500ms", &["h1"]);
+    });
+}
+
+#[test]
 fn wrong_usage_exits_with_2_and_still_prints_json() {
     for (words, phrase) in [
         ("lat localhost:1 --size lots", "write a size like"),
         ("lat localhost:1 --size 2GiB", "the longest message is 1 GiB"),
         ("lat localhost:1 --time 0s", "above zero"),
         ("lat localhost:1 --key k --open", "cannot be used with"),
+        ("lat localhost:1 --ether-type 5ff", "0x0600 to 0xffff"),
         ("bw localhost:1 --congestion bbr", "needs --transport tcp"),
         ("rate localhost:1 --size 0 --transport tcp", "empty messages"),
         ("rate", "<SERVER>"),

@@ -128,7 +128,7 @@ fn nowhere(sought: &Sought, outfit: &Outfit) -> Finding {
     let identity = if sought.addr.is_some() { "address" } else { "name" };
     let barrier = match outfit.link {
         LinkKind::Udp => "a firewall drops UDP",
-        _ => "it has another VLAN or RCP_ETHER_TYPE",
+        _ => "it has another VLAN or --ether-type",
     };
     Check::Reach.failed(
         format_args!(
