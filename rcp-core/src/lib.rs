@@ -36,7 +36,7 @@ pub use crypto::{ClusterKey, unguessable};
 pub use endpoint::{Clearance, Endpoint, PeerId, Role};
 pub use failure::{Cause, Failure, Hint, SendError};
 pub use limits::{MAX_MESSAGE_LIMIT, MAX_WINDOW_FRAMES, MIN_MESSAGE_LIMIT};
-pub use machine::{Machine, Work};
+pub use machine::{Foundation, Machine, Work};
 pub use message::{Channel, Message};
 pub use pool::{Buffer, Pool};
 pub use receive::Body;

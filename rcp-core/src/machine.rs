@@ -1,6 +1,20 @@
 //! The contract between the protocol and its driver.
 
-use crate::{Batch, Frame, Host, LinkProfile, Time};
+use crate::{Batch, Frame, Host, LinkProfile, Multicast, Port, Settings, Time};
+
+/// What a driver builds a machine from.
+pub struct Foundation<'a> {
+    /// The port that the machine owns.
+    pub port: Port,
+    /// What the application has chosen.
+    pub settings: Settings,
+    /// Listed by [`LinkId`](crate::LinkId).
+    pub links: &'a [LinkProfile],
+    /// A set's address on each link. A group's data goes to the last.
+    pub multicast_hosts: &'a dyn Fn(Multicast) -> Vec<Host>,
+    /// Session ids are drawn from it, so it must be different each time.
+    pub seed: u64,
+}
 
 /// What a call by the application leaves for the driver to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -35,6 +35,7 @@ mod key;
 #[cfg(feature = "lab")]
 pub mod lab;
 mod link;
+mod node_name;
 mod os;
 #[cfg(feature = "tokio")]
 pub mod tokio;
@@ -47,6 +48,7 @@ pub use host_table::{HostTable, HostTableError};
 pub use interface::Interface;
 pub use key::{Key, KeyError};
 pub use link::{LinkCounters, LinkError, raw};
+pub use node_name::answers_to;
 pub use rcp_core::group::Slow;
 pub use rcp_core::{Cause, Channel, Counters, DropReason, Drops, Hint, Limit, Message, Outcome};
 pub use socket::{Incoming, LinkInfo, PeerStats, RcpListener, RcpSocket, RcpStream, Ticket};

@@ -26,7 +26,7 @@ use crate::send::Fate;
 use crate::session::Upkeep;
 use crate::wire::{Kind, Record, Refusal, Service, SessionId};
 use crate::{Addr, Batch, Cause, Counters, DropReason, FlowStats, Frame, Haste, Host, LinkProfile};
-use crate::{Machine, Nanos, Pool, Port, Settings, Time};
+use crate::{Foundation, Machine, Nanos, Pool, Port, Settings, Time};
 
 /// Spare buffers are freed when no message has moved for this long.
 const TRIM_AFTER: Nanos = Nanos::from_secs(1);
@@ -102,26 +102,16 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// An endpoint on `port` of these links. Session ids are drawn from `seed`, so it must be
-    /// different each time.
-    pub fn new(
-        role: Role,
-        port: Port,
-        settings: Settings,
-        links: &[LinkProfile],
-        seed: u64,
-    ) -> Self {
+    /// An endpoint with no peers yet.
+    pub fn new(role: Role, foundation: Foundation<'_>) -> Self {
         let service = if role == Role::Messages { Service::Messages } else { Service::Stream };
-        Self::for_service(service, role != Role::Connector, port, settings, links, seed)
+        Self::for_service(service, role != Role::Connector, foundation)
     }
 
     pub(crate) fn for_service(
         service: Service,
         takes_calls: bool,
-        port: Port,
-        settings: Settings,
-        links: &[LinkProfile],
-        seed: u64,
+        Foundation { port, settings, links, seed, .. }: Foundation<'_>,
     ) -> Self {
         let admissions = Admissions::new(settings.max_message);
         let (pool, credit, counters) = Default::default();

@@ -9,6 +9,7 @@ use rcp_core::{Addr, Batch, ClusterKey, Frame, Hint, Host, LinkProfile, Multicas
 
 use super::{Call, Patience, Slot};
 use crate::link::{Link, NETWORK};
+use crate::node_name::spellings;
 use crate::{Error, clock};
 
 const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
@@ -22,18 +23,14 @@ const MAX_KNOWN_NAMES: usize = 1 << 16;
 /// Who a socket says it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Identity {
-    /// The name, and its first label, so that `node2.example.org` answers to `node2` too.
+    /// The name, and its short form.
     topics: [Topic; 2],
     key: Option<ClusterKey>,
 }
 
 impl Identity {
     pub fn new(name: &str, key: Option<ClusterKey>) -> Self {
-        Self { topics: [name, name.split('.').next().unwrap_or(name)].map(Topic::node), key }
-    }
-
-    pub fn answers_to(&self, name: &str) -> bool {
-        self.has(Topic::node(name))
+        Self { topics: spellings(name).map(Topic::node), key }
     }
 
     pub(super) fn has(&self, name: Topic) -> bool {

@@ -6,7 +6,6 @@ use std::{fs, io};
 
 use rcp_core::{Addr, Host, Port};
 
-use super::Identity;
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::interface::all_ips;
@@ -107,7 +106,7 @@ impl Site {
         written: Written<'_>,
         choices: &Choices,
     ) -> io::Result<Option<Node>> {
-        let is_own = |name| Identity::new(&choices.name, None).answers_to(name);
+        let is_own = |name| crate::answers_to(&choices.name, name);
         let node = match (host, self.link) {
             (Named::Any, _) => {
                 return Err(bad_address(written, "name the peer's host, as in node2:7000").into());

@@ -7,14 +7,14 @@ use std::io;
 use std::sync::Arc;
 
 use rcp_core::group::GroupName;
-use rcp_core::{Multicast, Port};
+use rcp_core::{Foundation, Multicast, Port};
 
 pub use self::receiver::{GroupReceiver, Origin};
 #[cfg(feature = "tokio")]
 pub(crate) use self::sender::Wanted;
 pub use self::sender::{GroupEvent, GroupSender, Member};
 use crate::driver::{Driver, Engine, Reach};
-use crate::socket::{Binding, Foundation};
+use crate::socket::Binding;
 use crate::{Config, Error};
 
 /// Whom a [`GroupSender`] reaches. Any text converts into the group of that name.

@@ -8,7 +8,7 @@ use rcp_core::group::{Interruption, Next, Receiver};
 use rcp_core::{Body, Failure, Work};
 
 use crate::driver::{Call, Engine, Patience, Slot, Topic};
-use crate::socket::{Foundation, Handle, Inlet};
+use crate::socket::{Handle, Inlet};
 use crate::{Config, Error, Group, Hint, RcpAddr};
 
 /// Where a group's message comes from.
@@ -49,16 +49,7 @@ impl GroupReceiver {
             config,
             |name| name.members,
             |name, own_name, foundation| {
-                let Foundation { port, settings, links, multicast_hosts, seed } = foundation;
-                Engine::Receiver(Receiver::new(
-                    name,
-                    own_name,
-                    multicast_hosts(name.senders),
-                    port,
-                    settings,
-                    links,
-                    seed,
-                ))
+                Engine::Receiver(Receiver::new(name, own_name, foundation))
             },
         )?;
         Ok(Self(Arc::new(Membership { handle: Handle::new(binding, None, has_next) })))

@@ -10,8 +10,8 @@ use rcp_core::group::{Change, Event, MemberStats, Sender};
 
 use crate::addr::Written;
 use crate::driver::{Call, Condition, Engine, Patience, Slot, Topic};
-use crate::socket::{Foundation, Handle, warn_of_unseen};
-use crate::{Channel, Config, Error, Group, Message, RcpAddr, Slow};
+use crate::socket::{Handle, warn_of_unseen};
+use crate::{Channel, Config, Error, Group, Message, RcpAddr, Slow, answers_to};
 
 /// A member, as its sender sees it.
 #[derive(Clone, Debug)]
@@ -78,18 +78,7 @@ impl GroupSender {
         let binding = group.into().bind(
             config,
             |name| name.senders,
-            |name, _, foundation| {
-                let Foundation { port, settings, links, multicast_hosts, seed } = foundation;
-                Engine::Sender(Sender::new(
-                    name,
-                    slow,
-                    multicast_hosts(name.members),
-                    port,
-                    settings,
-                    links,
-                    seed,
-                ))
-            },
+            |name, _, foundation| Engine::Sender(Sender::new(name, slow, foundation)),
         )?;
         Ok(Self(Arc::new(Broadcaster { handle: Handle::new(binding, None, has_event) })))
     }
@@ -202,14 +191,9 @@ impl Wanted {
     }
 
     fn absent<'a>(&'a self, sender: &'a Sender) -> impl Iterator<Item = &'a String> {
-        // As on the link, `node2.example.org` answers to `node2` too.
-        let is_called = |member: &str, wanted: &str| {
-            member.eq_ignore_ascii_case(wanted)
-                || member.split('.').next().is_some_and(|label| label.eq_ignore_ascii_case(wanted))
-        };
         self.names
             .iter()
-            .filter(move |wanted| !sender.names().any(|member| is_called(member, wanted)))
+            .filter(move |wanted| !sender.names().any(|member| answers_to(member, wanted)))
     }
 
     fn has_come(self) -> impl Condition {

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use rcp_core::{
-    Cause, Endpoint, Failure, Host, LinkProfile, Multicast, Port, Role, SendError, Settings,
-};
+use rcp_core::{Cause, Endpoint, Failure, Foundation, Multicast, Role, SendError};
 
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
-use crate::driver::{Call, Driver, Engine, Identity, Reach, Site, SlotId};
+use crate::driver::{Call, Driver, Engine, Reach, Site, SlotId};
 use crate::{Config, Counters, Error, LinkInfo, RcpAddr};
 
 #[derive(Debug)]
@@ -24,16 +22,6 @@ pub(crate) struct Binding {
     pub(super) resolved: Mutex<HashMap<Box<str>, RcpAddr>>,
 }
 
-/// What an engine is built from.
-pub(crate) struct Foundation<'a> {
-    pub port: Port,
-    pub settings: Settings,
-    pub links: &'a [LinkProfile],
-    /// A set's address on each link.
-    pub multicast_hosts: &'a dyn Fn(Multicast) -> Vec<Host>,
-    pub seed: u64,
-}
-
 impl Binding {
     /// Binds the address that the application gave.
     pub fn at(addr: Written<'_>, role: Role, config: &Config) -> io::Result<Arc<Self>> {
@@ -42,7 +30,7 @@ impl Binding {
         let is_own = match host {
             Named::Any | Named::Node(Node::Local(_)) => true,
             Named::Node(node) => driver.site().canonical(node) == driver.site().own,
-            Named::Name(name) => Identity::new(&choices.name, None).answers_to(name),
+            Named::Name(name) => crate::answers_to(&choices.name, name),
         };
         if !is_own {
             return Err(bad_address(addr, "it is not this node's, so bind `:PORT`").into());
@@ -138,15 +126,9 @@ impl Binding {
         role: Role,
         choices: Choices,
     ) -> io::Result<Arc<Self>> {
-        Self::new(
-            driver,
-            port,
-            None,
-            choices,
-            |Foundation { port, settings, links, seed, .. }| {
-                Engine::Unicast(Endpoint::new(role, port, settings, links, seed))
-            },
-        )
+        Self::new(driver, port, None, choices, |foundation| {
+            Engine::Unicast(Endpoint::new(role, foundation))
+        })
     }
 }
 

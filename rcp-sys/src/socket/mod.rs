@@ -12,7 +12,7 @@ mod resolve;
 mod stats;
 mod stream;
 
-pub(crate) use self::binding::{Binding, Foundation};
+pub(crate) use self::binding::Binding;
 pub(crate) use self::handle::Handle;
 pub(crate) use self::inlet::Inlet;
 pub use self::listener::{Incoming, RcpListener};

@@ -3,7 +3,7 @@
 use rcp_core::Settings;
 use rcp_core::group::{GroupName, Receiver, Sender, Slow};
 
-use super::{Cable, Network, Node, Site, multicast_host};
+use super::{Cable, Network, Node, Site};
 
 fn name() -> GroupName {
     GroupName::named("prices")
@@ -12,14 +12,12 @@ fn name() -> GroupName {
 impl Site {
     /// A sender to the one group that there is.
     pub fn sender(self, slow: Slow, settings: &Settings) -> Sender {
-        let members = vec![multicast_host(name().members)];
-        Sender::new(name(), slow, members, self.port, settings.clone(), &self.links, self.seed)
+        Sender::new(name(), slow, self.foundation(settings))
     }
 
     /// A member of that group.
     pub fn member(self, settings: &Settings) -> Receiver {
-        let (senders, settings) = (vec![multicast_host(name().senders)], settings.clone());
-        Receiver::new(name(), "member", senders, self.port, settings, &self.links, self.seed)
+        Receiver::new(name(), "member", self.foundation(settings))
     }
 }
 

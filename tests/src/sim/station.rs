@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::collections::VecDeque;
 
-use rcp_core::{Addr, Batch, Frame, Host, LinkId, LinkProfile, Machine, Multicast, Port, Time};
+use rcp_core::{Addr, Batch, Foundation, Frame, Host, LinkId, LinkProfile, Machine, Multicast};
+use rcp_core::{Port, Settings, Time};
 
 use super::{Cable, Packet};
 
@@ -40,6 +41,18 @@ pub struct Site {
     pub links: [LinkProfile; 1],
     /// For its session ids.
     pub seed: u64,
+}
+
+impl Site {
+    pub(super) fn foundation(&self, settings: &Settings) -> Foundation<'_> {
+        Foundation {
+            port: self.port,
+            settings: settings.clone(),
+            links: &self.links,
+            multicast_hosts: &|set| vec![multicast_host(set)],
+            seed: self.seed,
+        }
+    }
 }
 
 /// What a host has sent and received.

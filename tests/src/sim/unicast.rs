@@ -19,7 +19,7 @@ pub fn keyed() -> Settings {
 impl Site {
     /// A unicast endpoint for this site.
     pub fn endpoint(self, role: Role, settings: &Settings) -> Endpoint {
-        Endpoint::new(role, self.port, settings.clone(), &self.links, self.seed)
+        Endpoint::new(role, self.foundation(settings))
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
     Addr, Batch, Body, Cause, Counters, DropReason, Endpoint, FlowStats, Frame, Hint, Host,
     LinkProfile,
 };
-use crate::{Machine, Nanos, PeerId, Pool, Port, Settings, Time, Work};
+use crate::{Foundation, Machine, Nanos, PeerId, Pool, Time, Work};
 
 /// The most senders that a member follows at a time.
 const MAX_SENDERS: usize = 256;
@@ -140,19 +140,11 @@ impl Deliveries {
 }
 
 impl Receiver {
-    /// A member called `own_name` on `port`, which must also hear `name.members`. `senders` is the
-    /// address of `name.senders` on each link.
-    pub fn new(
-        name: GroupName,
-        own_name: &str,
-        senders: Vec<Host>,
-        port: Port,
-        settings: Settings,
-        links: &[LinkProfile],
-        seed: u64,
-    ) -> Self {
+    /// A member called `own_name`, whose port must also hear `name.members`.
+    pub fn new(name: GroupName, own_name: &str, foundation: Foundation<'_>) -> Self {
+        let (senders, seed) = ((foundation.multicast_hosts)(name.senders), foundation.seed);
         Self {
-            endpoint: Endpoint::for_service(Service::Group, false, port, settings, links, seed),
+            endpoint: Endpoint::for_service(Service::Group, false, foundation),
             name,
             own_name: own_name.into(),
             senders,

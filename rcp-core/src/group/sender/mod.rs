@@ -30,7 +30,7 @@ use crate::{
     Addr, Batch, Channel, Counters, Endpoint, FlowStats, Frame, Haste, Host, Limit, LinkProfile,
     MAX_WINDOW_FRAMES,
 };
-use crate::{Machine, Message, Nanos, Pool, Port, SendError, Settings, Time, Work};
+use crate::{Foundation, Machine, Message, Nanos, Pool, SendError, Settings, Time, Work};
 
 /// A group takes another message, of any length, while less than this waits to be sent.
 const QUEUE_BYTES: usize = 2 << 20;
@@ -136,25 +136,18 @@ pub struct Sender {
 }
 
 impl Sender {
-    /// A sender on `port`, which must also hear `name.senders`. `members` is the address of
-    /// `name.members` on each link; the last is the one that carries data.
-    pub fn new(
-        name: GroupName,
-        slow: Slow,
-        members: Vec<Host>,
-        port: Port,
-        mut settings: Settings,
-        links: &[LinkProfile],
-        seed: u64,
-    ) -> Self {
+    /// A sender, whose port must also hear `name.senders`.
+    pub fn new(name: GroupName, slow: Slow, mut foundation: Foundation<'_>) -> Self {
+        let members = (foundation.multicast_hosts)(name.members);
+        let (settings, links, seed) = (&mut foundation.settings, foundation.links, foundation.seed);
         settings.max_peers = settings.max_peers.min(MAX_MEMBERS);
         let (host, secret) =
             (members[members.len() - 1], settings.key.as_ref().map(|_| Secret::random()));
         let frame_size = links[host.link.index()].usual_frame;
         let (first, max_message) = (SegmentNumber::FIRST, settings.max_message);
         Self {
-            flight: new_flight(&settings),
-            endpoint: Endpoint::for_service(Service::Group, true, port, settings, links, seed),
+            flight: new_flight(settings),
+            endpoint: Endpoint::for_service(Service::Group, true, foundation),
             name,
             slow,
             destination: Addr { host, port: name.members.port },
