@@ -3,9 +3,9 @@
 use zerocopy::network_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::DropReason;
 use crate::query::Topic;
 use crate::wire::take;
+use crate::{DropReason, Endpoint, PeerId};
 
 /// The longest name of a member.
 pub(super) const MAX_NAME_LEN: usize = 253;
@@ -126,14 +126,19 @@ impl<'a> Letter<'a> {
         })
     }
 
-    /// Has `send` send the letter's parts, and then `rest`.
-    pub fn write(&self, rest: &[u8], send: impl FnOnce([&[u8]; 4])) {
-        match *self {
-            Self::Join(topic, name) => send([&[1], topic.as_bytes(), name.as_bytes(), rest]),
-            Self::Start(start) => send([&[2], start.as_bytes(), &[], rest]),
-            Self::Segment(number, slice) => send([&[3], &number.to_be_bytes(), slice, rest]),
-            Self::Dropped => send([&[4], &[], &[], rest]),
-            Self::End => send([&[5], &[], &[], rest]),
-        }
+    pub fn send(self, endpoint: &mut Endpoint, peer: PeerId) {
+        self.send_with(&[], endpoint, peer);
+    }
+
+    /// Sends the letter with `rest` behind it, which saves joining the two first.
+    pub fn send_with(self, rest: &[u8], endpoint: &mut Endpoint, peer: PeerId) {
+        let parts: [&[u8]; 4] = match self {
+            Self::Join(topic, name) => [&[1], topic.as_bytes(), name.as_bytes(), rest],
+            Self::Start(start) => [&[2], start.as_bytes(), &[], rest],
+            Self::Segment(number, slice) => [&[3], &number.to_be_bytes(), slice, rest],
+            Self::Dropped => [&[4], &[], &[], rest],
+            Self::End => [&[5], &[], &[], rest],
+        };
+        endpoint.send_letter(peer, parts);
     }
 }

@@ -10,7 +10,7 @@ use crate::limits::credit_cost;
 use crate::receive::{ACK_DELAY, Arrivals, Parcel};
 use crate::sequence::{FrameNumber, MessageIndex, SegmentNumber};
 use crate::wire::{Flags, HEADER_LEN, MAX_NOTE_LEN, Record, SessionId, SliceHead, Writer, take};
-use crate::{Channel, DropReason, Frame, Nanos, Pool, Settings, Time};
+use crate::{Channel, DropReason, Endpoint, Frame, Nanos, Pool, Time};
 
 /// How much of one sender's may wait here, unless its group is so large that reports are rarer.
 const BUFFER_BYTES: u64 = 16 << 20;
@@ -25,6 +25,24 @@ const LARGEST_START: u64 = 1 << 62;
 pub(super) struct Sink<'a, F> {
     pub pool: &'a Pool,
     pub deliver: F,
+}
+
+/// What a member brings to each of its feeds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    is_keyed: bool,
+    max_message: usize,
+    max_frame: usize,
+}
+
+impl Terms {
+    pub fn of(endpoint: &Endpoint) -> Self {
+        Self {
+            is_keyed: endpoint.settings().key.is_some(),
+            max_message: endpoint.settings().max_message,
+            max_frame: endpoint.links().last().map_or(usize::MAX, |link| link.max_frame),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -50,7 +68,7 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn new(start: &Start, settings: &Settings, max_frame: usize) -> Result<Self, DropReason> {
+    pub fn new(start: &Start, terms: Terms) -> Result<Self, DropReason> {
         let (frame, segment) = (FrameNumber(start.frame.get()), SegmentNumber(start.segment.get()));
         if !(FrameNumber::FIRST.0..LARGEST_START).contains(&frame.0)
             || !(SegmentNumber::FIRST.0..LARGEST_START).contains(&segment.0)
@@ -61,21 +79,18 @@ impl Feed {
         Ok(Self {
             id: SessionId(start.feed.get()),
             member: start.member.get(),
-            opener: Opener::starting_at(
-                frame,
-                settings.key.as_ref().map(|_| Secret::new(start.secret)),
-            ),
+            opener: Opener::starting_at(frame, terms.is_keyed.then(|| Secret::new(start.secret))),
             arrivals: Arrivals::new(frame),
             horizon: frame,
             window: Window::new(segment),
-            assembly: Assembly::new(MessageIndex::of(start.message.get()), settings.max_message),
+            assembly: Assembly::new(MessageIndex::of(start.message.get()), terms.max_message),
             reporting: Reporting::new(start.member.get()),
             is_pacer: false,
             hurried_until: frame,
             end: segment,
             heard: segment,
             limit: segment + FIRST_ALLOWANCE,
-            segment_cost: max_frame.min(MAX_SEGMENT_LEN) as u64,
+            segment_cost: terms.max_frame.min(MAX_SEGMENT_LEN) as u64,
             unread_bytes: 0,
             newest_parcel_cost: 0,
         })

@@ -2,31 +2,16 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::Sender;
+use super::member::Member;
+use super::prompts::Poll;
 use super::repairs::Need;
-use super::{Sender, new_flight};
-use crate::group::backoff::Backoff;
-use crate::group::wire::{Gap, GroupHead, Poke, Report};
+use crate::group::wire::{Gap, Poke, Report};
 use crate::wire::{Ack, take};
 use crate::{DropReason, Nanos, PeerId, Time};
 
-/// How soon after the last frame a poll follows, so that members notice if it was lost.
-const FIRST_POLL: Nanos = Nanos::from_micros(100);
-/// What one member's answer adds to that.
-const TIME_PER_ANSWER: Nanos = Nanos::from_micros(2);
-const SLOWEST_POLL: Nanos = Nanos::from_millis(100);
-/// A quiet sender that is not waiting for anything polls this often, and leaves the rest to the audit.
-const IDLE_POLLS: u32 = 2;
-/// Members that have been silent for this long are asked how far they are.
-const AUDIT: Nanos = Nanos::from_millis(50);
-const AUDIT_PER_MEMBER: Nanos = Nanos::from_millis(1);
-/// A member that hears nothing takes no turns, so it is asked this often until that is certain.
-const AUDIT_OF_THE_DEAF: Nanos = Nanos::from_millis(5);
-/// A gap in the open block waits this long at most for the block's end, where parity can mend it.
-const BLOCK_PATIENCE: Nanos = Nanos::from_millis(25);
-/// A stream that fills blocks faster than this is worth waiting for even when its queue is empty.
-const BUSY_BLOCK: Nanos = Nanos::from_millis(1);
-
 impl Sender {
+    /// The report has `waited` here before it was read.
     pub(super) fn on_report(
         &mut self,
         now: Time,
@@ -38,135 +23,118 @@ impl Sender {
         let ack =
             (report.flags & Report::HAS_ACK != 0).then(|| Ack::parse(&mut note)).transpose()?;
         let gaps = <[Gap]>::ref_from_bytes(note).map_err(|_| DropReason::Malformed)?;
-        let (end, frame, may_wait) =
-            (self.history.end(), self.sealer.next_number(), self.block_is_worth_waiting_for(now));
-        let member = self.members.get_mut(&peer).ok_or(DropReason::UnknownSession)?;
-        if !member.on_report(now, report, !gaps.is_empty(), (end, frame)) {
+        let end = self.history.end();
+        let member = self.roster.get_mut(peer).ok_or(DropReason::UnknownSession)?;
+        if !member.on_report(now, report, !gaps.is_empty(), (end, self.outlet.next_frame())) {
             return Err(DropReason::Duplicate);
         }
         self.is_surveyed = false;
         if member.seems_deaf() {
-            self.audit_at = self.audit_at.min(now + AUDIT_OF_THE_DEAF);
+            self.prompts.on_deaf_member(now);
         }
-        if let Some(ack) = ack.filter(|_| self.survey.pacer == Some(peer)) {
-            self.flight.on_ack(now, &ack, waited, frame, drop)?;
-            while self.flight.pop_lost(now, frame).is_some() {}
-        }
-        // A pacer that lacks nothing, and has not heard the probes, will never open the window.
-        if self.survey.pacer == Some(peer)
-            && member.next == end
-            && self.flight.probe().is_long_overdue()
-        {
-            self.flight = new_flight(self.endpoint.settings());
-        }
-        // One block's repairs are enough to find out whether a member is deaf.
-        let most_gaps = if member.seems_deaf() { 1 } else { gaps.len() };
-        for gap in gaps.iter().take(most_gaps).filter(|_| member.forwarding.is_none()) {
-            let block = end.expand(gap.block.get()).block();
-            if block < member.next.block() || (block == end.block() && may_wait) {
-                continue;
+        if self.survey.pacer == Some(peer) {
+            if let Some(ack) = ack {
+                self.outlet.on_ack(now, &ack, waited)?;
             }
-            let can_use_parity = block >= member.start && self.history.parity_len(block).is_some();
-            let (missing, parity_rows, horizon) =
-                (gap.missing.get() & block.columns_below(end), gap.parity_rows, member.horizon);
-            if missing != 0 {
-                self.repairs.plan(Need { block, missing, parity_rows, horizon, can_use_parity });
+            // A pacer that lacks nothing, and has not heard the probes, will never open the window.
+            if member.next == end && self.outlet.flight().probe().is_long_overdue() {
+                self.outlet.forget_flight();
             }
         }
-        if !gaps.is_empty() && self.polls.deadline() == Time::NEVER {
-            self.restart_polls(now);
+        if !gaps.is_empty() {
+            self.plan_repairs(now, peer, gaps);
+            if !self.prompts.is_polling() {
+                self.restart_polls(now);
+            }
         }
         Ok(())
     }
 
-    /// Data has been sent, or something is now awaited.
     pub(super) fn restart_polls(&mut self, now: Time) {
-        let pause = FIRST_POLL + TIME_PER_ANSWER * self.members.len() as u64;
-        self.polls = Backoff::new(now + pause, pause * 2 + self.flight.round_trip());
-        self.audit_at = self.audit_at.min(now + self.audit_interval());
+        self.prompts.restart(now, self.roster.len(), self.outlet.flight().round_trip());
     }
 
-    pub(super) fn prompt_members(&mut self, now: Time) {
-        let (end, interval) = (self.history.end(), self.survey.report_interval);
-        if self.flight.wants_probe(now) {
-            self.poll_due.get_or_insert(GroupHead::POLL);
-            // Another member must take over from a pacer that is dead, and a deaf one must say so.
-            if self.flight.probe().is_long_overdue() {
-                let pacer = self.pacer_id;
-                self.poll_due = Some(GroupHead::ROLL_CALL);
-                self.poke(|member| member.id == pacer);
-            }
-            self.is_surveyed = false;
+    /// The pacer's answer is overdue.
+    pub(super) fn probe_pacer(&mut self) {
+        self.prompts.request(Poll::ThoseWithGaps);
+        // Another member must take over from a pacer that is dead, and a deaf one must say so.
+        if self.outlet.flight().probe().is_long_overdue() {
+            let pacer = self.survey.pacer;
+            self.prompts.request(Poll::Everyone);
+            self.poke(|member| Some(member.peer) == pacer);
         }
+        self.is_surveyed = false;
+    }
+
+    pub(super) fn poll_if_due(&mut self, now: Time) {
         // While data waits only for the link or the window, members will report in their turns.
         if self.is_flowing() {
-            self.polls = Backoff::STOPPED;
+            self.prompts.stop_polling();
         }
-        if let Some(earlier_polls) = self.polls.fire(now, SLOWEST_POLL) {
-            let (is_flushing, is_blocked) =
-                (self.awaited > self.confirmed, self.blocked_since != Time::NEVER);
-            self.poll_due.get_or_insert(GroupHead::POLL);
-            self.is_surveyed = false;
-            // A poll does not reach a member that is deaf to multicast, nor move one that has no gap.
-            let poked = self.poke(|member| match member.forwarding {
-                None if earlier_polls == 0 => false,
-                None if member.has_gaps => true,
-                _ => {
-                    (is_flushing && member.next < end)
-                        || (is_blocked && member.gate(interval) <= end)
-                }
-            });
-            if earlier_polls + 1 >= IDLE_POLLS && poked == 0 {
-                self.polls = Backoff::STOPPED;
-            }
-        }
-        if self.audit_at <= now {
-            let audit_interval = self.audit_interval();
-            self.poke(|member| {
-                let is_silent = now - member.last_report >= audit_interval / 2;
-                member.next < end && (is_silent || member.seems_deaf())
-            });
-            self.audit_at =
-                if self.survey.floor < end { now + audit_interval } else { Time::NEVER };
-            if self.survey.floor == end && self.queue.bytes() == 0 {
-                self.history.forget_all();
-            }
+        let Some(earlier_polls) = self.prompts.fire_poll(now) else { return };
+        self.is_surveyed = false;
+        let (end, interval) = (self.history.end(), self.survey.report_interval);
+        let (is_flushing, is_blocked) = (self.flush.is_waiting(), self.blocked_since.is_some());
+        // A poll does not reach a member that is deaf to multicast, nor move one that has no gap.
+        let has_poked = self.poke(|member| match member.forwarding {
+            None if earlier_polls == 0 => false,
+            None if member.has_gaps => true,
+            _ => (is_flushing && member.next < end) || (is_blocked && member.gate(interval) <= end),
+        });
+        if !has_poked {
+            self.prompts.on_nobody_awaited(earlier_polls);
         }
     }
 
-    /// Asks the chosen members for a report, each over its session. Returns how many there are.
-    pub(super) fn poke(&mut self, is_chosen: impl Fn(&super::member::Member) -> bool) -> usize {
-        let mut poked = 0;
-        for (peer, member) in self.members.iter().filter(|(_, member)| is_chosen(member)) {
-            let segment =
-                member.forwarding.map_or(self.history.end(), |forwarding| forwarding.next);
-            let poke = Poke {
-                segment: segment.wire().into(),
-                frame: self.sealer.next_number().wire().into(),
-            };
-            self.endpoint.send_note(*peer, poke.as_bytes());
-            poked += 1;
+    pub(super) fn audit_if_due(&mut self, now: Time) {
+        let end = self.history.end();
+        let is_anyone_behind = self.survey.floor < end;
+        let Some(silence) = self.prompts.take_audit(now, self.roster.len(), is_anyone_behind)
+        else {
+            return;
+        };
+        self.poke(|member| {
+            member.next < end && (now - member.last_report >= silence || member.seems_deaf())
+        });
+        if !is_anyone_behind && self.queue.bytes() == 0 {
+            self.history.forget_all();
         }
-        poked
+    }
+
+    /// Asks the chosen members for a report, each over its session. Returns whether there are any.
+    pub(super) fn poke(&mut self, is_chosen: impl Fn(&Member) -> bool) -> bool {
+        let (frame, mut has_poked) = (self.outlet.next_frame().wire().into(), false);
+        for member in self.roster.members().filter(|member| is_chosen(member)) {
+            let end = member.forwarding.map_or(self.history.end(), |forwarding| forwarding.next);
+            let poke = Poke { segment: end.wire().into(), frame };
+            self.endpoint.send_note(member.peer, poke.as_bytes());
+            has_poked = true;
+        }
+        has_poked
+    }
+
+    fn plan_repairs(&mut self, now: Time, peer: PeerId, gaps: &[Gap]) {
+        let Some(member) = self.roster.get(peer).filter(|member| member.forwarding.is_none())
+        else {
+            return;
+        };
+        let (end, horizon) = (self.history.end(), member.horizon);
+        let may_wait =
+            self.open_block.is_worth_waiting_for(now, self.is_flowing(), self.flush.is_waiting());
+        // One block's repairs are enough to find out whether a member is deaf.
+        for gap in gaps.iter().take(if member.seems_deaf() { 1 } else { gaps.len() }) {
+            let block = end.expand(gap.block.get()).block();
+            let missing = gap.missing.get() & block.columns_below(end);
+            if missing == 0 || block < member.next.block() || (block == end.block() && may_wait) {
+                continue;
+            }
+            let can_use_parity = block >= member.start && self.history.has_whole(block);
+            let parity_rows = gap.parity_rows;
+            self.repairs.plan(Need { block, missing, parity_rows, horizon, can_use_parity });
+        }
     }
 
     fn is_flowing(&self) -> bool {
-        self.queue.is_ready() && self.blocked_since == Time::NEVER
-    }
-
-    fn block_is_worth_waiting_for(&self, now: Time) -> bool {
-        let was_busy = self.last_block_took < BUSY_BLOCK && self.awaited <= self.confirmed;
-        now - self.block_opened
-            < if self.is_flowing() {
-                BLOCK_PATIENCE
-            } else if was_busy {
-                BUSY_BLOCK
-            } else {
-                Nanos::ZERO
-            }
-    }
-
-    fn audit_interval(&self) -> Nanos {
-        AUDIT + AUDIT_PER_MEMBER * self.members.len() as u64
+        self.queue.is_ready() && self.blocked_since.is_none()
     }
 }

@@ -37,7 +37,12 @@ impl History {
         self.entry(number).map(|(_, segment)| segment)
     }
 
-    /// How many payload bytes have been cut in all before this segment, which is kept or the end.
+    /// How many payload bytes have been cut in all.
+    pub fn total_bytes(&self) -> u64 {
+        self.total_bytes
+    }
+
+    /// How many had been cut before this segment, which is kept or the end.
     pub fn bytes_before(&self, number: SegmentNumber) -> u64 {
         self.entry(number).map_or(self.total_bytes, |(before, _)| *before)
     }
@@ -52,6 +57,11 @@ impl History {
     /// Lets go of the open block too. It can then be mended by resending only.
     pub fn forget_all(&mut self) {
         (self.first, self.segments) = (self.end(), VecDeque::new());
+    }
+
+    /// Whether all the block's segments are here, as parity needs.
+    pub fn has_whole(&self, block: SegmentNumber) -> bool {
+        block >= self.first && block + BLOCK <= self.end()
     }
 
     /// The length of the block's rows, if all its segments are here.
@@ -79,8 +89,7 @@ impl History {
 
     fn block(&self, block: SegmentNumber) -> Option<impl Iterator<Item = &Segment>> {
         let start = (block - self.first) as usize;
-        let is_here = block >= self.first && block + BLOCK <= self.end();
-        is_here
+        self.has_whole(block)
             .then(|| self.segments.range(start..start + BLOCK as usize).map(|(_, segment)| segment))
     }
 

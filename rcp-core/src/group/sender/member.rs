@@ -1,10 +1,11 @@
 //! What a sender knows about one member.
 
+use super::history::History;
 use crate::group::FIRST_ALLOWANCE;
-use crate::group::wire::Report;
+use crate::group::wire::{Report, Start};
 use crate::limits::MAX_WINDOW_FRAMES;
 use crate::sequence::{FrameNumber, SegmentNumber};
-use crate::{Addr, Nanos, Time};
+use crate::{Addr, Nanos, PeerId, Time};
 
 /// A member that answers, but gets no further for this long and over this many round trips,
 /// cannot hear multicast or its long frames.
@@ -33,21 +34,24 @@ pub struct MemberStats {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Forwarding {
     pub next: SegmentNumber,
-    /// Where the group was when it began.
-    since: SegmentNumber,
+    /// Where the group was when it began; none for a member that multicast can never reach.
+    since: Option<SegmentNumber>,
 }
 
 #[derive(Debug)]
 pub(super) struct Member {
+    pub peer: PeerId,
     pub id: u16,
     pub name: String,
     pub addr: Addr,
+    /// The first segment that is meant for it.
     pub start: SegmentNumber,
+    // As in its last `Report`.
     pub next: SegmentNumber,
     pub limit: SegmentNumber,
     pub horizon: FrameNumber,
     pub loss: f64,
-    pub unread_bytes: u64,
+    unread_bytes: u64,
     pub has_gaps: bool,
     pub last_report: Time,
     pub forwarding: Option<Forwarding>,
@@ -60,21 +64,18 @@ pub(super) struct Member {
     /// How many frames are on their way to it when it reports, smoothed.
     backlog: f64,
     last_progress: Time,
+    /// Round trips since then in which it had gaps, and the frame that ends the present one.
     fruitless: u32,
     round_trip_ends: FrameNumber,
 }
 
 impl Member {
-    pub fn new(
-        now: Time,
-        id: u16,
-        name: &str,
-        addr: Addr,
-        (start, frame): (SegmentNumber, FrameNumber),
-    ) -> Self {
+    pub fn new(now: Time, peer: PeerId, name: String, addr: Addr, letter: &Start) -> Self {
+        let (start, frame) = (SegmentNumber(letter.segment.get()), FrameNumber(letter.frame.get()));
         Self {
-            id,
-            name: name.into(),
+            peer,
+            id: letter.member.get(),
+            name,
             addr,
             start,
             next: start,
@@ -130,6 +131,11 @@ impl Member {
         true
     }
 
+    /// How many bytes of the group's its application has read.
+    pub fn bytes_read(&self, history: &History) -> u64 {
+        history.bytes_before(self.next).saturating_sub(self.unread_bytes)
+    }
+
     /// The first segment that would overfill its memory or its link's queue.
     pub fn gate(&self, report_interval: u16) -> SegmentNumber {
         match self.forwarding {
@@ -154,14 +160,13 @@ impl Member {
     }
 
     pub fn hears_multicast_again(&self) -> bool {
-        let has_heard = |forwarding: Forwarding| {
-            self.heard.min(self.next) >= forwarding.since + SEGMENTS_TO_RETURN
-        };
-        self.loss < LOSS_TO_RETURN && self.forwarding.is_some_and(has_heard)
+        let since = self.forwarding.and_then(|forwarding| forwarding.since);
+        self.loss < LOSS_TO_RETURN
+            && since.is_some_and(|since| self.heard.min(self.next) - since >= SEGMENTS_TO_RETURN)
     }
 
-    pub fn start_forwarding(&mut self, end: SegmentNumber) {
-        self.forwarding = Some(Forwarding { next: self.next, since: end });
+    pub fn start_forwarding(&mut self, since: Option<SegmentNumber>) {
+        self.forwarding = Some(Forwarding { next: self.next, since });
     }
 
     pub fn stop_forwarding(&mut self) {

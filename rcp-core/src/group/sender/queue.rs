@@ -32,19 +32,21 @@ pub(super) struct Queue {
     cutting: Option<(u64, SliceHead, Bytes)>,
     next_message: u64,
     bytes: usize,
+    /// The most payload in a segment.
+    slice_room: usize,
     pack_limit: usize,
     is_holding: bool,
 }
 
 impl Queue {
     pub fn new(slice_room: usize) -> Self {
-        let pack_limit = pack_limit(slice_room);
         Self {
             parcels: VecDeque::new(),
             cutting: None,
             next_message: 0,
             bytes: 0,
-            pack_limit,
+            slice_room,
+            pack_limit: pack_limit(slice_room),
             is_holding: false,
         }
     }
@@ -70,8 +72,8 @@ impl Queue {
         self.cutting.is_some() || self.parcels.len() > held
     }
 
-    pub fn fit_packs_to(&mut self, slice_room: usize) {
-        self.pack_limit = pack_limit(slice_room);
+    pub fn set_slice_room(&mut self, slice_room: usize) {
+        (self.slice_room, self.pack_limit) = (slice_room, pack_limit(slice_room));
     }
 
     /// Returns whether the message joined a pack that was held already.
@@ -115,7 +117,7 @@ impl Queue {
     }
 
     #[inline]
-    pub fn cut(&mut self, slice_room: usize) -> Option<Segment> {
+    pub fn cut(&mut self) -> Option<Segment> {
         let (first_message, head, mut rest) = self.cutting.take().or_else(|| {
             let Parcel { first_message, channel, content } = self.parcels.pop_front()?;
             let (len, packed) = (content.len(), content.is_pack());
@@ -129,7 +131,7 @@ impl Queue {
             };
             Some((first_message, head, content.into_bytes()))
         })?;
-        let payload = rest.split_to(slice_room.min(rest.len()));
+        let payload = rest.split_to(self.slice_room.min(rest.len()));
         self.bytes -= payload.len();
         if rest.is_empty() {
             return Some(Segment { head, payload, completes: self.first_uncut() });

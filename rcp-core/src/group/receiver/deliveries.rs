@@ -1,0 +1,139 @@
+//! What waits for a member's application: the parcels of all feeds, and the errors between them.
+
+use std::collections::VecDeque;
+
+use super::feed::Sink;
+use crate::receive::{Inbox, Parcel};
+use crate::sequence::MessageIndex;
+use crate::{Addr, Body, Cause, Pool};
+
+/// A member follows no new sender while this many ended feeds have left something unread.
+const MAX_UNREAD_ENDINGS: usize = 256;
+
+/// Where a message comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// The sender's own port.
+    pub sender: Addr,
+    /// How many messages it had sent before this one.
+    pub index: u64,
+}
+
+/// Why a sender's messages stop here, before their end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    /// It has dropped this member, which may rejoin.
+    Dropped(Addr),
+    /// Its session has ended.
+    Lost(Addr, Cause),
+}
+
+/// What a member's application is to see next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// A message of this length.
+    Message(usize),
+    /// An error.
+    Interruption(Interruption),
+}
+
+/// Tells one feed's parcels from those of all others, its sender's earlier ones included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Serial(u64);
+
+/// A parcel of which the last message has been read.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Consumed {
+    pub feed: Serial,
+    pub len: u32,
+}
+
+#[derive(Debug)]
+struct Ending {
+    after_parcels: u64,
+    /// None for a feed that ended well, which only counts towards the bound.
+    interruption: Option<Interruption>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Deliveries {
+    inbox: Inbox<(Serial, Origin)>,
+    pushed: u64,
+    popped: u64,
+    endings: VecDeque<Ending>,
+    last_serial: Serial,
+}
+
+impl Deliveries {
+    pub fn has_room_for_a_feed(&self) -> bool {
+        self.endings.len() < MAX_UNREAD_ENDINGS
+    }
+
+    pub fn begin_feed(&mut self) -> Serial {
+        self.last_serial.0 += 1;
+        self.last_serial
+    }
+
+    /// Where a feed puts its parcels.
+    pub fn sink<'a>(
+        &'a mut self,
+        feed: Serial,
+        sender: Addr,
+        pool: &'a Pool,
+    ) -> Sink<'a, impl FnMut(MessageIndex, Parcel)> {
+        let deliver = move |index: MessageIndex, parcel| {
+            self.pushed += 1;
+            self.inbox.push((feed, Origin { sender, index: index.count() }), parcel);
+        };
+        Sink { pool, deliver }
+    }
+
+    pub fn end_feed(&mut self, interruption: Option<Interruption>) {
+        self.endings.push_back(Ending { after_parcels: self.pushed, interruption });
+        self.pass_good_endings();
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<Next> {
+        match self.reached_ending().and_then(|ending| ending.interruption) {
+            Some(interruption) => Some(Next::Interruption(interruption)),
+            None => self.inbox.peek().map(|message| Next::Message(message.len())),
+        }
+    }
+
+    pub fn skip_interruption(&mut self) {
+        if self.reached_ending().is_some() {
+            self.endings.pop_front();
+            self.pass_good_endings();
+        }
+    }
+
+    /// Hands the next message to `take`.
+    #[inline]
+    pub fn pop<T>(
+        &mut self,
+        take: impl FnOnce(Body<'_>, Origin) -> T,
+    ) -> Option<(T, Option<Consumed>)> {
+        let (taken, finished) = self.inbox.pop(|(_, next_in_parcel), _, body| {
+            let origin = *next_in_parcel;
+            next_in_parcel.index += 1;
+            take(body, origin)
+        })?;
+        let Some(((feed, _), receipt)) = finished else { return Some((taken, None)) };
+        self.popped += 1;
+        self.pass_good_endings();
+        Some((taken, Some(Consumed { feed, len: receipt.len })))
+    }
+
+    #[inline]
+    fn reached_ending(&self) -> Option<&Ending> {
+        self.endings.front().filter(|ending| ending.after_parcels <= self.popped)
+    }
+
+    #[inline]
+    fn pass_good_endings(&mut self) {
+        while self.reached_ending().is_some_and(|ending| ending.interruption.is_none()) {
+            self.endings.pop_front();
+        }
+    }
+}

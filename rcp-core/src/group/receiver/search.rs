@@ -1,0 +1,71 @@
+//! Asking for a group's senders.
+
+use crate::group::GroupName;
+use crate::group::backoff::Backoff;
+use crate::query::{Question, Target};
+use crate::{Addr, Endpoint, Foundation, Host, Nanos, Time};
+
+const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
+/// Senders make themselves known, so asking on is only for a member that cannot hear them.
+const LONGEST_PAUSE_ALONE: Nanos = Nanos::from_secs(1);
+const LONGEST_PAUSE: Nanos = Nanos::from_secs(8);
+
+#[derive(Debug)]
+pub(super) struct Search {
+    name: GroupName,
+    /// The address of the senders' set on each link.
+    senders: Vec<Host>,
+    timer: Backoff,
+    /// Only an answer with this nonce starts a session, so a replayed one starts nothing.
+    nonce: u64,
+}
+
+impl Search {
+    pub fn new(name: GroupName, foundation: &Foundation<'_>) -> Self {
+        Self {
+            name,
+            senders: (foundation.multicast_hosts)(name.senders),
+            timer: Backoff::new(Time(0), FIRST_PAUSE),
+            nonce: fastrand::Rng::with_seed(!foundation.seed).u64(1..u64::MAX / 2),
+        }
+    }
+
+    pub fn question(&self) -> Question {
+        Question { topic: self.name.topic, nonce: self.nonce.to_be_bytes() }
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.timer.deadline()
+    }
+
+    /// Asks a sender that has announced itself.
+    pub fn ask(&self, sender: Addr, endpoint: &mut Endpoint) {
+        self.send_query(sender, Target::Owned(sender.port), endpoint);
+    }
+
+    pub fn on_timeout(&mut self, now: Time, is_alone: bool, endpoint: &mut Endpoint) {
+        let longest_pause = if is_alone { LONGEST_PAUSE_ALONE } else { LONGEST_PAUSE };
+        if self.timer.fire(now, longest_pause).is_some() {
+            let port = self.name.senders.port;
+            for &host in &self.senders {
+                self.send_query(Addr { host, port }, Target::Shared(port), endpoint);
+            }
+        }
+    }
+
+    pub fn on_admitted(&mut self, now: Time) {
+        self.timer = Backoff::new(now + LONGEST_PAUSE_ALONE, LONGEST_PAUSE_ALONE);
+    }
+
+    pub fn on_session_ended(&mut self) {
+        self.nonce += 1;
+    }
+
+    pub fn stop(&mut self) {
+        self.timer = Backoff::STOPPED;
+    }
+
+    fn send_query(&self, to: Addr, target: Target, endpoint: &mut Endpoint) {
+        endpoint.send_loose(to, self.question().query(endpoint.port(), target));
+    }
+}

@@ -1,0 +1,257 @@
+//! The multicast flow: when its next frame may leave, and that frame's bytes.
+
+use std::num::NonZeroU64;
+
+use super::history::History;
+use super::prompts::Poll;
+use crate::crypto::{Payload, Sealer, Secret};
+use crate::flight::{Cargo, Flight, Pacer};
+use crate::group::MAX_SEGMENT_LEN;
+use crate::group::wire::{GroupHead, PARITY_OVERHEAD, Start};
+use crate::receive::ACK_DELAY;
+use crate::sequence::{FrameNumber, SegmentNumber};
+use crate::wire::{Ack, Flags, HEADER_LEN, Header, Kind, SessionId, SliceHead, Writer};
+use crate::{Addr, Batch, DropReason, Foundation, MAX_WINDOW_FRAMES, Nanos, Port, Time};
+
+/// What a frame costs a link besides itself: the Ethernet header, check, preamble and gap.
+const LINK_OVERHEAD: usize = 38;
+
+/// What a group frame carries.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Content {
+    Data(SegmentNumber),
+    /// Nothing more is ready after it.
+    LastData(SegmentNumber),
+    Parity {
+        block: SegmentNumber,
+        row: u8,
+    },
+    Poll(Poll),
+}
+
+#[derive(Debug)]
+pub(super) struct GroupFrame {
+    is_data: bool,
+}
+
+impl Cargo for GroupFrame {
+    fn loss_counts(&self) -> bool {
+        self.is_data
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Outlet {
+    from: Port,
+    to: Addr,
+    feed: SessionId,
+    secret: Option<Secret>,
+    sealer: Sealer,
+    /// The member whose acknowledgements clock the window.
+    pacer_id: u16,
+    report_interval: u16,
+    flight: Flight<GroupFrame>,
+    peer_timeout: Nanos,
+    /// The last frame that asked the pacer to answer at once.
+    last_prompt: FrameNumber,
+    max_rate: Option<NonZeroU64>,
+    rate_cap: Pacer,
+    paced_until: Time,
+}
+
+impl Outlet {
+    pub fn new(to: Addr, foundation: &Foundation<'_>) -> Self {
+        let secret = foundation.settings.key.as_ref().map(|_| Secret::random());
+        let peer_timeout = foundation.settings.peer_timeout;
+        Self {
+            from: foundation.port,
+            to,
+            feed: SessionId(fastrand::Rng::with_seed(!foundation.seed).u32(1..)),
+            sealer: Sealer::new(secret.clone()),
+            secret,
+            pacer_id: 0,
+            report_interval: 1,
+            flight: new_flight(peer_timeout),
+            peer_timeout,
+            last_prompt: FrameNumber(0),
+            max_rate: None,
+            rate_cap: Pacer::default(),
+            paced_until: Time::NEVER,
+        }
+    }
+
+    pub fn destination(&self) -> Addr {
+        self.to
+    }
+
+    pub fn next_frame(&self) -> FrameNumber {
+        self.sealer.next_number()
+    }
+
+    pub fn flight(&self) -> &Flight<GroupFrame> {
+        &self.flight
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.flight.deadline().min(self.paced_until)
+    }
+
+    /// What a member needs to follow the flow from this segment and this message on.
+    pub fn start_for(&self, member: u16, segment: SegmentNumber, message: u64) -> Start {
+        Start {
+            member: member.into(),
+            feed: self.feed.0.into(),
+            frame: self.next_frame().0.into(),
+            segment: segment.0.into(),
+            message: message.into(),
+            secret: self.secret.as_ref().map_or([0; 32], |secret| *secret.expose()),
+        }
+    }
+
+    /// The room for payload in a segment, such that its block's parity fits a frame too.
+    pub fn slice_room(&self, frame_size: usize) -> usize {
+        (self.room_in(frame_size) - PARITY_OVERHEAD).min(MAX_SEGMENT_LEN) - SliceHead::WIRE_LEN
+    }
+
+    /// Frames tell the members from now on who acknowledges them, and how often the rest report.
+    pub fn set_reporting(&mut self, pacer_id: u16, report_interval: u16) {
+        (self.pacer_id, self.report_interval) = (pacer_id, report_interval);
+    }
+
+    pub fn set_max_rate(&mut self, bits_per_second: Option<NonZeroU64>) {
+        (self.max_rate, self.rate_cap) = (bits_per_second, Pacer::default());
+    }
+
+    /// Starts with a new window, since nobody will acknowledge what is in this one.
+    pub fn forget_flight(&mut self) {
+        self.flight = new_flight(self.peer_timeout);
+    }
+
+    pub fn on_ack(&mut self, now: Time, ack: &Ack<'_>, waited: Nanos) -> Result<(), DropReason> {
+        self.flight.on_ack(now, ack, waited, self.next_frame(), drop)?;
+        self.write_off_losses(now);
+        Ok(())
+    }
+
+    /// Returns whether the pacer's answer is overdue. The caller then polls.
+    pub fn on_timeout(&mut self, now: Time) -> bool {
+        self.write_off_losses(now);
+        self.paced_until = Time::NEVER;
+        self.flight.wants_probe(now)
+    }
+
+    /// Whether there is a frame and it may leave. If it is only too early, that sets the deadline.
+    #[inline]
+    pub fn may_send(&mut self, now: Time, has_frame: bool) -> bool {
+        let opens_at = if has_frame {
+            self.flight.opens_at(self.next_frame()).max(self.rate_cap.next())
+        } else {
+            Time::NEVER
+        };
+        self.paced_until = if opens_at > now { opens_at } else { Time::NEVER };
+        opens_at <= now
+    }
+
+    /// Returns false if the content is gone, or too long for a link whose MTU has been lowered.
+    #[inline]
+    pub fn send(
+        &mut self,
+        now: Time,
+        content: Content,
+        history: &History,
+        batch: &mut Batch,
+    ) -> bool {
+        let room = self.room_in(batch.profile().max_frame);
+        let mut out = Writer::body(batch.space());
+        out.put(&self.head(content, history.end()));
+        let Some(payload) = write_body(content, history, room, &mut out) else { return false };
+        let head_end = out.position();
+
+        let is_data = !matches!(content, Content::Poll(_));
+        // A poll is answered by the pacer only if the window waits for that.
+        let is_tracked = is_data || self.flight.probe().has_fired();
+        let ack_now = if is_data { self.is_time_to_prompt() } else { is_tracked };
+        let (number, flags) =
+            (self.next_frame(), Flags::SHARED_PORT | Flags::ACK_NOW.when(ack_now));
+        let header = Header::new(Kind::Group, flags, self.from, self.to.port, self.feed);
+        let len = self.sealer.seal(header, head_end, payload, (self.from, self.to), batch);
+        if ack_now {
+            self.last_prompt = number;
+        }
+        if is_tracked {
+            self.flight.on_sent(now, batch, number, GroupFrame { is_data });
+        }
+        self.charge_rate(now, len);
+        true
+    }
+
+    /// Counts a frame of `len` bytes against the rate cap.
+    #[inline]
+    pub fn charge_rate(&mut self, now: Time, len: usize) {
+        if let Some(bits_per_second) = self.max_rate {
+            let bits = 8 * (len + LINK_OVERHEAD) as u64;
+            self.rate_cap.on_sent(now, Nanos::from_secs(bits) / bits_per_second.get());
+        }
+    }
+
+    /// What a frame of this size has left for a segment or a row.
+    fn room_in(&self, frame_size: usize) -> usize {
+        frame_size - HEADER_LEN - size_of::<GroupHead>() - self.sealer.trailer_len()
+    }
+
+    #[inline]
+    fn head(&self, content: Content, end: SegmentNumber) -> GroupHead {
+        let (kind, segment) = match content {
+            Content::Data(segment) => (GroupHead::DATA, segment),
+            Content::LastData(segment) => (GroupHead::LAST_DATA, segment),
+            Content::Parity { block, .. } => (GroupHead::PARITY, block),
+            Content::Poll(Poll::ThoseWithGaps) => (GroupHead::POLL, end),
+            Content::Poll(Poll::Everyone) => (GroupHead::ROLL_CALL, end),
+        };
+        let (pacer, report_interval) = (self.pacer_id.into(), self.report_interval.into());
+        GroupHead { kind, pacer, report_interval, segment: segment.wire().into() }
+    }
+
+    /// Whether the next frame should ask the pacer to answer at once. Each answer lets out a burst
+    /// that fills the window, so without the spacing the bursts would only ever get shorter.
+    #[inline]
+    fn is_time_to_prompt(&self) -> bool {
+        self.flight.needs_prompt_ack()
+            && self.next_frame() - self.last_prompt >= u64::from(self.flight.window() / 2)
+    }
+
+    /// The pacer's losses only move the window: repairs go by every member's gaps.
+    fn write_off_losses(&mut self, now: Time) {
+        while self.flight.pop_lost(now, self.sealer.next_number()).is_some() {}
+    }
+}
+
+fn new_flight(peer_timeout: Nanos) -> Flight<GroupFrame> {
+    Flight::new(MAX_WINDOW_FRAMES, ACK_DELAY, peer_timeout)
+}
+
+/// Writes what follows the group head, and returns the part that need not be copied.
+#[inline]
+fn write_body<'a>(
+    content: Content,
+    history: &'a History,
+    room: usize,
+    out: &mut Writer<'_>,
+) -> Option<Payload<'a>> {
+    match content {
+        Content::Data(number) | Content::LastData(number) => {
+            let segment = history
+                .get(number)
+                .filter(|segment| SliceHead::WIRE_LEN + segment.payload.len() <= room)?;
+            segment.head.write(out);
+            Some(Payload::Shared(&segment.payload, 0..segment.payload.len()))
+        }
+        Content::Parity { block, row } => {
+            let len = history.parity_len(block).filter(|len| *len < room)?;
+            out.put(&row);
+            history.write_parity(block, row, out.reserve(len));
+            Some(Payload::NONE)
+        }
+        Content::Poll(_) => Some(Payload::NONE),
+    }
+}
