@@ -10,7 +10,8 @@ use rcp_sys::{Config, GroupReceiver, GroupSender, Key, LinkKind, RcpSocket, Slow
 
 use crate::support::{CTL, assert_succeeds, command};
 
-const DISSECTOR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../wireshark/rcp.lua");
+/// Through a link, which `cargo package` replaces with the file.
+const DISSECTOR: &str = include_str!("rcp.lua");
 const ETHERNET_HEADER: usize = 14;
 const UDP_HEADERS: usize = ETHERNET_HEADER + 20 + 8;
 
@@ -63,10 +64,11 @@ fn tshark<const N: usize>(frames: &[Vec<u8>], fields: [&str; N]) -> Vec<[String;
     }
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join("rcp.pcap"), pcap).unwrap();
+    fs::write(home.path().join("rcp.lua"), DISSECTOR).unwrap();
     let output = Command::new("tshark")
         .current_dir(&home)
         .env("HOME", home.path())
-        .args(["-n", "-r", "rcp.pcap", "-X", &format!("lua_script:{DISSECTOR}")])
+        .args(["-n", "-r", "rcp.pcap", "-X", "lua_script:rcp.lua"])
         // Wireshark gives a few of the ports that `:0` draws to other protocols.
         .args(["-d", "udp.port==32768-60999,rcp", "-o", "rcp.verify:TRUE", "-T", "fields"])
         .args(fields.iter().flat_map(|field| ["-e", field]))
