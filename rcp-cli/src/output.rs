@@ -19,7 +19,9 @@ pub fn json(ok: bool, report: &impl Serialize) -> anyhow::Result<()> {
         #[serde(flatten)]
         report: T,
     }
-    line(serde_json::to_string(&Object { ok, report })?)
+    // Of these, `serde_json` escapes only those below the space. All stand inside strings.
+    let text = serde_json::to_string(&Object { ok, report })?;
+    line(escape_steering(&text, |character| format!("\\u{:04x}", u32::from(character))))
 }
 
 /// Prints a line of progress or an error.
@@ -31,16 +33,28 @@ pub fn note(text: impl Display) {
 
 /// Escapes what would steer a terminal, break the line or reverse the direction of writing.
 pub fn printable(text: &str) -> String {
+    escape_steering(text, |character| character.escape_default().collect())
+}
+
+fn escape_steering(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders {
-            shown.extend(character.escape_default());
+        if steers(character) {
+            shown += &escape(character);
         } else {
             shown.push(character);
         }
     }
     shown
+}
+
+fn steers(character: char) -> bool {
+    let breaks_line = matches!(character, '\u{2028}' | '\u{2029}');
+    let sets_direction = matches!(
+        character,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    );
+    character.is_control() || breaks_line || sets_direction
 }
 
 /// Text in columns: the first aligned to the left, the others to the right.

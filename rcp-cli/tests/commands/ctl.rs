@@ -24,6 +24,17 @@ fn a_key_is_private_and_never_overwritten() {
 }
 
 #[test]
+fn json_keeps_every_character_and_lets_none_act_on_a_terminal() {
+    let folder = tempfile::tempdir().unwrap();
+    let name = "é\u{1b}\u{7f}\u{9b}2J\u{61c}\u{200f}\u{2028}\u{202e}\u{2066}";
+    let output = Command::new(CTL).args(["keygen", "--json", name]).current_dir(&folder).output();
+    let output = output.unwrap();
+    assert_eq!(succeeded(&output)["file"], name);
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(printed.replace(|it| matches!(it, ' '..='~'), ""), "é\n");
+}
+
+#[test]
 fn the_commands_find_a_new_key_by_themselves() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();
