@@ -1,6 +1,7 @@
 //! The RCP commands. Each binary is one call into this library, which uses only the public API
 //! of [`rcp_sys`].
 
+mod addresses;
 pub mod bench;
 pub mod cast;
 pub mod cat;

@@ -19,6 +19,9 @@ use crate::units::{Size, parse_positive_time};
 const SETTLING: Duration = Duration::from_millis(100);
 
 /// Measure the memory and CPU time that idle peers cost a server
+///
+/// Use a fresh server: one that has served other runs has freed memory, and takes that first.
+/// A server forgets a peer that has been silent for a minute.
 #[derive(Args, Debug)]
 pub(super) struct IdleArgs {
     /// The server: HOST:PORT

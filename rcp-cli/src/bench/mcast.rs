@@ -16,6 +16,7 @@ use super::options::{Comparison, parse_message_size};
 use super::payload::Payloads;
 use super::protocol::{Order, Path, Run, Work, ip_of};
 use super::transport::{Arrival, Inlet, Outlet, Transport, raw};
+use crate::addresses::Addresses;
 use crate::command::Misuse;
 use crate::output::Table;
 use crate::units::{Rate, parse_positive_time};
@@ -26,9 +27,9 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(10);
 /// Measure one sender to many: an RCP group, one TCP stream each, or bare multicast frames
 #[derive(Args, Debug)]
 pub(super) struct MulticastArgs {
-    /// The receivers, each a server: HOST:PORT
-    #[arg(required = true)]
-    servers: Vec<String>,
+    /// The receivers, each a server: HOST:PORT, or a list such as node[1-8]:7000
+    #[arg(required = true, value_parser = Addresses::parse)]
+    servers: Vec<Addresses>,
 
     /// The size of the messages for throughput; those for round trips have 64 bytes
     #[arg(short, long, default_value = "1MiB", value_parser = parse_message_size)]
@@ -81,15 +82,27 @@ struct Audience {
 
 impl MulticastArgs {
     pub(super) fn run(self) -> Result<()> {
-        self.common.only_over(&[Transport::Rcp, Transport::Tcp, Transport::Raw])?;
-        ensure!(self.size > 0, Misuse("--size must be at least 1".into()));
-        let results = self.common.each(|dialer| {
-            let throughput = self.gather(dialer, Work::Sink, self.size)?.flood.run(self.time)?;
-            let round_trips = dialer.transport.is_reliable().then(|| self.round_trips(dialer));
-            let gbps_each = throughput.gbps / self.servers.len() as f64;
-            Ok(Fanout { gbps_each, throughput, round_trips: round_trips.transpose()? })
-        })?;
-        self.common.output.print(&Report { results })
+        let Self { servers, size, time, common } = self;
+        common.only_over(&[Transport::Rcp, Transport::Tcp, Transport::Raw])?;
+        ensure!(size > 0, Misuse("--size must be at least 1".into()));
+        let trial = Trial { servers: Addresses::flatten(servers), size, time };
+        common.output.print(&Report { results: common.each(|dialer| trial.measure(dialer))? })
+    }
+}
+
+/// What is measured over each transport.
+struct Trial {
+    servers: Vec<String>,
+    size: usize,
+    time: Duration,
+}
+
+impl Trial {
+    fn measure(&self, dialer: &Dialer) -> Result<Fanout> {
+        let throughput = self.gather(dialer, Work::Sink, self.size)?.flood.run(self.time)?;
+        let round_trips = dialer.transport.is_reliable().then(|| self.round_trips(dialer));
+        let gbps_each = throughput.gbps / self.servers.len() as f64;
+        Ok(Fanout { gbps_each, throughput, round_trips: round_trips.transpose()? })
     }
 
     fn gather(&self, dialer: &Dialer, work: Work, size: usize) -> Result<Audience> {

@@ -3,6 +3,7 @@
 mod client;
 mod demo;
 mod file_copy;
+mod files;
 mod flood;
 mod idle;
 mod latency;

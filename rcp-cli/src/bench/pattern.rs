@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use rcp_sys::Config;
 use serde::Serialize;
 
 use super::client::control::{Control, PATIENCE};
@@ -11,7 +12,9 @@ use super::flood::Throughput;
 use super::options::{Measurement, parse_message_size};
 use super::protocol::{Errand, Reply, Request};
 use super::transport::Transport;
-use crate::output::Table;
+use crate::addresses::Addresses;
+use crate::command::Misuse;
+use crate::output::{Table, printable};
 use crate::units::{Rate, Size};
 
 /// Have several servers send to each other, all at once
@@ -20,9 +23,9 @@ pub(super) struct PatternArgs {
     /// Who sends to whom
     pattern: Pattern,
 
-    /// The servers, as they reach each other: HOST:PORT
-    #[arg(required = true, num_args = 2..=Errand::MOST_RECEIVERS)]
-    servers: Vec<String>,
+    /// The servers, as they reach each other: HOST:PORT, or a list such as node[1-8]:7000
+    #[arg(required = true, value_parser = Addresses::parse)]
+    servers: Vec<Addresses>,
 
     /// The size of each message
     #[arg(short, long, default_value = "64KiB", value_parser = parse_message_size)]
@@ -92,11 +95,10 @@ impl PatternArgs {
             Errand { receivers: Vec::new(), size, time, transport, congestion: dialer.congestion };
         errand.check()?;
 
-        // Everyone is reached before anyone starts, so that they start together.
+        let servers = Addresses::flatten(servers);
+        let controls = reach_all(&dialer.config, &servers)?;
         let mut errands = Vec::new();
-        for (place, name) in servers.iter().enumerate() {
-            let control = Control::open(&dialer.config, name)?;
-            control.tell(&Request::Probe)?;
+        for (place, (name, control)) in servers.iter().zip(controls).enumerate() {
             let places = pattern.receivers(place, servers.len());
             let receivers: Vec<_> =
                 places.into_iter().map(|place| servers[place].clone()).collect();
@@ -116,6 +118,22 @@ impl PatternArgs {
         });
         common.output.print(&Traffic::new(pattern, senders.collect::<Result<_>>()?))
     }
+}
+
+/// Everyone is reached before anyone starts, so that they start together.
+fn reach_all(config: &Config, servers: &[String]) -> Result<Vec<Control>> {
+    let most = Errand::MOST_RECEIVERS;
+    let miscounted = Misuse(format!("a pattern takes 2 to {most} servers"));
+    ensure!((2..=most).contains(&servers.len()), miscounted);
+
+    let controls = servers.iter().map(|server| Control::open(config, server));
+    let controls = controls.collect::<Result<Vec<_>>>()?;
+    let local = controls.iter().filter(|control| control.server.is_local()).count();
+    let mixed = Misuse("each server would take localhost for itself: use this host's name".into());
+    ensure!(local == 0 || local == controls.len(), mixed);
+
+    controls.iter().try_for_each(|control| control.tell(&Request::Probe))?;
+    Ok(controls)
 }
 
 impl Traffic {
@@ -147,6 +165,8 @@ impl fmt::Display for Traffic {
                 percent.map_or("-".into(), |percent| format!("{percent:.2}%")),
             ]);
         }
+        // These are a server's words.
+        writeln!(f, "{}", printable(&self.senders[0].throughput.conditions.to_string()))?;
         let (rate, fairness) = (Rate(self.gbps * 1e9), self.jain_index);
         write!(f, "{table}\nin all {rate}, with a Jain index of {fairness:.3}")
     }

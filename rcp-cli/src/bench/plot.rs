@@ -1,9 +1,6 @@
 //! Line charts in SVG.
 
-use std::fs;
-use std::path::Path;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
@@ -103,38 +100,4 @@ impl Plot {
 fn bounds(values: impl Iterator<Item = f64>) -> (f64, f64) {
     let pairs = values.map(|value| (value, value));
     pairs.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((1.0, 1.0))
-}
-
-/// The files that a series of measurements can be saved in.
-#[derive(clap::Args, Debug)]
-#[command(about = None, long_about = None)]
-pub(super) struct Files {
-    /// Also write every point to this CSV file
-    #[arg(long, value_name = "FILE")]
-    csv: Option<Box<Path>>,
-
-    /// Also draw them in this SVG file
-    #[arg(long, value_name = "FILE")]
-    svg: Option<Box<Path>>,
-}
-
-impl Files {
-    pub(super) fn save(
-        &self,
-        points: impl IntoIterator<Item: serde::Serialize>,
-        plot: &Plot,
-    ) -> Result<()> {
-        let write = |path: &Path, content: &[u8]| {
-            fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))
-        };
-        if let Some(path) = &self.csv {
-            let mut table = csv::Writer::from_writer(Vec::new());
-            points.into_iter().try_for_each(|point| table.serialize(point))?;
-            write(path, &table.into_inner()?)?;
-        }
-        if let Some(path) = &self.svg {
-            write(path, plot.to_svg()?.as_bytes())?;
-        }
-        Ok(())
-    }
 }

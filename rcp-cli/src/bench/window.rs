@@ -8,9 +8,10 @@ use clap::Args;
 use rcp_sys::RcpSocket;
 use serde::Serialize;
 
+use super::files::Files;
 use super::flood::{Flood, Throughput};
 use super::options::{Dialling, Output};
-use super::plot::{Files, Line, Panel, Plot};
+use super::plot::{Line, Panel, Plot};
 use super::transport::Transport;
 use crate::units::parse_positive_time;
 
@@ -56,6 +57,7 @@ struct Trace {
 
 impl WindowArgs {
     pub(super) fn run(self) -> Result<()> {
+        self.files.check()?;
         let dialer = self.dialling.dialer(Transport::Rcp);
         let flood = Flood::connect(&dialer, &[&self.server], MESSAGE_BYTES, 1)?;
         let socket = flood.controls[0].socket.clone();

@@ -197,7 +197,7 @@ fn a_group_is_sent_its_data_once_and_tcp_once_for_each() {
         let run = |transport| {
             let before = lab[0].traffic().unwrap().bytes_sent;
             let words =
-                format!("mcast h1:7000 h2:7000 h3:7000 -t 20ms -s 4MiB --transport {transport}");
+                format!("mcast h[1-2]:7000 h3:7000 -t 20ms -s 4MiB --transport {transport}");
             let result = measure(&lab[0], &words)["results"][0].take();
             let sent = (lab[0].traffic().unwrap().bytes_sent - before) as f64;
             (sent / number(&result, "/bytes"), result)
@@ -219,14 +219,43 @@ fn a_pattern_runs_between_the_servers() {
         let lab = Lab::switch(3).build().unwrap();
         let _servers: Vec<_> = lab.hosts().iter().map(|host| serve(host, "")).collect();
         for (pattern, senders) in [("incast", 2), ("all-to-all", 3)] {
-            let result =
-                measure(&lab[0], &format!("pattern {pattern} h0:7000 h1:7000 h2:7000 -t 50ms"));
+            let result = measure(&lab[0], &format!("pattern {pattern} h[0-2]:7000 -t 50ms"));
             assert_eq!(result["senders"].as_array().unwrap().len(), senders);
             let last = &result["senders"][senders - 1];
             assert!(
                 lab[2].traffic().unwrap().bytes_sent as f64 > number(last, "/bytes"),
                 "{result}"
             );
+        }
+    });
+}
+
+#[test]
+fn a_pattern_across_hosts_refuses_localhost_which_each_would_take_for_itself() {
+    lab::test(|| {
+        let lab = Lab::pair().build().unwrap();
+        let _servers: Vec<_> = lab.hosts().iter().map(|host| serve(host, "")).collect();
+        let mixed = command(&lab[0], BENCH, "pattern shift localhost:7000 h1:7000 -t 1ms").output();
+        assert_fails(&mixed.unwrap(), 2, &["localhost", "name"]);
+
+        let _second = serve(&lab[0], "--port 7001");
+        measure(&lab[0], "pattern shift localhost:7000 localhost:7001 -t 1ms");
+    });
+}
+
+#[test]
+fn tables_say_what_was_measured_and_what_could_not_be() {
+    lab::test(|| {
+        let lab = Lab::pair().ip(Ip::V4).build().unwrap();
+        let _servers: Vec<_> = lab.hosts().iter().map(|host| serve(host, "")).collect();
+        let rcp = "RCP over the packet link of eth0";
+        for (words, phrases) in [
+            ("pattern shift h0:7000 h1:7000", [rcp, "messages of 64 KiB", "Jain index"]),
+            ("sweep h1:7000 --max-size 1", [rcp, "TCP with ", "no line fits"]),
+        ] {
+            let output = command(&lab[0], BENCH, &format!("{words} -t 1ms")).output().unwrap();
+            let table = String::from_utf8(output.stdout).unwrap();
+            assert!(phrases.iter().all(|phrase| table.contains(phrase)), "{table}");
         }
     });
 }

@@ -147,6 +147,17 @@ fn an_empty_port_is_told_from_a_silent_host() {
 }
 
 #[test]
+fn a_port_is_checked_on_each_host_of_a_list() {
+    lab::test(|| {
+        let lab = Lab::switch(3).build().unwrap();
+        let _servers = [serve(&lab[1], ""), serve(&lab[2], "--port 7001")];
+        let visit = doctor(&lab[0], "h[1-2]:7000");
+        visit.assert_host(0, "port", "ok", &[]);
+        visit.assert_host(1, "port", "failed", &["nobody is on port 7000"]);
+    });
+}
+
+#[test]
 fn a_one_way_link_is_named_beside_an_empty_host_and_stat_tells_them_apart() {
     lab::test(|| {
         let lab = Lab::switch(2).build().unwrap();
@@ -362,7 +373,7 @@ fn people_read_a_line_for_each_check_and_a_remedy_under_each_failure() {
         let lab = Lab::pair().build().unwrap();
         let run =
             |host: &str| command(&lab[0], CTL, "doctor --wait 50ms").arg(host).output().unwrap();
-        let said = String::from_utf8(run("a\x1b[2J:1").stdout).unwrap();
+        let said = String::from_utf8(run("a\x1b:2J:1").stdout).unwrap();
         assert!(said.starts_with("this host\n  warn  key  "), "{said}");
         assert!(said.contains("  FAIL  reach  ") && said.contains("  remedy: "), "{said}");
         assert!(!said.contains('\x1b'));

@@ -85,6 +85,17 @@ fn a_silent_peer_is_named() {
 }
 
 #[test]
+fn a_file_that_cannot_be_written_is_refused_before_anything_is_measured() {
+    lab::test(|| {
+        let lab = Lab::pair().build().unwrap();
+        for words in ["sweep h1:7000 --csv /nowhere/points", "window h1:7000 --svg /nowhere/plot"] {
+            let words = format!("{words} --peer-timeout 1s");
+            assert_one_error(&lab[0], &words, &["cannot write /nowhere/"]);
+        }
+    });
+}
+
+#[test]
 fn a_peer_on_another_ether_type_is_silent() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();
@@ -104,6 +115,8 @@ fn wrong_usage_exits_with_2_and_still_prints_json() {
         ("lat localhost:1 --ether-type 5ff", "0x0600 to 0xffff"),
         ("bw localhost:1 --congestion bbr", "needs --transport tcp"),
         ("rate localhost:1 --size 0 --transport tcp", "empty messages"),
+        ("pattern shift localhost:1", "2 to 256 servers"),
+        ("pattern shift h[0-256]:1", "2 to 256 servers"),
         ("rate", "<SERVER>"),
     ] {
         let output = Command::new(BENCH).args(words.split(' ')).arg("--json").output().unwrap();

@@ -1,19 +1,18 @@
 //! Setting up a run with a server, and ending it.
 
+mod conditions;
 pub(super) mod control;
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use rcp_sys::{Config, RcpStream};
-use serde::{Deserialize, Serialize};
 
+pub(super) use self::conditions::{Conditions, Ends};
 use self::control::{Control, PATIENCE};
 use super::protocol::{Endpoint, Order, Path, Receipt, Reply, Request, Run, Work};
 use super::transport::{Outlet, Pipe, Transport, asynchronous, raw, stream, tcp, udp};
 use crate::command::Misuse;
-use crate::units::Size;
 
 /// How often, and for how long, the end is marked on a transport that may lose the mark.
 const END_MARK_INTERVAL: Duration = Duration::from_millis(2);
@@ -129,73 +128,4 @@ pub(super) fn finish(
         Ok(receipt)
     });
     receipts.collect()
-}
-
-/// One figure for each end of a run.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub(super) struct Ends<T> {
-    pub(super) client: T,
-    pub(super) server: T,
-}
-
-/// What was measured, and how.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub(super) struct Conditions {
-    pub(super) transport: Transport,
-    /// TCP's congestion control.
-    congestion: Option<String>,
-    /// The link under RCP.
-    link: Option<String>,
-    pub(super) size: usize,
-    spin: Ends<bool>,
-}
-
-impl Conditions {
-    pub(super) fn new(dialer: &Dialer, control: &Control, size: usize) -> Self {
-        let link =
-            matches!(dialer.transport, Transport::Rcp | Transport::RcpStream | Transport::RcpAsync)
-                .then(|| {
-                    if control.is_on_this_host() {
-                        "shared memory".to_owned()
-                    } else {
-                        control.socket.link().description
-                    }
-                });
-        let spin = Ends { client: dialer.spins, server: false };
-        Self { transport: dialer.transport, congestion: None, link, size, spin }
-    }
-}
-
-impl fmt::Display for Conditions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.transport)?;
-        if let Some(link) = &self.link {
-            write!(f, " over {link}")?;
-        }
-        if let Some(congestion) = &self.congestion {
-            write!(f, " with {congestion}")?;
-        }
-        let spinning = match (self.spin.client, self.spin.server) {
-            (true, true) => "both ends spin",
-            (true, false) => "only the client spins",
-            (false, true) => "only the server spins",
-            (false, false) => "default waiting",
-        };
-        write!(f, ", messages of {}, {spinning}", Size(self.size as u64))
-    }
-}
-
-impl fmt::Display for Ends<f64> {
-    /// Shows the cores that each end kept busy.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [client, server] = [self.client, self.server].map(|cores| cores * 100.0);
-        write!(f, "client {client:.0}% of a core, server {server:.0}%")
-    }
-}
-
-impl Ends<f64> {
-    /// Turns the cores kept busy into microseconds for each of so many events a second.
-    pub(super) fn micros_each(self, per_second: f64) -> Self {
-        Self { client: self.client * 1e6 / per_second, server: self.server * 1e6 / per_second }
-    }
 }

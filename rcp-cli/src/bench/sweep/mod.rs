@@ -5,16 +5,17 @@ mod model;
 use std::time::Duration;
 use std::{fmt, iter};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::Args;
 use serde::Serialize;
 
 use self::model::{Model, half_bandwidth_bytes};
-use super::client::Dialer;
+use super::client::{Conditions, Dialer};
+use super::files::Files;
 use super::flood::Flood;
 use super::latency::{self, Plan};
 use super::options::{Comparison, parse_message_size};
-use super::plot::{Files, Line, Panel, Plot};
+use super::plot::{Line, Panel, Plot};
 use super::transport::Transport;
 use crate::command::Misuse;
 use crate::output::{self, Table};
@@ -74,6 +75,8 @@ struct Point {
 #[derive(Debug, Serialize)]
 struct Curve {
     transport: Transport,
+    /// The link or the congestion control, and who spins, in words.
+    setup: String,
     points: Vec<Point>,
     model: Option<Model>,
     half_bandwidth_bytes: Option<f64>,
@@ -90,9 +93,8 @@ struct Sweep {
 impl SweepArgs {
     pub(super) fn run(self) -> Result<()> {
         self.common.only_over(&Transport::RELIABLE)?;
-        if self.max_size == 0 {
-            bail!(Misuse("--max-size must be at least 1".into()));
-        }
+        ensure!(self.max_size > 0, Misuse("--max-size must be at least 1".into()));
+        self.files.check()?;
         let sweep = Sweep { curves: self.common.each(|dialer| self.curve(dialer))? };
         self.files.save(sweep.points(), &sweep.plot())?;
         self.common.output.print(&sweep)
@@ -102,13 +104,15 @@ impl SweepArgs {
         output::note(format_args!("Measuring {} ...", dialer.transport));
         let steps = iter::successors(Some(1), |size: &usize| size.checked_mul(SIZE_FACTOR));
         let sizes = steps.take_while(|&size| size < self.max_size).chain([self.max_size]);
-        let points = sizes.map(|size| self.point(dialer, size)).collect::<Result<Vec<_>>>()?;
+        let measured = sizes.map(|size| self.point(dialer, size));
+        let (points, conditions): (Vec<_>, Vec<_>) = measured.collect::<Result<_>>()?;
 
         let model = Model::fit(&by_size(&points, |point| point.rtt_p50_us / 2.0));
         let computing = model.zip(self.compute_rate);
         let program = computing.zip(self.operations_per_word);
         Ok(Curve {
             transport: dialer.transport,
+            setup: conditions[0].setup(),
             model,
             half_bandwidth_bytes: half_bandwidth_bytes(&by_size(&points, |point| point.gbps)),
             break_even_bytes: model.map(Model::break_even_bytes),
@@ -119,11 +123,11 @@ impl SweepArgs {
         })
     }
 
-    fn point(&self, dialer: &Dialer, size: usize) -> Result<Point> {
+    fn point(&self, dialer: &Dialer, size: usize) -> Result<(Point, Conditions)> {
         let plan = Plan { size, time: self.time, ..Plan::default() };
         let latency = latency::measure(dialer, &self.server, plan)?;
         let flood = Flood::connect(dialer, &[&self.server], size, 1)?.run(self.time)?;
-        Ok(Point {
+        let point = Point {
             transport: dialer.transport,
             size,
             rtt_p50_us: latency.rtt_us.p50,
@@ -133,7 +137,14 @@ impl SweepArgs {
             messages: flood.messages,
             client_cpu_us: flood.cpu_us_per_message.client,
             server_cpu_us: flood.cpu_us_per_message.server,
-        })
+        };
+        Ok((point, flood.conditions))
+    }
+}
+
+impl Point {
+    fn cpu_us(&self) -> f64 {
+        self.client_cpu_us + self.server_cpu_us
     }
 }
 
@@ -161,7 +172,7 @@ impl Sweep {
             panels: vec![
                 panel("median round trip, us", |point| point.rtt_p50_us),
                 panel("bandwidth, Gb/s", |point| point.gbps),
-                panel("CPU per message, us", |point| point.client_cpu_us + point.server_cpu_us),
+                panel("CPU per message, us", Point::cpu_us),
             ],
         }
     }
@@ -173,13 +184,11 @@ impl Sweep {
         let mut table = Table::new(iter::once("size".to_owned()).chain(columns));
         for (row, Point { size, .. }) in self.curves[0].points.iter().enumerate() {
             let cells = self.curves.iter().flat_map(|curve| {
-                let Point { rtt_p50_us, gbps, client_cpu_us, server_cpu_us, .. } =
-                    curve.points[row];
-                let cpu = client_cpu_us + server_cpu_us;
+                let point = &curve.points[row];
                 [
-                    format!("{rtt_p50_us:.1} us"),
-                    Rate(gbps * 1e9).to_string(),
-                    format!("{cpu:.2} us"),
+                    format!("{:.1} us", point.rtt_p50_us),
+                    Rate(point.gbps * 1e9).to_string(),
+                    format!("{:.2} us", point.cpu_us()),
                 ]
             });
             table.row(iter::once(Size(*size as u64).to_string()).chain(cells));
@@ -214,8 +223,13 @@ impl Sweep {
 
 impl fmt::Display for Sweep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", self.measurements())?;
+        self.curves.iter().try_for_each(|curve| writeln!(f, "{}", curve.setup))?;
+        writeln!(f, "\n{}", self.measurements())?;
         writeln!(f, "Round trips are medians. CPU time is of both ends together.\n")?;
-        write!(f, "{}", self.conclusions())
+        write!(f, "{}", self.conclusions())?;
+        for Curve { transport, .. } in self.curves.iter().filter(|curve| curve.model.is_none()) {
+            write!(f, "\nFor {transport} no line fits: try a larger --max-size or --time.")?;
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use clap::Args;
 use serde_json::json;
 
 use self::finding::Report;
-use crate::cast::hosts::HostList;
+use crate::addresses::Addresses;
 use crate::command::Status;
 use crate::output;
 use crate::settings::Settings;
@@ -23,9 +23,9 @@ use crate::units::parse_positive_time;
 /// One that is silent is also sought on this host's other interfaces, and on the other link.
 #[derive(Args, Debug)]
 pub(super) struct Doctor {
-    /// A name, a list such as node[1-8] or @FILE, or an address; HOST:PORT also checks the port
-    #[arg(value_name = "HOST", value_parser = expand)]
-    sought: Vec<Hosts>,
+    /// A name, an address, or a list such as node[1-8] or @FILE; with :PORT, the port is checked too
+    #[arg(value_name = "HOST", value_parser = Addresses::parse)]
+    sought: Vec<Addresses>,
 
     /// How long a silent host is waited for
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_positive_time)]
@@ -39,22 +39,10 @@ pub(super) struct Doctor {
     settings: Settings,
 }
 
-#[derive(Clone, Debug)]
-struct Hosts(Vec<String>);
-
-fn expand(text: &str) -> Result<Hosts, String> {
-    let is_address = text.contains(':') && !text.starts_with('@');
-    Ok(Hosts(if is_address {
-        vec![text.into()]
-    } else {
-        HostList::parse(text)?.names().map(Into::into).collect()
-    }))
-}
-
 impl Doctor {
     pub(super) fn run(self) -> anyhow::Result<Status> {
         let (here, outfit) = here::examine(self.settings.config(), self.wait)?;
-        let names: Vec<_> = self.sought.into_iter().flat_map(|hosts| hosts.0).collect();
+        let names = Addresses::flatten(self.sought);
         let hosts = match outfit {
             Some(outfit) => hosts::examine(outfit, &names)?,
             None => names.iter().map(|name| hosts::unexamined(name)).collect(),
