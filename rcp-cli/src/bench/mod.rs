@@ -2,7 +2,6 @@
 
 mod client;
 mod demo;
-mod file_copy;
 mod files;
 mod flood;
 mod idle;

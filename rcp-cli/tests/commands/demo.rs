@@ -10,7 +10,11 @@ fn demo(demo: &mut Command) -> (Output, Value) {
     let output = demo.output().unwrap();
     let report = succeeded(&output);
     for row in report["rows"].as_array().unwrap() {
-        assert!(number(row, "/rcp") > 0.0 && number(row, "/tcp") > 0.0, "{row}");
+        let [rcp, tcp, advantage] = ["/rcp", "/tcp", "/advantage"].map(|field| number(row, field));
+        let measure = row["measure"].as_str().unwrap();
+        let is_rate = measure.contains("bandwidth") || measure.contains("messages");
+        let expected = if is_rate { rcp / tcp } else { tcp / rcp };
+        assert!(rcp > 0.0 && tcp > 0.0 && (advantage / expected - 1.0).abs() < 1e-9, "{row}");
     }
     (output, report)
 }

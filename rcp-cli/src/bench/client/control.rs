@@ -15,6 +15,8 @@ use crate::output::printable;
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a living server may take over what it has acknowledged.
 pub(in crate::bench) const PATIENCE: Duration = Duration::from_secs(60);
+/// How long it may take over a request that is no work.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 const NOT_A_SERVER: &str = "is it the same version of `rcp-bench server`?";
 
 #[derive(Clone)]
@@ -45,7 +47,7 @@ impl Control {
     /// Makes a request that is answered at once.
     pub(in crate::bench) fn ask(&self, request: &Request) -> Result<Reply> {
         self.tell(request)?;
-        self.reply(PATIENCE / 6)
+        self.reply(ANSWER_PATIENCE)
     }
 
     /// Waits for the next reply. The server's failure becomes this call's.

@@ -86,9 +86,13 @@ impl MessageRuns {
         }
         self.probed = Instant::now();
         self.runs.retain(|&client, run| {
-            let quiet = std::mem::replace(&mut run.seen, run.tally.messages()) == run.seen;
-            let failure = quiet.then(|| tell(socket, client, &Reply::Probe).err()).flatten();
-            failure.inspect(|error| tracing::info!("a client has vanished: {error}")).is_none()
+            let is_quiet = run.seen == run.tally.messages();
+            run.seen = run.tally.messages();
+            if is_quiet && let Err(error) = tell(socket, client, &Reply::Probe) {
+                tracing::info!("a client has vanished: {error}");
+                return false;
+            }
+            true
         });
     }
 }

@@ -18,7 +18,7 @@ use super::protocol::{
     BULK, CONTROL, DATA, Endpoint, LONGEST_MESSAGE, Path, Reply, Request, Run, is_timeout, tell,
 };
 use super::usage::allow_many_files;
-use crate::output;
+use crate::output::{self, printable};
 use crate::settings::Settings;
 use crate::units::parse_positive_time;
 
@@ -82,8 +82,9 @@ impl Shared {
 
     fn reply(&self, client: RcpAddr, outcome: Result<Reply>) {
         let reply = outcome.unwrap_or_else(|error| {
-            tracing::info!("the run of {client} failed: {:?}", format!("{error:#}"));
-            Reply::Failed(format!("{error:#}"))
+            let cause = format!("{error:#}");
+            tracing::info!("the run of {client} failed: {}", printable(&cause));
+            Reply::Failed(cause)
         });
         // The first error may be about an earlier client that had the same address.
         let send = || tell(&self.socket, client, &reply);

@@ -69,6 +69,10 @@ impl Check {
         Finding { verdict: Verdict::Failed, remedy: Some(remedy.to_string()), ..self.ok(cause) }
     }
 
+    pub fn warning(self, cause: impl Display, remedy: impl Display) -> Finding {
+        self.failed(cause, remedy).tolerated()
+    }
+
     /// The library's errors give their cause, a semicolon and their remedy.
     pub fn failed_with(self, error: impl Display) -> Finding {
         let text = error.to_string();

@@ -31,12 +31,10 @@ pub fn examine(config: Config, patience: Duration) -> io::Result<(Report, Option
     let key = config.chosen_key();
     let mut checks = vec![match &key {
         Ok(Some(_)) => Check::Key.ok("found, and private"),
-        Ok(None) => Check::Key
-            .failed(
-                "open: anyone on the link can read and send",
-                "make a key with `rcp-ctl keygen`, and drop --open or RCP_OPEN",
-            )
-            .tolerated(),
+        Ok(None) => Check::Key.warning(
+            "open: anyone on the link can read and send",
+            "make a key with `rcp-ctl keygen`, and drop --open or RCP_OPEN",
+        ),
         Err(error) => Check::Key.failed_with(error),
     }];
     // The rest can be checked without a key.
@@ -95,12 +93,12 @@ fn check_opening(opened: &io::Result<Prober>, link: LinkKind) -> Finding {
 /// The other links have rings of their own, which no setting limits.
 fn check_limits(udp: Option<&Prober>) -> io::Result<Finding> {
     let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let finding = match udp.map(Prober::receive_frames) {
-        Some(frames @ ..AMPLE_RECEIVE_FRAMES) => Check::Limits.failed(
+    Ok(match udp.map(Prober::receive_frames) {
+        Some(frames @ ..AMPLE_RECEIVE_FRAMES) => Check::Limits.warning(
             format_args!("a UDP socket holds only {frames} frames, which limits bandwidth"),
             "run `sudo sysctl -w net.core.rmem_max=8388608 net.core.wmem_max=4194304`",
         ),
-        _ if descriptors < AMPLE_DESCRIPTORS => Check::Limits.failed(
+        _ if descriptors < AMPLE_DESCRIPTORS => Check::Limits.warning(
             format_args!("only {descriptors} open files, which limits ports and same-host peers"),
             format_args!("run `ulimit -n {AMPLE_DESCRIPTORS}`"),
         ),
@@ -108,8 +106,7 @@ fn check_limits(udp: Option<&Prober>) -> io::Result<Finding> {
             Check::Limits.ok(format_args!("{descriptors} open files, {frames} frames in a socket"))
         }
         None => Check::Limits.ok(format_args!("{descriptors} open files")),
-    };
-    Ok(finding.tolerated())
+    })
 }
 
 fn check_xdp(interface: &Interface, config: &Config, link: LinkKind) -> Finding {

@@ -155,12 +155,10 @@ fn check_frame_size(prober: &mut Prober, reply: &Reply) -> io::Result<Finding> {
             format_args!("both ends take {agreed} bytes, but only {len} pass between them"),
             "raise the MTU of the switch ports and tunnels on the way, or lower that of the hosts",
         ),
-        Some(len) if ours != theirs => Check::FrameSize
-            .failed(
-                format_args!("{len} bytes pass: this end takes {ours}, and that one {theirs}"),
-                "give both interfaces the same MTU, to use the longer frames",
-            )
-            .tolerated(),
+        Some(len) if ours != theirs => Check::FrameSize.warning(
+            format_args!("{len} bytes pass: this end takes {ours}, and that one {theirs}"),
+            "give both interfaces the same MTU, to use the longer frames",
+        ),
         Some(len) => Check::FrameSize.ok(format_args!("{len} bytes pass both ways")),
     })
 }
@@ -186,13 +184,11 @@ fn check_multicast(outfit: &mut Outfit, reply: &Reply) -> io::Result<Finding> {
     let cause = "multicast from here does not reach it, so a group must send it a copy of its own";
     Ok(match (outfit.prober.reaches(reply, Cast::Multicast, 0)?, outfit.link) {
         (true, _) => Check::Multicast.ok("reaches it from here"),
-        (false, LinkKind::Udp) => Check::Multicast
-            .failed(
+        (false, LinkKind::Udp) => Check::Multicast.warning(
                 cause,
                 "across a router or in a cloud that is usual, so name the node to `rcp-cast send \
                  --to`; else allow 239.193.0.0/16 and UDP ports 61000-61999, and check IGMP snooping",
-            )
-            .tolerated(),
+            ),
         (false, _) => Check::Multicast.failed(
             cause,
             "let its switch port flood unknown multicast (03:52:..); if every host fails, look at \

@@ -2,16 +2,21 @@
 //!
 //! A prober opens links of its own and has no driver, so it answers nothing itself.
 
+mod probe;
+mod search;
+
+use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
-use std::{fmt, iter};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use rcp_core::echo::{self, Addressee, Request};
+use rcp_core::echo::{self, Addressee};
 use rcp_core::query::{Target, Topic};
 use rcp_core::{Addr, Batch, Frame, Hint, Host, Multicast, Port};
 
+use self::probe::{Probe, nonce, request};
+use self::search::Search;
 use crate::addr::{Named, Node, Written};
 use crate::config::Choices;
 use crate::driver::{Reach, Site, open_port};
@@ -21,14 +26,11 @@ use crate::{Config, LinkKind, RcpAddr};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// After the reply that was hoped for, the question is put this often more, for other claimants.
-const CONFIRMATIONS: u32 = 2;
 /// A frame does not pass if it is lost in this many rounds in which another one draws a reply.
 const STRIKES: u32 = 10;
-/// Bounds on one burst of requests, and on what is kept of the replies.
+/// Bounds on one burst of requests.
 const HOSTS_AT_ONCE: usize = 256;
 const MAX_LOCAL_PORTS: usize = 64;
-const MAX_REPLIES_PER_HOST: usize = 64;
 
 /// How a frame is addressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,15 +87,6 @@ pub struct Reply {
     host: Host,
     name: Topic,
     drawn_by: Probe,
-}
-
-/// A request, and where it goes.
-#[derive(Clone, Copy, Debug)]
-struct Probe {
-    request: Request,
-    host: Host,
-    target: Target,
-    is_unicast: bool,
 }
 
 /// Asks other processes about themselves. Any process that has an RCP socket replies.
@@ -291,7 +284,7 @@ impl Prober {
             frames += link.receive(HOSTS_AT_ONCE, &mut |host, bytes, _| {
                 let frame = Frame::parse(bytes).ok();
                 let reply = frame.and_then(|frame| echo::Reply::given_by(&frame, host, key));
-                replies.extend(iter::zip([host], reply));
+                replies.extend(reply.map(|reply| (host, reply)));
             });
         }
         if frames == 0 {
@@ -308,69 +301,5 @@ impl Prober {
 impl fmt::Debug for Prober {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Prober").field(&self.description).finish()
-    }
-}
-
-impl Probe {
-    fn unicast(host: Host, target: Target, port: Port) -> Self {
-        Self { request: request(Addressee::Host(host.bytes), port), host, target, is_unicast: true }
-    }
-
-    /// The host that has replied to this. One with several addresses may do so from another.
-    fn source_of(&self, reply: &echo::Reply, seen_from: Host) -> Option<Host> {
-        let source = if self.is_unicast { self.host } else { seen_from };
-        (reply.nonce == self.request.nonce).then_some(source)
-    }
-}
-
-fn request(addressee: Addressee, port: Port) -> Request {
-    Request { nonce: nonce(), addressee, port, len: echo::MIN_LEN }
-}
-
-fn nonce() -> [u8; 8] {
-    rcp_core::unguessable().to_be_bytes()
-}
-
-/// The probes that are out for one host, and what has come back.
-struct Search<'a> {
-    sought: &'a Sought,
-    probes: Vec<Probe>,
-    replies: Vec<Reply>,
-    confirmations: u32,
-}
-
-impl<'a> Search<'a> {
-    fn new(sought: &'a Sought, probes: Vec<Probe>) -> Self {
-        Self { sought, probes, replies: Vec::new(), confirmations: 0 }
-    }
-
-    fn is_open(&self) -> bool {
-        self.confirmations < CONFIRMATIONS && !self.probes.is_empty()
-    }
-
-    fn next_round(&mut self) -> &[Probe] {
-        let is_hoped_for = |reply: &Reply| {
-            reply.mismatch.is_none()
-                && self.sought.is_source_of(reply)
-                && self.sought.is_bound_by(reply)
-        };
-        let was_open = self.is_open();
-        self.confirmations += u32::from(self.replies.iter().any(is_hoped_for));
-        if was_open { &self.probes } else { &[] }
-    }
-
-    fn note(&mut self, reply: &echo::Reply, seen_from: Host, site: &Site) {
-        let mut drawn = self
-            .probes
-            .iter()
-            .filter_map(|probe| Some((*probe, probe.source_of(reply, seen_from)?)));
-        let Some((drawn_by, host)) = drawn.next() else { return };
-        let &echo::Reply { name, port, version, max_frame, mismatch, .. } = reply;
-        let addr = site.show(Addr { host, port });
-        let is_known =
-            self.replies.iter().any(|known| (known.addr, known.mismatch) == (addr, mismatch));
-        if !is_known && self.replies.len() < MAX_REPLIES_PER_HOST {
-            self.replies.push(Reply { addr, version, max_frame, mismatch, host, name, drawn_by });
-        }
     }
 }

@@ -1,24 +1,28 @@
 //! `rcp-bench demo`: the headline figures, with no set-up and no privilege.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+mod file_copy;
+mod process;
+mod table;
+
+use std::process::Command;
 use std::time::Duration;
-use std::{env, fmt, fs};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
 use rcp_sys::lab::{self, Direction, Host, Ip, Lab};
 use rcp_sys::{Key, LinkKind};
-use serde::Serialize;
 use serde_json::Value;
 
-use super::file_copy::{self, FileCopy};
+use self::file_copy::FileCopy;
+use self::process::{Server, allowed_cores, pin};
+use self::table::{
+    BANDWIDTH, FANOUT, Figure, MESSAGE_RATE, ROUND_TRIP, Report, Row, SPINNING_ROUND_TRIP,
+    TAIL_ROUND_TRIP, Unit,
+};
 use super::options::Output;
-use super::server::LISTENING;
 use crate::command::Misuse;
-use crate::output::{self, Table};
+use crate::output;
 use crate::settings::Settings;
 use crate::units::{Rate, parse_positive_time};
 
@@ -38,58 +42,6 @@ pub(super) struct DemoArgs {
 
     #[command(flatten)]
     settings: Settings,
-}
-
-/// What a row measures.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Figure {
-    RoundTrip,
-    SpinningRoundTrip,
-    TailRoundTrip,
-    MessageRate,
-    Bandwidth,
-    Fanout,
-}
-
-impl Figure {
-    /// The row's name, the command that measures it, and the field of its result.
-    fn recipe(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::RoundTrip => ("64 B round trip, median", "lat", "/rtt_us/p50"),
-            Self::SpinningRoundTrip => ("the same, both ends spinning", "lat", "/rtt_us/p50"),
-            Self::TailRoundTrip => ("64 B round trip, 99th percentile", "lat", "/rtt_us/p99"),
-            Self::MessageRate => ("64 B messages", "rate", "/messages_per_second"),
-            Self::Bandwidth => ("bandwidth", "bw", "/gbps"),
-            Self::Fanout => ("bandwidth to each", "mcast", "/results/0/gbps_each"),
-        }
-    }
-
-    fn show(self, value: f64) -> String {
-        match self {
-            Self::MessageRate => format!("{:.2} M/s", value / 1e6),
-            Self::Bandwidth | Self::Fanout => Rate(value * 1e9).to_string(),
-            _ => format!("{value:.1} us"),
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct Row {
-    network: String,
-    measure: &'static str,
-    rcp: f64,
-    tcp: f64,
-    /// How many times better RCP is. Below 1, TCP wins.
-    advantage: f64,
-    /// Both figures, with their unit.
-    #[serde(skip)]
-    shown: [String; 2],
-}
-
-#[derive(Serialize)]
-struct Report {
-    caption: String,
-    rows: Vec<Row>,
 }
 
 /// Where a row is measured. The first host is the client; with no hosts, both ends run here.
@@ -131,9 +83,7 @@ impl DemoArgs {
             Key::generate().write_new(settings.key.insert(folder.path().join("key")))?;
         }
         let secrecy = if settings.open { "Neither is" } else { "Only RCP is" };
-        let allowed = sched_getaffinity(Pid::from_raw(0))?;
-        let cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
-        let cores = cores.take(2).collect();
+        let cores = allowed_cores()?.take(2).collect();
         let congestion = fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control");
         let congestion = congestion.as_deref().map_or("the system's choice", str::trim).to_owned();
         let mut demo = Demo { time, settings, cores, congestion, rows: Vec::new() };
@@ -164,30 +114,29 @@ impl DemoArgs {
 
 impl Demo {
     fn across_virtual_links(&mut self) -> Result<()> {
-        use Figure::*;
         let link = self.settings.link;
 
         let lab = Lab::pair().ip(Ip::V4).wire().build()?;
         let cable = Network { name: "one cable, no offloads".into(), hosts: lab.hosts(), link };
-        self.compare(&cable, &[RoundTrip, SpinningRoundTrip, MessageRate, Bandwidth])?;
+        self.compare(&cable, &[ROUND_TRIP, SPINNING_ROUND_TRIP, MESSAGE_RATE, BANDWIDTH])?;
 
         let lab = Lab::pair().ip(Ip::V4).build()?;
         let name = "the same with offloads, RCP on UDP".into();
         let offloaded = Network { name, hosts: lab.hosts(), link: Some(LinkKind::Udp) };
-        self.compare(&offloaded, &[MessageRate, Bandwidth])?;
+        self.compare(&offloaded, &[MESSAGE_RATE, BANDWIDTH])?;
 
         let lab = Lab::switch(2).ip(Ip::V4).wire().build()?;
         lab.hosts().iter().try_for_each(|host| host.set_loss(Direction::ToHost, LOSS))?;
         let name = format!("a switch that loses {}% each way", LOSS * 100.0);
         let lossy = Network { name, hosts: lab.hosts(), link };
-        self.compare(&lossy, &[TailRoundTrip, MessageRate, Bandwidth])?;
+        self.compare(&lossy, &[TAIL_ROUND_TRIP, MESSAGE_RATE, BANDWIDTH])?;
 
         let lab = Lab::switch(1 + RECEIVERS).ip(Ip::V4).wire().build()?;
         lab[0].limit(Direction::FromHost, UPLINK)?;
         let uplink = Rate(UPLINK.bits_per_second as f64);
         let name = format!("one sender at {uplink}, {RECEIVERS} receivers");
         let rack = Network { name, hosts: lab.hosts(), link };
-        self.compare(&rack, &[Fanout])?;
+        self.compare(&rack, &[FANOUT])?;
         self.compare_file_copies(rack)
     }
 
@@ -195,45 +144,38 @@ impl Demo {
         pin(&self.cores)?;
         let copy = FileCopy::new(network.hosts)?;
         let (rcp, tcp) = (copy.by_cast(&self.settings)?, copy.by_tcp()?);
-        let (network, measure) = (network.name, file_copy::DESCRIPTION);
-        let show = |seconds| format!("{seconds:.2} s");
-        let shown = [rcp, tcp].map(show);
-        self.rows.push(Row { network, measure, rcp, tcp, advantage: tcp / rcp, shown });
+        self.rows.push(Row::new(&network.name, file_copy::DESCRIPTION, Unit::Seconds, rcp, tcp));
         Ok(())
     }
 
     fn on_one_host(&mut self) -> Result<()> {
         let here = Network { name: "one host".into(), hosts: &[], link: None };
-        self.compare(&here, &[Figure::RoundTrip, Figure::MessageRate, Figure::Bandwidth])
+        self.compare(&here, &[ROUND_TRIP, MESSAGE_RATE, BANDWIDTH])
     }
 
     fn compare(&mut self, network: &Network<'_>, figures: &[Figure]) -> Result<()> {
         output::note(format_args!("Measuring: {}", network.name));
         for &figure in figures {
             // Two ends that spin on one core only wait for each other.
-            if figure == Figure::SpinningRoundTrip && self.cores.len() < 2 {
+            if figure.spins && self.cores.len() < 2 {
                 continue;
             }
             let rcp = self.measure(network, figure, &["--transport=rcp"])?;
             let mut tcp = self.measure(network, figure, &["--transport=tcp"])?;
             // BBR is the better under loss, but its pacing holds TCP back on a clean link.
-            if figure == Figure::Bandwidth && self.congestion != "cubic" {
+            if figure == BANDWIDTH && self.congestion != "cubic" {
                 let cubic =
                     self.measure(network, figure, &["--transport=tcp", "--congestion=cubic"]);
                 tcp = cubic.map_or(tcp, |cubic| cubic.max(tcp));
             }
-            let (measure, command, _) = figure.recipe();
-            let advantage = if command == "lat" { tcp / rcp } else { rcp / tcp };
-            let network = network.name.clone();
-            let shown = [rcp, tcp].map(|value| figure.show(value));
-            self.rows.push(Row { network, measure, rcp, tcp, advantage, shown });
+            self.rows.push(Row::new(&network.name, figure.name, figure.unit, rcp, tcp));
         }
         Ok(())
     }
 
     fn measure(&self, network: &Network<'_>, figure: Figure, flags: &[&str]) -> Result<f64> {
-        let (name, action, field) = figure.recipe();
-        let spin = (figure == Figure::SpinningRoundTrip).then_some("--spin");
+        let Figure { name, action, field, spins, .. } = figure;
+        let spin = spins.then_some("--spin");
         let serve = |host| {
             let mut command = self.command(network, host, "server")?;
             command.args(spin).args(host.is_none().then_some("--localhost"));
@@ -269,60 +211,5 @@ impl Demo {
         let settings = Settings { link: network.link, ..self.settings.clone() };
         command.arg(action).args(settings.to_args());
         Ok(command)
-    }
-}
-
-/// Keeps this thread, and the processes that it starts from now on, on these cores.
-fn pin<'a>(cores: impl IntoIterator<Item = &'a usize>) -> nix::Result<()> {
-    let mut only = CpuSet::new();
-    cores.into_iter().try_for_each(|&core| only.set(core))?;
-    sched_setaffinity(Pid::from_raw(0), &only)
-}
-
-/// A server's process, which ends when this is dropped.
-struct Server {
-    process: Child,
-    address: String,
-}
-
-impl Server {
-    fn start(mut command: Command, host: &str) -> Result<Self> {
-        // It exits by itself too, in case the demo is killed.
-        command.args(["--port=0", "--idle-exit=10s"]).stderr(Stdio::piped());
-        let mut server = Self { process: command.spawn()?, address: String::new() };
-        let log = server.process.stderr.take().expect("standard error is a pipe");
-        let mut last_line = String::new();
-        for line in BufReader::new(log).lines() {
-            last_line = line?;
-            if let Some((_, port)) =
-                last_line.strip_prefix(LISTENING).and_then(|at| at.rsplit_once(':'))
-            {
-                server.address = format!("{host}:{port}");
-                return Ok(server);
-            }
-        }
-        bail!("the server did not start: {last_line}")
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        // These fail only if it has ended already.
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut table = Table::new(["", "RCP", "TCP", "RCP's speed"]);
-        for rows in self.rows.chunk_by(|a, b| a.network == b.network) {
-            table.row([&rows[0].network]);
-            for Row { measure, advantage, shown, .. } in rows {
-                let [rcp, tcp] = shown.clone();
-                table.row([format!("  {measure}"), rcp, tcp, format!("{advantage:.1}x")]);
-            }
-        }
-        write!(f, "{table}\n\n{}", self.caption)
     }
 }
