@@ -2,19 +2,11 @@
 
 import os
 import re
-import select
 import shlex
-import subprocess
 import sys
-import tempfile
-import time
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
-#: In memory, and gone with the script.
-SCRATCH = Path("/run/scratch")
-#: No command may take longer, in seconds.
-PATIENCE = 180
+from .process import SCRATCH, Failure, Process, run
 
 _ENTERED = "BENCH_ENTERED"
 _CORES = sorted(os.sched_getaffinity(0))
@@ -22,10 +14,6 @@ _CORES = sorted(os.sched_getaffinity(0))
 CLIENT_CORE, SERVER_CORE = _CORES[0], _CORES[min(1, len(_CORES) - 1)]
 
 verbose = False
-
-
-class Failure(Exception):
-    """Something could not be set up or measured."""
 
 
 def is_entered():
@@ -42,90 +30,6 @@ def enter(command):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RCP_")}
     words = [*unshare, "sh", "-c", prepare, "sh", *map(str, command)]
     os.execvpe("unshare", words, environment | {_ENTERED: "1"})
-
-
-def run(*command, input=None):
-    """Runs a command to its end, and returns its standard output."""
-    words = list(map(str, command))
-    done = subprocess.run(words, input=input, capture_output=True, text=True, timeout=PATIENCE)
-    if done.returncode != 0:
-        raise Failure(f"`{shlex.join(words)}` failed: {done.stderr.strip()}")
-    return done.stdout
-
-
-class Process:
-    """A command in the background. Its output goes to files, so that it never waits for us."""
-
-    def __init__(self, words, title):
-        self.title = title
-        self._output, self._errors = (tempfile.TemporaryFile(dir=SCRATCH) for _ in range(2))
-        streams = dict(stdin=subprocess.DEVNULL, stdout=self._output, stderr=self._errors)
-        self._child = subprocess.Popen(words, **streams)
-        self.pid = self._child.pid
-
-    @property
-    def output(self):
-        return _contents(self._output)
-
-    @property
-    def log(self):
-        return self.output + _contents(self._errors)
-
-    @property
-    def is_running(self):
-        return self._child.poll() is None
-
-    def wait(self, patience=PATIENCE):
-        """Waits for it to succeed, and returns its standard output."""
-        # Unlike `Popen.wait` with a timeout, this does not poll, which would disturb a core.
-        if self.is_running and not _ends_within(self.pid, patience):
-            self.stop()
-            raise Failure(f"`{self.title}` did not end within {patience} s")
-        if self._child.wait() != 0:
-            raise Failure(f"`{self.title}` failed: {self.log.strip()[-1000:]}")
-        return self.output
-
-    def wait_until(self, is_ready):
-        deadline = time.monotonic() + PATIENCE
-        while not is_ready():
-            if not self.is_running or time.monotonic() > deadline:
-                raise Failure(f"`{self.title}` did not start: {self.log.strip()[-1000:]}")
-            time.sleep(0.005)
-        return self
-
-    def wait_for_text(self, text):
-        return self.wait_until(lambda: text in self.log)
-
-    def wait_for_tcp_port(self, port):
-        listening = re.compile(rf":{port:04X} 0+:0000 0A")
-        tables = [Path(f"/proc/{self.pid}/net/{name}") for name in ("tcp", "tcp6")]
-        return self.wait_until(lambda: any(listening.search(_text(table)) for table in tables))
-
-    def stop(self):
-        self._child.kill()
-        self._child.wait()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-
-
-def _contents(file):
-    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
-
-
-def _text(path):
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
-
-def _ends_within(pid, seconds):
-    with open(os.pidfd_open(pid)) as process:
-        return bool(select.select([process], [], [], seconds)[0])
 
 
 class Host:
@@ -148,6 +52,8 @@ class Host:
             print(f"{self.name}$ {title}", file=sys.stderr)
         pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
         named = ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', self.name]
+        # Those that have ended are let go, and their files with them.
+        self._processes = [process for process in self._processes if process.is_running]
         self._processes.append(Process([*_inside(self.name), *named, *pinned, *words], title))
         return self._processes[-1]
 
@@ -168,6 +74,25 @@ def _batch(tool, namespace, *commands):
     run(tool, "-netns", namespace, "-batch", "-", input="\n".join(commands) + "\n")
 
 
+@contextmanager
+def _dropping(share, namespace, hook, devices, least=1):
+    """Drops this share of the frames at a hook of each device, and fails below `least` drops."""
+    rule = f"numgen random mod 100000 < {round(share * 100000)} counter drop;"
+    chains = (
+        f"chain {device} {{ type filter hook {hook} device {device} priority 0; {rule} }};"
+        for device in devices
+    )
+    nft = [*_inside(namespace), "nft"]
+    run(*nft, "--file", "-", input=f"table netdev loss {{ {' '.join(chains)} }}\n")
+    try:
+        yield
+        lost = sum(map(int, re.findall(r"counter packets (\d+)", run(*nft, "list", "ruleset"))))
+        if share and lost < least:
+            raise Failure(f"{namespace} was to lose frames, and lost {lost}")
+    finally:
+        run(*nft, "flush", "ruleset")
+
+
 class Bed:
     """Hosts, reached by index. Make one with `pair` or `switch`."""
 
@@ -179,39 +104,18 @@ class Bed:
     def __getitem__(self, index):
         return self.hosts[index]
 
-    @contextmanager
     def loss(self, share, hosts=None):
         """Has the switch drop this share of the frames for each host, each on its own."""
-        rule = f"numgen random mod 100000 < {round(share * 100000)} counter drop;"
-        chains = (
-            f"chain {port} {{ type filter hook egress device {port} priority 0; {rule} }};"
-            for port in (host.port for host in hosts or self.hosts)
-        )
-        nft = [*_inside(self._SWITCH), "nft"]
-        run(*nft, "--file", "-", input=f"table netdev loss {{ {' '.join(chains)} }}\n")
-        try:
-            yield
-            if share and not re.search(r"counter packets [1-9]", run(*nft, "list", "ruleset")):
-                raise Failure("the switch was to lose frames, and lost none")
-        finally:
-            run(*nft, "flush", "ruleset")
+        ports = [host.port for host in hosts or self.hosts]
+        return _dropping(share, self._SWITCH, "egress", ports)
 
     @contextmanager
     def loss_on_arrival(self, share, hosts):
         """Like `loss`, but in the hosts: frames that passed `limit_uplink` skip egress hooks."""
-        rule = f"numgen random mod 100000 < {round(share * 100000)} counter drop;"
-        chain = f"chain in {{ type filter hook ingress device eth0 priority 0; {rule} }};"
-        nfts = [[*_inside(host.name), "nft"] for host in hosts]
-        for nft in nfts:
-            run(*nft, "--file", "-", input=f"table netdev loss {{ {chain} }}\n")
-        try:
+        with ExitStack() as stack:
+            for host in hosts:
+                stack.enter_context(_dropping(share, host.name, "ingress", ["eth0"], least=10))
             yield
-            for nft in nfts:
-                if not re.search(r"counter packets [1-9]\d", run(*nft, "list", "ruleset")):
-                    raise Failure("a host was to lose frames, and lost next to none")
-        finally:
-            for nft in nfts:
-                run(*nft, "flush", "ruleset")
 
     def limit_downlink(self, host, rate, queue="512k"):
         """Limits what the switch sends to the host. Rates and sizes are as `tc` writes them."""

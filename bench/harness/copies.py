@@ -4,12 +4,14 @@ The first host sends and the others receive. Receivers are waiting before the cl
 every copy is compared with the source afterwards.
 """
 
+import math
 import shutil
 import sys
 import time
 from contextlib import ExitStack, contextmanager
 
-from .bed import SCRATCH, Failure, run
+from .peers import peer
+from .process import SCRATCH, Failure, run
 
 #: udpcast can stall for good under loss.
 _PEER_PATIENCE = 30
@@ -75,9 +77,8 @@ def rcp(session, hosts, source, skip=0):
     return seconds
 
 
+@peer
 def uftp(session, hosts, source):
-    if not session.with_peers:
-        return None
     with checked_folders(hosts[1:], source) as folders, ExitStack() as daemons:
         for host, folder in zip(hosts[1:], folders):
             daemon = daemons.enter_context(host.start("uftpd", "-d", "-I", "eth0", "-D", folder))
@@ -87,10 +88,9 @@ def uftp(session, hosts, source):
         return _timed(hosts[0], "uftp", "-I", "eth0", "-R", -1, "-b", 1400, "-H", listed, source)
 
 
+@peer
 def udpcast(session, hosts, source):
-    """Infinity if it stalls."""
-    if not session.with_peers:
-        return None
+    """Infinity if it stalls, fails or leaves a wrong copy. The cause goes to standard error."""
     common = ["--interface", "eth0", "--nokbd", "--no-progress", "--file"]
     try:
         with checked_folders(hosts[1:], source) as folders, ExitStack() as stack:
@@ -101,7 +101,7 @@ def udpcast(session, hosts, source):
             return _timed(hosts[0], "udp-sender", *count, *common, source, patience=_PEER_PATIENCE)
     except Failure as failure:
         print(failure, file=sys.stderr)
-        return float("inf")
+        return math.inf
 
 
 def tcp(hosts, source):

@@ -6,7 +6,8 @@ import math
 import re
 from pathlib import Path
 
-from .bed import CLIENT_CORE, SCRATCH, SERVER_CORE, Failure, run
+from .bed import CLIENT_CORE, SERVER_CORE
+from .process import SCRATCH, Failure, run
 
 PORT = 5201
 

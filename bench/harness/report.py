@@ -60,8 +60,8 @@ class Line:
 
     def markdown(self, row):
         if self.other and self.other[1] == math.inf:
-            stalls = f"{self.other[0]}: stalls"
-            return _cells(row, self.work, self._amount(self.rcp), stalls, "", "", "")
+            failed = f"{self.other[0]}: did not deliver"
+            return _cells(row, self.work, self._amount(self.rcp), failed, "", "", "")
         beside = f"{self.other[0]}: {self._amount(self.other[1])}" if self.other else ""
         kind = self.target.kind if self.target else "times" if self.other else "alone"
         value, show = self._comparison(kind)

@@ -7,7 +7,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
 from . import bed
-from .bed import CLIENT_CORE, SCRATCH, SERVER_CORE
+from .bed import CLIENT_CORE, SERVER_CORE
+from .process import SCRATCH, run
 
 
 class Session:
@@ -25,7 +26,7 @@ class Session:
     @cached_property
     def key(self):
         """The file of a throwaway cluster key."""
-        bed.run(self.program("rcp-ctl"), "keygen", SCRATCH / "key")
+        run(self.program("rcp-ctl"), "keygen", SCRATCH / "key")
         return SCRATCH / "key"
 
     def medians(self, **contenders):
@@ -63,11 +64,14 @@ class Session:
         command = [self.program("rcp-bench"), *words, seconds, "--json", *self.flags(**flags)]
         return host.start(*command, core=core)
 
+    def run_client(self, host, *words, **options):
+        """The same to its end. Returns the JSON."""
+        return json.loads(self.start_client(host, *words, **options).wait())
+
     def bench(self, hosts, *words, time=None, server_core=SERVER_CORE, **flags):
         """Measures from the first host to fresh servers on the others, and returns the JSON."""
         with self.serving(hosts[1:], core=server_core, **flags) as servers:
-            client = self.start_client(hosts[0], *words, *servers, time=time, **flags)
-            return json.loads(client.wait())
+            return self.run_client(hosts[0], *words, *servers, time=time, **flags)
 
     def round_trip(self, hosts, *words, percentile="p50", **options):
         """In microseconds."""

@@ -6,13 +6,19 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .bed import Failure
+from .process import Failure
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 OUTPUT = REPOSITORY / "target" / "bench"
 
 # Debian's packages, each with a program or a file that shows that it is installed.
-TOOLS = {"iproute2": "tc", "nftables": "nft", "ethtool": "ethtool", "util-linux": "unshare"}
+TOOLS = {
+    "iproute2": "tc",
+    "nftables": "nft",
+    "ethtool": "ethtool",
+    "procps": "sysctl",
+    "util-linux": "unshare",
+}
 PEERS = {
     "sockperf": "sockperf",
     "iperf3": "iperf3",

@@ -2,14 +2,14 @@
 
 import os
 import random
-import shutil
 import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from harness import copies
-from harness.bed import SCRATCH, switch
+from harness.bed import switch
+from harness.process import SCRATCH
 from harness.report import Line, at_most, takes_at_most, times
 from harness.rows import row
 
@@ -32,6 +32,18 @@ def random_file(size, folder=SCRATCH):
         yield Path(file.name)
 
 
+@contextmanager
+def random_tree(files):
+    """Files of 0 to 4 KiB, a hundred in each folder."""
+    sizes = random.Random(1)
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as tree:
+        for number in range(files):
+            folder = Path(tree, str(number // 100))
+            folder.mkdir(exist_ok=True)
+            (folder / f"file-{number}").write_bytes(os.urandom(sizes.randrange(4096)))
+        yield Path(tree)
+
+
 def race(session, bed, image, **others):
     return session.medians(
         rcp=lambda: copies.rcp(session, bed.hosts, image),
@@ -39,11 +51,6 @@ def race(session, bed, image, **others):
         udpcast=lambda: copies.udpcast(session, bed.hosts, image),
         **others,
     )
-
-
-def under(loss, bed, measure):
-    with bed.loss(loss, bed.hosts[1:]):
-        return measure()
 
 
 @row
@@ -61,12 +68,17 @@ def cast(session):
 def cast_loss(session):
     """128 MiB to 8 receivers, with 1% loss at each."""
     with switch(9) as bed, random_file(IMAGE_BYTES) as image:
-        lossy = lambda copy: lambda: under(0.01, bed, lambda: copy(session, bed.hosts, image))
+
+        def lossy(copy):
+            with bed.loss(0.01, bed.hosts[1:]):
+                return copy(session, bed.hosts, image)
+
         took = session.medians(
             clean=lambda: copies.rcp(session, bed.hosts, image),
-            rcp=lossy(copies.rcp),
-            uftp=lossy(copies.uftp) if session.with_peers else lambda: None,
-            udpcast=lossy(copies.udpcast) if session.with_peers else lambda: None,
+            rcp=lambda: lossy(copies.rcp),
+            # A peer that is left out would lose no frame, which `loss` takes for a failure.
+            uftp=lambda: lossy(copies.uftp) if session.with_peers else None,
+            udpcast=lambda: lossy(copies.udpcast) if session.with_peers else None,
         )
     work = ("128 MiB to 8, 1% loss at each", "s", took["rcp"])
     yield Line(*work, ("without loss", took["clean"]), takes_at_most(1.25))
@@ -103,7 +115,8 @@ def cast_repair(session):
 
         def cost():
             before = bed[0].sent("bytes")
-            under(0.01, bed, lambda: copies.rcp(session, bed.hosts, image))
+            with bed.loss(0.01, bed.hosts[1:]):
+                copies.rcp(session, bed.hosts, image)
             return (bed[0].sent("bytes") - before) / size
 
         sent = session.medians(rcp=cost)["rcp"]
@@ -130,17 +143,11 @@ def cast_straggler(session):
 @row
 def cast_tree(session):
     """50,000 files of 0 to 4 KiB, in 500 folders, to 8 receivers."""
-    tree, sizes = SCRATCH / "tree", random.Random(1)
-    for number in range(50_000):
-        folder = tree / str(number // 100)
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"file-{number}").write_bytes(os.urandom(sizes.randrange(4096)))
-    with switch(9) as bed:
+    with switch(9) as bed, random_tree(50_000) as tree:
         took = session.medians(
             rcp=lambda: copies.rcp(session, bed.hosts, tree),
             local=lambda: copies.local(bed.hosts, tree),
         )
-    shutil.rmtree(tree)
     beside = ("8 local `cp -a`", took["local"])
     yield Line("50,000 files of 0-4 KiB to 8", "s", took["rcp"], beside, takes_at_most(1.5))
 
@@ -158,7 +165,7 @@ def cast_small(session):
 
 @row
 def cast_memory(session):
-    """Peak memory for a 5 GiB file on disk, to one folder and two pipes. Measured once."""
+    """Peak memory for a 5 GiB file on disk, to a folder and two standard outputs. Measured once."""
     watched = [sys.executable, "-c", PEAK_MEMORY]
     receive = [*watched, session.program("rcp-cast"), "recv", "--key", session.key]
     with switch(4) as bed, tempfile.TemporaryDirectory(dir=session.out) as disk:

@@ -5,6 +5,7 @@ import time
 from functools import partial
 
 from harness.bed import pair, switch
+from harness.process import Failure
 from harness.report import Line, takes_at_most, times
 from harness.rows import row
 
@@ -128,6 +129,8 @@ def sweep(session):
     with pair() as bed:
         rcp, tcp = session.bench(bed, "sweep", *files, spin=True, time=session.time / 4)["curves"]
     rcp, tcp = rcp["model"], tcp["model"]
+    if not (rcp and tcp):
+        raise Failure("no line fits the round trips: try a longer --time")
     yield Line("fitted L, spinning, one sweep", "us", rcp["latency_us"], ("TCP", tcp["latency_us"]))
     rcp, tcp = (model["bytes_per_second"] * 8e-9 for model in (rcp, tcp))
     yield Line("fitted W, spinning, one sweep", "Gb/s", rcp, ("TCP", tcp))
@@ -147,7 +150,7 @@ def window(session):
         with bed.loss(0.01, [bed[2]]):
             time.sleep(1)
         time.sleep(1)
-        session.start_client(bed[1], "bw", server, "--size=64KiB", time=1).wait()
+        session.run_client(bed[1], "bw", server, "--size=64KiB", time=1)
         yield Line(
             "bulk through loss and a rival, one run", "Gb/s", json.loads(client.wait())["gbps"]
         )

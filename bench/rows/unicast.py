@@ -1,11 +1,11 @@
 """The targets for one sender and one receiver. The link is packet and open unless a row says so."""
 
-import json
 import time
 from contextlib import contextmanager
 
 from harness import peers
-from harness.bed import CLIENT_CORE, Failure, pair, switch
+from harness.bed import CLIENT_CORE, pair, switch
+from harness.process import Failure
 from harness.report import Line, at_least, at_most, takes_at_most, times, within
 from harness.rows import row
 
@@ -172,10 +172,10 @@ def incast(session):
         def measure():
             with session.serving([receiver]) as sink, session.serving(senders, CLIENT_CORE) as rest:
                 words = ["pattern", "incast", *sink, *rest]
-                client = session.start_client(conductor, *words, time=2 * session.time)
-                result = json.loads(client.wait())
-            total = lambda field: sum(sender[field] for sender in result["senders"])  # noqa: E731
-            return result | {"resent": 100 * total("retransmitted_frames") / total("frames")}
+                result = session.run_client(conductor, *words, time=2 * session.time)
+            sent = sum(sender["frames"] for sender in result["senders"])
+            resent = sum(sender["retransmitted_frames"] for sender in result["senders"])
+            return result | {"resent": 100 * resent / sent}
 
         got = session.medians(rcp=measure)["rcp"]
     yield Line(
@@ -197,12 +197,10 @@ def sharing(session):
             with session.serving([bed[2]]) as (server,):
                 with session.start_client(bed[1], "bw", server, *rival, time=60) as other:
                     time.sleep(0.3)
-                    result = session.start_client(
-                        bed[0], "bw", server, *measured, time=seconds
-                    ).wait()
+                    result = session.run_client(bed[0], "bw", server, *measured, time=seconds)
                     if not other.is_running:
                         raise Failure(f"the rival flow ended early: {other.log}")
-            return _percent_of_port(json.loads(result)["gbps"])
+            return _percent_of_port(result["gbps"])
 
         rcp, cubic = ["--size=64KiB"], ["--size=64KiB", TCP, "--congestion=cubic"]
         got = session.medians(rcp=lambda: share(rcp, cubic), cubic=lambda: share(cubic, rcp))
@@ -316,13 +314,11 @@ def many_peers(session):
 
         def idle_cost():
             with session.serving([bed[1]]) as (server,), crowd(server, HALF):
-                rest = session.start_client(bed[0], "idle", server, f"--peers={HALF}", time=2)
-                return json.loads(rest.wait())
+                return session.run_client(bed[0], "idle", server, f"--peers={HALF}", time=2)
 
         def round_trip_among(half):
             with session.serving([bed[1]]) as (server,), crowd(server, half), crowd(server, half):
-                result = session.start_client(bed[0], "lat", server).wait()
-            return json.loads(result)["rtt_us"]["p50"]
+                return session.run_client(bed[0], "lat", server)["rtt_us"]["p50"]
 
         got = session.medians(
             idle=idle_cost, few=lambda: round_trip_among(1), many=lambda: round_trip_among(HALF)
