@@ -102,7 +102,7 @@ impl DemoArgs {
         };
         let controller = match demo.congestion.as_str() {
             "cubic" => "cubic".to_owned(),
-            other => format!("{other}, or for bandwidth cubic where that is faster"),
+            other => format!("{other}, or for bandwidth to one host cubic if that is faster"),
         };
         let caption = format!(
             "{place}\nTCP has TCP_NODELAY and one write for each message. It uses {controller}.\n\
