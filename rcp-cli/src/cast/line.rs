@@ -14,7 +14,7 @@ use super::manifest::MAX_ENCODED_BYTES;
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// A message is two little-endian 32-bit lengths, a value, and an attachment of raw bytes.
-/// One thread reads; any may write.
+/// One thread at a time reads; any may write.
 #[derive(Debug)]
 pub struct Line {
     stream: RcpStream,

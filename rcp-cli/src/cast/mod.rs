@@ -27,6 +27,8 @@ use self::args::Action;
 pub use self::args::Cli;
 use crate::command::Status;
 
+const CANNOT_SPAWN: &str = "cannot start a thread; raise `ulimit -u`";
+
 /// Runs `rcp-cast`.
 pub fn run(cli: Cli) -> Result<Status> {
     match cli.action {
@@ -48,5 +50,5 @@ fn on_interrupt(react: impl FnOnce() + Send + 'static) -> Result<()> {
 /// Starts a thread that nobody joins, because it may be stuck in a pipe or a disk at exit.
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     let started = thread::Builder::new().name(name.to_owned()).spawn(work);
-    started.map(drop).context("cannot start a thread; raise `ulimit -u`")
+    started.map(drop).context(CANNOT_SPAWN)
 }

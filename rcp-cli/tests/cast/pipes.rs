@@ -85,6 +85,45 @@ fn a_trickle_arrives_at_once_and_a_pipe_cut_short_is_a_failure() {
 }
 
 #[test]
+fn a_receiver_whose_reader_has_stopped_ends_with_its_sender() {
+    rack::test(1, |rack| {
+        for (signal, timeout, reason) in [
+            (Signal::SIGINT, "10min", "the sender gave up: interrupted"),
+            (Signal::SIGKILL, "3s", "lost the sender"),
+        ] {
+            let mut receiver = rack.start(1, &format!("recv --peer-timeout {timeout} -"));
+            let mut sender = rack.send(&format!("--to h1 --peer-timeout {timeout} -"));
+            feed(&mut sender, noise("pipe", 64 * MIB));
+            let mut unread = receiver.output();
+            unread.read_exact(&mut vec![0; MIB]).unwrap();
+            sender.signal(signal);
+            receiver.ends_with(1).said(reason);
+        }
+    });
+}
+
+#[test]
+fn a_stopped_reader_does_not_hide_the_senders_end_behind_fetched_data() {
+    rack::test(2, |rack| {
+        rack.write_noise("image", 8 * MIB);
+        let early = rack.recv(2, "");
+        early.await_saying("waiting");
+        let sender = rack.send("--to h1,h2 --max-wait 2s --max-rate 20mbit image");
+        rack.await_staged(2, MIB);
+        // It has missed the start, so all that it writes is fetched.
+        let mut late = rack.start(1, "recv --peer-timeout 10min -");
+        let mut unread = late.output();
+        unread.read_exact(&mut [0]).unwrap();
+        early.ends_with(0);
+        // Time for more batches to queue up on its line.
+        thread::sleep(Duration::from_millis(300));
+        sender.signal(Signal::SIGINT);
+        assert!(sender.ends_with(3).number("catch_up_bytes") > 0);
+        late.ends_with(1).said("the sender gave up: interrupted");
+    });
+}
+
+#[test]
 fn a_reader_that_closes_a_folder_and_a_latecomer_fail_alone() {
     rack::test(4, |rack| {
         let data = noise("pipe", 40 * MIB);

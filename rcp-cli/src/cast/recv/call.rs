@@ -1,16 +1,21 @@
 //! A receiver's end of its line.
 
+use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow};
+use parking_lot::Mutex;
 use rcp_sys::{Config, RcpAddr, RcpStream};
 
 use super::compare::Judge;
 use crate::cast::line::{Line, garbled};
 use crate::cast::protocol::{Digest, Hello, Reply, Request};
 use crate::output::printable;
+
+/// More than the batches that answer one `Fetch`.
+const MAX_UNREAD_REPLIES: usize = 64;
 
 /// What the sender has admitted this receiver to.
 pub enum Offer {
@@ -22,13 +27,18 @@ pub enum Offer {
 pub struct Call {
     line: Arc<Line>,
     sender: RcpAddr,
+    /// The replies that [`check`](Self::check) has looked past. Whoever reads the line holds this.
+    unread: Mutex<VecDeque<(Reply, Vec<u8>)>>,
+    /// The first bad news. What the line says afterwards is only its consequence.
+    failure: OnceLock<String>,
 }
 
 impl Call {
     /// Calls the sender and asks to be admitted.
     pub fn place(sender: RcpAddr, hello: Hello, config: &Config) -> Result<(Self, Offer)> {
         let stream = RcpStream::connect_with(sender, config).context("cannot call the sender")?;
-        let call = Self { line: Arc::new(Line::new(stream)), sender };
+        let line = Arc::new(Line::new(stream));
+        let call = Self { line, sender, unread: Mutex::default(), failure: OnceLock::new() };
         call.send(&Request::Hello(hello))?;
         match call.recv()? {
             (Reply::Files, manifest) => Ok((call, Offer::Files(manifest))),
@@ -54,22 +64,19 @@ impl Call {
     }
 
     pub fn recv(&self) -> Result<(Reply, Vec<u8>)> {
-        match self.line.recv().map_err(|error| self.lost(error))? {
-            (Reply::Refused(reason), _) => {
-                bail!("the sender turned this node away: {}", printable(&reason))
-            }
-            (Reply::Aborted(reason), _) => bail!("the sender gave up: {}", printable(&reason)),
-            reply => Ok(reply),
-        }
+        let mut unread = self.unread.lock();
+        unread.pop_front().map_or_else(|| self.read(), Ok)
     }
 
-    /// Fails if the sender has given up or died. It says nothing else unasked.
+    /// Fails if the sender has given up or died. Any thread may ask.
     pub fn check(&self) -> Result<()> {
-        if self.line.has_news().map_err(|error| self.lost(error))? {
-            self.recv()?;
-            return Err(self.out_of_turn());
+        let mut unread = self.unread.lock();
+        while unread.len() < MAX_UNREAD_REPLIES
+            && self.line.has_news().map_err(|error| self.lost(error))?
+        {
+            unread.push_back(self.read()?);
         }
-        Ok(())
+        self.failure.get().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))
     }
 
     pub fn end(&self, result: &Request, deadline: Instant) {
@@ -83,7 +90,20 @@ impl Call {
     }
 
     pub fn lost(&self, error: io::Error) -> Error {
-        anyhow!("lost the sender at {}: {error}", self.sender)
+        self.fail(format!("lost the sender at {}: {error}", self.sender))
+    }
+
+    fn read(&self) -> Result<(Reply, Vec<u8>)> {
+        let (what, reason) = match self.line.recv().map_err(|error| self.lost(error))? {
+            (Reply::Refused(reason), _) => ("turned this node away", reason),
+            (Reply::Aborted(reason), _) => ("gave up", reason),
+            reply => return Ok(reply),
+        };
+        Err(self.fail(format!("the sender {what}: {}", printable(&reason))))
+    }
+
+    fn fail(&self, cause: String) -> Error {
+        anyhow!("{}", self.failure.get_or_init(|| cause))
     }
 }
 

@@ -1,14 +1,17 @@
 //! Ending a receiver at once, whatever its main thread is stuck in.
 
 use std::path::PathBuf;
-use std::process;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
-use anyhow::{Error, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
 use parking_lot::Mutex;
 
+use super::call::Call;
+use crate::cast::CANNOT_SPAWN;
 use crate::cast::args::RecvArgs;
 use crate::cast::line::Line;
 use crate::cast::protocol::Request;
@@ -16,6 +19,7 @@ use crate::command::Status;
 use crate::output::{self, printable};
 
 const HASTY_FAREWELL: Duration = Duration::from_millis(300);
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What is needed to end the process from another thread. What is on disk needs no care: it is
 /// always fit to resume from.
@@ -38,7 +42,7 @@ impl Exit {
     }
 
     /// Tells the sender and the user why, and exits. To stop an idle service is no failure.
-    pub fn now(&self, reason: &str) {
+    pub fn now(&self, reason: &str) -> ! {
         // Holding the lock keeps the main thread from reporting the broken line as well.
         let line = self.line.lock();
         if self.is_service && line.is_none() {
@@ -52,6 +56,23 @@ impl Exit {
         }
         output::note(printable(&format!("rcp-cast: {reason}")));
         process::exit(Status::Failure as i32);
+    }
+
+    /// Runs `work`, which may block for ever, and exits if the sender goes meanwhile.
+    pub fn watching<T>(&self, call: &Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        thread::scope(|scope| {
+            let (_working, finished) = mpsc::channel::<()>();
+            let watch = move || {
+                while finished.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    if let Err(error) = call.check() {
+                        self.now(&error.to_string());
+                    }
+                }
+            };
+            let watcher = thread::Builder::new().name("watch".to_owned());
+            watcher.spawn_scoped(scope, watch).context(CANNOT_SPAWN)?;
+            work()
+        })
     }
 
     /// Adds what a failure has done to a device.

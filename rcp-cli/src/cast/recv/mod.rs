@@ -164,11 +164,16 @@ impl Receiver {
         *self.exit.line.lock() = Some(call.line());
         let (node, half_written) =
             (format!("{} on {}", self.name, self.host), &self.exit.half_written);
-        let result = match offer {
+        let store = || match offer {
             Offer::Files(encoded) => {
                 self.destination.take_files(call, intake, encoded, &node, half_written)
             }
             Offer::Pipe => self.destination.take_pipe(intake, half_written),
+        };
+        let result = match self.destination {
+            // Its reader may have stopped. A disk comes back, and a service must outlive a sender.
+            Destination::Stdout => self.exit.watching(call, store),
+            Destination::Folder(..) | Destination::Device(_) => store(),
         };
         let result = result.map_err(|error| self.exit.explain(error));
         let last = match &result {
