@@ -1,11 +1,13 @@
 //! Exit code 0 means stored; anything else is named, spares the old file, and can be resumed.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use nix::sys::signal::Signal;
+use rcp_sys::lab::Keep;
 
-use crate::rack::{self, MIB, Rack, Running, all_end_with, mount_memory};
+use crate::files::chmod;
+use crate::rack::{self, MIB, Rack, Running, all_end_with, eventually, mount_memory};
 
 const SIZE: usize = 16 * MIB;
 /// Far beyond a test's patience, so that only a word from the other side can end it.
@@ -90,6 +92,27 @@ fn terminated_receivers_end_both_sides() {
         all_end_with(receivers, 1);
         sender.ends_with(1).blames("h1", "interrupted").blames("h2", "interrupted");
         assert_resumes(rack);
+    });
+}
+
+#[test]
+fn a_read_only_folder_stays_so_whichever_side_is_interrupted() {
+    rack::test(1, |rack| {
+        rack.write_noise("top/image", SIZE);
+        for victim in 0..2 {
+            let _ = fs::remove_dir_all(rack.path("h1"));
+            rack.write("h1/top/image", "old");
+            ["top", "h1/top"].iter().for_each(|folder| chmod(rack.path(folder), 0o555));
+            let both = [
+                rack.send("--to h1 --max-rate 20mbit top"),
+                rack.start_unprivileged(1, Keep::NetRaw, "recv h1"),
+            ];
+            let staged = || fs::read_dir(rack.path("h1/top")).unwrap().flatten();
+            eventually("data is staged", || staged().any(|it| it.metadata().unwrap().len() > 3));
+            both[victim].signal(Signal::SIGINT);
+            all_end_with(both, 1);
+            assert_eq!(fs::metadata(rack.path("h1/top")).unwrap().mode() & 0o777, 0o555);
+        }
     });
 }
 

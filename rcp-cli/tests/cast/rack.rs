@@ -10,7 +10,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rcp_sys::Key;
-use rcp_sys::lab::{self, Builder, Host, Lab};
+use rcp_sys::lab::{self, Builder, Host, Keep, Lab};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -71,7 +71,10 @@ impl Rack {
     }
 
     pub fn command(&self, host: usize, words: &str) -> Command {
-        let mut command = self.host(host).command(RCP_CAST);
+        self.complete(self.host(host).command(RCP_CAST), words)
+    }
+
+    fn complete(&self, mut command: Command, words: &str) -> Command {
         command.args(shlex::split(words).unwrap()).env("RCP_KEY_FILE", self.path("key"));
         command.current_dir(self.scratch.path());
         command
@@ -79,6 +82,15 @@ impl Rack {
 
     pub fn start(&self, host: usize, words: &str) -> Running {
         Running::start(self.command(host, words))
+    }
+
+    /// The same without the capabilities of root, so that modes apply.
+    pub fn start_unprivileged(&self, host: usize, keep: Keep, words: &str) -> Running {
+        // The command inherits the host from this thread, which could not enter one any more.
+        self.host(host).run(|| {
+            lab::drop_privileges(keep).unwrap();
+            Running::start(self.complete(Command::new(RCP_CAST), words))
+        })
     }
 
     /// Starts a receiver into the folder that has its host's name.

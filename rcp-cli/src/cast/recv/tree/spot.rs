@@ -17,8 +17,8 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 /// Unfinished work is for its owner's eyes only.
 const PRIVATE_FILE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 const PRIVATE_FOLDER: Mode = Mode::S_IRWXU;
-/// Receivers that share DIR may each make a folder read-only again, as they finish.
-const UNLOCK_ATTEMPTS: usize = 16;
+/// Another receiver that shares DIR may make a folder read-only again just before we change it.
+const UNLOCK_ATTEMPTS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Spot {
@@ -136,20 +136,22 @@ impl Spot {
         openat(&*self.folder, &*self.name, flags | always, PRIVATE_FILE).map(File::from)
     }
 
-    /// Changes the folder, making it writable if it came read-only in an earlier transfer.
-    /// It gets its proper mode back when the transfer finishes.
+    /// Changes the folder. One that came read-only in an earlier transfer is writable for just
+    /// this long, so that it keeps its mode however the process ends.
     fn change<T>(&self, operation: impl Fn() -> nix::Result<T>) -> io::Result<T> {
+        let mut result = operation();
         for _ in 0..UNLOCK_ATTEMPTS {
-            match operation() {
-                Err(Errno::EACCES) => {}
-                done => return Ok(done?),
-            }
+            let Err(Errno::EACCES) = result else { break };
             let mode = Mode::from_bits_truncate(fstat(&*self.folder)?.st_mode);
             if fchmod(&*self.folder, mode | PRIVATE_FOLDER).is_err() {
                 break;
             }
+            result = operation();
+            if !mode.contains(PRIVATE_FOLDER) {
+                fchmod(&*self.folder, mode)?;
+            }
         }
-        Err(Errno::EACCES.into())
+        Ok(result?)
     }
 }
 
