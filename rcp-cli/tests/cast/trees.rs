@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use nix::sys::stat::{Mode, SFlag, mknod};
 use nix::unistd::mkfifo;
 use rcp_sys::lab::Direction::ToHost;
-use rcp_sys::lab::{self, Faults, Ip, Keep, Lab};
+use rcp_sys::lab::{Faults, Ip, Keep, Lab};
 
 use crate::files::{chmod, snapshot};
 use crate::rack::{self, MIB, Rack, all_end_with};
@@ -40,18 +40,7 @@ fn an_awkward_tree_arrives_exact_and_can_be_updated_with_only_cap_net_raw() {
     rack::test(2, |rack| {
         plant_awkward_tree(rack);
         let cast_unprivileged = || {
-            // The commands inherit the host from this thread, which could not enter one any more.
-            let start = |host, words: &str| {
-                rack.host(host).run(|| {
-                    lab::drop_privileges(Keep::NetRaw).unwrap();
-                    let mut command = std::process::Command::new(rack::RCP_CAST);
-                    command
-                        .args(words.split(' '))
-                        .args(["--key", "key"])
-                        .current_dir(rack.path(""));
-                    rack::Running::start(command)
-                })
-            };
+            let start = |host, words| rack.start_unprivileged(host, Keep::NetRaw, words);
             all_end_with(
                 [start(0, "send --to h1,h2 top/"), start(1, "recv h1"), start(2, "recv h2")],
                 0,
@@ -61,6 +50,7 @@ fn an_awkward_tree_arrives_exact_and_can_be_updated_with_only_cap_net_raw() {
         cast_unprivileged();
         rack.write("top/locked/inner/file", "changed inside read-only folders");
         rack.write("top/locked/new/file", "added to them");
+        chmod(rack.path("h1/top/empty"), 0o000);
         cast_unprivileged();
     });
 }

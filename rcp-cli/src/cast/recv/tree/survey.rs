@@ -27,8 +27,9 @@ pub fn survey(site: &mut Site, comparison: Comparison) -> Result<Vec<EntryId>> {
         };
         site.set_place(id, place);
     }
+    found.drop_broken_links();
     let retouch = found.keep_same_files(site, comparison)?;
-    for &(link, file) in &found.hard_links {
+    for &FoundLink { link, file, .. } in &found.hard_links {
         site.set_place(link, site.place(file));
     }
     Ok(retouch)
@@ -39,10 +40,15 @@ pub fn survey(site: &mut Site, comparison: Comparison) -> Result<Vec<EntryId>> {
 struct Found {
     /// Files of the right size.
     files: HashMap<EntryId, FoundFile>,
-    /// Names that stand for the same inode as the file that they should be links to.
-    hard_links: Vec<(EntryId, EntryId)>,
-    /// The inodes under the names of hard links.
-    link_inodes: Vec<(EntryId, EntryId, Inode)>,
+    hard_links: Vec<FoundLink>,
+}
+
+/// A file under the name of a hard link.
+struct FoundLink {
+    link: EntryId,
+    /// The file that it should be another name for.
+    file: EntryId,
+    inode: Inode,
 }
 
 type Inode = (u64, u64);
@@ -72,7 +78,7 @@ impl Found {
                 false
             }
             (&Kind::HardLink(file), SFlag::S_IFREG) => {
-                self.link_inodes.push((id, file, inode));
+                self.hard_links.push(FoundLink { link: id, file, inode });
                 false
             }
             (Kind::Symlink(target), SFlag::S_IFLNK) => {
@@ -87,22 +93,31 @@ impl Found {
         Ok(if is_right { Place::Final } else { Place::Staged })
     }
 
-    fn keep_same_files(&mut self, site: &mut Site, comparison: Comparison) -> Result<Vec<EntryId>> {
-        for &(link, file, inode) in &self.link_inodes {
-            if let Some(found) = self.files.get_mut(&file).filter(|found| found.inode == inode) {
-                found.other_names = found.other_names.saturating_sub(1);
-                self.hard_links.push((link, file));
+    /// Keeps the links that share their file's inode, each of which accounts for one of its names.
+    fn drop_broken_links(&mut self) {
+        self.hard_links.retain(|link| match self.files.get_mut(&link.file) {
+            Some(file) if file.inode == link.inode => {
+                file.other_names = file.other_names.saturating_sub(1);
+                true
             }
-        }
+            _ => false,
+        });
+    }
+
+    /// Leaves in place the files whose content is right. Returns those that need other attributes.
+    fn keep_same_files(&self, site: &mut Site, comparison: Comparison) -> Result<Vec<EntryId>> {
         let (manifest, layout) = (site.manifest, comparison.layout);
         let mut open = |id| site.final_spot(id)?.open(OFlag::O_RDONLY);
         let mut candidates = layout.no_pieces();
         let mut usable = Vec::new();
         for (id, content) in manifest.files() {
             let Some(found) = self.files.get(&id) else { continue };
-            let has_holes = || open(id).and_then(|file| is_zero_in(&file, &content.holes));
-            if (found.has_attributes || found.may_change && found.other_names == 0)
-                && (content.holes.is_empty() || { has_holes }().unwrap_or(false))
+            // An empty file is as soon made anew, and nothing would show that it can be opened.
+            let can_retouch = found.may_change && found.other_names == 0 && content.size > 0;
+            let holes = &content.holes;
+            if (found.has_attributes || can_retouch)
+                && (holes.is_empty()
+                    || open(id).and_then(|file| is_zero_in(&file, holes)).unwrap_or(false))
             {
                 candidates[layout.pieces_of(id)].fill(true);
                 usable.push(id);
