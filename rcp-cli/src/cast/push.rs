@@ -28,8 +28,6 @@ use crate::settings::Settings;
 /// How long a remote shell may take to end by itself.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: u64 = 1000;
-/// The settings that the library may take from the environment, and does not tell.
-const FORWARDED_VARIABLES: [&str; 2] = ["RCP_PEER_TIMEOUT", "RCP_ETHER_TYPE"];
 
 pub fn run(args: PushArgs) -> Result<Status> {
     let (hosts, dir) = split_destination(args.destination.as_os_str())?;
@@ -85,49 +83,62 @@ fn split_destination(destination: &OsStr) -> Result<(HostList, &Path), Misuse> {
     let hosts = HostList::parse(&String::from_utf8_lossy(&bytes[..colon])).map_err(Misuse)?;
     // A remote shell starts in the home folder, which quoting would keep `~` from naming.
     let dir = Path::new(OsStr::from_bytes(&bytes[colon + 1..]));
-    Ok((hosts, dir.strip_prefix("~").unwrap_or(dir)))
+    match dir.strip_prefix("~") {
+        Ok(inside_home) => Ok((hosts, inside_home)),
+        Err(_) if dir.as_os_str().as_bytes().starts_with(b"~") => Err(Misuse(format!(
+            "'{}' is not expanded on the nodes; write its full path",
+            dir.display()
+        ))),
+        Err(_) => Ok((hosts, dir)),
+    }
 }
 
 /// The command line for the remote shell, which may be any of the sh or csh families.
 fn remote_script(args: &PushArgs, group: &str, name: &str, dir: &Path) -> Result<OsString> {
     let mut words = vec![OsString::from("recv"), format!("--group={group}").into()];
     words.push(format!("--pushed-as={name}").into());
-    // Flags outlast `sudo`, and beat whatever the remote environment says.
-    let config = args.settings.config();
-    let shared = Settings {
-        interface: config.wanted_interface()?,
-        link: Some(config.chosen_link()?),
-        peer_timeout: args.settings.peer_timeout,
-        verbose: args.settings.verbose,
-        ..Settings::default()
-    };
-    words.extend(shared.to_args());
+    words.extend(network_flags(&args.settings)?);
     words.extend(args.privileges.owners.then(|| "--owners".into()));
     words.extend(args.privileges.special_files.then(|| "--special-files".into()));
     words.extend(args.device.then(|| "--device".into()));
     // Led by `./`, no DIR is taken for an option or for standard output.
     words.push(Path::new(".").join(dir).into());
 
-    let variables = FORWARDED_VARIABLES.iter().filter_map(|&variable| {
-        Some([variable.into(), env::var_os(variable)?].join(OsStr::new("=")))
-    });
-    let mut script = quote([OsString::from("env")].into_iter().chain(variables))?;
-    script.push(" ");
-    script.push(match &args.remote_command {
+    let mut script = match &args.remote_command {
         Some(command) => command.into(),
         None => {
             let folder = env::current_exe()?.parent().unwrap_or(Path::new("/")).to_owned();
-            quote([
-                "sh".into(),
-                "-c".into(),
-                r#"PATH=$PATH:$0 exec rcp-cast "$@""#.into(),
-                folder.into(),
-            ])?
+            let search = r#"PATH=$PATH:$0 exec rcp-cast "$@""#;
+            quote(["sh".into(), "-c".into(), search.into(), folder.into()])?
         }
-    });
+    };
     script.push(" ");
     script.push(quote(words)?);
     Ok(script)
+}
+
+/// The settings that both ends must share, whether typed or taken from the environment. As flags
+/// they outlast `sudo`, and beat whatever the remote environment says.
+fn network_flags(settings: &Settings) -> Result<Vec<OsString>> {
+    let config = settings.config();
+    let shared = Settings {
+        interface: config.wanted_interface()?,
+        link: Some(config.chosen_link()?),
+        ether_type: settings.ether_type,
+        peer_timeout: settings.peer_timeout,
+        verbose: settings.verbose,
+        ..Settings::default()
+    };
+    // The library does not tell what it takes from these, but the flags read the same text.
+    let untyped = [
+        settings.ether_type.is_none().then_some(("--ether-type", "RCP_ETHER_TYPE")),
+        settings.peer_timeout.is_none().then_some(("--peer-timeout", "RCP_PEER_TIMEOUT")),
+    ];
+    let inherited = untyped.into_iter().flatten().filter_map(|(flag, variable)| {
+        let value = env::var(variable).ok().filter(|value| !value.is_empty())?;
+        Some(format!("{flag}={}", value.trim()).into())
+    });
+    Ok(shared.to_args().into_iter().chain(inherited).collect())
 }
 
 fn quote(words: impl IntoIterator<Item = OsString>) -> Result<OsString> {

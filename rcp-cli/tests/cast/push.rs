@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use rcp_sys::lab::{Ip, Lab};
 
 use crate::files::{chmod, snapshot};
-use crate::rack::{self, MIB, Rack, Running, eventually, mount_memory};
+use crate::rack::{self, MIB, RCP_CAST, Rack, Running, eventually, mount_memory};
 
 /// Writes `rsh`, which runs a script on a host, in that host's home and with none of our
 /// variables. The hosts are entered through the processes returned.
@@ -88,6 +88,23 @@ fn settings_travel_from_flags_and_from_the_environment() {
         rack.assert_has(1, "image");
         let script = String::from_utf8(rack.read("h1.script")).unwrap();
         assert!(script.contains("198.18.0.0/24") && !script.contains("key"), "{script}");
+    });
+}
+
+#[test]
+fn settings_outlast_a_remote_command_that_clears_the_environment_as_sudo_does() {
+    rack::test(1, |rack| {
+        let _anchors = install_remote_shell(rack, 1);
+        rack.write_noise("image", MIB);
+        for (flag, variable) in [("", "88b7"), ("--ether-type 0x88b8", "88b7"), ("", "")] {
+            let words = format!("push --rsh ./rsh --remote-command 'env -i {RCP_CAST}' {flag}");
+            let mut command = rack.command(0, &format!("{words} image h1:"));
+            command.env("RCP_ETHER_TYPE", variable).env("RCP_PEER_TIMEOUT", "77s");
+            Running::start(command).ends_with(0);
+            let script = String::from_utf8(rack.read("h1.script")).unwrap();
+            assert!(script.contains("--peer-timeout=77s"), "{script}");
+        }
+        rack.assert_has(1, "image");
     });
 }
 
