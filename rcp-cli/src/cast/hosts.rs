@@ -1,14 +1,17 @@
 //! Host lists as pdsh and Slurm write them: `node[01-16,20],login1`, or `@FILE`.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::{Context, Result, bail, ensure};
+use indexmap::IndexMap;
 
 /// The most receivers of one transfer.
 pub const MAX_HOSTS: usize = 4096;
+/// Repeats count here, so that a pattern like `n[1,1][1,1]...` comes to an end.
+const MAX_MENTIONS: usize = 1 << 20;
+const MAX_PATTERN_BYTES: usize = 8192;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -19,18 +22,16 @@ pub struct HostList(Vec<String>);
 impl HostList {
     /// Reads a list as it is typed. The error is text for clap, which shows no causes.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut hosts = Vec::new();
+        let mut hosts = Gathered::default();
         let read = match text.strip_prefix('@') {
             Some(path) => read_file(path, &mut hosts),
             None => read_list(text, &mut hosts),
         };
         read.map_err(|error| format!("{error:#}"))?;
-        let mut seen = HashSet::new();
-        hosts.retain(|host| seen.insert(without_user(host).to_ascii_lowercase()));
-        if hosts.is_empty() {
+        if hosts.logins.is_empty() {
             return Err("the list names no host".to_owned());
         }
-        Ok(Self(hosts))
+        Ok(Self(hosts.logins.into_values().collect()))
     }
 
     /// The hosts as a remote shell takes them.
@@ -40,6 +41,24 @@ impl HostList {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|login| without_user(login))
+    }
+}
+
+/// The hosts read so far. A batch system's node file repeats each one for every core.
+#[derive(Default)]
+struct Gathered {
+    /// The first login of each host, by its name in lower case.
+    logins: IndexMap<String, String>,
+    mentions: usize,
+}
+
+impl Gathered {
+    fn add(&mut self, login: String) -> Result<()> {
+        self.logins.entry(without_user(&login).to_ascii_lowercase()).or_insert(login);
+        self.mentions += 1;
+        ensure!(self.logins.len() <= MAX_HOSTS, "a transfer takes at most {MAX_HOSTS} hosts");
+        ensure!(self.mentions <= MAX_MENTIONS, "with its repeats it has over {MAX_MENTIONS} names");
+        Ok(())
     }
 }
 
@@ -65,7 +84,7 @@ pub fn find_outside_brackets(text: &[u8], separators: &[u8]) -> Option<usize> {
     })
 }
 
-fn read_file(path: &str, hosts: &mut Vec<String>) -> Result<()> {
+fn read_file(path: &str, hosts: &mut Gathered) -> Result<()> {
     let text = File::open(path)
         .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
         .with_context(|| format!("cannot read {path} as UTF-8 text"))?;
@@ -78,15 +97,18 @@ fn read_file(path: &str, hosts: &mut Vec<String>) -> Result<()> {
     Ok(())
 }
 
-fn read_list(mut list: &str, hosts: &mut Vec<String>) -> Result<()> {
+fn read_list(mut list: &str, hosts: &mut Gathered) -> Result<()> {
     while !list.is_empty() {
         let end = find_outside_brackets(list.as_bytes(), b", \t\r\n").unwrap_or(list.len());
         let pattern = list[..end].trim();
         let unbracketed = pattern.trim_start_matches('[').trim_end_matches(']');
         if unbracketed.parse::<Ipv6Addr>().is_ok() {
-            add(unbracketed.to_owned(), hosts)?;
+            hosts.add(unbracketed.to_owned())?;
         } else if !pattern.is_empty() {
-            ensure!(pattern.len() <= 8192, "a host pattern is longer than 8192 bytes");
+            ensure!(
+                pattern.len() <= MAX_PATTERN_BYTES,
+                "a host pattern is longer than {MAX_PATTERN_BYTES} bytes"
+            );
             expand(String::new(), pattern, hosts).with_context(|| format!("'{pattern}'"))?;
         }
         list = list.get(end + 1..).unwrap_or_default();
@@ -95,10 +117,10 @@ fn read_list(mut list: &str, hosts: &mut Vec<String>) -> Result<()> {
 }
 
 /// Adds every host that begins with `prefix` and goes on as `pattern` says.
-fn expand(prefix: String, pattern: &str, hosts: &mut Vec<String>) -> Result<()> {
+fn expand(prefix: String, pattern: &str, hosts: &mut Gathered) -> Result<()> {
     ensure!(prefix.len() <= MAX_NAME_BYTES, "a host name is longer than {MAX_NAME_BYTES} bytes");
     let Some((literal, bracket)) = pattern.split_once('[') else {
-        return add(checked_name(prefix + pattern)?, hosts);
+        return hosts.add(checked_name(prefix + pattern)?);
     };
     let (ranges, rest) = bracket.split_once(']').context("the [ is never closed")?;
     for range in ranges.split(',') {
@@ -128,12 +150,6 @@ fn checked_name(login: String) -> Result<String> {
         "not a host name; use letters, digits, '-', '_' and '.', and commas between names"
     );
     Ok(login)
-}
-
-fn add(host: String, hosts: &mut Vec<String>) -> Result<()> {
-    ensure!(hosts.len() < MAX_HOSTS, "a transfer takes at most {MAX_HOSTS} hosts");
-    hosts.push(host);
-    Ok(())
 }
 
 #[cfg(test)]
@@ -173,6 +189,7 @@ mod tests {
             ("a;reboot", "not a host name"),
             (" , ", "no host"),
             ("n[0-4000000000][0-4000000000]", "at most 4096"),
+            (&"[1,1]".repeat(99), "with its repeats"),
             ("@/no/such/file", "/no/such/file"),
             ("@/dev/zero", "over 1 MiB"),
         ] {

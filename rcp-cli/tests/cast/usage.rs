@@ -7,9 +7,9 @@ use std::process::Stdio;
 
 use nix::pty::openpty;
 use nix::sys::signal::Signal;
-use rcp_sys::lab::{self, Keep};
+use rcp_sys::lab::Keep;
 
-use crate::rack::{self, MIB, RCP_CAST, Running};
+use crate::rack::{self, MIB};
 
 #[test]
 fn mistakes_get_one_error_and_the_right_exit_code() {
@@ -33,6 +33,7 @@ fn mistakes_get_one_error_and_the_right_exit_code() {
             ("recv file", 1, "not a folder"),
             ("recv --keep-running -", 2, "--keep-running"),
             ("push file h1", 2, "HOSTS:DIR"),
+            ("push --dry-run file h1:~bob/in", 2, "full path"),
             ("push --rsh ./gone file h1:in", 1, "cannot run ./gone"),
         ] {
             rack.start(0, words).ends_with(code).said(complaint);
@@ -44,13 +45,7 @@ fn mistakes_get_one_error_and_the_right_exit_code() {
 #[test]
 fn a_missing_privilege_is_named_at_once() {
     rack::test(1, |rack| {
-        let receiver = rack.host(1).run(|| {
-            lab::drop_privileges(Keep::Nothing).unwrap();
-            let mut command = std::process::Command::new(RCP_CAST);
-            command.args(["recv", "--open", "-"]);
-            Running::start(command)
-        });
-        receiver.ends_with(1).said("setcap");
+        rack.start_unprivileged(1, Keep::Nothing, "recv -").ends_with(1).said("setcap");
     });
 }
 
@@ -67,6 +62,15 @@ fn a_dry_run_lists_what_is_not_excluded_and_sends_nothing() {
             "top/\ntop/a\\u{1b}[2J\ntop/sub/\ntop/sub/d\nwould send up to 10 B to n1,n2\n";
         assert_eq!(listed.output, expected);
         assert_eq!(rack.bytes_on_the_wire(), 0);
+    });
+}
+
+#[test]
+fn a_node_file_with_a_line_for_each_core_counts_its_nodes() {
+    rack::test(1, |rack| {
+        rack.write("nodes", ["n1\n", "n2\n"].map(|line| line.repeat(4096)).concat());
+        let listed = rack.start(0, "send --dry-run --to @nodes -").ends_with(0);
+        assert_eq!(listed.output, "would send standard input to n1,n2\n");
     });
 }
 
