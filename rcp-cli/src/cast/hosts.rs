@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::Ipv6Addr;
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
@@ -64,15 +64,6 @@ impl Gathered {
 
 fn without_user(login: &str) -> &str {
     login.rsplit_once('@').map_or(login, |(_, host)| host)
-}
-
-/// Whether two names differ only in that one has a domain: `node1` and `node1.cluster`.
-pub fn differ_by_domain(one: &str, other: &str) -> bool {
-    let shortens = |short: &str, long: &str| {
-        long.parse::<IpAddr>().is_err()
-            && long.split_once('.').is_some_and(|(label, _)| label.eq_ignore_ascii_case(short))
-    };
-    shortens(one, other) || shortens(other, one)
 }
 
 /// The position of the first of `separators` that is not inside brackets.
@@ -207,13 +198,5 @@ mod tests {
 
         fs::write(&file, "n1\nn2 slots=4\n").unwrap();
         assert!(HostList::parse(&argument).unwrap_err().contains("line 2: 'slots=4'"));
-    }
-
-    #[test]
-    fn a_short_name_matches_its_full_name_only() {
-        assert!(differ_by_domain("Node1", "node1.cluster"));
-        assert!(differ_by_domain("node1.cluster", "node1"));
-        assert!(!differ_by_domain("node1.east", "node1.west"));
-        assert!(!differ_by_domain("10", "10.0.0.1"));
     }
 }

@@ -14,7 +14,7 @@ fn either_side_may_start_first() {
         early.await_saying("waiting");
         let sender = rack.start(0, "send --to h[1-2] image");
         eventually("the early one is admitted", || !rack.unfinished(1).is_empty());
-        all_end_with([early, rack.recv(2, "")].into_iter().rev(), 0);
+        all_end_with([rack.recv(2, ""), early], 0);
         assert!(
             sender.ends_with(0).output.starts_with("h1  ok\nh2  ok\n2 of 2 nodes have the data")
         );

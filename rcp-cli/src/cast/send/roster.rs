@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::cast::hosts::{HostList, differ_by_domain};
+use rcp_sys::answers_to;
+
+use crate::cast::hosts::HostList;
 use crate::cast::protocol::Digest;
 
 /// The least time that ready receivers wait for one that is still looking through its files.
@@ -153,13 +155,13 @@ impl Roster {
         let find = |test: &dyn Fn(&Seat) -> bool| self.seats.iter().position(test);
         if self.by_name {
             // Many hosts can be called `a`, so `a.east` goes by its address if that is known.
-            let is_elsewhere =
-                |seat: &Seat| seat.host.is_some() && seat.name.len() > caller.name.len();
+            let differs_by_domain = |seat: &Seat| {
+                answers_to(&caller.name, &seat.name)
+                    || seat.host.is_none() && answers_to(&seat.name, &caller.name)
+            };
             find(&|seat| seat.name.eq_ignore_ascii_case(&caller.name))
                 .or_else(|| find(&|seat| seat.host.as_ref() == Some(&caller.host)))
-                .or_else(|| {
-                    find(&|seat| differ_by_domain(&seat.name, &caller.name) && !is_elsewhere(seat))
-                })
+                .or_else(|| find(&differs_by_domain))
                 .ok_or_else(|| format!("{} is not on its list", caller.name))
         } else {
             find(&|seat| seat.caller.as_ref() == Some(caller))
@@ -254,6 +256,13 @@ mod tests {
         assert_eq!(roster.admit(caller("b.cluster", "10.0.0.2", 0)).unwrap().seat, 1);
         assert_eq!(roster.admit(caller("A", "10.0.0.1", 0)).unwrap().seat, 0);
         assert!(roster.admit(caller("d", "10.0.0.4", 0)).unwrap_err().contains("not on its list"));
+    }
+
+    #[test]
+    fn a_short_name_takes_the_seat_of_its_full_name_and_another_domain_does_not() {
+        let mut roster = named(&["a.east"], Instant::now());
+        assert!(roster.admit(caller("a.west", "x", 0)).is_err());
+        assert!(roster.admit(caller("a", "x", 0)).is_ok());
     }
 
     #[test]
