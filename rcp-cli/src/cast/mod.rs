@@ -17,6 +17,7 @@ mod push;
 mod recv;
 mod send;
 
+use std::fmt::Display;
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -26,6 +27,7 @@ use signal_hook::iterator::Signals;
 use self::args::Action;
 pub use self::args::Cli;
 use crate::command::Status;
+use crate::output::{self, printable};
 
 const CANNOT_SPAWN: &str = "cannot start a thread; raise `ulimit -u`";
 
@@ -36,6 +38,11 @@ pub fn run(cli: Cli) -> Result<Status> {
         Action::Recv(args) => recv::run(args),
         Action::Push(args) => push::run(args),
     }
+}
+
+/// Prints a line on standard error that may hold names from files or peers.
+fn note(text: impl Display) {
+    output::note(printable(&text.to_string()));
 }
 
 /// Calls `react` on another thread at Ctrl-C or SIGTERM, which no longer end the process.

@@ -20,6 +20,17 @@ pub const MAX_PIECES: usize = 1 << 26;
 /// One bit for each piece of a transfer.
 pub type PieceSet = BitVec<u8>;
 
+/// The numbers in `set`, from `first` on.
+pub fn numbers_from(set: &PieceSet, first: usize) -> impl Iterator<Item = usize> {
+    set[first..].iter_ones().map(move |number| first + number)
+}
+
+/// Cuts `range` into offsets and lengths that fit a buffer of one piece.
+pub fn chunks(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+    let end = range.end;
+    range.step_by(PIECE_BYTES).map(move |at| (at, (end - at).min(PIECE_BYTES as u64) as usize))
+}
+
 /// A stretch of one file, without holes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {

@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 
 use crate::cast::manifest::EntryId;
-use crate::cast::pieces::{Layout, PIECE_BYTES, PieceSet, stored_ranges};
+use crate::cast::pieces::{Layout, PIECE_BYTES, PieceSet, chunks, numbers_from, stored_ranges};
 use crate::cast::protocol::{Digest, MAX_REQUEST_PIECES};
 
 /// Rounds start small, so that a long file that differs costs little.
@@ -57,7 +57,7 @@ impl Comparison<'_> {
         let mut buffer = vec![0; PIECE_BYTES];
         let (mut from, mut round_bytes) = (0, FIRST_ROUND_BYTES);
         loop {
-            let remaining = candidates[from..].iter_ones().map(|number| from + number);
+            let remaining = numbers_from(&candidates, from);
             let round = layout.leading(remaining, round_bytes, MAX_REQUEST_PIECES);
             let Some(&last) = round.last() else { return Ok(matching) };
             self.judge.announce(&round)?;
@@ -99,10 +99,10 @@ impl Comparison<'_> {
 pub fn is_zero_in(file: &File, ranges: &[Range<u64>]) -> io::Result<bool> {
     let mut buffer = Vec::new();
     for stored in ranges.iter().flat_map(|range| stored_ranges(file, range.clone())) {
-        let stored = stored?;
-        for offset in stored.clone().step_by(PIECE_BYTES) {
-            buffer.resize((stored.end - offset).min(PIECE_BYTES as u64) as usize, 0);
+        for (offset, len) in chunks(stored?) {
+            buffer.resize(len, 0);
             file.read_exact_at(&mut buffer, offset)?;
+            // Unlike `any`, this is compiled to vector instructions.
             if buffer.iter().fold(0, |bits, byte| bits | byte) != 0 {
                 return Ok(false);
             }

@@ -13,7 +13,7 @@ use nix::fcntl::{FallocateFlags, OFlag, PosixFadviseAdvice, fallocate, posix_fad
 use super::compare::{Comparison, GiveUp};
 use super::store::{Sink, write_behind};
 use crate::cast::manifest::Content;
-use crate::cast::pieces::{PIECE_BYTES, PieceSet};
+use crate::cast::pieces::{PieceSet, chunks};
 use crate::units::Size;
 
 /// A multiple of every device's sector.
@@ -93,10 +93,10 @@ impl<'a> Device<'a> {
     }
 
     fn write_zeros(&self, range: Range<u64>) -> io::Result<()> {
-        let zeros = vec![0; (range.end - range.start).min(PIECE_BYTES as u64) as usize];
-        range.clone().step_by(PIECE_BYTES).try_for_each(|offset| {
-            let len = (range.end - offset).min(PIECE_BYTES as u64) as usize;
-            self.file.write_all_at(&zeros[..len], offset)
+        let mut zeros = Vec::new();
+        chunks(range).try_for_each(|(offset, len)| {
+            zeros.resize(len, 0);
+            self.file.write_all_at(&zeros, offset)
         })
     }
 

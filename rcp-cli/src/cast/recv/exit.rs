@@ -11,12 +11,11 @@ use anyhow::{Context, Error, Result, anyhow};
 use parking_lot::Mutex;
 
 use super::call::Call;
-use crate::cast::CANNOT_SPAWN;
 use crate::cast::args::RecvArgs;
 use crate::cast::line::Line;
 use crate::cast::protocol::Request;
+use crate::cast::{CANNOT_SPAWN, note};
 use crate::command::Status;
-use crate::output::{self, printable};
 
 const HASTY_FAREWELL: Duration = Duration::from_millis(300);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -54,7 +53,7 @@ impl Exit {
             line.say_last(&Request::Failed(reason.clone()), deadline);
             line.hang_up(deadline);
         }
-        output::note(printable(&format!("rcp-cast: {reason}")));
+        note(format_args!("rcp-cast: {reason}"));
         process::exit(Status::Failure as i32);
     }
 

@@ -11,7 +11,7 @@ use tracing::info;
 use super::call::Call;
 use super::store::{Sink, Store};
 use crate::cast::batch::Batch;
-use crate::cast::pieces::{Layout, PieceSet};
+use crate::cast::pieces::{Layout, PieceSet, numbers_from};
 use crate::cast::progress::Progress;
 use crate::cast::protocol::{MAX_REQUEST_PIECES, Notice, Reply, Request, TransferId};
 
@@ -237,7 +237,7 @@ struct Gaps<'a> {
 
 impl Gaps<'_> {
     fn numbers(&self) -> impl Iterator<Item = usize> {
-        self.lacking[self.first..].iter_ones().map(|number| self.first + number)
+        numbers_from(&self.lacking, self.first)
     }
 
     fn is_closed(&mut self) -> bool {

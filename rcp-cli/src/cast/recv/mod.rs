@@ -25,9 +25,9 @@ use self::destination::Destination;
 use self::exit::Exit;
 use self::intake::{Intake, Stored};
 use super::args::RecvArgs;
+use super::note;
 use super::protocol::{Hello, Notice, Request, TransferId, VERSION, group_name};
 use crate::command::Status;
-use crate::output::{self, printable};
 use crate::units::Size;
 
 /// How long the sender is given to hear the result.
@@ -58,7 +58,7 @@ pub fn run(args: RecvArgs) -> Result<Status> {
             _ if !args.keep_running => return result.map(|()| Status::Success),
             Ok(()) => status = status.or(Some(Status::Success)),
             Err(error) => {
-                output::note(printable(&format!("rcp-cast: {error:#}")));
+                note(format_args!("rcp-cast: {error:#}"));
                 status = Some(Status::Failure);
             }
         }
@@ -104,7 +104,7 @@ impl Receiver {
         // Joining anew makes the senders that were kept waiting announce themselves again.
         let group = GroupReceiver::join_with(group_name(&self.group), &self.config)?;
         if self.seen.is_empty() {
-            output::note(printable(&format!("{} is waiting in group '{}'", self.name, self.group)));
+            note(format_args!("{} is waiting in group '{}'", self.name, self.group));
         }
         while let Some((sender, notice)) = self.next_notice(&group, deadline)? {
             let hello = Hello {
@@ -120,11 +120,11 @@ impl Receiver {
                     let intake = Intake::new(&call, group, sender, notice);
                     return Ok(Some(self.take(&call, intake, offer)));
                 }
-                Err(error) => output::note(printable(&format!("still waiting: {error:#}"))),
+                Err(error) => note(format_args!("still waiting: {error:#}")),
             }
         }
         if let Some(mismatch) = group.mismatch() {
-            output::note(printable(&mismatch.to_string()));
+            note(mismatch);
         }
         Ok(None)
     }
@@ -185,9 +185,9 @@ impl Receiver {
         call.end(&last, Instant::now() + FAREWELL);
         *line = None;
         let Stored { bytes, remarks } = result?;
-        remarks.iter().for_each(output::note);
+        remarks.iter().for_each(note);
         let shown = self.destination.shown().display();
-        output::note(printable(&format!("received {} into {shown}", Size(bytes))));
+        note(format_args!("received {} into {shown}", Size(bytes)));
         Ok(())
     }
 }

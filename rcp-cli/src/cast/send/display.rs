@@ -31,10 +31,11 @@ impl Display {
         let (absent, planning) = (names(State::Absent), names(State::Planning));
         let is_gathering = board.phase == Phase::Gathering;
 
+        let goes_on = board.roster.busy() > 0;
         let mut notes = Vec::new();
         for (at, seat) in seats.iter().enumerate() {
             if let State::Failed(reason) = &seat.state
-                && board.roster.busy() > 0
+                && goes_on
                 && self.failed.insert(at)
             {
                 notes.push(format!("going on without {}: {reason}", seat.name));

@@ -13,7 +13,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use super::shared::{Payload, Phase, Shared};
 use super::source::Source;
 use crate::cast::batch::Batch;
-use crate::cast::pieces::PIECE_BYTES;
+use crate::cast::pieces::{PIECE_BYTES, numbers_from};
 
 /// How long the pass waits in an empty group, before it leaves the rest to be fetched.
 const DESERTED_PATIENCE: Duration = Duration::from_secs(30);
@@ -33,8 +33,7 @@ fn cast_files(shared: &Shared, source: &Source) -> Result<()> {
     let mut reader = source.reader();
     let mut next = 0;
     loop {
-        let numbers =
-            source.next_batch(shared.board().wanted[next..].iter_ones().map(|at| next + at));
+        let numbers = source.next_batch(numbers_from(&shared.board().wanted, next));
         let Some(&last) = numbers.last() else { return Ok(()) };
         // When every disk stalls at once, all fall behind. What went out now, each would fetch.
         if shared.group.wait_for_count(1, DESERTED_PATIENCE).is_err() {

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use serde::Serialize;
 
+use super::display::abridged;
+use crate::cast::note;
 use crate::command::Status;
 use crate::output::{self, printable};
 use crate::units::{Rate, Size};
@@ -53,11 +55,11 @@ impl Report {
             output::line(self.text(served))?;
         }
         if let Some(error) = &self.error {
-            output::note(printable(&format!("rcp-cast: {error}")));
+            note(format_args!("rcp-cast: {error}"));
         } else if status != Status::Success {
             let lacking = self.receivers.iter().filter(|node| !node.ok).map(|node| &*node.name);
-            let names = super::display::abridged(lacking).unwrap_or_default();
-            output::note(printable(&format!("rcp-cast: the data did not reach {names}")));
+            let names = abridged(lacking).unwrap_or_default();
+            note(format_args!("rcp-cast: the data did not reach {names}"));
         }
         Ok(status)
     }

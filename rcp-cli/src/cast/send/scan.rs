@@ -19,8 +19,8 @@ use crate::cast::args::Selection;
 use crate::cast::manifest::{
     Attributes, Content, Entry, EntryId, FollowedLink, Kind, MAX_DEPTH, Manifest, Time, is_reserved,
 };
+use crate::cast::note;
 use crate::cast::pieces::{PIECE_BYTES, stored_ranges};
-use crate::output::{self, printable};
 
 /// The manifest, and where on this host each entry came from.
 #[derive(Debug, Default)]
@@ -212,7 +212,7 @@ impl Scanner {
         } else {
             return false;
         };
-        output::note(printable(&format!("leaving out {}, {what}", path.display())));
+        note(format_args!("leaving out {}, {what}", path.display()));
         true
     }
 

@@ -14,7 +14,7 @@ use super::display::Display;
 use super::pass;
 use super::report::{NodeResult, Report};
 use super::roster::{Audience, Roster, Seat, State};
-use super::serve::{FAREWELL, answer, device_warning, host_of};
+use super::serve::{FAREWELL, answer, host_of};
 use super::shared::{Board, Payload, Phase, Shared};
 use crate::cast::args::Sending;
 use crate::cast::pieces::PieceSet;
@@ -142,7 +142,7 @@ impl Sender {
             State::Absent => NodeResult::failure(&seat.name, absence.to_owned()),
             State::Planning | State::Receiving { .. } => {
                 let is_device = board.connected.get(&at).is_some_and(|it| it.overwrites_device);
-                let damage = device_warning(is_device && board.phase > Phase::Gathering);
+                let damage = board.device_warning(is_device);
                 NodeResult::failure(
                     &seat.name,
                     format!("{}{damage}", error.as_deref().unwrap_or_default()),

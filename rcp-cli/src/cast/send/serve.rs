@@ -14,6 +14,7 @@ use super::source::Source;
 use crate::cast::line::{Line, garbled};
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Digest, Hello, Reply, Request, VERSION};
+use crate::output::printable;
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(30);
 /// How long a receiver that fell behind waits for the pass to end before it may rejoin.
@@ -54,22 +55,17 @@ fn serve(shared: &Shared, line: &Arc<Line>, peer: RcpAddr, hello: Hello) {
             let mut service =
                 Service { shared, line, ticket, wanted_bytes: None, compared: Vec::new() };
             let result = service.converse().unwrap_or_else(|error| {
-                let has_started = shared.board().phase > Phase::Gathering;
-                let damage = device_warning(hello.overwrites_device && has_started);
+                let damage = shared.board().device_warning(hello.overwrites_device);
                 State::Failed(format!("{error:#}{damage}"))
             });
             shared.post(|board| board.roster.update(ticket, result));
         }
         Err(reason) => {
-            info!("turned {} away: {reason}", crate::output::printable(&hello.name));
+            info!("turned {} away: {reason}", printable(&hello.name));
             line.say_last(&Reply::Refused(reason), Instant::now() + FAREWELL);
         }
     }
     shared.group.evict(member);
-}
-
-pub fn device_warning(applies: bool) -> &'static str {
-    if applies { "; its device may be partly overwritten" } else { "" }
 }
 
 fn admit(shared: &Shared, connection: Connection, hello: &Hello) -> Result<Ticket, String> {

@@ -64,6 +64,14 @@ pub struct Board {
     pub has_news: bool,
 }
 
+impl Board {
+    /// What to add to the failure of a receiver that could not report it itself.
+    pub fn device_warning(&self, overwrites_device: bool) -> &'static str {
+        let has_begun = overwrites_device && self.phase > Phase::Gathering;
+        if has_begun { "; its device may be partly overwritten" } else { "" }
+    }
+}
+
 #[derive(Clone)]
 pub struct Connection {
     pub line: Arc<Line>,
