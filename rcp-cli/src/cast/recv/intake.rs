@@ -9,11 +9,12 @@ use rcp_sys::{GroupReceiver, RcpAddr};
 use tracing::info;
 
 use super::call::Call;
+use super::gaps::Gaps;
 use super::store::{Sink, Store};
 use crate::cast::batch::Batch;
-use crate::cast::pieces::{Layout, PieceSet, numbers_from};
+use crate::cast::pieces::{Layout, PieceSet};
 use crate::cast::progress::Progress;
-use crate::cast::protocol::{MAX_REQUEST_PIECES, Notice, Reply, Request, TransferId};
+use crate::cast::protocol::{Notice, Reply, Request, TransferId};
 
 /// How often the sender is told of progress, and its line checked for bad news.
 const TICK: Duration = Duration::from_millis(200);
@@ -77,11 +78,10 @@ impl<'a> Intake<'a> {
         store: &mut dyn Store,
     ) -> Result<Stored> {
         self.total = Some(layout.bytes_of(lacking.iter_ones()));
-        let mut gaps = Gaps { layout, first: 0, lacking, store };
-        let result = self.fill(&mut gaps).and_then(|()| gaps.store.finish());
-        result
+        let filled = self.fill(&mut Gaps::new(layout, lacking, store));
+        (filled.and_then(|()| store.finish()))
             .map(|remarks| Stored { bytes: self.received, remarks })
-            .inspect_err(|error| gaps.store.abandon(error))
+            .inspect_err(|error| store.abandon(error))
     }
 
     /// Passes a pipe on to `sink`.
@@ -116,20 +116,22 @@ impl<'a> Intake<'a> {
         if gaps.is_closed() {
             self.group = None;
         }
-        self.await_start(gaps.lacking.as_raw_slice())?;
-        gaps.store.begin()?;
-        let (mut absence, mut joined) = (1, Instant::now());
+        self.await_start(gaps.encoded())?;
+        gaps.begin()?;
+        let (mut seconds_away, mut joined) = (1, Instant::now());
         while !self.pass_is_over && !gaps.is_closed() {
             match self.hear()? {
-                Heard::Batch(batch) => self.received += gaps.take(self.transfer, &batch)?.1,
+                Heard::Batch(batch) => self.received += gaps.take(self.transfer, &batch)?.bytes,
                 Heard::PassIsOver => self.pass_is_over = true,
                 Heard::CutOff(cause) => {
                     info!("what is missed will be fetched afterwards: {cause}");
                     // After a hiccup it pays to come back. A node that keeps falling behind
                     // costs the others repairs, so it stays away longer each time.
-                    absence = if joined.elapsed() > GOOD_RUN { 1 } else { absence };
-                    self.stay_away(absence, gaps)?;
-                    (absence, joined) = (absence.saturating_mul(2), Instant::now());
+                    if joined.elapsed() > GOOD_RUN {
+                        seconds_away = 1;
+                    }
+                    self.stay_away(seconds_away, gaps)?;
+                    (seconds_away, joined) = (seconds_away.saturating_mul(2), Instant::now());
                 }
             }
         }
@@ -182,7 +184,7 @@ impl<'a> Intake<'a> {
     /// says so after a second.
     fn fetch(&mut self, gaps: &mut Gaps) -> Result<Fetched> {
         self.tick_if_due()?;
-        let numbers = gaps.layout.leading(gaps.numbers(), FETCH_BYTES, MAX_REQUEST_PIECES);
+        let numbers = gaps.leading(FETCH_BYTES);
         let mut awaited = numbers.len();
         self.call.send(&Request::Fetch(numbers))?;
         while awaited > 0 {
@@ -191,9 +193,9 @@ impl<'a> Intake<'a> {
                     return Ok(Fetched::NotYet { most_are_away });
                 }
                 (Reply::Batch, batch) => {
-                    let (pieces, bytes) = gaps.take(self.transfer, &batch)?;
-                    awaited = awaited.saturating_sub(pieces);
-                    self.received += bytes;
+                    let taken = gaps.take(self.transfer, &batch)?;
+                    awaited = awaited.saturating_sub(taken.pieces);
+                    self.received += taken.bytes;
                 }
                 _ => return Err(self.call.out_of_turn()),
             }
@@ -223,44 +225,5 @@ pub fn lost_sender(error: &io::Error) -> Option<RcpAddr> {
             Some(*sender)
         }
         _ => None,
-    }
-}
-
-/// The pieces that a store still lacks.
-struct Gaps<'a> {
-    layout: &'a Layout,
-    lacking: PieceSet,
-    /// None before this one is lacking.
-    first: usize,
-    store: &'a mut dyn Store,
-}
-
-impl Gaps<'_> {
-    fn numbers(&self) -> impl Iterator<Item = usize> {
-        numbers_from(&self.lacking, self.first)
-    }
-
-    fn is_closed(&mut self) -> bool {
-        let first = self.numbers().next();
-        self.first = first.unwrap_or(self.lacking.len());
-        first.is_none()
-    }
-
-    /// Stores what it can use of a batch, and returns how many pieces and bytes that was.
-    fn take(&mut self, transfer: TransferId, encoded: &[u8]) -> Result<(usize, u64)> {
-        let Batch { numbers, mut data } = Batch::verify(transfer, encoded)?;
-        let (mut pieces, mut bytes) = (0, 0);
-        for number in numbers {
-            ensure!(number < self.layout.count(), "the sender sent a piece that it never offered");
-            let piece = self.layout.piece(number);
-            let content = data.split_off(..piece.len).context("the sender cut a piece short")?;
-            let is_in_turn = !self.store.needs_order() || self.numbers().next() == Some(number);
-            if self.lacking[number] && is_in_turn {
-                self.store.write(piece, content)?;
-                self.lacking.set(number, false);
-                (pieces, bytes) = (pieces + 1, bytes + piece.len as u64);
-            }
-        }
-        Ok((pieces, bytes))
     }
 }

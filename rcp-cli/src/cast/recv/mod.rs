@@ -5,6 +5,7 @@ mod compare;
 mod destination;
 mod device;
 mod exit;
+mod gaps;
 mod intake;
 mod stdout;
 mod store;

@@ -48,12 +48,14 @@ pub struct Tree<'a> {
     retouch: Vec<EntryId>,
     writing: Option<(EntryId, File)>,
     /// The files and folders to sync one by one, if they are few.
-    few: Option<Vec<Rc<File>>>,
+    to_sync: Option<Vec<Rc<File>>>,
+    /// Whether something is staged that the next run could use.
     worth_resuming: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Work {
+    /// Whether it is on disk already, finished or not.
     exists: bool,
     pieces_left: u32,
     is_complete: bool,
@@ -86,8 +88,8 @@ impl<'a> Tree<'a> {
             Work { exists: salvage.entries.contains(&id), pieces_left, is_complete: false }
         });
         let work = work.collect();
-        let few = (manifest.iter().len() <= FEW_ENTRIES).then(Vec::new);
-        Ok((Self { site, volumes, work, retouch, writing: None, few, worth_resuming }, lacking))
+        let to_sync = (manifest.iter().len() <= FEW_ENTRIES).then(Vec::new);
+        Ok((Self { site, volumes, work, retouch, writing: None, to_sync, worth_resuming }, lacking))
     }
 
     fn open_for_writing(&mut self, id: EntryId) -> io::Result<File> {
@@ -120,8 +122,8 @@ impl<'a> Tree<'a> {
         }
         self.site.granted(id).put_on(&file)?;
         self.work[id.index()].is_complete = true;
-        match &mut self.few {
-            Some(few) => few.push(Rc::new(file)),
+        match &mut self.to_sync {
+            Some(to_sync) => to_sync.push(Rc::new(file)),
             // NFS reports a failed write here.
             None => close(file)?,
         }
@@ -154,8 +156,8 @@ impl<'a> Tree<'a> {
     }
 
     fn sync(&mut self) -> Result<()> {
-        let synced = match &self.few {
-            Some(few) => few.iter().try_for_each(|file| file.sync_all()),
+        let synced = match &self.to_sync {
+            Some(to_sync) => to_sync.iter().try_for_each(|file| file.sync_all()),
             None => self.volumes.iter().try_for_each(Volume::sync),
         };
         // What the disk refused stays in the page cache, where the next run would find it right.
@@ -211,16 +213,16 @@ impl Store for Tree<'_> {
         let manifest = self.site.manifest;
         let staged = self.site.staged().into_iter().map(|id| manifest.path(id)).collect();
         self.site.state.record(staged).with_context(|| self.site.cannot_store(None))?;
-        if let Some(few) = &mut self.few {
-            few.push(self.site.folder(None)?);
+        if let Some(to_sync) = &mut self.to_sync {
+            to_sync.push(self.site.folder(None)?);
         }
         for (id, entry) in manifest.iter() {
             let is_new = self.site.is_new(id);
             if is_new && entry.kind == Kind::Folder && !self.work[id.index()].exists {
                 self.site.with(id, |site| site.spot(id)?.create_folder())?;
             }
-            let Some(few) = &mut self.few else { continue };
-            few.push(match &entry.kind {
+            let Some(to_sync) = &mut self.to_sync else { continue };
+            to_sync.push(match &entry.kind {
                 Kind::Folder => self.site.with(id, |site| site.folder(Some(id)))?,
                 Kind::File(content) if !is_new && content.size > 0 => {
                     Rc::new(self.site.with(id, |site| site.spot(id)?.open(OFlag::O_RDONLY))?)

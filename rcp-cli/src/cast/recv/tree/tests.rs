@@ -188,13 +188,14 @@ fn files_that_are_there_already_are_synced_too() {
     let (mut tree, lacking) = offer.plan(to).unwrap();
     assert!(lacking.not_any());
     tree.begin().unwrap();
-    let synced: Vec<_> = tree.few.iter().flatten().map(|it| it.metadata().unwrap().ino()).collect();
+    let synced: Vec<_> =
+        tree.to_sync.iter().flatten().map(|it| it.metadata().unwrap().ino()).collect();
     assert_eq!(synced, ["", "top", "top/kept"].map(|name| to.join(name).metadata().unwrap().ino()));
 
     (0..FEW_ENTRIES).for_each(|number| on_both_sides(&number.to_string()));
     let offer = Offer::of(top);
     let (tree, lacking) = offer.plan(to).unwrap();
-    assert!(lacking.not_any() && tree.few.is_none());
+    assert!(lacking.not_any() && tree.to_sync.is_none());
     assert_eq!(tree.volumes.len(), 1);
 }
 
@@ -206,7 +207,7 @@ fn what_could_not_be_synced_is_not_resumed() {
     let (mut tree, lacking) = offer.plan(to).unwrap();
     offer.write(&mut tree, lacking.iter_ones());
     let cannot_be_synced = File::open("/dev/null").unwrap();
-    tree.few.as_mut().unwrap().push(Rc::new(cannot_be_synced));
+    tree.to_sync.as_mut().unwrap().push(Rc::new(cannot_be_synced));
     let failure = tree.finish().unwrap_err();
     tree.abandon(&failure);
     drop(tree);

@@ -1,0 +1,108 @@
+//! `rcp-cast push`: starts a receiver on each node through a remote shell, and sends to them.
+//!
+//! The receivers get a key that exists for this transfer only. It goes over their standard input,
+//! so it is in no file or process list. They end when that input closes, so none outlives `push`.
+
+mod script;
+mod shells;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use humantime::format_duration;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rcp_sys::Key;
+
+use self::script::remote_script;
+use self::shells::{Shells, last_words};
+use super::args::PushArgs;
+use super::hosts::{HostList, find_outside_brackets};
+use super::protocol::TransferId;
+use super::send::{self, Audience, Sender};
+use crate::command::{Misuse, Status};
+use crate::settings::Settings;
+
+pub fn run(args: PushArgs) -> Result<Status> {
+    let (hosts, dir) = split_destination(args.destination.as_os_str())?;
+    let Some(rsh) = shlex::split(&args.rsh).filter(|words| !words.is_empty()) else {
+        bail!(Misuse(format!("--rsh '{}' is not a command", args.rsh)));
+    };
+    if args.dry_run {
+        return send::dry_run(&args.paths, &args.selection, Some(&hosts), args.sending);
+    }
+    if !args.device && args.paths == [Path::new("-")] {
+        bail!(Misuse("standard input (-) can be pushed only with --device".into()));
+    }
+    let audience = Audience::of(&hosts);
+    let payload = send::prepare(&args.paths, &args.selection, &audience, args.sending)?;
+
+    let key = Key::generate();
+    let group = format!("push-{}", hex::encode(&TransferId::random()?.0[..8]));
+    let config =
+        Settings { key: None, open: false, ..args.settings.clone() }.config().key(key.clone());
+    let sender = Sender::open(payload, audience, &group, args.sending, &config)?;
+
+    // Each shell takes two descriptors.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let mut shells = Shells::default();
+    for (seat, (login, name)) in hosts.logins().iter().zip(hosts.names()).enumerate() {
+        let mut command = Command::new(&rsh[0]);
+        command.args(&rsh[1..]).arg(login).arg(remote_script(&args, &group, name, dir)?);
+        let errors =
+            shells.start(command, &key).with_context(|| format!("cannot run {}", rsh[0]))?;
+        let (excuse, name) = (sender.excuser(), name.to_owned());
+        super::spawn("shell", move || {
+            excuse(seat, format!("the receiver did not start: {}", last_words(errors, &name)));
+        })?;
+    }
+    let absence = format!(
+        "did not come within {}; if {} can log in there, the node may be on another network \
+         (see --interface and --link udp)",
+        format_duration(args.sending.max_wait),
+        rsh[0]
+    );
+    let report = sender.run(&absence);
+    drop(shells);
+    report.print(args.sending.json)
+}
+
+fn split_destination(destination: &OsStr) -> Result<(HostList, &Path), Misuse> {
+    let bytes = destination.as_bytes();
+    let Some(colon) = find_outside_brackets(bytes, b":") else {
+        let shown = destination.display();
+        return Err(Misuse(format!("'{shown}' is not HOSTS:DIR; write it like 'node[1-8]:/data'")));
+    };
+    let hosts = HostList::parse(&String::from_utf8_lossy(&bytes[..colon])).map_err(Misuse)?;
+    // A remote shell starts in the home folder, which quoting would keep `~` from naming.
+    let dir = Path::new(OsStr::from_bytes(&bytes[colon + 1..]));
+    match dir.strip_prefix("~") {
+        Ok(inside_home) => Ok((hosts, inside_home)),
+        Err(_) if dir.as_os_str().as_bytes().starts_with(b"~") => Err(Misuse(format!(
+            "'{}' is not expanded on the nodes; write its full path",
+            dir.display()
+        ))),
+        Err(_) => Ok((hosts, dir)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(text: &str) -> (String, &Path) {
+        let (hosts, dir) = split_destination(OsStr::new(text)).unwrap();
+        (hosts.logins().join(" "), dir)
+    }
+
+    #[test]
+    fn the_destination_splits_at_the_first_colon_outside_brackets() {
+        assert_eq!(split("root@n[1-2]:/a:b"), ("root@n1 root@n2".into(), Path::new("/a:b")));
+        assert_eq!(split("[fd00::1]:~/in"), ("fd00::1".into(), Path::new("in")));
+        assert_eq!(split("n1:"), ("n1".into(), Path::new("")));
+        assert!(split_destination(OsStr::new("n[1-2]")).unwrap_err().0.contains("HOSTS:DIR"));
+    }
+}

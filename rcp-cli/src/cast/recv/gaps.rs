@@ -1,0 +1,130 @@
+//! The pieces that a store still lacks, and the way into it for those that arrive.
+
+use anyhow::{Context, Result, ensure};
+
+use super::store::Store;
+use crate::cast::batch::Batch;
+use crate::cast::pieces::{Layout, PieceSet, numbers_from};
+use crate::cast::protocol::{MAX_REQUEST_PIECES, TransferId};
+
+pub struct Gaps<'a> {
+    layout: &'a Layout,
+    lacking: PieceSet,
+    /// The first piece that is lacking.
+    first: Option<usize>,
+    store: &'a mut dyn Store,
+}
+
+/// How much of a batch was of use.
+#[derive(Debug, Default)]
+pub struct Taken {
+    pub pieces: usize,
+    pub bytes: u64,
+}
+
+impl<'a> Gaps<'a> {
+    pub fn new(layout: &'a Layout, lacking: PieceSet, store: &'a mut dyn Store) -> Self {
+        Self { layout, first: lacking.first_one(), lacking, store }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.first.is_none()
+    }
+
+    /// The lacking pieces, as they are attached to `Ready`.
+    pub fn encoded(&self) -> &[u8] {
+        self.lacking.as_raw_slice()
+    }
+
+    /// The first lacking pieces, as many as fit in `max_bytes` and in one request.
+    pub fn leading(&self, max_bytes: usize) -> Vec<usize> {
+        let numbers = self.first.into_iter().flat_map(|first| numbers_from(&self.lacking, first));
+        self.layout.leading(numbers, max_bytes, MAX_REQUEST_PIECES)
+    }
+
+    /// Tells the store that the sender goes ahead.
+    pub fn begin(&mut self) -> Result<()> {
+        self.store.begin()
+    }
+
+    /// Verifies a batch, and stores what it can use of it.
+    pub fn take(&mut self, transfer: TransferId, encoded: &[u8]) -> Result<Taken> {
+        let Batch { numbers, mut data } = Batch::verify(transfer, encoded)?;
+        let mut taken = Taken::default();
+        for number in numbers {
+            ensure!(number < self.layout.count(), "the sender sent a piece that it never offered");
+            let piece = self.layout.piece(number);
+            let content = data.split_off(..piece.len).context("the sender cut a piece short")?;
+            let is_first = self.first == Some(number);
+            if !self.lacking[number] || self.store.needs_order() && !is_first {
+                continue;
+            }
+            self.store.write(piece, content)?;
+            self.lacking.set(number, false);
+            if is_first {
+                self.first = numbers_from(&self.lacking, number).next();
+            }
+            taken.pieces += 1;
+            taken.bytes += piece.len as u64;
+        }
+        Ok(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+    use crate::cast::manifest::tests::{entry, file, manifest};
+    use crate::cast::recv::store::Sink;
+
+    const TRANSFER: TransferId = TransferId([1; 32]);
+
+    /// Keeps what is written, in the order of writing.
+    #[derive(Default)]
+    struct Tape<const IS_SEQUENTIAL: bool>(Vec<u8>);
+
+    impl<const IS_SEQUENTIAL: bool> Sink for Tape<IS_SEQUENTIAL> {
+        const IS_SEQUENTIAL: bool = IS_SEQUENTIAL;
+
+        fn write_at(&mut self, _offset: u64, data: &[u8]) -> Result<()> {
+            self.0.extend(data);
+            Ok(())
+        }
+
+        fn close(&mut self) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    /// Offers batches to a store that lacks three pieces of one byte. Returns those left.
+    fn offer(store: &mut dyn Store, batches: &[(&[usize], &str)]) -> Result<Vec<usize>> {
+        let layout = Layout::of(&manifest([entry(None, "file", file(5, &[(1, 2), (3, 4)]))]))?;
+        let mut gaps = Gaps::new(&layout, !layout.no_pieces(), store);
+        for (numbers, data) in batches {
+            let fill = |room: &mut [u8]| Ok(data.as_bytes().read_exact(room)?);
+            gaps.take(TRANSFER, &Batch::build(TRANSFER, numbers, data.len(), fill)?)?;
+        }
+        let left = gaps.leading(usize::MAX);
+        assert_eq!(gaps.is_closed(), left.is_empty());
+        Ok(left)
+    }
+
+    #[test]
+    fn each_piece_is_stored_once_and_in_order_where_that_is_needed() {
+        let batches: [(&[usize], _); 2] = [(&[1, 2], "bc"), (&[0, 1], "ab")];
+        let (mut disk, mut pipe) = (Tape::<false>::default(), Tape::<true>::default());
+        assert!(offer(&mut disk, &batches).unwrap().is_empty());
+        assert_eq!(disk.0, b"bca");
+        assert_eq!(offer(&mut pipe, &batches).unwrap(), [2]);
+        assert_eq!(pipe.0, b"ab");
+    }
+
+    #[test]
+    fn a_batch_that_does_not_fit_the_manifest_is_refused() {
+        let refusal = |batch| offer(&mut Tape::<false>::default(), &[batch]).unwrap_err();
+        assert!(refusal((&[3], "d")).to_string().contains("never offered"));
+        assert!(refusal((&[0, 1], "a")).to_string().contains("cut a piece short"));
+    }
+}
