@@ -4,6 +4,7 @@
 //! verified and synced is it renamed into place, so the old files survive any failure.
 
 mod attributes;
+mod relink;
 mod resume;
 mod salvage;
 mod site;
@@ -168,12 +169,11 @@ impl<'a> Tree<'a> {
     fn rename_into_place(&mut self) -> Result<()> {
         for id in self.site.staged() {
             self.site.with(id, |site| {
-                let staged = site.spot(id)?;
-                staged.move_to(&site.final_spot(id)?)?;
-                // Renaming one name of a file over another leaves both.
-                matches!(site.manifest[id].kind, Kind::HardLink(_))
-                    .then(|| staged.remove())
-                    .transpose()
+                let (staged, target) = (site.spot(id)?, site.final_spot(id)?);
+                match site.manifest[id].kind {
+                    Kind::HardLink(_) => staged.move_link_to(&target),
+                    _ => staged.move_to(&target),
+                }
             })?;
             self.site.set_place(id, Place::Final);
         }
@@ -248,6 +248,7 @@ impl Store for Tree<'_> {
         let stripped = self.count(|site, id| site.is_new(id) && site.granted(id).loses_set_id());
         self.sync()?;
         self.rename_into_place()?;
+        relink::relink(&mut self.site)?;
         for &id in &self.retouch {
             self.site
                 .with(id, |site| site.granted(id).put_on(&site.spot(id)?.open(OFlag::O_RDONLY)?))?;

@@ -118,6 +118,11 @@ impl Spot {
         }
     }
 
+    /// The same for a hard link. Renaming one name of a file over another would leave both.
+    pub fn move_link_to(&self, target: &Self) -> io::Result<()> {
+        self.move_to(target).and_then(|()| self.remove())
+    }
+
     /// Removes whatever is here, with all that is in it.
     pub fn remove(&self) -> io::Result<()> {
         let Some(stat) = self.stat()? else { return Ok(()) };

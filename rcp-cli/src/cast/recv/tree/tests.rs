@@ -322,6 +322,23 @@ fn receivers_that_share_a_dir_merge_their_work() {
 }
 
 #[test]
+fn a_hard_link_follows_its_file_when_another_receiver_replaces_that() {
+    let Places { top, to, .. } = &places();
+    fs::write(top.join("a"), noise(1, 1)).unwrap();
+    fs::hard_link(top.join("a"), top.join("b")).unwrap();
+    let offer = Offer::of(top);
+    offer.deliver(to).unwrap();
+
+    let (mut tree, _) = offer.plan(to).unwrap();
+    tree.begin().unwrap();
+    fs::copy(top.join("a"), to.join("theirs")).unwrap();
+    fs::rename(to.join("theirs"), to.join("top/a")).unwrap();
+    tree.finish().unwrap();
+    assert_eq!(fs::metadata(to.join("top/a")).unwrap().nlink(), 2);
+    assert_eq!(names(&to.join("top")), ["a", "b"]);
+}
+
+#[test]
 fn a_dir_that_holds_the_source_leaves_it_untouched() {
     let Places { top, outside, .. } = &places();
     fs::write(top.join("su"), "program").unwrap();
