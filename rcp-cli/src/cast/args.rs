@@ -103,7 +103,7 @@ pub struct RecvArgs {
 #[derive(Args, Debug)]
 #[command(override_usage = "rcp-cast push [OPTIONS] <PATH>... <HOSTS:DIR>")]
 pub struct PushArgs {
-    /// Files, folders or block devices; - is standard input
+    /// Files, folders or block devices; with --device, - is standard input
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 
