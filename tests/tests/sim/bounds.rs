@@ -1,6 +1,7 @@
 //! Memory stays bounded, and other peers are served, whatever one peer or application does.
 
 use std::io::IoSlice;
+use std::iter;
 
 use rcp_core::{Cause, Channel, DropReason, Endpoint, Haste, Hint, Machine, Nanos, Outcome};
 use rcp_core::{Role, SendError, Settings};
@@ -38,7 +39,7 @@ fn a_receiver_that_never_reads_stops_its_sender_and_is_not_dead() {
         assert!(net.deliver(sender, other, len) < MILLISECOND * 2);
         let mut read = 0;
         net.run_until(MILLISECOND * 50, |net| {
-            read += std::iter::from_fn(|| net.receive(sleeper)).count();
+            read += iter::from_fn(|| net.receive(sleeper)).count();
             read == count
         });
 
@@ -184,4 +185,54 @@ fn an_idle_peer_costs_well_under_four_kibibytes() {
     assert_eq!(net[hub].flows().count(), PEERS);
     let each = heap_of(net.kill(hub)) / PEERS;
     assert!(each <= 2_800, "{each} bytes");
+}
+
+/// What the two ends of a lossy session hold, some seconds after `talk` has used it.
+fn held_when_idle(
+    roles: [Role; 2],
+    talk: impl FnOnce(&mut Network, [Node<Endpoint>; 2]),
+) -> [usize; 2] {
+    let (mut net, cable) = (Network::new(1), Cable::default().with_loss(0.02));
+    let nodes = roles.map(|role| net.add(cable, |site| site.endpoint(role, &open())));
+    talk(&mut net, nodes);
+    net.run_for(SECOND * 5);
+    nodes.map(|node| {
+        assert_eq!(net[node].flows().count(), 1, "the session has ended");
+        heap_of(net.kill(node))
+    })
+}
+
+#[track_caller]
+fn assert_no_more_than(after_burst: [usize; 2], after_trickle: [usize; 2]) {
+    let is_as_small = |end: usize| after_burst[end] <= after_trickle[end] + 512;
+    assert!(is_as_small(0) && is_as_small(1), "{after_burst:?} against {after_trickle:?}");
+}
+
+#[test]
+fn an_idle_peer_gives_back_what_a_burst_of_messages_took() {
+    let held_after = |count| {
+        held_when_idle([Role::Messages; 2], |net, [a, b]| {
+            let tickets = Vec::from_iter((0..count).map(|_| net.send(a, b.addr(), 3_000).1));
+            net.settle(a, &tickets[count - 1]).unwrap();
+            assert_eq!(iter::from_fn(|| net.receive(b)).count(), count);
+            assert!(count == 1 || net.tally.lost > 0);
+        })
+    };
+    assert_no_more_than(held_after(1000), held_after(1));
+}
+
+#[test]
+fn an_idle_stream_gives_back_what_a_burst_took() {
+    let held_after = |len| {
+        held_when_idle([Role::Connector, Role::Listener], |net, [client, listener]| {
+            let id = net[client].connect(listener.addr()).unwrap();
+            for piece in payload(&mut net.rng, len).chunks(3_000) {
+                net[client].write(id, &[IoSlice::new(piece)], Haste::Now).unwrap();
+            }
+            net.run_until(SECOND, |net| net[client].queued_to(id) == 0);
+            let id = net[listener].accept().unwrap();
+            assert_eq!(net[listener].read(id, &mut vec![0; len][..]).0, len);
+        })
+    };
+    assert_no_more_than(held_after(3 * MIB), held_after(3_000));
 }

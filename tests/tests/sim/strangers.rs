@@ -1,8 +1,9 @@
 //! What a host without the key can do with the frames that it makes up or overhears.
 
-use rcp_core::{DropReason, Endpoint, Nanos, Role};
+use rcp_core::group::{Next, Slow};
+use rcp_core::{Channel, DropReason, Endpoint, Haste, Nanos, Role};
 use rcp_tests::sim::frames::{self, CLOSE, HEADER_LEN, Header, flag, kind};
-use rcp_tests::sim::{Network, Node, Packet, addr_of, keyed, open, payload};
+use rcp_tests::sim::{Cable, Network, Node, Packet, addr_of, keyed, open, payload};
 
 use crate::heap_of;
 use crate::sessions::of_kind;
@@ -33,6 +34,50 @@ fn replay(net: &mut Network, packets: &[Packet]) {
 fn refusal(of: &Packet, reason: u8) -> Packet {
     let bytes = Header::new(kind::REFUSAL, Header::of(&of.bytes).session).frame(&[reason]).into();
     Packet { from: of.to, to: of.from, bytes }
+}
+
+/// Delivers a copy of the frame for each byte of its body and its tag, with that byte changed.
+/// Returns how many copies that is.
+fn replay_altered(net: &mut Network, genuine: &Packet) -> u64 {
+    let altered = Vec::from_iter((HEADER_LEN..genuine.bytes.len()).map(|place| {
+        let mut bytes = genuine.bytes.to_vec();
+        bytes[place] ^= 1;
+        Packet { bytes: bytes.into(), ..*genuine }
+    }));
+    replay(net, &altered);
+    altered.len() as u64
+}
+
+#[test]
+fn a_session_frame_whose_tag_fails_is_ignored() {
+    let (mut net, [a, b], _) = overheard();
+    net.cut(a, b);
+    let (bytes, _) = net.send(a, b.addr(), 100);
+    net.run_for(MILLISECOND);
+    let genuine = net.capture().into_iter().find(|sent| sent.bytes.len() > 100).unwrap();
+    let forgeries = replay_altered(&mut net, &genuine);
+    assert_eq!(net[b].counters().drops.of(DropReason::NotAuthentic), forgeries);
+    assert_eq!(net.receive(b), None);
+    replay(&mut net, &[genuine]);
+    assert_eq!(net.receive(b), Some((bytes, a.addr())));
+}
+
+#[test]
+fn a_group_frame_whose_tag_fails_is_ignored() {
+    let mut net = Network::new(1);
+    let sender = net.sender(Cable::default(), Slow::Wait, &keyed());
+    let member = net.member(Cable::default(), &keyed());
+    net.run_for(MILLISECOND * 20);
+    net.cut(sender, member);
+    net.capture();
+    net[sender].send(Channel::DEFAULT, b"tick".into(), Haste::Now).unwrap();
+    net.run_for(MILLISECOND);
+    let genuine = of_kind(&net.capture(), kind::GROUP).remove(0);
+    let forgeries = replay_altered(&mut net, &genuine);
+    assert_eq!(net[member].counters().drops.of(DropReason::NotAuthentic), forgeries);
+    assert_eq!(net[member].peek(), None);
+    replay(&mut net, &[genuine]);
+    assert_eq!(net[member].peek(), Some(Next::Message(4)));
 }
 
 #[test]
