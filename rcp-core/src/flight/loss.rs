@@ -159,6 +159,11 @@ impl<T> LossDetector<T> {
     /// Gives back the memory of a burst that is over.
     pub fn shrink(&mut self) {
         self.sent.shrink_to_fit();
+        self.forget_losses();
+    }
+
+    /// The frames that were given up no longer count if they turn up.
+    pub fn forget_losses(&mut self) {
         self.given_up = VecDeque::new();
     }
 

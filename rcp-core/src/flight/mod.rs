@@ -171,6 +171,11 @@ impl<T: Cargo> Flight<T> {
         self.frames.deadline().min(self.probe.deadline())
     }
 
+    /// Another receiver answers from now on. That it has what the last one lost is no reordering.
+    pub fn on_new_receiver(&mut self) {
+        self.frames.forget_losses();
+    }
+
     pub fn shrink(&mut self) {
         self.frames.shrink();
     }

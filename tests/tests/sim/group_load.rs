@@ -6,9 +6,11 @@ use std::num::NonZeroU64;
 use insta::assert_snapshot;
 use rcp_core::group::{Change, Interruption, Next, Receiver, Sender, Slow};
 use rcp_core::{Channel, FlowStats, Haste, Limit, Nanos, Settings};
+use rcp_tests::sim::frames::{self, kind};
 use rcp_tests::sim::{Cable, Network, Node, Traffic, keyed, open, payload};
 
 use crate::heap_of;
+use crate::sessions::of_kind;
 
 const MESSAGE_LEN: usize = 64 << 10;
 const MIB: usize = 1 << 20;
@@ -120,16 +122,53 @@ impl Group {
 #[test]
 fn parity_keeps_the_cost_of_independent_losses_low() {
     let mut table = String::new();
-    for (count, loss, most_cost) in
-        [(1, 0.0, 1.05), (8, 0.0, 1.05), (8, 0.01, 1.1), (32, 0.01, 1.12), (8, 0.05, 1.25)]
-    {
+    for (count, loss, least_speed, most_cost, most_feedback) in [
+        (1, 0.0, 0.93, 1.05, 0.1),
+        (8, 0.0, 0.93, 1.05, 0.2),
+        (8, 0.01, 0.88, 1.1, 0.3),
+        (32, 0.01, 0.87, 1.12, 0.3),
+        // The window is only a few frames here, and the pacer answers twice in each.
+        (8, 0.05, 0.77, 1.2, 0.5),
+    ] {
         let mut group = Group::new(Slow::Wait, &keyed(), &vec![gigabit().with_loss(loss); count]);
         let got = group.measure(16 * MIB);
         writeln!(table, "{count:2} members, {}% loss: {got}", loss * 100.0).unwrap();
         assert_eq!(group.net.tally.lost > 0, loss > 0.0);
-        assert!(got.cost <= most_cost && got.speed >= 0.6 && got.feedback <= 0.3, "{table}");
+        assert!(got.speed >= least_speed && got.cost <= most_cost, "{table}");
+        assert!(got.feedback <= most_feedback, "{table}");
     }
     assert_snapshot!(table);
+}
+
+#[test]
+fn a_change_of_pacer_does_not_stall_the_window() {
+    const POLL: u8 = 4;
+    let mut group = Group::new(Slow::Wait, &open(), &[gigabit().with_loss(0.05); 8]);
+    group.net.capture();
+    group.measure(16 * MIB);
+    let sent = of_kind(&group.net.capture(), kind::GROUP);
+    let heads = Vec::from_iter(sent.iter().map(|packet| frames::body(&packet.bytes)));
+    let changes = heads.windows(2).filter(|pair| pair[0][1..3] != pair[1][1..3]).count();
+    // While data waits, only a window that has stalled sends a poll.
+    let stalls = heads.iter().filter(|head| head[0] == POLL).count();
+    assert!(changes >= 20 && stalls <= changes / 5, "{stalls} stalls in {changes} changes");
+}
+
+#[test]
+fn a_joiner_starts_after_the_queued_messages_that_are_over_its_limit() {
+    let mut group = Group::new(Slow::Wait, &open(), &[gigabit()]);
+    let Group { net, sender, .. } = &mut group;
+    // The cap keeps all but the first in the queue while the joiner is let in.
+    net[*sender].set_max_rate(NonZeroU64::new(10_000_000));
+    for len in [200_000, 100, 200_000, 300] {
+        let message = payload(&mut net.rng, len).into();
+        net[*sender].send(Channel::DEFAULT, message, Haste::Now).unwrap();
+    }
+    let joiner = net.member(gigabit(), &Settings { max_message: 100_000, ..open() });
+    net.run_for(SECOND);
+    assert_eq!(net[joiner].peek(), Some(Next::Message(300)));
+    assert_eq!(net[joiner].receive(|_, origin| origin.index).unwrap().0, 3);
+    assert_eq!(net[joiner].peek(), None);
 }
 
 #[test]

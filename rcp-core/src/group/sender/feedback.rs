@@ -32,14 +32,16 @@ impl Sender {
         if member.seems_deaf() {
             self.prompts.on_deaf_member(now);
         }
-        if self.survey.pacer == Some(peer) {
-            if let Some(ack) = ack {
-                self.outlet.on_ack(now, &ack, waited)?;
-            }
-            // A pacer that lacks nothing, and has not heard the probes, will never open the window.
-            if member.next == end && self.outlet.flight().probe().is_long_overdue() {
-                self.outlet.forget_flight();
-            }
+        // From a former pacer too: the frames in flight name it, so only it will answer them.
+        if let Some(ack) = ack {
+            self.outlet.on_ack(now, member.id, &ack, waited)?;
+        }
+        // A pacer that lacks nothing, and has not heard the probes, will never open the window.
+        if self.survey.pacer == Some(peer)
+            && member.next == end
+            && self.outlet.flight().probe().is_long_overdue()
+        {
+            self.outlet.forget_flight();
         }
         if !gaps.is_empty() {
             self.plan_repairs(now, peer, gaps);

@@ -139,7 +139,9 @@ impl Sender {
 
     fn admit(&mut self, now: Time, peer: PeerId, name: String) {
         let (id, addr) = (self.roster.new_id(), self.endpoint.addr_of(peer));
-        let start = self.outlet.start_for(id, self.history.end(), self.queue.first_uncut());
+        let max_message = self.endpoint.session_limits(peer).map_or(usize::MAX, |(_, limit)| limit);
+        let first_message = self.queue.first_for_joiner(max_message);
+        let start = self.outlet.start_for(id, self.history.end(), first_message);
         Letter::Start(&start).send(&mut self.endpoint, peer);
         self.endpoint.try_longer_frames(peer);
         let mut member = Member::new(now, peer, name, addr, &start);

@@ -1,5 +1,6 @@
 //! The multicast flow: when its next frame may leave, and that frame's bytes.
 
+use std::mem;
 use std::num::NonZeroU64;
 
 use super::history::History;
@@ -49,6 +50,7 @@ pub(super) struct Outlet {
     sealer: Sealer,
     /// The member whose acknowledgements clock the window.
     pacer_id: u16,
+    last_acked_by: u16,
     report_interval: u16,
     flight: Flight<GroupFrame>,
     peer_timeout: Nanos,
@@ -70,6 +72,7 @@ impl Outlet {
             sealer: Sealer::new(secret.clone()),
             secret,
             pacer_id: 0,
+            last_acked_by: 0,
             report_interval: 1,
             flight: new_flight(peer_timeout),
             peer_timeout,
@@ -127,7 +130,16 @@ impl Outlet {
         self.flight = new_flight(self.peer_timeout);
     }
 
-    pub fn on_ack(&mut self, now: Time, ack: &Ack<'_>, waited: Nanos) -> Result<(), DropReason> {
+    pub fn on_ack(
+        &mut self,
+        now: Time,
+        member: u16,
+        ack: &Ack<'_>,
+        waited: Nanos,
+    ) -> Result<(), DropReason> {
+        if mem::replace(&mut self.last_acked_by, member) != member {
+            self.flight.on_new_receiver();
+        }
         self.flight.on_ack(now, ack, waited, self.next_frame(), drop)?;
         self.write_off_losses(now);
         Ok(())

@@ -60,8 +60,15 @@ impl Queue {
     }
 
     /// The first message of which nothing has been cut.
-    pub fn first_uncut(&self) -> u64 {
+    fn first_uncut(&self) -> u64 {
         self.parcels.front().map_or(self.next_message, |parcel| parcel.first_message)
+    }
+
+    /// The first message from which on none has been cut, and none is longer than `max_message`.
+    pub fn first_for_joiner(&self, max_message: usize) -> u64 {
+        let fits = |parcel: &&Parcel| parcel.content.len() as usize <= max_message;
+        let oldest_fitting = self.parcels.iter().rev().take_while(fits).last();
+        oldest_fitting.map_or(self.next_message, |parcel| parcel.first_message)
     }
 
     /// Whether a segment can be cut. The last pack cannot while it is held.
