@@ -106,10 +106,7 @@ impl GroupSender {
 
     /// Waits until the group has this many members.
     pub fn wait_for_count(&self, count: usize, timeout: Duration) -> io::Result<()> {
-        self.0.wait_for_members(
-            Patience::Block(Some(timeout.into())),
-            Wanted { count, names: Arc::new([]) },
-        )
+        self.0.wait_for_members(Patience::Block(Some(timeout.into())), Wanted::at_least(count))
     }
 
     /// Waits until the nodes with these names are members. [`Error::MembersAbsent`] names the rest.
@@ -181,11 +178,15 @@ fn has_event(slot: &Slot, _: Topic) -> bool {
 /// The members that somebody waits for.
 #[derive(Clone)]
 pub(crate) struct Wanted {
-    pub count: usize,
-    pub names: Arc<[String]>,
+    count: usize,
+    names: Arc<[String]>,
 }
 
 impl Wanted {
+    pub fn at_least(count: usize) -> Self {
+        Self { count, names: Arc::new([]) }
+    }
+
     pub fn named(names: &[impl AsRef<str>]) -> Self {
         Self { count: 0, names: names.iter().map(|name| name.as_ref().into()).collect() }
     }

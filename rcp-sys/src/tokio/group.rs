@@ -1,7 +1,6 @@
 //! Asynchronous groups.
 
 use std::io;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -66,7 +65,7 @@ impl GroupSender {
 
     /// Waits until the group has this many members.
     pub async fn wait_for_count(&self, count: usize) -> io::Result<()> {
-        self.wait_for_members(Wanted { count, names: Arc::new([]) }).await
+        self.wait_for_members(Wanted::at_least(count)).await
     }
 
     /// Waits until the nodes with these names are members.

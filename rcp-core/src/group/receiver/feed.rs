@@ -2,20 +2,16 @@
 
 use super::assembly::Assembly;
 use super::reporting::{Clock, Reporting};
+use super::room::Room;
 use super::window::{Window, columns};
 use crate::crypto::{Opener, Secret};
 use crate::group::wire::{Gap, GroupHead, Poke, Report, Start};
-use crate::group::{BLOCK, FIRST_ALLOWANCE, MAX_SEGMENT_LEN};
-use crate::limits::credit_cost;
+use crate::group::{BLOCK, MAX_SEGMENT_LEN};
 use crate::receive::{ACK_DELAY, Arrivals, Parcel};
 use crate::sequence::{FrameNumber, MessageIndex, SegmentNumber};
 use crate::wire::{Flags, HEADER_LEN, MAX_NOTE_LEN, Record, SessionId, SliceHead, Writer, take};
 use crate::{Channel, DropReason, Endpoint, Frame, Nanos, Pool, Time};
 
-/// How much of one sender's may wait here, unless its group is so large that reports are rarer.
-const BUFFER_BYTES: u64 = 16 << 20;
-/// A gap is reported within one interval and mended within the next, without the sender stopping.
-const BUFFERED_INTERVALS: u64 = 3;
 /// While frames flow, the pacer answers by their count and not by the clock, on any link's speed.
 const FLOWING_ACK_DELAY: Nanos = Nanos::from_millis(5);
 /// No counter gets near this, so a start beyond it is false.
@@ -51,20 +47,18 @@ pub(super) struct Feed {
     member: u16,
     opener: Opener,
     arrivals: Arrivals,
+    /// Frames below this have either arrived or been lost.
     horizon: FrameNumber,
+    room: Room,
     window: Window,
     assembly: Assembly,
     reporting: Reporting,
     is_pacer: bool,
+    /// The sender has asked for an answer at once, and may soon again until this frame.
     hurried_until: FrameNumber,
     /// One past the highest segment that is known to have been sent, and that has come by multicast.
     end: SegmentNumber,
     heard: SegmentNumber,
-    limit: SegmentNumber,
-    /// The most that a segment can take here.
-    segment_cost: u64,
-    unread_bytes: u64,
-    newest_parcel_cost: u64,
 }
 
 impl Feed {
@@ -82,6 +76,7 @@ impl Feed {
             opener: Opener::starting_at(frame, terms.is_keyed.then(|| Secret::new(start.secret))),
             arrivals: Arrivals::new(frame),
             horizon: frame,
+            room: Room::new(segment, terms.max_frame),
             window: Window::new(segment),
             assembly: Assembly::new(MessageIndex::of(start.message.get()), terms.max_message),
             reporting: Reporting::new(start.member.get()),
@@ -89,10 +84,6 @@ impl Feed {
             hurried_until: frame,
             end: segment,
             heard: segment,
-            limit: segment + FIRST_ALLOWANCE,
-            segment_cost: terms.max_frame.min(MAX_SEGMENT_LEN) as u64,
-            unread_bytes: 0,
-            newest_parcel_cost: 0,
         })
     }
 
@@ -121,6 +112,7 @@ impl Feed {
         let is_data = !matches!(head.kind, GroupHead::POLL | GroupHead::ROLL_CALL);
         self.arrivals.record(now - frame.waited, number);
         self.reporting.on_frame(head.report_interval.get(), (number + 1) - self.horizon);
+        self.room.set_report_interval(head.report_interval.get());
         self.horizon = self.horizon.max(number + 1);
         self.is_pacer = head.pacer == self.member;
         if ack_now {
@@ -144,7 +136,7 @@ impl Feed {
             GroupHead::PARITY if segment == segment.block() => {
                 let row = *take(&mut body)?;
                 self.end = self.end.max(segment + BLOCK);
-                if segment < self.limit && body.len() <= MAX_SEGMENT_LEN + size_of::<u16>() {
+                if segment < self.room.limit() && body.len() <= MAX_SEGMENT_LEN + size_of::<u16>() {
                     let mended = self.window.add_parity(segment, row, body)?;
                     self.pass_on(segment, mended, sink)?;
                 }
@@ -189,9 +181,8 @@ impl Feed {
     /// The application has read a parcel. Returns whether that calls for a report.
     #[inline]
     pub fn on_consumed(&mut self, len: u32) -> bool {
-        self.unread_bytes -= credit_cost(len);
-        let (left, news) = (self.limit - self.end, self.possible_limit() - self.limit);
-        let is_due = left < self.capacity() / 4 && news >= self.capacity() / 8;
+        self.room.on_consumed(len);
+        let is_due = self.room.is_worth_reporting(self.window.next(), self.end);
         if is_due {
             self.reporting.by(Time(0));
         }
@@ -203,7 +194,7 @@ impl Feed {
     }
 
     pub fn report(&mut self, now: Time, send: impl FnOnce(&[u8])) {
-        self.limit = self.limit.max(self.possible_limit());
+        self.room.raise_limit(self.window.next());
         let has_ack = self.is_pacer;
         let mut buffer = [0; HEADER_LEN + MAX_NOTE_LEN];
         let mut out = Writer::body(&mut buffer);
@@ -212,35 +203,29 @@ impl Feed {
             flags: (u8::from(has_ack) * Report::HAS_ACK)
                 | (u8::from(self.reporting.hears_nothing()) * Report::HEARS_NOTHING),
             next: self.window.next().wire().into(),
-            limit: self.limit.wire().into(),
+            limit: self.room.limit().wire().into(),
             heard: self.heard.wire().into(),
             horizon: self.horizon.wire().into(),
             loss: ((self.reporting.on_report(now) * f64::from(u16::MAX)) as u16).into(),
-            unread_bytes: u32::try_from(self.unread_bytes.saturating_sub(self.newest_parcel_cost))
-                .unwrap_or(u32::MAX)
-                .into(),
+            unread_bytes: u32::try_from(self.room.overdue_bytes()).unwrap_or(u32::MAX).into(),
         });
         if has_ack {
             self.arrivals.write_ack(now, 0, &mut out);
         }
         self.arrivals.on_ack_sent();
-        let room = (HEADER_LEN + MAX_NOTE_LEN - out.position()) / size_of::<Gap>();
-        self.window.gaps(self.end.min(self.limit)).take(room).for_each(|gap| out.put(&gap));
+        let most_gaps = (HEADER_LEN + MAX_NOTE_LEN - out.position()) / size_of::<Gap>();
+        self.window.gaps(self.wanted_end()).take(most_gaps).for_each(|gap| out.put(&gap));
         let end = out.position();
         send(&buffer[HEADER_LEN..end]);
     }
 
     fn has_gap(&self) -> bool {
-        self.window.next() < self.end.min(self.limit)
+        self.window.next() < self.wanted_end()
     }
 
-    /// In segments.
-    fn capacity(&self) -> u64 {
-        (BUFFER_BYTES / self.segment_cost).max(BUFFERED_INTERVALS * self.reporting.interval())
-    }
-
-    fn possible_limit(&self) -> SegmentNumber {
-        self.window.next() + self.capacity().saturating_sub(self.unread_bytes / self.segment_cost)
+    /// One past the highest segment that has been sent, and that there is room for.
+    fn wanted_end(&self) -> SegmentNumber {
+        self.end.min(self.room.limit())
     }
 
     #[inline]
@@ -251,8 +236,7 @@ impl Feed {
         sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
     ) -> Result<(), DropReason> {
         self.end = self.end.max(number + 1);
-        // A sender that drops slow members does not wait for their room.
-        if number >= self.limit && number >= self.possible_limit() {
+        if !self.room.takes(number, self.window.next()) {
             return Err(DropReason::NoRoom);
         }
         if bytes.len() > MAX_SEGMENT_LEN {
@@ -289,13 +273,11 @@ impl Feed {
     ) -> Result<bool, DropReason> {
         let Some(segment) = self.window.get(number) else { return Ok(false) };
         let (head, bytes) = slice_in(segment)?;
-        let window_bytes = self.capacity() * self.segment_cost;
         if (head.channel == Channel::UNORDERED) == unordered
             && let Some((index, parcel)) =
-                self.assembly.add(&head, bytes, window_bytes, sink.pool)?
+                self.assembly.add(&head, bytes, self.room.window_bytes(), sink.pool)?
         {
-            self.newest_parcel_cost = credit_cost(head.len);
-            self.unread_bytes += self.newest_parcel_cost;
+            self.room.on_delivered(head.len);
             (sink.deliver)(index, parcel);
         }
         Ok(true)

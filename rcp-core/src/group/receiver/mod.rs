@@ -4,6 +4,7 @@ mod assembly;
 mod deliveries;
 mod feed;
 mod reporting;
+mod room;
 mod search;
 mod tie;
 mod window;

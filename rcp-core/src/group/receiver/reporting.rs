@@ -50,10 +50,6 @@ impl Reporting {
         }
     }
 
-    pub fn interval(&self) -> u64 {
-        self.interval
-    }
-
     pub fn due(&self) -> Time {
         self.due
     }
