@@ -1,6 +1,5 @@
 //! Transfers complete, with exact lengths, over links that lose, damage and differ.
 
-use std::thread;
 use std::time::Duration;
 
 use rcp_sys::RcpSocket;
@@ -126,9 +125,7 @@ fn an_mtu_that_is_lowered_midway_is_followed(bed: &Bed) {
         bed.far.host.set_loss(ToHost, 1.0).unwrap();
         let dropped = bed.far.host.dropped_frames().unwrap();
         near.send_to(&message, to).unwrap();
-        while bed.far.host.dropped_frames().unwrap() == dropped {
-            thread::yield_now();
-        }
+        eventually(|| bed.far.host.dropped_frames().unwrap() > dropped);
         lower(mtu).unwrap();
         bed.far.host.set_loss(ToHost, 0.0).unwrap();
         assert_receives(&far, &message);

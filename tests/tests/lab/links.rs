@@ -6,12 +6,13 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rcp_sys::lab::{self, Host, Ip, Keep, Lab, Pipe};
 use rcp_sys::{Config, LinkKind, RcpAddr, RcpSocket, ToRcpAddr};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+use crate::bed::PATIENCE;
+use crate::support::{MIB, eventually, payload};
 
 fn bind(address: &str, link: LinkKind) -> RcpSocket {
     let socket = RcpSocket::bind_with(address, &Config::new().open().link(link)).unwrap();
@@ -28,7 +29,7 @@ fn bind_on(host: &Host, address: &str, link: LinkKind) -> RcpSocket {
 fn converse(client: &RcpSocket, server: &RcpSocket, address: impl ToRcpAddr) -> RcpAddr {
     let to = client.resolve(address).unwrap();
     let exchange = |len| {
-        let message: Vec<u8> = (0..len).map(|_| fastrand::u8(..)).collect();
+        let message = payload(fastrand::u64(..), len);
         client.send_to(&message, to).unwrap();
         let (question, caller) = server.recv_bytes().unwrap();
         server.send_to(&question, caller).unwrap();
@@ -37,7 +38,7 @@ fn converse(client: &RcpSocket, server: &RcpSocket, address: impl ToRcpAddr) -> 
         caller
     };
     exchange(64);
-    exchange(1 << 20)
+    exchange(MIB)
 }
 
 #[test]
@@ -122,11 +123,10 @@ fn a_peer_that_scribbles_and_dies_harms_only_itself() {
             let (hello, scribbler) = server.recv_bytes().unwrap();
             assert_eq!(hello, &b"hello"[..]);
             let client = bind("localhost:0", LinkKind::Packet);
-            let deadline = Instant::now() + PATIENCE;
-            while server.counters().drops.iter().map(|(_, count)| count).sum::<u64>() < 3 {
+            eventually(|| {
                 converse(&client, &server, "localhost:7000");
-                assert!(Instant::now() < deadline, "no scribbled frame was read");
-            }
+                server.counters().drops.total() >= 3
+            });
 
             peer.kill().unwrap();
             let error = server.send_to_sync(b"still there?", scribbler).unwrap_err();

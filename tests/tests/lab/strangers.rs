@@ -8,9 +8,10 @@ use pnet::datalink::{self, DataLinkReceiver, DataLinkSender};
 use pnet::packet::ethernet::{EtherType, EthernetPacket, MutableEthernetPacket};
 use pnet::util::MacAddr;
 use rcp_core::wire::{FROM_PORT_OFFSET, MAGIC, TO_PORT_OFFSET, VERSION};
+use rcp_sys::DropReason;
 use rcp_sys::lab::Direction::ToHost;
 use rcp_sys::lab::INTERFACE;
-use rcp_sys::{DropReason, RcpSocket};
+use rcp_tests::sim::frames::kind::{HELLO, SESSION};
 
 use crate::bed::{Bed, PORT, Setup};
 use crate::peers;
@@ -23,8 +24,6 @@ const KIND_OFFSET: usize = 2;
 const LENGTH_OFFSET: usize = 8;
 const NUMBER_OFFSET: usize = 14;
 const SHORTEST_FRAME: usize = 22;
-const SESSION: u8 = 1;
-const HELLO: u8 = 2;
 
 /// Gives an Ethernet frame that has been altered the right checksum.
 pub fn mend_checksum(frame: &mut [u8]) {
@@ -109,32 +108,24 @@ mod random_frames_are_counted_and_harmless {
     );
 }
 
-/// The frames that the far host hears while `near` opens a session and uses it.
-fn overhear(bed: &Bed, near: &RcpSocket) -> Vec<Vec<u8>> {
-    bed.far.host.relay().start_capture();
-    assert_echoes(near, bed.far.addr(PORT));
-    bed.far.host.relay().take_capture(ToHost)
-}
-
 #[test]
 fn frames_forged_in_a_peers_name_neither_close_nor_stall_its_session() {
     Setup::PACKET.test_on(&[|plan| plan.relays([1])], |bed| {
-        let (_echo, near) = (bed.far.start(PORT, peers::echo), bed.near.socket(0));
-        let (overheard, mut rng) = (overhear(bed, &near), Rng::with_seed(1));
+        let (relay, (near, far, _)) = (bed.far.host.relay(), bed.sockets());
+        relay.start_capture();
+        transfer(&near, &far, &[3000]);
+        let (overheard, mut rng) = (relay.take_capture(ToHost), Rng::with_seed(1));
+        let inject = |frame: &[u8]| relay.inject(ToHost, frame).unwrap();
         for _ in 0..50 {
             for frame in &overheard {
-                bed.far
-                    .host
-                    .relay()
-                    .inject(ToHost, &frame[..rng.usize(RCP_OFFSET..frame.len())])
-                    .unwrap();
+                inject(&frame[..rng.usize(RCP_OFFSET..frame.len())]);
                 // The true addresses, ports and session, as every kind of frame and with no key.
                 let mut forged = frame.clone();
                 forged[RCP_OFFSET + KIND_OFFSET..][..2]
                     .copy_from_slice(&[rng.u8(1..8), rng.u8(..16)]);
                 forged[RCP_OFFSET + SHORTEST_FRAME - 4] = rng.u8(..8);
                 mend_checksum(&mut forged);
-                bed.far.host.relay().inject(ToHost, &forged).unwrap();
+                inject(&forged);
             }
             // If this were believed, the true frames would look too old.
             let mut far_ahead = overheard.last().unwrap()[..RCP_OFFSET + SHORTEST_FRAME].to_vec();
@@ -144,11 +135,12 @@ fn frames_forged_in_a_peers_name_neither_close_nor_stall_its_session() {
             let top_of_number = &mut far_ahead[RCP_OFFSET + NUMBER_OFFSET];
             *top_of_number = top_of_number.wrapping_add(0x10);
             mend_checksum(&mut far_ahead);
-            bed.far.host.relay().inject(ToHost, &far_ahead).unwrap();
-            assert_echoes(&near, bed.far.addr(PORT));
+            inject(&far_ahead);
+            transfer(&near, &far, &[3000]);
+            transfer(&far, &near, &[3000]);
         }
-        near.flush().unwrap();
-        assert_receives_nothing(&near);
+        let drops = far.counters().drops;
+        assert!(drops.of(DropReason::NotAuthentic) >= 50, "{drops:?}");
     });
 }
 
@@ -165,7 +157,9 @@ mod a_flood_of_first_frames_is_bounded_and_not_amplified {
 
 fn a_flood_of_first_frames_is_bounded_and_not_amplified(bed: &Bed) {
     let (echo, near) = (bed.far.start(PORT, peers::echo), bed.near.socket(0));
-    let mut hello = overhear(bed, &near).swap_remove(0);
+    bed.far.host.relay().start_capture();
+    assert_echoes(&near, bed.far.addr(PORT));
+    let mut hello = bed.far.host.relay().take_capture(ToHost).swap_remove(0);
     assert_eq!(hello[RCP_OFFSET + KIND_OFFSET], HELLO);
     let (before, idle_bytes) = (bed.far.host.traffic().unwrap(), echo.resident_bytes().unwrap());
 

@@ -1,3 +1,5 @@
+//! Groups in tasks.
+
 use rcp_sys::tokio::{GroupReceiver, GroupSender};
 use rcp_sys::{Cause, Error, GroupEvent, Slow};
 use tokio::task::JoinSet;

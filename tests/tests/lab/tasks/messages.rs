@@ -1,3 +1,5 @@
+//! Message sockets in tasks.
+
 use std::future::ready;
 use std::sync::Arc;
 

@@ -1,3 +1,5 @@
+//! Streams and listeners in tasks.
+
 use std::sync::Arc;
 
 use rcp_sys::tokio::RcpStream;
