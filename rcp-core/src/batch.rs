@@ -19,6 +19,8 @@ pub struct LinkProfile {
     pub batch_frames: usize,
     /// Whether the link gathers a frame from parts. If not, frames lie whole and back to back.
     pub gathers: bool,
+    /// Whether a frame can be damaged on its way. If not, sessions and groups leave out the checksum.
+    pub may_damage: bool,
     /// The addresses under which peers may dial this host. Empty accepts any.
     pub own_hosts: Vec<Host>,
 }
@@ -57,8 +59,24 @@ struct Entry {
     from: Port,
     to: Addr,
     written: Range<usize>,
-    /// Memory of the application's, and the place in the arena where it belongs.
-    spliced: Option<(usize, Bytes)>,
+    spliced: Option<Splice>,
+}
+
+/// A frame's payload that stays in the application's memory.
+#[derive(Debug)]
+struct Splice {
+    /// The place in the arena where it belongs.
+    at: usize,
+    /// Which of the batch's lent buffers it is in, and where.
+    lent: usize,
+    range: Range<usize>,
+}
+
+impl Splice {
+    #[inline]
+    fn payload<'a>(&self, lent: &'a [Bytes]) -> &'a [u8] {
+        &lent[self.lent][self.range.clone()]
+    }
 }
 
 /// A bounded queue of frames for one link. It allocates only when it is made.
@@ -67,6 +85,8 @@ pub struct Batch {
     profile: LinkProfile,
     arena: Vec<u8>,
     entries: Vec<Entry>,
+    /// Frames in a row from one buffer share a reference to it, since each costs two atomic operations.
+    lent: Vec<Bytes>,
     consumed: usize,
     /// How long the link takes over each frame.
     frame_time: Nanos,
@@ -78,6 +98,7 @@ impl Batch {
         Self {
             arena: vec![0; profile.batch_frames * profile.max_frame],
             entries: Vec::with_capacity(profile.batch_frames),
+            lent: Vec::with_capacity(profile.batch_frames),
             consumed: 0,
             frame_time: Nanos::ZERO,
             profile,
@@ -104,16 +125,28 @@ impl Batch {
         self.entries.len() >= self.profile.batch_frames
     }
 
+    /// How many more frames fit.
+    pub(crate) fn room(&self) -> usize {
+        self.profile.batch_frames - self.entries.len()
+    }
+
     /// The waiting frames, oldest first.
+    #[inline]
     pub fn frames(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> + Clone {
-        self.entries[self.consumed..].iter().map(|entry| {
-            let Range { start, end } = entry.written;
-            let parts = match &entry.spliced {
-                Some((at, payload)) => [&self.arena[start..*at], payload, &self.arena[*at..end]],
-                None => [&self.arena[start..end], &[], &[]],
-            };
-            Outgoing { from: entry.from, to: entry.to, parts }
-        })
+        self.entries[self.consumed..].iter().map(
+            #[inline(always)]
+            |entry| {
+                let Range { start, end } = entry.written;
+                let parts = match &entry.spliced {
+                    Some(splice @ Splice { at, .. }) => {
+                        let payload = splice.payload(&self.lent);
+                        [&self.arena[start..*at], payload, &self.arena[*at..end]]
+                    }
+                    None => [&self.arena[start..end], &[], &[]],
+                };
+                Outgoing { from: entry.from, to: entry.to, parts }
+            },
+        )
     }
 
     /// The bytes of a non-empty run of waiting frames, for a link that does not gather.
@@ -127,6 +160,7 @@ impl Batch {
         self.consumed += count;
         if self.consumed >= self.entries.len() {
             self.entries.clear();
+            self.lent.clear();
             self.consumed = 0;
         }
     }
@@ -137,9 +171,9 @@ impl Batch {
         self.frame_time = (took / frames as u64).min(ceiling);
     }
 
-    /// How long the newest frame waits for those before it.
-    pub(crate) fn lead_time(&self) -> Nanos {
-        self.frame_time * self.len().saturating_sub(1) as u64
+    /// How long a frame that has `behind` newer ones waits for those before it.
+    pub(crate) fn lead_time(&self, behind: usize) -> Nanos {
+        self.frame_time * self.len().saturating_sub(1 + behind) as u64
     }
 
     /// Adds a copy of a finished frame. Returns false if there is no room for it.
@@ -159,16 +193,39 @@ impl Batch {
     }
 
     /// Makes a frame of the first `written` bytes of [`Self::space`], with a payload spliced in.
+    #[inline(always)]
     pub(crate) fn commit(
         &mut self,
         from: Port,
         to: Addr,
         written: usize,
-        spliced: Option<(usize, Bytes)>,
+        spliced: Option<(usize, &Bytes, Range<usize>)>,
     ) {
         let start = self.used();
-        let spliced = spliced.map(|(at, payload)| (start + at, payload));
+        let spliced = spliced.map(|(at, whole, range)| Splice {
+            at: start + at,
+            lent: self.borrow(whole),
+            range,
+        });
         self.entries.push(Entry { from, to, written: start..start + written, spliced });
+    }
+
+    /// What was written of the frame that has `behind` newer ones, and its spliced payload.
+    #[inline]
+    pub(crate) fn revise(&mut self, behind: usize) -> (&mut [u8], Option<&[u8]>) {
+        let Entry { written, spliced, .. } = &self.entries[self.entries.len() - 1 - behind];
+        (
+            &mut self.arena[written.clone()],
+            spliced.as_ref().map(|splice| splice.payload(&self.lent)),
+        )
+    }
+
+    #[inline]
+    fn borrow(&mut self, buffer: &Bytes) -> usize {
+        if self.lent.last().is_none_or(|last| last.as_ptr_range() != buffer.as_ptr_range()) {
+            self.lent.push(buffer.clone());
+        }
+        self.lent.len() - 1
     }
 
     fn used(&self) -> usize {

@@ -97,6 +97,12 @@ pub struct Counters {
 }
 
 impl Counters {
+    #[inline]
+    pub(crate) fn count_sent(&mut self, len: usize) {
+        self.messages_sent += 1;
+        self.bytes_sent += len as u64;
+    }
+
     /// These counts of messages, with the counts of frames from the sessions that carry them.
     pub(crate) fn with_frames_of(self, sessions: Self) -> Self {
         let Self { frames_sent, frames_received, frames_resent, drops, .. } = sessions;

@@ -47,6 +47,10 @@ pub trait Machine {
     /// Adds frames to the links' batches. Returns whether more wait for room there.
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool;
 
+    /// Whether a poll would find nothing to send. The driver may then put the poll off, for as
+    /// long as it may be late for a deadline.
+    fn is_quiet(&self, now: Time) -> bool;
+
     /// When to call [`Machine::handle_timeout`].
     fn deadline(&self) -> Time;
 

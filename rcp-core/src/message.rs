@@ -95,7 +95,7 @@ impl Message<'_> {
     }
 
     /// Fills `target`, which has the payload's length.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn copy_to(&self, mut target: &mut [u8]) {
         match self {
             Self::Slice(slice) => target.copy_from_slice(slice),

@@ -13,6 +13,7 @@ pub fn batch() -> Batch {
         receive_frames: 4096,
         batch_frames: 16,
         gathers: true,
+        may_damage: true,
         own_hosts: Vec::new(),
     })
 }

@@ -7,6 +7,7 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
+use multiversion::multiversion;
 
 /// The unit in which payloads may be cut without spoiling [`is_whole`].
 pub(super) const WORD: usize = size_of::<u64>();
@@ -91,8 +92,10 @@ pub(super) fn is_whole(bytes: &[u8]) -> bool {
     bytes.first_chunk().is_none_or(|first| continues_from(bytes, u64::from_le_bytes(*first)))
 }
 
-#[inline]
-fn continues_from(bytes: &[u8], mut expected: u64) -> bool {
+/// With only the instructions that every x86-64 has, this would take longer than shared memory does.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn continues_from(bytes: &[u8], first: u64) -> bool {
+    let mut expected = first;
     let (words, rest) = bytes.as_chunks::<WORD>();
     // Without an early exit the compiler turns this into vector instructions.
     let mut difference = 0;

@@ -2,12 +2,14 @@
 
 use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce};
 use bytes::Bytes;
-use crc_fast::{CrcAlgorithm, Digest};
+
 use zerocopy::IntoBytes;
 
 use super::Secret;
 use crate::sequence::FrameNumber;
-use crate::wire::{CHECKSUM_LEN, Flags, Frame, HEADER_LEN, Header, TAG_LEN};
+use crate::wire::{
+    CHECKSUM_LEN, Flags, Frame, HEADER_LEN, Header, TAG_LEN, Writer, checksum, checksum_of_parts,
+};
 use crate::{Addr, Batch, DropReason, Port};
 
 /// A key seals 2^22 frames of at most 64 KiB, which is well inside the limits of AES-GCM.
@@ -32,6 +34,16 @@ impl Payload<'_> {
             Self::Shared(whole, range) => &whole[range.clone()],
         }
     }
+
+    #[inline]
+    pub fn part(&self, part: std::ops::Range<usize>) -> Self {
+        match *self {
+            Self::Borrowed(bytes) => Self::Borrowed(&bytes[part]),
+            Self::Shared(whole, ref range) => {
+                Self::Shared(whole, range.start + part.start..range.start + part.end)
+            }
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -51,6 +63,52 @@ impl EpochKey {
     }
 }
 
+/// A direction's secret, and the key of its latest epoch.
+#[derive(Debug)]
+struct Cipher {
+    secret: Secret,
+    current: EpochKey,
+}
+
+impl Cipher {
+    fn new(number: FrameNumber, secret: Secret) -> Self {
+        Self { current: EpochKey::of(number, &secret), secret }
+    }
+
+    fn encrypt(&mut self, number: FrameNumber, covered: &mut [u8], trailer: &mut [u8]) {
+        if !self.current.serves(number) {
+            self.current = EpochKey::of(number, &self.secret);
+        }
+        let (header, body) = covered.split_at_mut(HEADER_LEN);
+        let tag =
+            self.current.key.seal_in_place_separate_tag(nonce(number), Aad::from(header), body);
+        trailer.copy_from_slice(tag.expect("a frame is within the cipher's length limit").as_ref());
+    }
+
+    /// Moves on to a later epoch only for a frame that proves genuine.
+    fn decrypt<'a>(
+        &mut self,
+        number: FrameNumber,
+        frame: &Frame<'_>,
+        tag: &[u8],
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8], DropReason> {
+        if scratch.len() < frame.body.len() {
+            scratch.resize(frame.body.len(), 0);
+        }
+        let (header, plain) =
+            (Aad::from(frame.header.as_bytes()), &mut scratch[..frame.body.len()]);
+        let other = (!self.current.serves(number)).then(|| EpochKey::of(number, &self.secret));
+        let key = &other.as_ref().unwrap_or(&self.current).key;
+        key.open_separate_gather(nonce(number), header, frame.body, tag, plain)
+            .map_err(|_| DropReason::NotAuthentic)?;
+        if let Some(newer) = other.filter(|other| other.epoch > self.current.epoch) {
+            self.current = newer;
+        }
+        Ok(plain)
+    }
+}
+
 fn nonce(number: FrameNumber) -> Nonce {
     let mut nonce = [0; 12];
     nonce[4..].copy_from_slice(&number.0.to_be_bytes());
@@ -61,7 +119,7 @@ fn nonce(number: FrameNumber) -> Nonce {
 #[derive(Debug)]
 pub(crate) struct Sealer {
     next: FrameNumber,
-    cipher: Option<(Secret, EpochKey)>,
+    cipher: Option<Cipher>,
 }
 
 impl Sealer {
@@ -82,60 +140,91 @@ impl Sealer {
     #[inline]
     pub fn seal(
         &mut self,
+        header: Header,
+        head_end: usize,
+        payload: Payload<'_>,
+        route: (Port, Addr),
+        batch: &mut Batch,
+    ) -> usize {
+        let len = self.lay_out(header, head_end, payload, route, batch);
+        self.protect_newest(1, batch);
+        len
+    }
+
+    /// Adds `frames` frames, each with the body that `write` begins and the payload that it
+    /// returns. All are copied before any is protected, so that their cache misses overlap.
+    #[inline]
+    pub fn seal_run<'a>(
+        &mut self,
+        header: Header,
+        frames: usize,
+        route: (Port, Addr),
+        batch: &mut Batch,
+        mut write: impl FnMut(usize, &mut Writer<'_>) -> Payload<'a>,
+    ) {
+        for index in 0..frames {
+            let mut out = Writer::body(batch.space());
+            let payload = write(index, &mut out);
+            self.lay_out(header, out.position(), payload, route, batch);
+        }
+        self.protect_newest(frames, batch);
+    }
+
+    /// Numbers a frame and adds it to the batch, with a trailer that has yet to be filled.
+    #[inline(always)]
+    fn lay_out(
+        &mut self,
         mut header: Header,
         head_end: usize,
         payload: Payload<'_>,
         (from, to): (Port, Addr),
         batch: &mut Batch,
     ) -> usize {
-        let number = self.next;
-        self.next = number + 1;
         let body_end = head_end + payload.bytes().len();
         let len = body_end + self.trailer_len();
         header.flags = header.flags | Flags::KEYED.when(self.cipher.is_some());
         header.len.set(len as u16);
-        header.number.set(number.wire());
+        header.number.set(self.next.wire());
+        self.next = self.next + 1;
 
         let gathers = batch.profile().gathers && self.cipher.is_none();
-        let frame = &mut batch.space()[..len];
+        let frame = batch.space();
         frame[..HEADER_LEN].copy_from_slice(header.as_bytes());
         match payload {
             Payload::Shared(whole, range) if gathers && range.len() >= MIN_GATHERED => {
-                let payload = whole.slice(range);
-                let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-                digest.update(&frame[..head_end]);
-                digest.update(&payload);
-                let checksum = (digest.finalize() as u32).to_be_bytes();
-                frame[head_end..][..CHECKSUM_LEN].copy_from_slice(&checksum);
-                batch.commit(from, to, head_end + CHECKSUM_LEN, Some((head_end, payload)));
+                batch.commit(from, to, head_end + CHECKSUM_LEN, Some((head_end, whole, range)));
             }
             _ => {
-                let (covered, trailer) = frame.split_at_mut(body_end);
-                covered[head_end..].copy_from_slice(payload.bytes());
-                self.protect(number, covered, trailer);
+                frame[head_end..body_end].copy_from_slice(payload.bytes());
                 batch.commit(from, to, len, None);
             }
         }
         len
     }
 
-    #[inline]
-    fn protect(&mut self, number: FrameNumber, covered: &mut [u8], trailer: &mut [u8]) {
-        let Some((secret, current)) = &mut self.cipher else {
-            return trailer.copy_from_slice(&crc_fast::crc32_iscsi(covered).to_be_bytes());
-        };
-        if !current.serves(number) {
-            *current = EpochKey::of(number, secret);
+    #[inline(always)]
+    fn protect_newest(&mut self, frames: usize, batch: &mut Batch) {
+        let (trailer_len, may_damage) = (self.trailer_len(), batch.profile().may_damage);
+        for behind in (0..frames).rev() {
+            let (written, spliced) = batch.revise(behind);
+            let (covered, trailer) = written.split_at_mut(written.len() - trailer_len);
+            let sum = match (&mut self.cipher, spliced) {
+                (Some(cipher), _) => {
+                    cipher.encrypt(self.next - 1 - behind as u64, covered, trailer);
+                    continue;
+                }
+                _ if !may_damage => [0; CHECKSUM_LEN],
+                (None, Some(payload)) => checksum_of_parts(covered, payload),
+                (None, None) => checksum(covered),
+            };
+            trailer.copy_from_slice(&sum);
         }
-        let (header, body) = covered.split_at_mut(HEADER_LEN);
-        let tag = current.key.seal_in_place_separate_tag(nonce(number), Aad::from(header), body);
-        trailer.copy_from_slice(tag.expect("a frame is within the cipher's length limit").as_ref());
     }
 }
 
 /// Verifies and decrypts one direction's frames.
 #[derive(Debug)]
-pub(crate) struct Opener(Option<(Secret, EpochKey)>);
+pub(crate) struct Opener(Option<Cipher>);
 
 impl Opener {
     pub fn new(secret: Option<Secret>) -> Self {
@@ -143,7 +232,7 @@ impl Opener {
     }
 
     pub fn starting_at(number: FrameNumber, secret: Option<Secret>) -> Self {
-        Self(secret.map(|secret| (secret.clone(), EpochKey::of(number, &secret))))
+        Self(secret.map(|secret| Cipher::new(number, secret)))
     }
 
     /// The frame's plain body: in place when open, in `scratch` when keyed.
@@ -154,29 +243,11 @@ impl Opener {
         number: FrameNumber,
         scratch: &'a mut Vec<u8>,
     ) -> Result<&'a [u8], DropReason> {
-        let ((secret, current), tag) = match (&mut self.0, frame.tag) {
-            (None, None) => return Ok(frame.body),
-            (Some(cipher), Some(tag)) => (cipher, tag),
-            _ => return Err(DropReason::NotAuthentic),
-        };
-        if scratch.len() < frame.body.len() {
-            scratch.resize(frame.body.len(), 0);
+        match (&mut self.0, frame.tag) {
+            (None, None) => Ok(frame.body),
+            (Some(cipher), Some(tag)) => cipher.decrypt(number, frame, tag, scratch),
+            _ => Err(DropReason::NotAuthentic),
         }
-        let plain = &mut scratch[..frame.body.len()];
-        let other = (!current.serves(number)).then(|| EpochKey::of(number, secret));
-        let key = &other.as_ref().unwrap_or(current).key;
-        key.open_separate_gather(
-            nonce(number),
-            Aad::from(frame.header.as_bytes()),
-            frame.body,
-            tag,
-            plain,
-        )
-        .map_err(|_| DropReason::NotAuthentic)?;
-        if let Some(newer) = other.filter(|other| other.epoch > current.epoch) {
-            *current = newer;
-        }
-        Ok(plain)
     }
 }
 
@@ -211,10 +282,10 @@ mod tests {
     fn the_key_changes_between_epochs_and_late_frames_still_open() {
         let secret = Some(Secret::random());
         let (mut sealer, mut opener) = (Sealer::new(secret.clone()), Opener::new(secret));
-        let first_epoch = sealer.cipher.as_ref().unwrap().1.epoch;
+        let first_epoch = sealer.cipher.as_ref().unwrap().current.epoch;
         let frames: Vec<_> =
             (0..300).map(|_| sealed(&mut sealer, Payload::Borrowed(b"data"))).collect();
-        assert_eq!(sealer.cipher.unwrap().1.epoch, first_epoch + 1);
+        assert_eq!(sealer.cipher.unwrap().current.epoch, first_epoch + 1);
         for frame in frames.iter().rev() {
             assert_eq!(opened(&mut opener, frame).unwrap(), b"data");
         }

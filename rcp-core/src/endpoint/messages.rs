@@ -61,6 +61,14 @@ impl Endpoint {
         }
     }
 
+    /// Adds a short message to a pack that is held for company, if it fits one. It then needs no
+    /// checks and no transmission: whatever could have refused it would have ended the holding.
+    #[inline(always)]
+    pub fn join_held(&mut self, to: Addr, channel: Channel, message: &Message<'_>) -> bool {
+        message.is_packed()
+            && self.find(to).is_some_and(|id| self.join_held_for(id, channel, message))
+    }
+
     /// Queues a message, opening a session if there is none.
     #[inline]
     pub fn send(
@@ -152,17 +160,20 @@ impl Endpoint {
     }
 
     /// Hands the next message to `take`. Also returns whether there may now be frames to transmit.
-    #[inline]
+    #[inline(always)]
     pub fn receive<T>(
         &mut self,
         take: impl FnOnce(Body<'_>, Addr, Channel) -> T,
     ) -> Option<(T, Work)> {
         let counters = &mut self.commons.counters;
-        let (taken, finished) = self.inbox.pop(|(_, from), channel, body| {
-            counters.messages_received += 1;
-            counters.bytes_received += body.len() as u64;
-            take(body, *from, channel)
-        })?;
+        let (taken, finished) = self.inbox.pop(
+            #[inline(always)]
+            |(_, from), channel, body| {
+                counters.messages_received += 1;
+                counters.bytes_received += body.len() as u64;
+                take(body, *from, channel)
+            },
+        )?;
         Some((taken, finished.map_or(Work::None, |((id, _), receipt)| self.settle(id, receipt))))
     }
 
@@ -175,6 +186,20 @@ impl Endpoint {
         if has_work { Work::Transmit } else { Work::None }
     }
 
+    #[inline(always)]
+    pub(super) fn join_held_for(
+        &mut self,
+        id: PeerId,
+        channel: Channel,
+        message: &Message<'_>,
+    ) -> bool {
+        let has_joined = self.peers[id.0].outbox.join_held(channel, message, &self.commons.pool);
+        if has_joined {
+            self.commons.counters.count_sent(message.len());
+        }
+        has_joined
+    }
+
     #[inline]
     pub(super) fn queue(
         &mut self,
@@ -184,8 +209,7 @@ impl Endpoint {
         packed: bool,
         haste: Haste,
     ) -> Work {
-        self.commons.counters.messages_sent += 1;
-        self.commons.counters.bytes_sent += message.len() as u64;
+        self.commons.counters.count_sent(message.len());
         let work =
             self.peers[id.0].outbox.push(channel, message, packed, haste, &self.commons.pool);
         if work == Work::None {
@@ -219,7 +243,7 @@ impl Endpoint {
     }
 
     /// Most messages go where the last one did, which is quicker to check than to look up.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, addr: Addr) -> Option<PeerId> {
         let is_same = self
             .peers

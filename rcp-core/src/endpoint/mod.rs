@@ -248,7 +248,7 @@ impl Endpoint {
     }
 
     /// The peer may have frames to send, or a new deadline.
-    #[inline]
+    #[inline(always)]
     fn wake(&mut self, id: PeerId) {
         self.ready[self.peers[id.0].addr.host.link.index()].push(id);
     }
@@ -388,6 +388,14 @@ impl Machine for Endpoint {
             self.trim_later();
         }
         more
+    }
+
+    #[inline]
+    fn is_quiet(&self, now: Time) -> bool {
+        let is_quiet = |id: PeerId| self.peers.get(id.0).is_none_or(|peer| peer.is_quiet(now));
+        self.loose_frames.is_empty()
+            && !self.commons.admissions.has_changed()
+            && self.ready.iter().all(|ready| ready.iter().all(is_quiet))
     }
 
     #[inline]

@@ -71,6 +71,14 @@ impl Peer {
         self.session.is_none() || (self.unread_parcels == 0 && !self.connection.is_held)
     }
 
+    /// Whether there is nothing to send to it.
+    #[inline]
+    pub fn is_quiet(&self, now: Time) -> bool {
+        self.dial.is_none()
+            && !self.is_leaving
+            && self.session.as_ref().is_some_and(|session| session.is_quiet(now, &self.outbox))
+    }
+
     pub fn standing(&self, request: &Request) -> Standing {
         Standing {
             is_next: self.reassembly.is_next(request.channel, request.parcel),

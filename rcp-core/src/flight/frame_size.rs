@@ -74,6 +74,7 @@ impl FrameSizer {
     }
 
     /// Some frames were lost together, of which the longest had `size`.
+    #[inline]
     pub fn on_lost(&mut self, size: usize) {
         if size <= MIN_FRAME || size > self.current {
             return;

@@ -63,9 +63,11 @@ impl<T> LossDetector<T> {
         self.in_flight
     }
 
-    /// Whether an acknowledgement could no longer reach from frame `next` back to the oldest.
-    pub fn is_out_of_reach(&self, next: FrameNumber) -> bool {
-        self.sent.front().is_some_and(|oldest| next - oldest.number >= MAX_WINDOW_FRAMES.into())
+    /// How many frames from `next` on an acknowledgement could name along with the oldest.
+    #[inline]
+    pub fn reach(&self, next: FrameNumber) -> u64 {
+        let spanned = self.sent.front().map_or(0, |oldest| next - oldest.number);
+        u64::from(MAX_WINDOW_FRAMES).saturating_sub(spanned)
     }
 
     pub fn on_sent(&mut self, now: Time, lead: Nanos, number: FrameNumber, cargo: T) {

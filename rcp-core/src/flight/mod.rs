@@ -77,7 +77,7 @@ impl<T: Cargo> Flight<T> {
     /// When frame `next` may leave; never, until an acknowledgement makes room in the window.
     #[inline]
     pub fn opens_at(&self, next: FrameNumber) -> Time {
-        let full = self.frames.in_flight() >= self.window() || self.frames.is_out_of_reach(next);
+        let full = self.frames.in_flight() >= self.window() || self.frames.reach(next) == 0;
         if full { Time::NEVER } else { self.pacer.next() }
     }
 
@@ -88,15 +88,45 @@ impl<T: Cargo> Flight<T> {
         after >= self.window() || (after == self.window() / 2 && after > 1)
     }
 
+    /// How many frames from `next` on may follow at once the one that has just left, before one
+    /// [needs a prompt answer](Self::needs_prompt_ack).
+    #[inline]
+    pub fn room_for_run(&self, now: Time, next: FrameNumber) -> u64 {
+        let (in_flight, window) = (self.frames.in_flight(), self.window());
+        let prompt = if in_flight < window / 2 { window / 2 } else { window };
+        u64::from(prompt.saturating_sub(in_flight + 1))
+            .min(self.frames.reach(next))
+            .min(self.pacer.frames_due(now, self.pacing_gap()))
+    }
+
     /// The frame is the newest in `batch`.
     #[inline]
     pub fn on_sent(&mut self, now: Time, batch: &Batch, number: FrameNumber, cargo: T) {
-        self.frames.on_sent(now, batch.lead_time(), number, cargo);
-        if self.frames.in_flight() * 2 >= self.window() {
-            self.last_well_used = number;
+        self.on_run_sent(now, batch, number, std::iter::once(cargo));
+    }
+
+    /// The frames from `first` on are the newest in `batch`.
+    #[inline]
+    pub fn on_run_sent(
+        &mut self,
+        now: Time,
+        batch: &Batch,
+        first: FrameNumber,
+        cargoes: impl ExactSizeIterator<Item = T>,
+    ) {
+        let frames = cargoes.len();
+        for (index, cargo) in cargoes.enumerate() {
+            self.frames.on_sent(
+                now,
+                batch.lead_time(frames - 1 - index),
+                first + index as u64,
+                cargo,
+            );
         }
-        // Twice the window's own rate: the pacer smooths bursts, and the window sets the speed.
-        self.pacer.on_sent(now, self.rtt.standing() / (2 * u64::from(self.window())));
+        if self.frames.in_flight() * 2 >= self.window() {
+            self.last_well_used = first + frames as u64 - 1;
+        }
+        self.pacer.on_run_sent(now, self.pacing_gap(), frames as u64);
         self.probe.start(now, self.patience());
     }
 
@@ -178,6 +208,11 @@ impl<T: Cargo> Flight<T> {
 
     pub fn shrink(&mut self) {
         self.frames.shrink();
+    }
+
+    /// Twice the window's own rate: the pacer smooths bursts, and the window sets the speed.
+    fn pacing_gap(&self) -> Nanos {
+        self.rtt.standing() / (2 * u64::from(self.window()))
     }
 
     fn patience(&self) -> Nanos {

@@ -19,8 +19,24 @@ impl Pacer {
     }
 
     /// Accounts for a frame that should be followed by a pause of `gap`.
+    #[inline]
     pub fn on_sent(&mut self, now: Time, gap: Nanos) {
-        self.next = self.next.max(now - BURST_TIME.max(gap * (BURST_FRAMES - 1))) + gap;
+        self.on_run_sent(now, gap, 1);
+    }
+
+    /// The same for several frames at once.
+    #[inline]
+    pub fn on_run_sent(&mut self, now: Time, gap: Nanos, frames: u64) {
+        self.next = self.next.max(now - BURST_TIME.max(gap * (BURST_FRAMES - 1))) + gap * frames;
+    }
+
+    /// How many more frames may leave at the time of the last.
+    pub fn frames_due(&self, now: Time, gap: Nanos) -> u64 {
+        if now < self.next {
+            0
+        } else {
+            (now - self.next).0.checked_div(gap.0).map_or(u64::MAX, |more| more + 1)
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use crate::{DropReason, Nanos, Time};
 
 /// How long an acknowledgement waits for a frame that it can ride on.
 pub(crate) const ACK_DELAY: Nanos = Nanos::from_micros(50);
-/// An acknowledgement does not wait once this many frames want one.
-const FRAMES_PER_ACK: u32 = 32;
+/// An acknowledgement does not wait once this many frames want one, or a batch if that is more.
+const MIN_FRAMES_PER_ACK: u32 = 32;
 /// Each frame is reported in this many acknowledgements, so that losing some does no harm.
 const REPEATS: usize = 6;
 const WINDOW: u64 = MAX_WINDOW_FRAMES as u64;
@@ -27,6 +27,7 @@ pub(crate) struct Arrivals {
     /// The oldest frame that came since the last acknowledgement, and before each earlier one.
     oldest_news: [FrameNumber; REPEATS],
     unacked: u32,
+    frames_per_ack: u32,
     ack_due: Time,
 }
 
@@ -42,8 +43,14 @@ impl Arrivals {
             run_start: first,
             oldest_news: [NO_NEWS; REPEATS],
             unacked: 0,
+            frames_per_ack: MIN_FRAMES_PER_ACK,
             ack_due: Time::NEVER,
         }
+    }
+
+    /// The sender looks for answers only between its batches, so more than one for each is wasted.
+    pub fn in_batches_of(self, frames: usize) -> Self {
+        Self { frames_per_ack: MIN_FRAMES_PER_ACK.max(frames as u32), ..self }
     }
 
     /// The frame's full number, unless it has been seen or is too old to tell.
@@ -75,7 +82,7 @@ impl Arrivals {
     pub fn owe_ack(&mut self, now: Time, number: FrameNumber, delay: Nanos) {
         self.unacked += 1;
         let out_of_turn = number <= self.run_start;
-        let urgent = out_of_turn || self.unacked >= FRAMES_PER_ACK;
+        let urgent = out_of_turn || self.unacked >= self.frames_per_ack;
         self.ack_by(if urgent { now } else { now + delay });
     }
 

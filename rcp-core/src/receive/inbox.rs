@@ -111,7 +111,7 @@ impl<S> Inbox<S> {
     }
 
     /// Hands the next message to `take`. The last message of a parcel also yields its receipt.
-    #[inline]
+    #[inline(always)]
     pub fn pop<T>(
         &mut self,
         take: impl FnOnce(&mut S, Channel, Body<'_>) -> T,

@@ -32,6 +32,10 @@ impl Partial {
             return Err(DropReason::NoRoom);
         }
         self.buffer[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        if offset == self.prefix && self.islands.is_empty() {
+            self.prefix = range.end;
+            return Ok(());
+        }
         let first = self.islands.partition_point(|island| island.end < range.start);
         let after = self.islands.partition_point(|island| island.start <= range.end);
         if first < after {

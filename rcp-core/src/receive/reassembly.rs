@@ -57,7 +57,11 @@ impl Lane {
 
     #[inline]
     fn find(&self, number: ParcelNumber) -> Result<usize, usize> {
-        self.slots.binary_search_by_key(&number, |slot| slot.number)
+        match self.slots.front() {
+            Some(oldest) if oldest.number == number => Ok(0),
+            None => Err(0),
+            Some(_) => self.slots.binary_search_by_key(&number, |slot| slot.number),
+        }
     }
 }
 

@@ -27,26 +27,33 @@ impl<K: Copy + Into<usize>> Timers<K> {
     /// Moves the key's deadline to `at`.
     #[inline]
     pub fn set(&mut self, key: K, at: Time) {
-        if self.places.len() <= key.into() {
-            self.places.resize(key.into() + 1, ABSENT);
-        }
-        if self.places[key.into()] == ABSENT {
-            self.places[key.into()] = self.heap.len();
-            self.heap.push((at, key));
-        }
-        let place = self.places[key.into()];
+        let place = match self.places.get(key.into()) {
+            None | Some(&ABSENT) => self.add(key),
+            Some(place) => *place,
+        };
         self.heap[place].0 = at;
-        self.restore_order(place);
+        if self.heap.len() > 1 {
+            self.restore_order(place);
+        }
     }
 
     /// A key whose deadline has passed. It has none until it is set again.
+    #[inline]
     pub fn pop_expired(&mut self, now: Time) -> Option<K> {
         let &(_, key) = self.heap.first().filter(|(at, _)| *at <= now)?;
         self.set(key, Time::NEVER);
         Some(key)
     }
 
-    #[inline]
+    #[cold]
+    fn add(&mut self, key: K) -> usize {
+        self.places.resize(self.places.len().max(key.into() + 1), ABSENT);
+        self.places[key.into()] = self.heap.len();
+        self.heap.push((Time::NEVER, key));
+        self.heap.len() - 1
+    }
+
+    #[inline(never)]
     fn restore_order(&mut self, mut place: usize) {
         loop {
             let (parent, left) = (place.saturating_sub(1) / 2, 2 * place + 1);

@@ -1,52 +1,113 @@
 //! A queue in which nobody stands twice.
 
-use std::collections::VecDeque;
+use std::{iter, mem};
 
-/// Keys in the order of their turns.
+/// Where a key stands.
+#[derive(Clone, Copy, Debug)]
+enum Place<K> {
+    Absent,
+    Last,
+    Before(K),
+}
+
+/// Keys in the order of their turns: a list that is linked through a table of all keys.
 #[derive(Debug)]
 pub struct Turns<K> {
-    order: VecDeque<K>,
-    is_queued: Vec<bool>,
+    places: Vec<Place<K>>,
+    /// The first and the last.
+    ends: Option<(K, K)>,
+    len: usize,
 }
 
 impl<K> Default for Turns<K> {
     fn default() -> Self {
-        Self { order: VecDeque::new(), is_queued: Vec::new() }
+        Self { places: Vec::new(), ends: None, len: 0 }
     }
 }
 
 impl<K: Copy + Into<usize>> Turns<K> {
     /// Whether nobody waits.
     pub fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.len == 0
     }
 
     /// How many wait.
     pub fn len(&self) -> usize {
-        self.order.len()
+        self.len
     }
 
     /// Whether `key` waits.
     #[inline]
     pub fn contains(&self, key: K) -> bool {
-        self.is_queued.get(key.into()) == Some(&true)
+        matches!(self.places.get(key.into()), Some(Place::Last | Place::Before(_)))
+    }
+
+    /// Those who wait, from the front.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = K> {
+        let behind = |key: &K| match self.places[(*key).into()] {
+            Place::Before(next) => Some(next),
+            Place::Absent | Place::Last => None,
+        };
+        iter::successors(self.ends.map(|(first, _)| first), behind)
     }
 
     /// Puts `key` at the back, unless it waits already.
     #[inline]
     pub fn push(&mut self, key: K) {
-        if !self.contains(key) {
-            if self.is_queued.len() <= key.into() {
-                self.is_queued.resize(key.into() + 1, false);
-            }
-            self.is_queued[key.into()] = true;
-            self.order.push_back(key);
+        match self.places.get_mut(key.into()) {
+            Some(Place::Last | Place::Before(_)) => return,
+            Some(place) => *place = Place::Last,
+            None => self.add_place(key),
+        }
+        self.len += 1;
+        match &mut self.ends {
+            Some((_, last)) => self.places[mem::replace(last, key).into()] = Place::Before(key),
+            empty => *empty = Some((key, key)),
         }
     }
 
     /// Takes the key whose turn it is.
     #[inline]
     pub fn pop(&mut self) -> Option<K> {
-        self.order.pop_front().inspect(|key| self.is_queued[(*key).into()] = false)
+        let (first, _) = self.ends.as_mut()?;
+        let key = *first;
+        match mem::replace(&mut self.places[key.into()], Place::Absent) {
+            Place::Before(next) => *first = next,
+            Place::Absent | Place::Last => self.ends = None,
+        }
+        self.len -= 1;
+        Some(key)
+    }
+
+    #[cold]
+    fn add_place(&mut self, key: K) {
+        self.places.resize(key.into(), Place::Absent);
+        self.places.push(Place::Last);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    #[test]
+    fn keys_leave_in_the_order_in_which_they_first_came() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut turns, mut model) = (Turns::<usize>::default(), VecDeque::new());
+        for _ in 0..10_000 {
+            let key = rng.usize(..12);
+            assert_eq!(turns.contains(key), model.contains(&key));
+            if rng.bool() {
+                assert_eq!(turns.pop(), model.pop_front());
+            } else {
+                turns.push(key);
+                model.extend((!model.contains(&key)).then_some(key));
+            }
+            assert_eq!(turns.len(), model.len());
+            assert!(turns.iter().eq(model.iter().copied()));
+        }
     }
 }

@@ -32,7 +32,7 @@ impl Content {
     }
 
     /// Adds a message to a pack, unless the pack would be longer than `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, message: &Message<'_>, limit: usize, pool: &Pool) -> bool {
         let needed = pack::packed_len(message.len());
         match self {

@@ -8,7 +8,7 @@ use super::{Allowance, Content};
 use crate::crypto::Payload;
 use crate::limits::{BASE_CREDIT, MAX_CREDITED_BYTES, PARCEL_WINDOW, credit_cost};
 use crate::sequence::ParcelNumber;
-use crate::wire::{Admission, Ask, ParcelName, SliceHead};
+use crate::wire::{Admission, Ask, ParcelName, SliceHead, pack};
 use crate::{Channel, Message, Pool};
 
 /// Admission is asked for this many parcels ahead, so that its round trip costs no time.
@@ -34,7 +34,7 @@ struct Parcel {
     acked: u32,
 }
 
-/// The part of a parcel that one frame carries.
+/// The part of a parcel that one frame carries, or a run of frames.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Chunk {
     pub(super) lane: u16,
@@ -47,6 +47,25 @@ pub(crate) struct Chunk {
 impl Chunk {
     fn range(&self) -> Range<u32> {
         self.offset..self.offset + self.len
+    }
+
+    /// The chunks of `room` bytes that a run is made of.
+    #[inline]
+    pub fn pieces(self, room: u32) -> impl ExactSizeIterator<Item = Self> {
+        (0..self.len / room).map(move |index| Self {
+            offset: self.offset + index * room,
+            len: room,
+            ..self
+        })
+    }
+
+    /// Takes in a chunk that begins where this one ends. Returns false for any other.
+    #[inline]
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let follows = (self.parcel, self.lane, self.attempt, self.range().end)
+            == (next.parcel, next.lane, next.attempt, next.offset);
+        self.len += if follows { next.len } else { 0 };
+        follows
     }
 
     /// Cuts the chunk down to `room`, and returns the rest if there is any.
@@ -118,7 +137,7 @@ impl Lane {
     }
 
     /// Adds the message to the last pack if that is open and has room. Returns the bytes added.
-    #[inline]
+    #[inline(always)]
     pub fn append(
         &mut self,
         message: &Message<'_>,
@@ -126,11 +145,10 @@ impl Lane {
         pool: &Pool,
     ) -> Option<usize> {
         let last = self.parcels.back_mut().filter(|last| last.funding == Funding::Nothing)?;
-        let before = last.content.len();
         let added = last
             .content
             .append(message, pack_limit, pool)
-            .then(|| (last.content.len() - before) as usize)?;
+            .then(|| pack::packed_len(message.len()))?;
         self.unacked_bytes += added;
         Some(added)
     }
@@ -175,18 +193,16 @@ impl Lane {
             Funding::Nothing if credit_cost(len) > BASE_CREDIT => return Some(self.ask(place)),
             Funding::Nothing => return None,
         }
-        let chunk = Chunk {
-            lane: self.index,
-            attempt: parcel.attempt,
-            parcel: self.first + place as u64,
-            offset: parcel.sent,
-            len: room.min(len - parcel.sent),
-        };
-        parcel.sent += chunk.len;
-        if parcel.is_sent() {
-            self.skip_sent();
-        }
-        Some(Next::New(chunk))
+        let len = room.min(len - parcel.sent);
+        Some(Next::New(self.cut(len)))
+    }
+
+    /// Up to `frames` times `room` bytes from the middle of the parcel that is under way.
+    #[inline]
+    pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Chunk> {
+        let parcel = self.parcels.get(self.cursor).filter(|parcel| parcel.sent > 0)?;
+        let frames = frames.min((parcel.content.len() - parcel.sent - 1) / room);
+        (frames > 0 && !self.may_need_asking).then(|| self.cut(frames * room))
     }
 
     /// The head and the bytes of a chunk, unless it has been overtaken by events.
@@ -266,6 +282,24 @@ impl Lane {
         parcel.funding = Funding::Asked;
         let name = ParcelName::new(self.channel, (self.first + place as u64).wire());
         Next::Ask(Ask { parcel: name, attempt: parcel.attempt, len: parcel.content.len() })
+    }
+
+    /// The next `len` unsent bytes, of a parcel that is funded.
+    #[inline]
+    fn cut(&mut self, len: u32) -> Chunk {
+        let (parcel, number) = (&mut self.parcels[self.cursor], self.first + self.cursor as u64);
+        let chunk = Chunk {
+            lane: self.index,
+            attempt: parcel.attempt,
+            parcel: number,
+            offset: parcel.sent,
+            len,
+        };
+        parcel.sent += len;
+        if parcel.is_sent() {
+            self.skip_sent();
+        }
+        chunk
     }
 
     fn skip_sent(&mut self) {

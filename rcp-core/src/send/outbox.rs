@@ -89,6 +89,13 @@ impl Outbox {
         (if left > PREFIX_LEN { left } else { self.pack_limit }) - PREFIX_LEN
     }
 
+    /// Adds a short message to the channel's last pack, if that is held for company and has room.
+    #[inline(always)]
+    pub fn join_held(&mut self, channel: Channel, message: &Message<'_>, pool: &Pool) -> bool {
+        self.haste == Haste::Hold
+            && self.index_of(channel).is_some_and(|index| self.append(index, message, pool))
+    }
+
     #[inline]
     pub fn push(
         &mut self,
@@ -98,18 +105,16 @@ impl Outbox {
         haste: Haste,
         pool: &Pool,
     ) -> Work {
-        let index =
-            self.lanes.iter().position(|lane| lane.channel() == channel).unwrap_or_else(|| {
-                self.lanes.reserve_exact(1);
-                self.lanes.push(Lane::new(self.lanes.len() as u16, channel));
-                self.lanes.len() - 1
-            });
-        let lane = &mut self.lanes[index];
+        let index = self.index_of(channel).unwrap_or_else(|| {
+            self.lanes.reserve_exact(1);
+            self.lanes.push(Lane::new(self.lanes.len() as u16, channel));
+            self.lanes.len() - 1
+        });
         let was_held = mem::replace(&mut self.haste, haste) == Haste::Hold;
-        if packed && let Some(added) = lane.append(&message, self.pack_limit, pool) {
-            self.unacked_bytes += added;
+        if packed && self.append(index, &message, pool) {
             return if was_held && haste == Haste::Hold { Work::None } else { Work::Transmit };
         }
+        let lane = &mut self.lanes[index];
         if !lane.has_unsent() {
             self.turns.push_back(index as u16);
         }
@@ -164,6 +169,14 @@ impl Outbox {
             }
         }
         None
+    }
+
+    /// Up to `frames` more full slices of one parcel, if nothing else waits for a turn.
+    #[inline]
+    pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Chunk> {
+        let only =
+            self.turns.front().filter(|_| self.turns.len() == 1 && self.resends.is_empty())?;
+        self.lanes[usize::from(*only)].next_run(room, frames)
     }
 
     #[inline]
@@ -239,6 +252,12 @@ impl Outbox {
         self.resends.shrink_to_fit();
     }
 
+    #[inline(always)]
+    fn append(&mut self, lane: usize, message: &Message<'_>, pool: &Pool) -> bool {
+        let added = self.lanes[lane].append(message, self.pack_limit, pool);
+        added.inspect(|added| self.unacked_bytes += added).is_some()
+    }
+
     #[inline]
     fn change_lane(&mut self, index: usize, change: impl FnOnce(&mut Lane)) {
         let lane = &mut self.lanes[index];
@@ -248,13 +267,14 @@ impl Outbox {
         self.committed &= self.unacked_bytes > 0;
     }
 
+    #[inline]
     fn index_of(&self, channel: Channel) -> Option<usize> {
         self.lanes.iter().position(|lane| lane.channel() == channel)
     }
 
     #[inline]
     fn lane(&self, channel: Channel) -> Option<&Lane> {
-        self.lanes.iter().find(|lane| lane.channel() == channel)
+        self.index_of(channel).map(|index| &self.lanes[index])
     }
 }
 

@@ -114,7 +114,7 @@ impl Session {
             peer_max_message: (peer.max_message.get() as usize).max(crate::MIN_MESSAGE_LIMIT),
             sealer: Sealer::new(sending),
             opener: Opener::new(receiving),
-            arrivals: Arrivals::new(FrameNumber::FIRST),
+            arrivals: Arrivals::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
             flight: Flight::new(peer.window_frames.get().into(), peer_ack_delay, peer_timeout),
             sizer: FrameSizer::new(
                 link.usual_frame,
@@ -176,12 +176,20 @@ impl Session {
         outbox: &mut Outbox,
     ) -> Result<(), DropReason> {
         let Some(ack) = &opened.ack else { return Ok(()) };
+        // Chunks that lie in a row are settled as one.
+        let mut run: Option<Chunk> = None;
         self.flight.on_ack(now, ack, opened.waited, self.sealer.next_number(), |sent| {
             self.sizer.on_arrived(sent.frame_len.into());
-            if let Load::Chunk(chunk) = &sent.load {
-                outbox.on_arrived(chunk);
+            if let Load::Chunk(chunk) = sent.load
+                && !run.as_mut().is_some_and(|run| run.absorb(&chunk))
+                && let Some(ended) = run.replace(chunk)
+            {
+                outbox.on_arrived(&ended);
             }
         })?;
+        if let Some(run) = run {
+            outbox.on_arrived(&run);
+        }
         if self.allowance.raise(ack.limit) {
             self.liveness.on_work(now);
         }

@@ -32,6 +32,21 @@ impl Session {
         counters.frames_resent += self.frames_resent - frames_resent;
     }
 
+    /// Whether [`Session::transmit`] would find nothing to do.
+    #[inline]
+    pub fn is_quiet(&self, now: Time, outbox: &Outbox) -> bool {
+        self.is_confirmed()
+            && !self.has_data(outbox)
+            && !self.owes_frame(now)
+            && !self.wants_longer_frames
+    }
+
+    /// Whether a frame must leave, whatever the window says.
+    #[inline]
+    fn owes_frame(&self, now: Time) -> bool {
+        self.ping_due || !self.note.is_empty() || self.arrivals.ack_due() <= now
+    }
+
     fn has_data(&self, outbox: &Outbox) -> bool {
         outbox.has_unsent() || !self.controls.is_empty()
     }
@@ -54,7 +69,7 @@ impl Session {
         };
         let window_open = opens_at <= now;
         self.paced_until = if window_open { Time::NEVER } else { opens_at };
-        let must_send = self.ping_due || !self.note.is_empty() || self.arrivals.ack_due() <= now;
+        let must_send = self.owes_frame(now);
         if !window_open && !must_send {
             return false;
         }
@@ -80,11 +95,9 @@ impl Session {
             self.note.clear();
             None
         } else {
-            let overhead = SliceHead::WIRE_LEN + self.sealer.trailer_len();
-            outbox.fit_packs_to(frame_limit - HEADER_LEN - overhead);
-            let load = window_open
-                .then(|| self.next_load(outbox, frame_limit - out.position() - overhead))
-                .flatten();
+            let (room, ack_len) = (self.slice_room(frame_limit), out.position() - HEADER_LEN);
+            outbox.fit_packs_to(room);
+            let load = window_open.then(|| self.next_load(outbox, room - ack_len)).flatten();
             match load {
                 Some(Load::Control(control)) => control.record().write(&mut out),
                 Some(Load::Chunk(chunk)) => {
@@ -111,8 +124,40 @@ impl Session {
         let frame_len = self.finish_frame(now, flags, head_end, payload, load, batch);
         if frame_len == frame_limit && !batch.is_full() {
             self.try_longer_frame(now, batch);
+            if let Some(Load::Chunk(_)) = load {
+                self.write_run(now, frame_limit, outbox, batch);
+            }
         }
         true
+    }
+
+    /// Follows a full slice with more of its parcel. These frames differ only in their bytes, so
+    /// one decision serves for all.
+    #[inline(never)]
+    fn write_run(&mut self, now: Time, frame_len: usize, outbox: &mut Outbox, batch: &mut Batch) {
+        let first = self.sealer.next_number();
+        let frames = self.flight.room_for_run(now, first).min(batch.room() as u64) as u32;
+        let room = self.slice_room(frame_len);
+        let Some(run) = outbox.next_run(room as u32, frames) else { return };
+        let (head, payload) = outbox.slice(&run).expect("the outbox has just chosen this run");
+        let (header, chunks) =
+            (self.header(Flags::HUNGRY.when(self.allowance.is_hungry())), run.pieces(room as u32));
+        self.sealer.seal_run(header, chunks.len(), self.route, batch, |index, out| {
+            let start = index * room;
+            SliceHead { offset: head.offset + start as u32, ..head }.write(out);
+            payload.part(start..start + room)
+        });
+        let sent = |chunk| Sent { frame_len: frame_len as u16, load: Load::Chunk(chunk) };
+        self.flight.on_run_sent(now, batch, first, chunks.map(sent));
+    }
+
+    /// How many bytes a slice has in a frame of this length that has no acknowledgement.
+    fn slice_room(&self, frame_len: usize) -> usize {
+        frame_len - HEADER_LEN - SliceHead::WIRE_LEN - self.sealer.trailer_len()
+    }
+
+    fn header(&self, flags: Flags) -> Header {
+        Header::new(Kind::Session, flags, self.route.0, self.route.1.port, self.peer_id)
     }
 
     #[inline]
@@ -151,9 +196,7 @@ impl Session {
         batch: &mut Batch,
     ) -> usize {
         let number = self.sealer.next_number();
-        let header =
-            Header::new(Kind::Session, flags, self.route.0, self.route.1.port, self.peer_id);
-        let frame_len = self.sealer.seal(header, head_end, payload, self.route, batch);
+        let frame_len = self.sealer.seal(self.header(flags), head_end, payload, self.route, batch);
         if flags.has(Flags::HAS_ACK) {
             self.arrivals.on_ack_sent();
         }

@@ -2,6 +2,7 @@
 
 use std::ops::BitOr;
 
+use crc_fast::{CrcAlgorithm, Digest};
 use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
@@ -109,6 +110,13 @@ impl<'a> Frame<'a> {
     /// Checks what a link has received, ignoring padding at the end.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, DropReason> {
+        Self::parse_from_link(bytes, true)
+    }
+
+    /// Like [`Frame::parse`], but ignores the checksum unless the link
+    /// [may damage](crate::LinkProfile::may_damage) frames.
+    #[inline]
+    pub fn parse_from_link(bytes: &'a [u8], may_damage: bool) -> Result<Self, DropReason> {
         let header: &Header = take(&mut { bytes })?;
         let kind = Kind::try_read_from_bytes(&[header.kind]).map_err(|_| DropReason::Malformed)?;
         let sealed = header.flags.has(Flags::KEYED) && matches!(kind, Kind::Session | Kind::Group);
@@ -118,7 +126,7 @@ impl<'a> Frame<'a> {
             return Err(DropReason::Malformed);
         }
         let (covered, trailer) = bytes[..len].split_at(len - trailer_len);
-        if !sealed && crc_fast::crc32_iscsi(covered).to_be_bytes() != trailer {
+        if !sealed && may_damage && checksum(covered) != trailer {
             return Err(DropReason::Damaged);
         }
         Ok(Self {
@@ -171,11 +179,24 @@ impl<'a> Frame<'a> {
     }
 }
 
+#[inline]
+pub(crate) fn checksum(covered: &[u8]) -> [u8; CHECKSUM_LEN] {
+    crc_fast::crc32_iscsi(covered).to_be_bytes()
+}
+
+#[inline]
+pub(crate) fn checksum_of_parts(head: &[u8], payload: &[u8]) -> [u8; CHECKSUM_LEN] {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    digest.update(head);
+    digest.update(payload);
+    (digest.finalize() as u32).to_be_bytes()
+}
+
 /// A whole frame under a checksum, for the rare ones that belong to no session.
 pub(crate) fn plain_frame(mut header: Header, body: &[u8]) -> Vec<u8> {
     header.len.set((HEADER_LEN + body.len() + CHECKSUM_LEN) as u16);
     let mut frame = [header.as_bytes(), body].concat();
-    frame.extend(crc_fast::crc32_iscsi(&frame).to_be_bytes());
+    frame.extend(checksum(&frame));
     frame
 }
 

@@ -15,7 +15,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub(crate) use self::ack::Ack;
 pub use self::frame::Frame;
 pub(crate) use self::frame::{
-    CHECKSUM_LEN, Flags, HEADER_LEN, Header, Kind, SessionId, TAG_LEN, plain_frame,
+    CHECKSUM_LEN, Flags, HEADER_LEN, Header, Kind, SessionId, TAG_LEN, checksum, checksum_of_parts,
+    plain_frame,
 };
 pub(crate) use self::greeting::{Hello, Refusal, Service, Terms, Verdict, Welcome};
 pub(crate) use self::record::{Admission, Ask, ParcelName, Record, SliceHead};

@@ -13,7 +13,7 @@ pub(crate) fn packed_len(len: usize) -> usize {
 }
 
 /// Fills `target`, which has the message's packed length.
-#[inline]
+#[inline(always)]
 pub(crate) fn write(message: &Message<'_>, target: &mut [u8]) {
     let len = message.len();
     let (prefix, payload) = target.split_at_mut(target.len() - len);

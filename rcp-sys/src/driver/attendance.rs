@@ -109,6 +109,12 @@ impl Attendance {
         self.brisk_until = now + ABSENCE;
     }
 
+    /// Whether nobody sleeps on the links, and the alarm will call the background thread to them.
+    #[inline]
+    pub fn has_cover_in_reserve(&self) -> bool {
+        self.background.is_some() && !self.on_duty && self.sleeper_until.is_none()
+    }
+
     /// Whether a thread that must wait should sleep on the links, and not leave them to another.
     pub fn needs_sleeper(&self, now: Time, was_spinning: bool) -> bool {
         self.sleeper_until.is_none()

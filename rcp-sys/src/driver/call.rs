@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use parking_lot::MutexGuard;
-use rcp_core::{Counters, Haste, Message, Nanos, Time, Work};
+use rcp_core::{Counters, Haste, Message, Time, Work};
 
-use super::state::State;
+use super::state::{ROUND_INTERVAL, State};
 use super::{Condition, Driver, Slot, SlotId, Topic};
 use crate::{Error, LinkCounters, clock};
 
@@ -16,7 +16,6 @@ use crate::{Error, LinkCounters, clock};
 const BATCHES_PER_SEND: usize = 4;
 /// Calls that need not look at the clock do so now and then, to see whether a round is due.
 const CALLS_PER_GLANCE: u32 = 32;
-const ROUND_INTERVAL: Nanos = Nanos::from_micros(30);
 
 pub(crate) struct Call<'a> {
     pub(super) driver: &'a Arc<Driver>,
@@ -117,15 +116,16 @@ impl<'a> Call<'a> {
     /// A call that receives or flushes begins: nothing is held back any longer.
     #[inline]
     pub fn release_held(&mut self) {
-        let was_holding = self.state.attendance.is_holding();
-        self.state.release_held();
-        if was_holding {
+        if self.state.attendance.is_holding() {
+            self.state.release_held();
             self.drive();
+        } else {
+            self.state.attendance.on_released();
         }
     }
 
     /// Follows up the taking of a message.
-    #[inline]
+    #[inline(always)]
     pub fn after_receive(&mut self, work: Work, is_long: bool) {
         self.state.quick_calls = self.state.quick_calls.wrapping_add(1);
         if work != Work::None {
@@ -133,11 +133,17 @@ impl<'a> Call<'a> {
         } else if self.now.is_none()
             && (is_long || self.state.quick_calls.is_multiple_of(CALLS_PER_GLANCE))
         {
-            let now = self.look_at_clock();
-            if now - self.state.last_round > ROUND_INTERVAL {
-                self.state.attendance.on_busy(now);
-                self.state.round(now);
-            }
+            self.glance();
+        }
+    }
+
+    /// Does a round if one is due.
+    #[inline(never)]
+    fn glance(&mut self) {
+        let now = self.look_at_clock();
+        if now - self.state.last_round > ROUND_INTERVAL {
+            self.state.attendance.on_busy(now);
+            self.state.round(now);
         }
     }
 
@@ -248,7 +254,7 @@ impl<'a> Call<'a> {
 }
 
 impl Drop for Call<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(now) = self.now {
             self.driver.cover(&mut self.state, now);

@@ -24,6 +24,10 @@ struct Owed {
 }
 
 impl Echoes {
+    pub fn owes_replies(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// A reply that does not fit is dropped, and the request will come again.
     #[inline]
     pub fn send_replies(&mut self, batches: &mut [Batch]) {

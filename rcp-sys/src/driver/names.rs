@@ -85,6 +85,10 @@ impl Names {
         }
     }
 
+    pub fn owes_answers(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
     /// An answer that does not fit is dropped, and the question will be put again.
     #[inline]
     pub fn send_answers(&mut self, links: &[Box<dyn Link>], batches: &mut [Batch]) {

@@ -21,6 +21,8 @@ const RECEIVE_BUDGET: usize = 64;
 /// Timing the link pays for batches of this many frames.
 const TIMED_FRAMES: usize = 8;
 const LOOKS_PER_ROUND: usize = 16;
+/// An active application does a whole round at least this often.
+pub(super) const ROUND_INTERVAL: Nanos = Nanos::from_micros(30);
 /// Timers wait for the frames that have already come, which may cancel them, but only this long.
 const TIMER_PATIENCE: Nanos = Nanos::from_millis(20);
 /// How often the links do their chores when there is nothing else to do, and when there is.
@@ -83,8 +85,8 @@ impl Switchboard {
     }
 
     #[inline]
-    fn deliver(&mut self, now: Time, host: Host, bytes: &[u8], stamp: Stamp) {
-        let frame = match Frame::parse(bytes) {
+    fn deliver(&mut self, now: Time, host: Host, bytes: &[u8], stamp: Stamp, may_damage: bool) {
+        let frame = match Frame::parse_from_link(bytes, may_damage) {
             Ok(frame) => frame.after_waiting(self.wait_since(now, stamp)),
             Err(reason) => return self.drops.count(reason),
         };
@@ -139,19 +141,44 @@ impl State {
         self.respond(now, received)
     }
 
-    /// A round for a thread that spins: it looks several times, which is much cheaper than as many rounds.
+    /// A round for a thread that spins until `is_met` at its slot. It looks several times, which is
+    /// much cheaper than as many rounds. If what it finds needs no answer, the rest of the round
+    /// is left to the next call, which mostly sends the application's own answer.
     #[inline]
-    pub fn round_for(&mut self, spinner: &Spinner, now: Time) -> bool {
+    pub fn round_for(
+        &mut self,
+        spinner: &Spinner,
+        now: Time,
+        id: SlotId,
+        is_met: impl Fn(&Slot) -> bool,
+    ) -> bool {
         let looks = if self.has_backlog() || !spinner.is_eager() { 1 } else { LOOKS_PER_ROUND };
         let received = (0..looks).map(|_| self.receive(now)).find(|received| *received > 0);
-        self.respond(now, received.unwrap_or(0))
+        let can_wait =
+            received.is_some() && self.can_respond_later(now, id) && is_met(&self.board.slots[id]);
+        can_wait || self.respond(now, received.unwrap_or(0))
+    }
+
+    #[inline]
+    fn can_respond_later(&mut self, now: Time, id: SlotId) -> bool {
+        let Switchboard { slots, touched, names, echoes, .. } = &mut self.board;
+        now - self.last_round < ROUND_INTERVAL
+            && self.attendance.has_cover_in_reserve()
+            && touched.len() == 1
+            && touched.contains(id)
+            && !(names.owes_answers() || echoes.owes_replies())
+            && slots[id].waiters.is_empty()
+            && slots[id].engine.machine().is_quiet(now)
     }
 
     #[inline]
     pub fn receive(&mut self, now: Time) -> usize {
-        let mut deliver = |host, bytes: &[u8], stamp| self.board.deliver(now, host, bytes, stamp);
-        let received =
-            self.links.iter_mut().map(|link| link.receive(RECEIVE_BUDGET, &mut deliver)).sum();
+        let mut received = 0;
+        for (link, profile) in self.links.iter_mut().zip(&self.profiles) {
+            received += link.receive(RECEIVE_BUDGET, &mut |host, bytes, stamp| {
+                self.board.deliver(now, host, bytes, stamp, profile.may_damage)
+            });
+        }
         if received < RECEIVE_BUDGET {
             self.board.last_drained = now;
         }
@@ -250,12 +277,7 @@ impl State {
 
     #[inline]
     pub fn check_links(&self) -> io::Result<()> {
-        let Some(fault) = &self.fault else { return Ok(()) };
-        let typed = fault.get_ref().and_then(|cause| cause.downcast_ref::<LinkError>());
-        Err(typed.map_or_else(
-            || io::Error::new(fault.kind(), fault.to_string()),
-            |cause| cause.clone().into(),
-        ))
+        self.fault.as_ref().map_or(Ok(()), |fault| Err(copy_of(fault)))
     }
 
     pub fn link_counters(&mut self) -> LinkCounters {
@@ -270,8 +292,12 @@ impl State {
 
     #[inline]
     fn flush_batches(&mut self, now: Time) -> bool {
-        let mut has_sent = false;
         self.retry_at = Time::NEVER;
+        !self.batches.iter().all(Batch::is_empty) && self.send_batches(now)
+    }
+
+    fn send_batches(&mut self, now: Time) -> bool {
+        let mut has_sent = false;
         for (link, batch) in
             self.links.iter_mut().zip(&mut self.batches).filter(|(_, batch)| !batch.is_empty())
         {
@@ -307,5 +333,13 @@ impl State {
             waiters.wake_satisfied(Some(stream), slot);
         }
         slot.waiters = waiters;
+    }
+}
+
+#[cold]
+fn copy_of(fault: &io::Error) -> io::Error {
+    match fault.get_ref().and_then(|cause| cause.downcast_ref::<LinkError>()) {
+        Some(cause) => cause.clone().into(),
+        None => io::Error::new(fault.kind(), fault.to_string()),
     }
 }

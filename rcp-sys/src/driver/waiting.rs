@@ -104,6 +104,7 @@ impl Call<'_> {
         }
     }
 
+    #[inline(never)]
     fn try_once(
         &mut self,
         waker: Option<&Waker>,
@@ -123,6 +124,7 @@ impl Call<'_> {
         Ok(false)
     }
 
+    #[inline(never)]
     fn block(
         &mut self,
         timeout: Option<Nanos>,
@@ -136,7 +138,7 @@ impl Call<'_> {
         spinner.begin(now);
         self.state.release_held();
         let outcome = loop {
-            let is_busy = self.state.round_for(&spinner, now);
+            let is_busy = self.state.round_for(&spinner, now, self.slot, &is_met);
             let arrived = self.slot().frames - std::mem::replace(&mut frames, self.slot().frames);
             spinner.count_frames(arrived);
             if arrived > 0 || (is_busy && self.state.board.touched.contains(self.slot)) {
@@ -195,6 +197,7 @@ impl Call<'_> {
     }
 
     /// A task spins by asking to be polled again, which leaves its thread to the other tasks.
+    #[inline(never)]
     fn poll_task(
         &mut self,
         task: &Waker,
@@ -205,7 +208,7 @@ impl Call<'_> {
         spinner.await_answer(self.state.attendance.last_sent);
         self.state.attendance.has_tasks = true;
         self.state.release_held();
-        let is_busy = self.state.round_for(&spinner, now);
+        let is_busy = self.state.round_for(&spinner, now, self.slot, &is_met);
         if is_busy {
             spinner.on_progress(now);
         }

@@ -161,15 +161,12 @@ impl Inlet for Membership {
     }
 
     #[inline]
-    fn pop<T>(
-        &self,
-        call: &mut Call<'_>,
-        take: impl FnOnce(Body<'_>) -> T,
-    ) -> Option<((T, Origin), Work)> {
+    fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Origin)) -> Work {
         let (receiver, site) = (call.slot().engine.receiver_mut(), self.handle.binding.site());
-        receiver.receive(|body, origin| {
-            (take(body), Origin { sender: site.show(origin.sender), index: origin.index })
-        })
+        let received = receiver.receive(|body, origin| {
+            take(body, Origin { sender: site.show(origin.sender), index: origin.index })
+        });
+        received.map_or(Work::None, |((), work)| work)
     }
 }
 

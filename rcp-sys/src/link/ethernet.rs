@@ -84,6 +84,7 @@ impl Ethernet {
             receive_frames: receive_frames as u32,
             batch_frames,
             gathers: true,
+            may_damage: true,
             own_hosts: vec![Host::new(NETWORK, &self.device.mac)],
         }
     }

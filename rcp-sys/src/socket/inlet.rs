@@ -19,13 +19,9 @@ pub(crate) trait Inlet {
     fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize>;
 
     /// Hands over the message that [`Inlet::next_len`] has just measured.
-    fn pop<T>(
-        &self,
-        call: &mut Call<'_>,
-        take: impl FnOnce(Body<'_>) -> T,
-    ) -> Option<((T, Self::Envelope), Work)>;
+    fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work;
 
-    #[inline]
+    #[inline(always)]
     fn take<T>(
         &self,
         patience: Patience<'_>,
@@ -34,15 +30,18 @@ pub(crate) trait Inlet {
     ) -> io::Result<(T, Self::Envelope)> {
         /// Reading this much takes about as long as a round.
         const LONG: usize = 4096;
+        // Written in place: handing it up through each layer costs more than all the rest.
+        let mut taken = None;
         self.handle().receive(patience, |call| {
             let needed = self.next_len(call)?;
             if needed > room {
                 return Err(Error::BufferTooShort { needed, given: room }.into());
             }
-            let (taken, work) = self.pop(call, take).ok_or(Error::Closed)?;
+            let work = self.pop(call, |body, envelope| taken = Some((take(body), envelope)));
             call.after_receive(work, needed >= LONG);
-            Ok(taken)
-        })
+            Ok(())
+        })?;
+        Ok(taken.expect("the message has just been measured"))
     }
 
     #[inline]
@@ -70,7 +69,7 @@ pub(crate) trait Inlet {
         self.take(patience, usize::MAX, |body| body.into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_to_view(&self, patience: Patience<'_>) -> io::Result<(Taken, Self::Envelope)> {
         self.take(patience, usize::MAX, Taken::new)
     }

@@ -146,6 +146,7 @@ impl RcpSocket {
     }
 }
 
+#[inline]
 fn has_message(slot: &Slot, _: Topic) -> bool {
     let endpoint = slot.engine.endpoint();
     endpoint.next_len().is_some() || endpoint.is_closed()
@@ -162,9 +163,28 @@ pub(crate) struct Messages {
 
 impl Messages {
     /// Queues a message, and returns what `then` makes of the endpoint straight afterwards.
-    #[inline]
+    #[inline(always)]
     pub fn queue<T>(
         &self,
+        patience: Patience<'_>,
+        (to, channel): (Addr, Channel),
+        message: Message<'_>,
+        haste: Option<Haste>,
+        then: impl FnOnce(&Endpoint) -> T,
+    ) -> io::Result<T> {
+        let mut call = self.handle.call()?;
+        call.check_links()?;
+        let endpoint = call.slot().engine.endpoint_mut();
+        if haste.is_none() && endpoint.join_held(to, channel, &message) {
+            return Ok(then(endpoint));
+        }
+        self.check_and_queue(&mut call, patience, (to, channel), message, haste, then)
+    }
+
+    #[inline(never)]
+    fn check_and_queue<T>(
+        &self,
+        call: &mut Call<'_>,
         patience: Patience<'_>,
         (to, channel): (Addr, Channel),
         mut message: Message<'_>,
@@ -172,8 +192,6 @@ impl Messages {
         then: impl FnOnce(&Endpoint) -> T,
     ) -> io::Result<T> {
         let (len, is_short) = (message.len(), message.is_packed());
-        let mut call = self.handle.call()?;
-        call.check_links()?;
         let clearance = loop {
             match call.slot().engine.endpoint_mut().check_send(to, channel, len) {
                 Ok(_) if message.is_worth_copying_ahead() => message = call.copy_ahead(message),
@@ -181,10 +199,10 @@ impl Messages {
                 Err(SendError::Full) => call.wait(patience, None, move |slot| {
                     slot.engine.endpoint().has_room(to, channel)
                 })?,
-                Err(error) => return Err(self.handle.binding.refusal(&mut call, error, len)),
+                Err(error) => return Err(self.handle.binding.refusal(call, error, len)),
             }
         };
-        let haste = haste.unwrap_or_else(|| self.handle.haste(&mut call, is_short));
+        let haste = haste.unwrap_or_else(|| self.handle.haste(call, is_short));
         let endpoint = call.slot().engine.endpoint_mut();
         match endpoint.send_checked(clearance, message, haste) {
             Ok(work) => {
@@ -192,7 +210,7 @@ impl Messages {
                 call.after_send(work, haste, !is_short);
                 Ok(result)
             }
-            Err(error) => Err(self.handle.binding.refusal(&mut call, error, len)),
+            Err(error) => Err(self.handle.binding.refusal(call, error, len)),
         }
     }
 
@@ -265,20 +283,15 @@ impl Inlet for Messages {
 
     #[inline]
     fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize> {
-        Ok(call.slot().engine.endpoint().next_len().ok_or(Error::Closed)?)
+        call.slot().engine.endpoint().next_len().ok_or_else(|| Error::Closed.into())
     }
 
     #[inline]
-    fn pop<T>(
-        &self,
-        call: &mut Call<'_>,
-        take: impl FnOnce(Body<'_>) -> T,
-    ) -> Option<((T, Self::Envelope), Work)> {
-        let site = self.handle.binding.site();
-        call.slot()
-            .engine
-            .endpoint_mut()
-            .receive(|body, from, channel| (take(body), (site.show(from), channel)))
+    fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work {
+        let (endpoint, site) = (call.slot().engine.endpoint_mut(), self.handle.binding.site());
+        let received =
+            endpoint.receive(|body, from, channel| take(body, (site.show(from), channel)));
+        received.map_or(Work::None, |((), work)| work)
     }
 }
 

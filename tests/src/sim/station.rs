@@ -205,6 +205,7 @@ fn profile(addr: Addr, cable: &Cable) -> LinkProfile {
         receive_frames: RING_FRAMES as u32,
         batch_frames: 8,
         gathers: cable.gathers,
+        may_damage: true,
         own_hosts: vec![addr.host],
     }
 }

@@ -254,6 +254,10 @@ impl Machine for Receiver {
         self.endpoint.poll_transmit(now, batches)
     }
 
+    fn is_quiet(&self, now: Time) -> bool {
+        self.feeds().all(|feed| feed.report_due() > now) && self.endpoint.is_quiet(now)
+    }
+
     fn deadline(&self) -> Time {
         let reports = self.feeds().map(Feed::report_due);
         reports.fold(self.endpoint.deadline().min(self.search.deadline()), Time::min)

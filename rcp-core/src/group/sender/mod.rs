@@ -130,8 +130,7 @@ impl Sender {
     ) -> Result<(u64, Work), SendError> {
         self.check_send(message.len())?;
         let index = self.queue.next_message();
-        self.counters.messages_sent += 1;
-        self.counters.bytes_sent += message.len() as u64;
+        self.counters.count_sent(message.len());
         self.endpoint.keep_spare_buffers();
         if self.roster.is_empty() {
             self.counters.messages_unheard += 1;
@@ -343,6 +342,11 @@ impl Machine for Sender {
         // With nobody to wait for, only the bytes sent tell when a member is too far behind.
         self.is_surveyed &= !self.survey.waits_for_nobody() || self.roster.is_empty();
         self.endpoint.poll_transmit(now, batches) | more
+    }
+
+    /// Only a poll works out what the reports that have come call for.
+    fn is_quiet(&self, _: Time) -> bool {
+        false
     }
 
     fn deadline(&self) -> Time {

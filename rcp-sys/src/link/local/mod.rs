@@ -115,6 +115,7 @@ impl Link for LocalLink {
             receive_frames: SLOTS * 3 / 4,
             batch_frames: BATCH_FRAMES,
             gathers: true,
+            may_damage: false,
             own_hosts: Vec::new(),
         }
     }

@@ -57,6 +57,8 @@ impl Connection {
 pub(super) struct Outbound {
     connections: Slab<Connection>,
     by_route: HashMap<Route, usize>,
+    /// Most frames go where the last one did, which is quicker to check than to look up.
+    latest: usize,
     frames: u64,
 }
 
@@ -65,10 +67,12 @@ impl Outbound {
     pub(super) fn send(&mut self, route: Route, frame: [&[u8]; 3], events: &Events) -> bool {
         // A bell that finds nobody means that the port may have a new owner.
         for _ in 0..2 {
-            let known = self.by_route.get(&route).copied();
+            let is_same = self.connections.get(self.latest).is_some_and(|it| it.route == route);
+            let known =
+                if is_same { Some(self.latest) } else { self.by_route.get(&route).copied() };
             let Some(key) = known.or_else(|| self.dial(route, events).ok()) else { break };
             let connection = &mut self.connections[key];
-            self.frames += 1;
+            (self.latest, self.frames) = (key, self.frames + 1);
             connection.last_used = self.frames;
             let pushed = connection.ring.push(frame);
             if connection.ring_bell() {

@@ -196,6 +196,8 @@ impl Link for UdpLink {
             receive_frames: receive_frames.max(1) as u32,
             batch_frames: RUNS_PER_BATCH * run,
             gathers: false,
+            // UDP's own checksum has only 16 bits.
+            may_damage: true,
             // A peer may dial any address that leads here.
             own_hosts: Vec::new(),
         }
