@@ -155,10 +155,10 @@ impl<T: Cargo> Flight<T> {
             && round_trip > ack.delay
             && ack.delay.wire_micros() < u16::MAX
         {
-            self.rtt.record(
-                round_trip - ack.delay.min(self.peer_ack_delay),
-                round_trip - ack.delay - confirmed.lead,
-            );
+            // The wait behind the rest of the batch is only an estimate.
+            let (outside_peer, lead) = (round_trip - ack.delay, confirmed.lead);
+            let in_network = outside_peer - lead * 5 / 4..=outside_peer - lead / 2;
+            self.rtt.record(round_trip - ack.delay.min(self.peer_ack_delay), in_network);
         }
         if self.backlog.is_standing(now, ack.delay, self.frames.in_flight()) {
             self.controller.on_receiver_backlog();

@@ -1,5 +1,7 @@
 //! Round-trip time: how long to wait for an answer, and whether a queue is building.
 
+use std::ops::RangeInclusive;
+
 use crate::Nanos;
 
 /// Assumed until the first sample. Too low a guess costs only a few pings.
@@ -25,20 +27,22 @@ impl Default for Rtt {
 }
 
 impl Rtt {
-    /// Takes in a round trip, and the part of it that was spent outside the two hosts.
-    pub fn record(&mut self, sample: Nanos, in_network: Nanos) {
+    /// Takes in a round trip, and bounds on the part of it that was spent outside the two hosts.
+    /// Doubt counts against a queue: the base goes by the upper bound, the latest by the lower.
+    pub fn record(&mut self, sample: Nanos, in_network: RangeInclusive<Nanos>) {
+        let (at_least, at_most) = in_network.into_inner();
         let Some(base) = self.base else {
             *self = Self {
-                base: Some(in_network),
+                base: Some(at_most),
                 smoothed: sample,
                 variation: sample / 2,
-                latest: [in_network; 4],
+                latest: [at_least; 4],
             };
             return;
         };
-        self.base = Some(base.min(in_network));
+        self.base = Some(base.min(at_most));
         let [_, older @ ..] = self.latest;
-        self.latest = [older[0], older[1], older[2], in_network];
+        self.latest = [older[0], older[1], older[2], at_least];
         // A peer that was descheduled once says nothing about the path, so a sample counts for
         // at most four times the estimate. A real change still gets through in a few samples.
         let sample = sample.min(self.smoothed * 4 + MIN_MARGIN);
@@ -71,7 +75,10 @@ mod tests {
 
     fn after(samples: impl IntoIterator<Item = u64>) -> Rtt {
         let mut rtt = Rtt::default();
-        samples.into_iter().map(Nanos::from_micros).for_each(|sample| rtt.record(sample, sample));
+        samples
+            .into_iter()
+            .map(Nanos::from_micros)
+            .for_each(|sample| rtt.record(sample, sample..=sample));
         rtt
     }
 
@@ -80,6 +87,19 @@ mod tests {
         let rtt = after([10; 50].into_iter().chain([20_000]));
         assert!(!rtt.is_queueing());
         assert!(rtt.patience() < Nanos::from_micros(100));
+    }
+
+    #[test]
+    fn a_doubtful_sample_neither_lowers_the_base_nor_shows_a_queue() {
+        let (mut rtt, micros) = (after([100; 50]), Nanos::from_micros);
+        for _ in 0..4 {
+            rtt.record(micros(300), micros(0)..=micros(200));
+        }
+        assert!(!rtt.is_queueing());
+        for _ in 0..4 {
+            rtt.record(micros(110), micros(110)..=micros(110));
+        }
+        assert!(!rtt.is_queueing());
     }
 
     #[test]
