@@ -7,10 +7,9 @@ use bytes::Bytes;
 
 use crate::Pool;
 
-/// A copy of more than this gets a parcel of its own, not a place in a pack.
-const MAX_PACKED_COPY: usize = 12 << 10;
-/// A [`Bytes`] this short is cheaper to copy into a shared frame than to refer to.
-const MAX_PACKED_BYTES: usize = 1 << 10;
+/// A longer message gets a parcel of its own. Up to here, a copy into a pack costs less than the
+/// half-empty frame and the system call that a message of its own does.
+const MAX_PACKED: usize = 12 << 10;
 
 const MAX_QUICK_COPY: usize = 128 << 10;
 
@@ -51,7 +50,7 @@ pub enum Message<'a> {
     Slice(&'a [u8]),
     /// Joined into one message, and copied once.
     Parts(&'a [IoSlice<'a>]),
-    /// Sent and resent from its own memory, if it is over 1 KiB long.
+    /// Sent and resent from its own memory, if it is over 12 KiB long.
     Bytes(Bytes),
 }
 
@@ -74,8 +73,7 @@ impl Message<'_> {
     /// Whether the message shares a parcel with other short ones.
     #[inline]
     pub fn is_packed(&self) -> bool {
-        self.len()
-            <= if matches!(self, Self::Bytes(_)) { MAX_PACKED_BYTES } else { MAX_PACKED_COPY }
+        self.len() <= MAX_PACKED
     }
 
     /// Whether the payload is borrowed, and so long that copying it would hold other work up.

@@ -18,6 +18,9 @@ use crate::clock;
 const ABSENCE: Nanos = Nanos::from_millis(1);
 /// The same while messages are held or waiting to leave, or other threads are parked.
 pub(super) const BRIEF_ABSENCE: Nanos = Nanos::from_micros(170);
+/// Setting a near alarm takes microseconds on a virtual machine. So frames that wait to leave may
+/// wait longer for an application that has long kept coming back, which costs it at most this share.
+const PRESENCE_PER_ABSENCE: u64 = 16;
 /// A send that follows another this closely is held for company: a frame would cost it as much.
 const BACK_TO_BACK: Nanos = Nanos::from_micros(5);
 /// A thread that was spinning or streaming this recently is expected back.
@@ -45,6 +48,7 @@ pub(super) struct Attendance {
     watchers: usize,
     busy_until: Time,
     brisk_until: Time,
+    present_since: Option<Time>,
     held_since: Option<Time>,
     back_to_back_until: Time,
     pub last_sent: Time,
@@ -65,6 +69,7 @@ impl Default for Attendance {
             watchers: 0,
             busy_until: Time(0),
             brisk_until: Time(0),
+            present_since: None,
             held_since: None,
             back_to_back_until: Time(0),
             last_sent: Time(0),
@@ -150,6 +155,24 @@ impl Attendance {
         (self.held_since, self.back_to_back_until) = (None, Time(0));
     }
 
+    /// The application has stayed away until the alarm.
+    pub fn on_absent(&mut self) {
+        self.present_since = None;
+    }
+
+    /// How long after now the background thread must take over.
+    #[inline]
+    fn tolerated_absence(&mut self, now: Time) -> Nanos {
+        let presence = now - *self.present_since.get_or_insert(now);
+        if self.is_holding() || !self.parked.is_empty() || self.dependants > 0 {
+            BRIEF_ABSENCE
+        } else if now < self.brisk_until {
+            (presence / PRESENCE_PER_ABSENCE).clamp(BRIEF_ABSENCE, ABSENCE)
+        } else {
+            ABSENCE
+        }
+    }
+
     pub fn hold_deadline(&self) -> Time {
         self.held_since.map_or(Time::NEVER, |since| since + BRIEF_ABSENCE)
     }
@@ -179,13 +202,11 @@ impl Driver {
             (deadline, Time(0))
         } else {
             attendance.on_duty = false;
-            let is_brisk = now < attendance.brisk_until
-                || !attendance.parked.is_empty()
-                || attendance.dependants > 0;
-            // A batch takes a good part of the brief absence, so the caller's time is too old for that.
-            let (now, absence) =
-                if is_brisk { (clock::now(), BRIEF_ABSENCE) } else { (now, ABSENCE) };
-            (now + absence + longer * 2, now + absence / 3 + longer)
+            let absence = attendance.tolerated_absence(now);
+            // A batch takes a good part of a brief absence, so the caller's time is too old for that.
+            let now = if absence < ABSENCE { clock::now() } else { now };
+            let margin = (absence / 3).max(longer + BRIEF_ABSENCE / 3);
+            (now + (absence + longer * 2).min(ABSENCE), now + margin)
         };
         let latest = latest.min(attendance.hold_deadline());
         let is_summoned = attendance.alarm_at == SUMMONS;

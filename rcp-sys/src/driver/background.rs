@@ -97,6 +97,7 @@ impl Driver {
         if state.attendance.spinners > 0 {
             return;
         }
+        state.attendance.on_absent();
         let has_worked = state.round(now);
         let (deadline, attendance) = (state.deadline(), &mut state.attendance);
         match (attendance.sleeper_until, attendance.parked.first()) {

@@ -17,6 +17,8 @@ use crate::{Error, clock};
 /// this long. A multicast frame would otherwise wake every member for itself.
 const FEW_FRAMES: u64 = 16;
 const NAP: Nanos = Nanos::from_micros(400);
+/// A spinning task keeps its thread this long at a time, since it sees nothing while the runtime has it.
+const TASK_TURN: Nanos = Nanos::from_micros(2);
 
 /// How long a call may wait.
 #[derive(Clone, Copy, Debug)]
@@ -204,20 +206,27 @@ impl Call<'_> {
         topic: Topic,
         is_met: impl Condition,
     ) -> io::Result<bool> {
-        let (now, mut spinner) = (self.look_at_clock(), self.slot().spinner);
+        let (mut now, mut spinner) = (self.look_at_clock(), self.slot().spinner);
         spinner.await_answer(self.state.attendance.last_sent);
         self.state.attendance.has_tasks = true;
         self.state.release_held();
-        let is_busy = self.state.round_for(&spinner, now, self.slot, &is_met);
-        if is_busy {
-            spinner.on_progress(now);
-        }
-        let is_ready = is_met(self.slot());
+        let turn_ends = now + TASK_TURN;
+        let (is_busy, is_ready) = loop {
+            let is_busy = self.state.round_for(&spinner, now, self.slot, &is_met);
+            if is_busy {
+                spinner.on_progress(now);
+                break (true, is_met(self.slot()));
+            }
+            let keeps_turn = now < turn_ends && spinner.is_eager() && !self.driver.is_knocked_at();
+            if !(keeps_turn && self.may_spin_task(task, &spinner, now)) {
+                break (false, is_met(self.slot()));
+            }
+            now = self.look_at_clock();
+        };
         if !is_ready {
             self.check_open()?;
         }
-        if !is_ready && spinner.should_spin(now) && self.state.attendance.claim_spinning(task, now)
-        {
+        if !is_ready && self.may_spin_task(task, &spinner, now) {
             self.spin_once(&mut spinner, now, now, is_busy);
             task.wake_by_ref();
         } else {
@@ -232,6 +241,10 @@ impl Call<'_> {
         }
         self.slot().spinner = spinner;
         Ok(is_ready)
+    }
+
+    fn may_spin_task(&mut self, task: &Waker, spinner: &Spinner, now: Time) -> bool {
+        spinner.should_spin(now) && self.state.attendance.claim_spinning(task, now)
     }
 
     /// Fails if nothing can happen at this port any more.

@@ -52,9 +52,14 @@ impl RcpSocket {
 
     /// Queues a message on the default channel.
     pub async fn send_to(&self, message: &[u8], addr: impl ToRcpAddr) -> io::Result<usize> {
-        let to = (self.route(addr.written()).await?, Channel::DEFAULT);
+        let to = match self.route_at_once(addr.written()) {
+            Some(to) => to,
+            None => self.route(addr.written()).await?,
+        };
         self.complete(|patience| {
-            self.0.0.queue(patience, to, message.into(), None, |_| message.len())
+            self.0
+                .0
+                .queue(patience, (to, Channel::DEFAULT), message.into(), None, |_| message.len())
         })
         .await
     }
@@ -113,12 +118,17 @@ impl RcpSocket {
         self.complete(|patience| self.0.0.close(patience)).await
     }
 
-    #[inline]
+    /// A peer that is known already takes no future of its own.
+    #[inline(always)]
+    fn route_at_once(&self, addr: Written<'_>) -> Option<Addr> {
+        let binding = &self.0.0.handle.binding;
+        binding.site().route(binding.resolve_at_once(addr)?).ok()
+    }
+
     async fn route(&self, addr: Written<'_>) -> io::Result<Addr> {
         Ok(self.0.0.handle.binding.site().route(self.look_up(addr).await?)?)
     }
 
-    #[inline]
     async fn look_up(&self, addr: Written<'_>) -> io::Result<RcpAddr> {
         let binding = &self.0.0.handle.binding;
         if let Some(known) = binding.resolve_at_once(addr) {

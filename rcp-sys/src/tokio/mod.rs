@@ -60,7 +60,7 @@ use crate::driver::Patience;
 use crate::socket::Handle;
 
 /// Tries an operation once for a task, which is woken when it is worth trying again.
-#[inline]
+#[inline(always)]
 fn poll<T>(
     context: &mut Context<'_>,
     operation: impl FnOnce(Patience<'_>) -> io::Result<T>,
@@ -83,7 +83,10 @@ fn complete<T>(
     mut operation: impl FnMut(Patience<'_>) -> io::Result<T>,
 ) -> impl Future<Output = io::Result<T>> {
     let mut waiting = Waiting { handle, task: None };
-    poll_fn(move |context| waiting.note(poll(context, &mut operation), context.waker()))
+    poll_fn(
+        #[inline(always)]
+        move |context| waiting.note(poll(context, &mut operation), context.waker()),
+    )
 }
 
 /// Makes a quiet port let go of a task whose call is cancelled, or such tasks would pile up.
