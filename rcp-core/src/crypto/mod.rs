@@ -1,5 +1,6 @@
 //! Keys, and the check on every frame: a CRC32C when open, AES-256-GCM when keyed.
 
+mod cipher;
 mod key;
 mod seal;
 

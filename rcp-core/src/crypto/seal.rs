@@ -1,19 +1,19 @@
 //! Finishing a frame for the wire, and undoing that.
 
-use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce};
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use zerocopy::IntoBytes;
 
 use super::Secret;
+use super::cipher::Cipher;
 use crate::sequence::FrameNumber;
 use crate::wire::{
     CHECKSUM_LEN, Flags, Frame, HEADER_LEN, Header, TAG_LEN, Writer, checksum, checksum_of_parts,
 };
 use crate::{Addr, Batch, DropReason, Port};
 
-/// A key seals 2^22 frames of at most 64 KiB, which is well inside the limits of AES-GCM.
-const EPOCH_BITS: u32 = 22;
 /// Below this, one more part costs the kernel more than the copy costs us.
 const MIN_GATHERED: usize = 256;
 
@@ -22,7 +22,7 @@ const MIN_GATHERED: usize = 256;
 pub(crate) enum Payload<'a> {
     Borrowed(&'a [u8]),
     /// A part of memory that a link may read after the call has returned.
-    Shared(&'a Bytes, std::ops::Range<usize>),
+    Shared(&'a Bytes, Range<usize>),
 }
 
 impl Payload<'_> {
@@ -36,7 +36,7 @@ impl Payload<'_> {
     }
 
     #[inline]
-    pub fn part(&self, part: std::ops::Range<usize>) -> Self {
+    pub fn part(&self, part: Range<usize>) -> Self {
         match *self {
             Self::Borrowed(bytes) => Self::Borrowed(&bytes[part]),
             Self::Shared(whole, ref range) => {
@@ -44,75 +44,6 @@ impl Payload<'_> {
             }
         }
     }
-}
-
-#[derive(Debug)]
-struct EpochKey {
-    epoch: u64,
-    key: LessSafeKey,
-}
-
-impl EpochKey {
-    fn of(number: FrameNumber, secret: &Secret) -> Self {
-        let epoch = number.0 >> EPOCH_BITS;
-        Self { epoch, key: secret.frame_key(epoch) }
-    }
-
-    fn serves(&self, number: FrameNumber) -> bool {
-        self.epoch == number.0 >> EPOCH_BITS
-    }
-}
-
-/// A direction's secret, and the key of its latest epoch.
-#[derive(Debug)]
-struct Cipher {
-    secret: Secret,
-    current: EpochKey,
-}
-
-impl Cipher {
-    fn new(number: FrameNumber, secret: Secret) -> Self {
-        Self { current: EpochKey::of(number, &secret), secret }
-    }
-
-    fn encrypt(&mut self, number: FrameNumber, covered: &mut [u8], trailer: &mut [u8]) {
-        if !self.current.serves(number) {
-            self.current = EpochKey::of(number, &self.secret);
-        }
-        let (header, body) = covered.split_at_mut(HEADER_LEN);
-        let tag =
-            self.current.key.seal_in_place_separate_tag(nonce(number), Aad::from(header), body);
-        trailer.copy_from_slice(tag.expect("a frame is within the cipher's length limit").as_ref());
-    }
-
-    /// Moves on to a later epoch only for a frame that proves genuine.
-    fn decrypt<'a>(
-        &mut self,
-        number: FrameNumber,
-        frame: &Frame<'_>,
-        tag: &[u8],
-        scratch: &'a mut Vec<u8>,
-    ) -> Result<&'a [u8], DropReason> {
-        if scratch.len() < frame.body.len() {
-            scratch.resize(frame.body.len(), 0);
-        }
-        let (header, plain) =
-            (Aad::from(frame.header.as_bytes()), &mut scratch[..frame.body.len()]);
-        let other = (!self.current.serves(number)).then(|| EpochKey::of(number, &self.secret));
-        let key = &other.as_ref().unwrap_or(&self.current).key;
-        key.open_separate_gather(nonce(number), header, frame.body, tag, plain)
-            .map_err(|_| DropReason::NotAuthentic)?;
-        if let Some(newer) = other.filter(|other| other.epoch > self.current.epoch) {
-            self.current = newer;
-        }
-        Ok(plain)
-    }
-}
-
-fn nonce(number: FrameNumber) -> Nonce {
-    let mut nonce = [0; 12];
-    nonce[4..].copy_from_slice(&number.0.to_be_bytes());
-    Nonce::assume_unique_for_key(nonce)
 }
 
 /// Numbers and seals one direction's frames. It alone counts them, so no nonce comes twice.
@@ -282,10 +213,10 @@ mod tests {
     fn the_key_changes_between_epochs_and_late_frames_still_open() {
         let secret = Some(Secret::random());
         let (mut sealer, mut opener) = (Sealer::new(secret.clone()), Opener::new(secret));
-        let first_epoch = sealer.cipher.as_ref().unwrap().current.epoch;
+        let first_epoch = sealer.cipher.as_ref().unwrap().epoch();
         let frames: Vec<_> =
             (0..300).map(|_| sealed(&mut sealer, Payload::Borrowed(b"data"))).collect();
-        assert_eq!(sealer.cipher.unwrap().current.epoch, first_epoch + 1);
+        assert_eq!(sealer.cipher.unwrap().epoch(), first_epoch + 1);
         for frame in frames.iter().rev() {
             assert_eq!(opened(&mut opener, frame).unwrap(), b"data");
         }

@@ -67,7 +67,7 @@ impl Endpoint {
         self.commons.admissions.forget(id);
         self.commons.admissions.release(peer.reassembly.clear());
         self.timers.set(id, Time::NEVER);
-        self.trim_later();
+        self.trimming.on_moved();
         self.publish(id);
         self.remove_if_done(id);
     }
@@ -115,6 +115,7 @@ impl Endpoint {
 
     #[inline]
     pub(super) fn on_consumed(&mut self, id: PeerId, receipt: Receipt) {
+        self.trimming.on_moved();
         if self.peers[id.0].on_consumed(self.now, receipt, &mut self.commons) {
             self.wake(id);
         }

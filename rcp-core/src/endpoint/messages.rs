@@ -65,8 +65,12 @@ impl Endpoint {
     /// checks and no transmission: whatever could have refused it would have ended the holding.
     #[inline(always)]
     pub fn join_held(&mut self, to: Addr, channel: Channel, message: &Message<'_>) -> bool {
-        message.is_packed()
-            && self.find(to).is_some_and(|id| self.join_held_for(id, channel, message))
+        let Some(id) = self.find(to).filter(|_| message.is_packed()) else { return false };
+        let has_joined = self.peers[id.0].outbox.join_held(channel, message, &self.commons.pool);
+        if has_joined {
+            self.commons.counters.count_sent(message.len());
+        }
+        has_joined
     }
 
     /// Queues a message, opening a session if there is none.
@@ -78,6 +82,9 @@ impl Endpoint {
         message: Message<'_>,
         haste: Haste,
     ) -> Result<Work, SendError> {
+        if haste == Haste::Hold && self.join_held(to, channel, &message) {
+            return Ok(Work::None);
+        }
         let clearance = self.check_send(to, channel, message.len())?;
         self.send_checked(clearance, message, haste)
     }
@@ -186,20 +193,6 @@ impl Endpoint {
         if has_work { Work::Transmit } else { Work::None }
     }
 
-    #[inline(always)]
-    pub(super) fn join_held_for(
-        &mut self,
-        id: PeerId,
-        channel: Channel,
-        message: &Message<'_>,
-    ) -> bool {
-        let has_joined = self.peers[id.0].outbox.join_held(channel, message, &self.commons.pool);
-        if has_joined {
-            self.commons.counters.count_sent(message.len());
-        }
-        has_joined
-    }
-
     #[inline]
     pub(super) fn queue(
         &mut self,
@@ -215,6 +208,7 @@ impl Endpoint {
         if work == Work::None {
             return work;
         }
+        self.trimming.on_moved();
         self.wake(id);
         if haste == Haste::Hold {
             self.held.push(id);

@@ -25,7 +25,7 @@ impl Endpoint {
     /// The layer above has moved a message through the pool, which is therefore not idle.
     #[inline]
     pub(crate) fn keep_spare_buffers(&mut self) {
-        self.commons.counters.messages_received += 1;
+        self.trimming.on_moved();
     }
 
     /// Whether `id` stands for a connection that has not been released.

@@ -4,7 +4,7 @@ mod backlog;
 mod controller;
 mod frame_size;
 mod loss;
-mod pacer;
+mod pacing;
 mod probe;
 mod rtt;
 
@@ -12,7 +12,7 @@ use self::backlog::Backlog;
 use self::controller::Controller;
 pub(crate) use self::frame_size::FrameSizer;
 use self::loss::LossDetector;
-pub(crate) use self::pacer::Pacer;
+pub(crate) use self::pacing::Pacing;
 pub(crate) use self::probe::{ProbeTimer, keepalive_interval};
 use self::rtt::Rtt;
 use crate::limits::MAX_WINDOW_FRAMES;
@@ -33,7 +33,7 @@ pub(crate) struct Flight<T> {
     rtt: Rtt,
     backlog: Backlog,
     controller: Controller,
-    pacer: Pacer,
+    pacing: Pacing,
     probe: ProbeTimer,
     peer_ack_delay: Nanos,
     /// The newest frame that left with the window at least half full.
@@ -47,7 +47,7 @@ impl<T: Cargo> Flight<T> {
             rtt: Rtt::default(),
             backlog: Backlog::default(),
             controller: Controller::new(max_frames.min(MAX_WINDOW_FRAMES)),
-            pacer: Pacer::default(),
+            pacing: Pacing::default(),
             probe: ProbeTimer::new(peer_timeout),
             peer_ack_delay,
             last_well_used: FrameNumber(0),
@@ -78,7 +78,7 @@ impl<T: Cargo> Flight<T> {
     #[inline]
     pub fn opens_at(&self, next: FrameNumber) -> Time {
         let full = self.frames.in_flight() >= self.window() || self.frames.reach(next) == 0;
-        if full { Time::NEVER } else { self.pacer.next() }
+        if full { Time::NEVER } else { self.pacing.next() }
     }
 
     /// Whether the next frame fills the window or half of it, so that its answer should not wait.
@@ -96,7 +96,7 @@ impl<T: Cargo> Flight<T> {
         let prompt = if in_flight < window / 2 { window / 2 } else { window };
         u64::from(prompt.saturating_sub(in_flight + 1))
             .min(self.frames.reach(next))
-            .min(self.pacer.frames_due(now, self.pacing_gap()))
+            .min(self.pacing.frames_due(now, self.pacing_gap()))
     }
 
     /// The frame is the newest in `batch`.
@@ -126,7 +126,7 @@ impl<T: Cargo> Flight<T> {
         if self.frames.in_flight() * 2 >= self.window() {
             self.last_well_used = first + frames as u64 - 1;
         }
-        self.pacer.on_run_sent(now, self.pacing_gap(), frames as u64);
+        self.pacing.on_run_sent(now, self.pacing_gap(), frames as u64);
         self.probe.start(now, self.patience());
     }
 
@@ -210,7 +210,7 @@ impl<T: Cargo> Flight<T> {
         self.frames.shrink();
     }
 
-    /// Twice the window's own rate: the pacer smooths bursts, and the window sets the speed.
+    /// Twice the window's own rate: pacing smooths bursts, and the window sets the speed.
     fn pacing_gap(&self) -> Nanos {
         self.rtt.standing() / (2 * u64::from(self.window()))
     }

@@ -5,8 +5,7 @@
 //! it. Other waiting threads are parked, and woken only when what they wait for has come. Calls
 //! keep pushing the alarm back, so while an application is active the background thread never runs.
 
-use std::task::Waker;
-use std::thread::{JoinHandle, Thread};
+use std::thread::{JoinHandle, Thread, ThreadId};
 
 use rcp_core::{Nanos, Time};
 
@@ -16,42 +15,33 @@ use crate::clock;
 
 /// How long after the last call the background thread takes over.
 const ABSENCE: Nanos = Nanos::from_millis(1);
-/// The same while messages are held or waiting to leave, or other threads are parked.
+/// The same while messages are held or waiting to leave, or others wait for this thread's rounds.
 pub(super) const BRIEF_ABSENCE: Nanos = Nanos::from_micros(170);
 /// Setting a near alarm takes microseconds on a virtual machine. So frames that wait to leave may
 /// wait longer for an application that has long kept coming back, which costs it at most this share.
 const PRESENCE_PER_ABSENCE: u64 = 16;
-/// A send that follows another this closely is held for company: a frame would cost it as much.
-const BACK_TO_BACK: Nanos = Nanos::from_micros(5);
 /// A thread that was spinning or streaming this recently is expected back.
-const STILL_BUSY: Nanos = Nanos::from_micros(100);
-
+pub(super) const STILL_BUSY: Nanos = Nanos::from_micros(100);
 /// An alarm that has gone off on purpose, and is not to be pushed back.
 const SUMMONS: Time = Time(0);
 
 #[derive(Debug)]
 pub(super) struct Attendance {
-    pub background: Option<JoinHandle<()>>,
-    pub on_duty: bool,
-    pub alarm_at: Time,
+    background: Option<JoinHandle<()>>,
+    on_duty: bool,
+    alarm_at: Time,
     /// When the application thread that sleeps on the links will wake by itself.
-    pub sleeper_until: Option<Time>,
-    pub parked: Vec<Thread>,
+    sleeper_until: Option<Time>,
+    parked: Vec<Thread>,
     /// Threads that spin in a call, and have let go of the lock for a moment.
-    pub spinners: usize,
-    /// Tasks do their own spinning, and need the core as soon as the background thread wakes them.
-    pub has_tasks: bool,
-    /// The one task that spins, and when it last did.
-    spinning_task: Option<(Waker, Time)>,
-    /// Descriptors that the application waits on outside any call.
-    pub dependants: usize,
-    watchers: usize,
+    spinners: usize,
+    /// Descriptors and tasks that the application waits on outside any call.
+    dependants: usize,
     busy_until: Time,
-    brisk_until: Time,
+    /// Until when frames may be waiting to leave.
+    backlog_until: Time,
+    /// The first call since the alarm last found the application away.
     present_since: Option<Time>,
-    held_since: Option<Time>,
-    back_to_back_until: Time,
-    pub last_sent: Time,
 }
 
 impl Default for Attendance {
@@ -63,25 +53,57 @@ impl Default for Attendance {
             sleeper_until: None,
             parked: Vec::new(),
             spinners: 0,
-            has_tasks: false,
-            spinning_task: None,
             dependants: 0,
-            watchers: 0,
             busy_until: Time(0),
-            brisk_until: Time(0),
+            backlog_until: Time(0),
             present_since: None,
-            held_since: None,
-            back_to_back_until: Time(0),
-            last_sent: Time(0),
         }
     }
 }
 
 impl Attendance {
-    /// Returns whether the links are watched, if that has changed.
-    pub fn count_watcher(&mut self, joins: bool) -> Option<bool> {
-        self.watchers = if joins { self.watchers + 1 } else { self.watchers - 1 };
-        (self.watchers == usize::from(joins)).then_some(joins)
+    pub fn background(&self) -> Option<ThreadId> {
+        self.background.as_ref().map(|handle| handle.thread().id())
+    }
+
+    #[inline]
+    pub fn has_background(&self) -> bool {
+        self.background.is_some()
+    }
+
+    pub fn appoint_background(&mut self, thread: JoinHandle<()>) {
+        self.background = Some(thread);
+    }
+
+    /// The thread ends when it next looks.
+    pub fn dismiss_background(&mut self) -> Option<JoinHandle<()>> {
+        self.on_duty = false;
+        self.background.take()
+    }
+
+    /// Whether the background thread watches the links.
+    pub fn is_on_duty(&self) -> bool {
+        self.on_duty
+    }
+
+    pub fn has_alarm_gone_off(&self, now: Time) -> bool {
+        self.alarm_at <= now
+    }
+
+    /// Whether nobody sleeps on the links, and the alarm will call the background thread to them.
+    #[inline]
+    pub fn has_cover_in_reserve(&self) -> bool {
+        self.has_background() && !self.on_duty && self.sleeper_until.is_none()
+    }
+
+    /// Whether a thread that must wait should sleep on the links, and not leave them to another.
+    pub fn needs_sleeper(&self, now: Time, was_spinning: bool) -> bool {
+        self.sleeper_until.is_none()
+            && (was_spinning || now >= self.busy_until || !self.has_background())
+    }
+
+    pub fn count_dependant(&mut self, joins: bool) {
+        self.dependants = if joins { self.dependants + 1 } else { self.dependants - 1 };
     }
 
     /// The calling thread is polling the links, and is likely to go on.
@@ -90,91 +112,52 @@ impl Attendance {
         self.busy_until = now + STILL_BUSY;
     }
 
-    /// Whether this task may spin. One is enough, since it does the rounds for all.
-    pub fn claim_spinning(&mut self, task: &Waker, now: Time) -> bool {
-        match &mut self.spinning_task {
-            Some((spinner, last)) if spinner.will_wake(task) => *last = now,
-            Some((_, last)) if now - *last < STILL_BUSY => return false,
-            vacant => *vacant = Some((task.clone(), now)),
-        }
-        true
-    }
-
-    pub fn has_spinning_task(&self, now: Time) -> bool {
-        self.spinning_task.as_ref().is_some_and(|(_, last)| now - *last < STILL_BUSY)
-    }
-
-    pub fn stop_spinning(&mut self, task: &Waker) {
-        self.spinning_task.take_if(|(spinner, _)| spinner.will_wake(task));
-    }
-
     /// A call leaves more to send than it could.
     pub fn on_backlog(&mut self, now: Time) {
         self.on_busy(now);
-        self.brisk_until = now + ABSENCE;
+        self.backlog_until = now + ABSENCE;
     }
 
-    /// Whether nobody sleeps on the links, and the alarm will call the background thread to them.
+    /// A spinning thread lets go of the lock, and stays answerable until about `until`.
     #[inline]
-    pub fn has_cover_in_reserve(&self) -> bool {
-        self.background.is_some() && !self.on_duty && self.sleeper_until.is_none()
-    }
-
-    /// Whether a thread that must wait should sleep on the links, and not leave them to another.
-    pub fn needs_sleeper(&self, now: Time, was_spinning: bool) -> bool {
-        self.sleeper_until.is_none()
-            && (was_spinning || now >= self.busy_until || self.background.is_none())
+    pub fn on_pause(&mut self, until: Time) {
+        self.on_duty = false;
+        self.on_busy(until);
+        self.spinners += 1;
     }
 
     #[inline]
-    pub fn is_holding(&self) -> bool {
-        self.held_since.is_some()
+    pub fn on_resume(&mut self) {
+        self.spinners -= 1;
     }
 
-    #[inline]
-    pub fn is_back_to_back(&self, now: Time) -> bool {
-        now < self.back_to_back_until
+    pub fn on_sleep(&mut self, until: Time) {
+        (self.sleeper_until, self.on_duty) = (Some(until), false);
     }
 
-    #[inline]
-    pub fn on_sent(&mut self, now: Time) {
-        self.back_to_back_until = now + BACK_TO_BACK;
-        self.last_sent = now;
+    pub fn on_woken(&mut self) {
+        self.sleeper_until = None;
     }
 
-    /// A pack is held; `anew` says that none is from earlier. Returns whether one has waited enough.
-    pub fn on_held(&mut self, now: Time, anew: bool) -> bool {
-        let since = self.held_since.filter(|_| !anew).unwrap_or(now);
-        self.held_since = Some(since);
-        self.on_backlog(now);
-        now - since >= BRIEF_ABSENCE * 2 / 3
+    pub fn on_park(&mut self, thread: Thread) {
+        self.parked.push(thread);
     }
 
-    #[inline]
-    pub fn on_released(&mut self) {
-        (self.held_since, self.back_to_back_until) = (None, Time(0));
-    }
-
-    /// The application has stayed away until the alarm.
-    pub fn on_absent(&mut self) {
-        self.present_since = None;
+    pub fn on_unparked(&mut self, thread: ThreadId) {
+        self.parked.retain(|parked| parked.id() != thread);
     }
 
     /// How long after now the background thread must take over.
     #[inline]
-    fn tolerated_absence(&mut self, now: Time) -> Nanos {
+    fn tolerated_absence(&mut self, now: Time, is_holding: bool) -> Nanos {
         let presence = now - *self.present_since.get_or_insert(now);
-        if self.is_holding() || !self.parked.is_empty() || self.dependants > 0 {
+        if is_holding || !self.parked.is_empty() || self.dependants > 0 {
             BRIEF_ABSENCE
-        } else if now < self.brisk_until {
+        } else if now < self.backlog_until {
             (presence / PRESENCE_PER_ABSENCE).clamp(BRIEF_ABSENCE, ABSENCE)
         } else {
             ABSENCE
         }
-    }
-
-    pub fn hold_deadline(&self) -> Time {
-        self.held_since.map_or(Time::NEVER, |since| since + BRIEF_ABSENCE)
     }
 }
 
@@ -202,13 +185,13 @@ impl Driver {
             (deadline, Time(0))
         } else {
             attendance.on_duty = false;
-            let absence = attendance.tolerated_absence(now);
+            let absence = attendance.tolerated_absence(now, state.holding.is_holding());
             // A batch takes a good part of a brief absence, so the caller's time is too old for that.
             let now = if absence < ABSENCE { clock::now() } else { now };
             let margin = (absence / 3).max(longer + BRIEF_ABSENCE / 3);
             (now + (absence + longer * 2).min(ABSENCE), now + margin)
         };
-        let latest = latest.min(attendance.hold_deadline());
+        let latest = latest.min(state.holding.deadline());
         let is_summoned = attendance.alarm_at == SUMMONS;
         if attendance.alarm_at > latest
             || (attendance.alarm_at < earliest.min(latest) && !is_summoned)
@@ -233,6 +216,27 @@ impl Driver {
         self.set_alarm(SUMMONS);
     }
 
+    /// Silences the alarm. Returns false if a thread is spinning in a call, and will be back.
+    pub(super) fn confirm_absence(&self, attendance: &mut Attendance) -> bool {
+        attendance.alarm_at = Time::NEVER;
+        self.set_alarm(Time::NEVER);
+        let is_absent = attendance.spinners == 0;
+        attendance.present_since.take_if(|_| is_absent);
+        is_absent
+    }
+
+    /// Puts the background thread on duty, unless an application thread sleeps on the links.
+    pub(super) fn take_over(&self, state: &mut State) {
+        let (deadline, attendance) = (state.deadline(), &mut state.attendance);
+        match (attendance.sleeper_until, attendance.parked.first()) {
+            (Some(until), _) if deadline < until => self.bell.ring(),
+            // A thread that waits anyway watches better: what comes for it needs no second wake-up.
+            (None, Some(parked)) => parked.unpark(),
+            _ => {}
+        }
+        attendance.on_duty = attendance.sleeper_until.is_none();
+    }
+
     #[cold]
     fn cover_without_background(&self, attendance: &mut Attendance, deadline: Time, now: Time) {
         if attendance.sleeper_until.is_none()
@@ -247,5 +251,24 @@ impl Driver {
             attendance.alarm_at = deadline;
             self.set_alarm(deadline);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backlog_waits_longer_only_for_an_application_that_has_long_been_present() {
+        let mut attendance = Attendance::default();
+        let mut absence_at = |millis, is_holding| {
+            let now = Time(0) + Nanos::from_millis(millis);
+            attendance.on_backlog(now);
+            attendance.tolerated_absence(now, is_holding)
+        };
+        assert_eq!(absence_at(100, false), BRIEF_ABSENCE);
+        assert_eq!(absence_at(108, false), Nanos::from_micros(500));
+        assert_eq!(absence_at(900, false), ABSENCE);
+        assert_eq!(absence_at(900, true), BRIEF_ABSENCE);
     }
 }

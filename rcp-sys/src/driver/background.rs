@@ -1,6 +1,6 @@
 //! The thread that keeps the protocol going while the application is away.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -31,23 +31,24 @@ pub(super) fn spawn_without_signals(
 
 impl Driver {
     pub(super) fn start_background(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
-        if state.attendance.background.is_some() {
+        if state.attendance.has_background() {
             return Ok(());
         }
         if state.status_desk.is_none() {
             state.status_desk = Some(StatusDesk::open(self)?);
         }
         let driver = Arc::clone(self);
-        state.attendance.background =
-            Some(spawn_without_signals("rcp", move || driver.run_background())?);
+        state
+            .attendance
+            .appoint_background(spawn_without_signals("rcp", move || driver.run_background())?);
         Ok(())
     }
 
     /// The last port has gone. An XDP link is closed at once, since no other process can have it.
     pub(super) fn on_deserted(&self, mut state: MutexGuard<'_, State>) {
         self.summon(&mut state.attendance);
-        if let Some(thread) =
-            state.attendance.background.take_if(|_| self.site.link == Some(LinkKind::Xdp))
+        if self.site.link == Some(LinkKind::Xdp)
+            && let Some(thread) = state.attendance.dismiss_background()
         {
             drop(state);
             _ = thread.join();
@@ -58,26 +59,25 @@ impl Driver {
         let mut state = self.state.lock();
         let (mut spinner, mut leave_at) = (Spinner::new(Wait::Adaptive), Time::NEVER);
         let me = thread::current().id();
-        while state.attendance.background.as_ref().is_some_and(|thread| thread.thread().id() == me)
-        {
+        while state.attendance.background() == Some(me) {
             let now = clock::now();
             leave_at =
                 if state.board.slots.is_empty() { leave_at.min(now + LINGER) } else { Time::NEVER };
-            if now >= leave_at || state.fault.is_some() {
-                (state.attendance.background, state.attendance.on_duty) = (None, false);
+            if now >= leave_at || state.links.have_failed() {
+                state.attendance.dismiss_background();
                 break;
             }
-            if state.attendance.alarm_at <= now {
+            if state.attendance.has_alarm_gone_off(now) {
                 self.answer_alarm(&mut state, now);
             }
-            if !state.attendance.on_duty {
+            if !state.attendance.is_on_duty() {
                 MutexGuard::unlocked(&mut state, || {
                     self.sleep(self.alarm.as_fd(), false, leave_at)
                 });
             } else if state.round(now) {
                 spinner.on_progress(now);
                 self.make_way(&mut state);
-            } else if spinner.should_spin(now) && !state.attendance.has_tasks {
+            } else if spinner.should_spin(now) && !state.tasks.have_waited() {
                 MutexGuard::unlocked(&mut state, || spinner.pause(now));
             } else {
                 self.sleep_on_links(&mut state, self.alarm.as_fd(), leave_at, |state, _| {
@@ -91,25 +91,14 @@ impl Driver {
     }
 
     fn answer_alarm(&self, state: &mut MutexGuard<'_, State>, now: Time) {
-        state.attendance.alarm_at = Time::NEVER;
-        self.set_alarm(Time::NEVER);
         state.release_held();
-        if state.attendance.spinners > 0 {
+        if !self.confirm_absence(&mut state.attendance) {
             return;
         }
-        state.attendance.on_absent();
         let has_worked = state.round(now);
-        let (deadline, attendance) = (state.deadline(), &mut state.attendance);
-        match (attendance.sleeper_until, attendance.parked.first()) {
-            (Some(until), _) if deadline < until => self.bell.ring(),
-            (Some(_), _) => {}
-            // A thread that waits anyway watches better: what comes for it needs no second wake-up.
-            (None, Some(parked)) => parked.unpark(),
-            (None, None) => {}
-        }
-        attendance.on_duty = attendance.sleeper_until.is_none();
+        self.take_over(state);
         // Perhaps the application is away only because this thread has just taken its core.
-        if attendance.on_duty && has_worked {
+        if state.attendance.is_on_duty() && has_worked {
             MutexGuard::unlocked_fair(state, thread::yield_now);
         }
     }
@@ -119,11 +108,11 @@ impl Driver {
     pub(super) fn sleep_on_links(
         &self,
         state: &mut MutexGuard<'_, State>,
-        own: std::os::fd::BorrowedFd<'_>,
+        own: BorrowedFd<'_>,
         until: Time,
         before: impl FnOnce(&mut State, Time),
     ) -> bool {
-        state.watch(true);
+        state.links.watch(true);
         let mut own_is_ready = false;
         // A frame that came before the links were watched would wake nobody.
         if !state.round(clock::now()) {
@@ -132,9 +121,11 @@ impl Driver {
             let link_is_ready;
             (own_is_ready, link_is_ready) =
                 MutexGuard::unlocked(state, || self.sleep(own, true, until));
-            state.chores_wanted |= link_is_ready;
+            if link_is_ready {
+                state.links.on_readable();
+            }
         }
-        state.watch(false);
+        state.links.watch(false);
         own_is_ready
     }
 }

@@ -8,8 +8,8 @@ use std::task::Waker;
 use parking_lot::MutexGuard;
 use rcp_core::{Counters, Haste, Message, Time, Work};
 
-use super::state::{ROUND_INTERVAL, State};
-use super::{Condition, Driver, Slot, SlotId, Topic};
+use super::state::State;
+use super::{Condition, Driver, Slot, SlotId, Subject};
 use crate::{Error, LinkCounters, clock};
 
 /// A long send returns after this many batches, and leaves the rest to later calls or the background.
@@ -64,7 +64,7 @@ impl Driver {
         }
         let mut state = self.state.lock();
         state.board.slots[id].is_held = false;
-        if !state.board.slots[id].is_bound || state.attendance.background.is_none() {
+        if !state.board.slots[id].is_bound || !state.attendance.has_background() {
             state.unbind(id);
         }
         if state.board.slots.is_empty() {
@@ -81,7 +81,7 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub fn check_links(&self) -> io::Result<()> {
-        self.state.check_links()
+        self.state.links.check()
     }
 
     /// The port's totals, with the damaged frames that could have been for it.
@@ -92,15 +92,15 @@ impl<'a> Call<'a> {
     }
 
     pub fn link_report(&mut self) -> (String, LinkCounters) {
-        (self.state.description.clone(), self.state.link_counters())
+        (self.state.links.description().into(), self.state.links.counters())
     }
 
     /// How soon a short message should leave, if the socket allows holding it.
     #[inline]
     pub fn haste(&mut self) -> Haste {
-        let is_held = self.state.attendance.is_holding() || {
+        let is_held = self.state.holding.is_holding() || {
             let now = self.look_at_clock();
-            self.state.attendance.is_back_to_back(now)
+            self.state.holding.is_back_to_back(now)
         };
         if is_held { Haste::Hold } else { Haste::Now }
     }
@@ -116,11 +116,10 @@ impl<'a> Call<'a> {
     /// A call that receives or flushes begins: nothing is held back any longer.
     #[inline]
     pub fn release_held(&mut self) {
-        if self.state.attendance.is_holding() {
-            self.state.release_held();
+        let was_holding = self.state.holding.is_holding();
+        self.state.release_held();
+        if was_holding {
             self.drive();
-        } else {
-            self.state.attendance.on_released();
         }
     }
 
@@ -141,7 +140,7 @@ impl<'a> Call<'a> {
     #[inline(never)]
     fn glance(&mut self) {
         let now = self.look_at_clock();
-        if now - self.state.last_round > ROUND_INTERVAL {
+        if self.state.is_round_due(now) {
             self.state.attendance.on_busy(now);
             self.state.round(now);
         }
@@ -152,20 +151,20 @@ impl<'a> Call<'a> {
         let now = self.look_at_clock();
         self.state.board.touched.push(self.slot);
         self.state.transmit(now);
-        // Every call keeps the background thread away, so every call must listen now and then.
-        if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
+
+        if self.state.has_backlog() || self.state.is_round_due(now) {
             self.send_backlog(1);
         }
     }
 
     /// Has `waker` woken when the condition is met.
-    pub fn notify(&mut self, topic: Topic, waker: &Waker, is_met: impl Condition) {
-        self.slot().waiters.add(topic, waker, is_met);
+    pub fn notify(&mut self, subject: Subject, waker: &Waker, is_met: impl Condition) {
+        self.slot().waiters.add(subject, waker, is_met);
     }
 
-    pub fn stop_notifying(&mut self, topic: Topic, waker: &Waker) {
-        self.slot().waiters.remove(topic, waker);
-        self.state.attendance.stop_spinning(waker);
+    pub fn stop_notifying(&mut self, subject: Subject, waker: &Waker) {
+        self.slot().waiters.remove(subject, waker);
+        self.state.tasks.stop_spinning(waker);
     }
 
     /// The application is about to wait outside any call, so nobody will be back by themselves.
@@ -175,19 +174,17 @@ impl<'a> Call<'a> {
 
     /// Counts a descriptor in or out that the application waits on outside any call.
     pub fn depend(&mut self, depends: bool) {
-        let attendance = &mut self.state.attendance;
-        attendance.dependants =
-            if depends { attendance.dependants + 1 } else { attendance.dependants - 1 };
+        self.state.attendance.count_dependant(depends);
         self.summon_background();
     }
 
     /// Says that the application itself sleeps on the links' descriptors, or has ceased to.
     pub fn watch_links(&mut self, watches: bool) {
-        self.state.watch(watches);
+        self.state.links.watch(watches);
     }
 
-    pub fn forget_waiters(&mut self, topic: Topic) {
-        self.slot().waiters.forget(topic);
+    pub fn forget_waiters(&mut self, subject: Subject) {
+        self.slot().waiters.forget(subject);
     }
 
     /// Closes the port without waiting for its engine.
@@ -213,22 +210,19 @@ impl<'a> Call<'a> {
         let now = self.now.unwrap_or_else(clock::now);
         let state = &mut *self.state;
         if haste == Haste::Hold {
-            state.holding.push(self.slot);
-            if state
-                .attendance
-                .on_held(now, work == Work::TransmitAndHoldAnew && state.holding.len() == 1)
-            {
+            state.attendance.on_backlog(now);
+            if state.holding.on_held(now, self.slot, work == Work::TransmitAndHoldAnew) {
                 state.release_held();
             }
         }
         state.board.touched.push(self.slot);
         state.transmit(now);
         let mut now = self.look_at_clock();
-        if self.state.has_backlog() && !is_long && self.state.attendance.background.is_some() {
+        if self.state.has_backlog() && !is_long && self.state.attendance.has_background() {
             // A short message does not pay for the long one that it has overtaken.
             self.state.receive(now);
             self.state.attendance.on_backlog(now);
-        } else if self.state.has_backlog() || now - self.state.last_round > ROUND_INTERVAL {
+        } else if self.state.has_backlog() || self.state.is_round_due(now) {
             // A sender that never waits must still hear its acknowledgements.
             self.send_backlog(if is_long { BATCHES_PER_SEND } else { 1 });
             now = self.look_at_clock();
@@ -236,11 +230,11 @@ impl<'a> Call<'a> {
         if is_long {
             self.state.attendance.on_backlog(now);
         }
-        self.state.attendance.on_sent(now);
+        self.state.holding.on_sent(now);
     }
 
     fn send_backlog(&mut self, batches: usize) {
-        let batches = if self.state.attendance.background.is_some() { batches } else { usize::MAX };
+        let batches = if self.state.attendance.has_background() { batches } else { usize::MAX };
         for _ in 0..batches {
             let now = self.look_at_clock();
             if !self.state.round(now) || !self.state.has_backlog() {

@@ -4,7 +4,7 @@ use rcp_core::echo::{Addressee, Request, Responder};
 use rcp_core::{Addr, Batch, Frame, Host, Port};
 
 use super::Slot;
-use super::state::Switchboard;
+use super::switchboard::Switchboard;
 
 const MAX_WAITING_REPLIES: usize = 256;
 

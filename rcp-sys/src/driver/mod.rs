@@ -6,16 +6,22 @@
 
 mod attendance;
 mod background;
+mod bell;
 mod call;
 mod echoes;
 mod engine;
+mod holding;
+mod links;
 mod names;
+mod patience;
 mod ports;
 mod site;
 mod slot;
 mod spin;
 mod state;
 mod status;
+mod switchboard;
+mod tasks;
 mod waiters;
 mod waiting;
 
@@ -23,59 +29,29 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
-use std::task::Wake;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use parking_lot::Mutex;
 use rcp_core::Time;
 
+pub(crate) use self::bell::Bell;
 pub(crate) use self::call::Call;
 pub(crate) use self::engine::Engine;
+use self::links::Links;
 pub(crate) use self::names::Identity;
+pub(crate) use self::patience::Patience;
 pub(crate) use self::ports::open_port;
 pub(crate) use self::site::{Reach, Site};
 pub(crate) use self::slot::{Slot, SlotId};
 use self::state::State;
-pub(crate) use self::waiters::{Condition, Topic};
-pub(crate) use self::waiting::Patience;
+pub(crate) use self::waiters::{Condition, Subject};
 use crate::clock;
 use crate::config::Choices;
 use crate::os::fork::Generation;
 
 static DRIVERS: Mutex<Vec<Weak<Driver>>> = Mutex::new(Vec::new());
-
-/// An event descriptor, as something that can be woken.
-#[derive(Debug)]
-pub(crate) struct Bell(EventFd);
-
-impl Bell {
-    pub fn new() -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?)))
-    }
-
-    // Neither can fail, except by finding the bell as it would leave it.
-    pub fn ring(&self) {
-        _ = self.0.write(1);
-    }
-
-    pub fn silence(&self) {
-        _ = self.0.read();
-    }
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.ring();
-    }
-}
-
-impl AsFd for Bell {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
 
 pub(crate) struct Driver {
     site: Site,
@@ -100,7 +76,7 @@ impl Driver {
         let serves = |driver: &Arc<Self>| {
             driver.generation == generation
                 && driver.site.is(&site)
-                && driver.state.lock().fault.is_none()
+                && !driver.state.lock().links.have_failed()
         };
         if let Some(driver) = drivers.iter().filter_map(Weak::upgrade).find(serves) {
             return Ok(driver);
@@ -111,7 +87,7 @@ impl Driver {
                 .iter()
                 .map(|link| link.descriptor().try_clone_to_owned())
                 .collect::<Result<_, _>>()?,
-            state: Mutex::new(State::new(links, description)),
+            state: Mutex::new(State::new(Links::new(links, description))),
             knocking: AtomicUsize::new(0),
             bell: Bell::new()?,
             alarm: TimerFd::new(

@@ -5,10 +5,11 @@ use std::io;
 use foldhash::HashMap;
 use rcp_core::echo::Responder;
 use rcp_core::query::{self, Question, Target, Topic};
-use rcp_core::{Addr, Batch, ClusterKey, Frame, Hint, Host, LinkProfile, Multicast, Nanos, Port};
+use rcp_core::{Addr, ClusterKey, Frame, Hint, Host, LinkProfile, Multicast, Nanos, Port};
 
+use super::links::Links;
 use super::{Call, Patience, Slot};
-use crate::link::{Link, NETWORK};
+use crate::link::NETWORK;
 use crate::node_name::spellings;
 use crate::{Error, clock};
 
@@ -91,11 +92,11 @@ impl Names {
 
     /// An answer that does not fit is dropped, and the question will be put again.
     #[inline]
-    pub fn send_answers(&mut self, links: &[Box<dyn Link>], batches: &mut [Batch]) {
+    pub fn send_answers(&mut self, links: &mut Links) {
         while let Some((to, question, key)) = self.answers.pop() {
             // The answer is signed with the address that it comes from, so that it cannot be relayed.
-            let Some(source) = links[NETWORK.index()].source_towards(to.host) else { continue };
-            let (from, batch) = (Multicast::EVERYONE.port, &mut batches[NETWORK.index()]);
+            let (from, (link, batch)) = (Multicast::EVERYONE.port, links.network());
+            let Some(source) = link.source_towards(to.host) else { continue };
             let link = LinkProfile { own_hosts: vec![source], ..batch.profile().clone() };
             batch.push(
                 from,
@@ -166,7 +167,7 @@ impl Call<'_> {
         match claimants[..] {
             [] => Err(Error::UnknownName {
                 name: name.into(),
-                link: self.state.description.clone(),
+                link: self.state.links.description().into(),
                 hint,
             }
             .into()),
@@ -205,12 +206,9 @@ impl Call<'_> {
                 }
                 _ => return Ok(()),
             }
-            let state = &mut *self.state;
-            let to = Addr {
-                host: state.links[NETWORK.index()].multicast_host(Multicast::EVERYONE),
-                port: Multicast::EVERYONE.port,
-            };
-            state.batches[NETWORK.index()].push(from, to, &query);
+            let (link, batch) = self.state.links.network();
+            let host = link.multicast_host(Multicast::EVERYONE);
+            batch.push(from, Addr { host, port: Multicast::EVERYONE.port }, &query);
             self.wait_for(Patience::Block(Some(pause)), None, move |slot| {
                 slot.claimants(question) > claimants
             })?;

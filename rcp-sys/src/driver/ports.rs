@@ -30,13 +30,13 @@ impl Driver {
             self.start_background(&mut state)?;
         }
         let State { links, last_drawn, .. } = &mut *state;
-        let port = open_port(links, port, last_drawn)?;
+        let port = open_port(links.all_mut(), port, last_drawn)?;
         if let Some(Err(error)) = set.map(|set| state.join(set)) {
-            state.links.iter_mut().for_each(|link| link.close_port(port));
+            state.links.all_mut().iter_mut().for_each(|link| link.close_port(port));
             return Err(error);
         }
-        let engine = make(port, &state.profiles, &|set| {
-            state.links.iter().map(|link| link.multicast_host(set)).collect()
+        let engine = make(port, state.links.profiles(), &|set| {
+            state.links.all().iter().map(|link| link.multicast_host(set)).collect()
         });
         let identity = Identity::new(&choices.name, choices.protocol.key.clone());
         state.board.names.add(&identity);
@@ -70,7 +70,7 @@ impl State {
             self.timers.set(id, Time::NEVER);
             self.board.by_port.remove(&slot.port);
             self.board.names.remove(&slot.identity);
-            self.links.iter_mut().for_each(|link| link.close_port(slot.port));
+            self.links.all_mut().iter_mut().for_each(|link| link.close_port(slot.port));
             if let Some(set) = slot.set {
                 self.leave(set, id);
             }
@@ -82,7 +82,7 @@ impl State {
 
     fn join(&mut self, set: Multicast) -> io::Result<()> {
         if !self.joined.contains_key(&set) {
-            on_every_link(&mut self.links, |link| link.join(set), |link| link.leave(set))?;
+            on_every_link(self.links.all_mut(), |link| link.join(set), |link| link.leave(set))?;
         }
         *self.joined.entry(set).or_default() += 1;
         Ok(())
@@ -97,7 +97,7 @@ impl State {
         *members -= 1;
         if *members == 0 {
             self.joined.remove(&set);
-            self.links.iter_mut().for_each(|link| link.leave(set));
+            self.links.all_mut().iter_mut().for_each(|link| link.leave(set));
         }
     }
 }

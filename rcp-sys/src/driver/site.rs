@@ -12,6 +12,9 @@ use crate::interface::all_ips;
 use crate::link::{LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of};
 use crate::{Error, Interface, LinkKind, RcpAddr};
 
+const ONLY_LOCALHOST: &str =
+    "a socket bound to localhost reaches only localhost, so bind `:PORT` instead";
+
 /// Whom a socket must be able to talk to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reach {
@@ -124,11 +127,7 @@ impl Site {
             }
             (Named::Name(name), Some(_)) => choices.hosts.mac_of(name).map(Node::of_mac),
             (Named::Name(_), None) => {
-                return Err(bad_address(
-                    written,
-                    "a socket bound to localhost reaches only localhost, so bind `:PORT` instead",
-                )
-                .into());
+                return Err(bad_address(written, ONLY_LOCALHOST).into());
             }
         };
         Ok(node.map(|node| self.canonical(node)))
@@ -171,9 +170,7 @@ impl Site {
     #[cold]
     pub fn unroutable(&self, to: RcpAddr) -> Error {
         let remedy = match (to.node, self.link) {
-            (_, None) => {
-                "a socket bound to localhost reaches only localhost, so bind `:PORT` instead"
-            }
+            (_, None) => ONLY_LOCALHOST,
             (Node::Mac(_), Some(LinkKind::Udp)) => "the udp link takes IP addresses and names",
             (Node::Ip(_), Some(LinkKind::Packet | LinkKind::Xdp)) => {
                 "give a node's name or MAC address, or use --link udp"

@@ -83,8 +83,8 @@ impl Driver {
         let mut state = self.state.lock();
         let mut ports: Vec<_> = state.board.by_port.iter().map(|(port, id)| (*port, *id)).collect();
         let status = LinkStatus {
-            link: state.description.clone(),
-            counters: state.link_counters(),
+            link: state.links.description().into(),
+            counters: state.links.counters(),
             drops: diagnosis::drops_by_name(&state.board.drops),
             echoes_answered: state.board.echoes.answered,
             endpoints: Vec::new(),

@@ -11,7 +11,7 @@ use super::Slot;
 const MAX_SPARE_CHECKS: usize = 16;
 
 /// One stream of a port, or with `None` the port as a whole.
-pub(crate) type Topic = Option<PeerId>;
+pub(crate) type Subject = Option<PeerId>;
 
 /// What somebody waits for. The thread that does a round checks it, so nobody is woken in vain.
 pub(crate) trait Condition: Fn(&Slot) -> bool + Clone + Send + 'static {}
@@ -36,7 +36,7 @@ struct Waiter {
 
 #[derive(Default)]
 pub(super) struct Waiters {
-    by_topic: HashMap<Topic, Vec<Waiter>>,
+    by_subject: HashMap<Subject, Vec<Waiter>>,
     /// The memory of those who are done, so that going to sleep allocates nothing.
     spare_lists: Vec<Vec<Waiter>>,
     spare_checks: Vec<Box<dyn Check>>,
@@ -44,13 +44,13 @@ pub(super) struct Waiters {
 
 impl Waiters {
     pub fn is_empty(&self) -> bool {
-        self.by_topic.is_empty()
+        self.by_subject.is_empty()
     }
 
     /// Wakes `waker` once, when the condition is met.
-    pub fn add(&mut self, topic: Topic, waker: &Waker, is_met: impl Condition) {
+    pub fn add(&mut self, subject: Subject, waker: &Waker, is_met: impl Condition) {
         let spare_list = || self.spare_lists.pop().unwrap_or_default();
-        let waiters = self.by_topic.entry(topic).or_insert_with(spare_list);
+        let waiters = self.by_subject.entry(subject).or_insert_with(spare_list);
         match waiters.iter_mut().find(|waiter| waiter.waker.will_wake(waker)) {
             // A task that waits for several things is woken by anything, and sorts them out itself.
             Some(waiter) => waiter.check = Box::new(|_: &Slot| true),
@@ -61,16 +61,16 @@ impl Waiters {
         }
     }
 
-    pub fn remove(&mut self, topic: Topic, waker: &Waker) {
-        self.retire(topic, |waiter| waiter.waker.will_wake(waker));
+    pub fn remove(&mut self, subject: Subject, waker: &Waker) {
+        self.retire(subject, |waiter| waiter.waker.will_wake(waker));
     }
 
-    pub fn forget(&mut self, topic: Topic) {
-        self.by_topic.remove(&topic);
+    pub fn forget(&mut self, subject: Subject) {
+        self.by_subject.remove(&subject);
     }
 
-    pub fn wake_satisfied(&mut self, topic: Topic, slot: &Slot) {
-        self.retire(topic, |waiter| {
+    pub fn wake_satisfied(&mut self, subject: Subject, slot: &Slot) {
+        self.retire(subject, |waiter| {
             let is_met = waiter.check.is_met(slot);
             if is_met {
                 waiter.waker.wake_by_ref();
@@ -80,12 +80,12 @@ impl Waiters {
     }
 
     pub fn wake_all(&mut self) {
-        let all = self.by_topic.drain().flat_map(|(_, waiters)| waiters);
+        let all = self.by_subject.drain().flat_map(|(_, waiters)| waiters);
         all.for_each(|waiter| waiter.waker.wake());
     }
 
-    fn retire(&mut self, topic: Topic, is_done: impl FnMut(&mut Waiter) -> bool) {
-        let Some(waiters) = self.by_topic.get_mut(&topic) else { return };
+    fn retire(&mut self, subject: Subject, is_done: impl FnMut(&mut Waiter) -> bool) {
+        let Some(waiters) = self.by_subject.get_mut(&subject) else { return };
         for waiter in waiters.extract_if(.., is_done) {
             if self.spare_checks.len() == MAX_SPARE_CHECKS {
                 self.spare_checks.remove(0);
@@ -93,7 +93,7 @@ impl Waiters {
             self.spare_checks.push(waiter.check);
         }
         if waiters.is_empty() {
-            self.spare_lists.extend(self.by_topic.remove(&topic));
+            self.spare_lists.extend(self.by_subject.remove(&subject));
         }
     }
 }

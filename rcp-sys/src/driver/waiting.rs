@@ -10,48 +10,13 @@ use parking_lot::MutexGuard;
 use rcp_core::{Nanos, Time};
 
 use super::spin::Spinner;
-use super::{Call, Condition, Topic};
-use crate::{Error, clock};
+use super::{Call, Condition, Patience, Subject};
+use crate::Error;
 
 /// Amid a group's long message, a waiter that finds fewer frames than this lets more gather for
 /// this long. A multicast frame would otherwise wake every member for itself.
 const FEW_FRAMES: u64 = 16;
 const NAP: Nanos = Nanos::from_micros(400);
-/// A spinning task keeps its thread this long at a time, since it sees nothing while the runtime has it.
-const TASK_TURN: Nanos = Nanos::from_micros(2);
-
-/// How long a call may wait.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Patience<'a> {
-    /// For this long, or for ever.
-    Block(Option<Nanos>),
-    /// Not at all. The waker, if any, is woken when it is worth calling again.
-    None(Option<&'a Waker>),
-    /// The same, for an asynchronous task.
-    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
-    Task(&'a Waker),
-}
-
-impl<'a> Patience<'a> {
-    /// Turns a condition that is not met yet into `WouldBlock`, unless the time to wait is over.
-    pub fn postpone(self, is_met: bool) -> io::Result<bool> {
-        if is_met || matches!(self, Self::Block(_)) {
-            Ok(is_met)
-        } else {
-            Err(io::ErrorKind::WouldBlock.into())
-        }
-    }
-
-    /// Spreads this patience over several waits: each call gives what is left.
-    pub fn in_all(self) -> impl Fn() -> Self + use<'a> {
-        let start = clock::now();
-        move || match self {
-            Self::Block(Some(timeout)) => Self::Block(Some(timeout - (clock::now() - start))),
-            unlimited_or_none => unlimited_or_none,
-        }
-    }
-}
-
 struct Unparker(Thread);
 
 thread_local! {
@@ -75,10 +40,10 @@ impl Call<'_> {
     pub fn wait(
         &mut self,
         patience: Patience<'_>,
-        topic: Topic,
+        subject: Subject,
         is_met: impl Condition,
     ) -> io::Result<()> {
-        match (self.wait_for(patience, topic, is_met)?, patience) {
+        match (self.wait_for(patience, subject, is_met)?, patience) {
             (true, _) => Ok(()),
             (false, Patience::Block(_)) => Err(Error::Timeout.into()),
             (false, _) => Err(io::ErrorKind::WouldBlock.into()),
@@ -90,7 +55,7 @@ impl Call<'_> {
     pub fn wait_for(
         &mut self,
         patience: Patience<'_>,
-        topic: Topic,
+        subject: Subject,
         is_met: impl Condition,
     ) -> io::Result<bool> {
         if is_met(self.slot()) {
@@ -100,9 +65,9 @@ impl Call<'_> {
             return Ok(true);
         }
         match patience {
-            Patience::Block(timeout) => self.block(timeout, topic, is_met),
-            Patience::None(waker) => self.try_once(waker, topic, is_met),
-            Patience::Task(task) => self.poll_task(task, topic, is_met),
+            Patience::Block(timeout) => self.block(timeout, subject, is_met),
+            Patience::None(waker) => self.try_once(waker, subject, is_met),
+            Patience::Task(task) => self.poll_task(task, subject, is_met),
         }
     }
 
@@ -110,7 +75,7 @@ impl Call<'_> {
     fn try_once(
         &mut self,
         waker: Option<&Waker>,
-        topic: Topic,
+        subject: Subject,
         is_met: impl Condition,
     ) -> io::Result<bool> {
         let now = self.look_at_clock();
@@ -121,7 +86,7 @@ impl Call<'_> {
         }
         self.check_links()?;
         if let Some(waker) = waker {
-            self.slot().waiters.add(topic, waker, is_met);
+            self.slot().waiters.add(subject, waker, is_met);
         }
         Ok(false)
     }
@@ -130,7 +95,7 @@ impl Call<'_> {
     fn block(
         &mut self,
         timeout: Option<Nanos>,
-        topic: Topic,
+        subject: Subject,
         is_met: impl Condition,
     ) -> io::Result<bool> {
         let mut now = self.look_at_clock();
@@ -149,7 +114,7 @@ impl Call<'_> {
             if is_met(self.slot()) {
                 break Ok(true);
             }
-            if now >= deadline || self.state.fault.is_some() || self.slot().is_closed() {
+            if now >= deadline || self.state.links.have_failed() || self.slot().is_closed() {
                 break self.check_open().map(|()| false);
             }
             if self.slot().engine.is_amid_bulk() && arrived < FEW_FRAMES && spinner.may_nap(now) {
@@ -160,9 +125,9 @@ impl Call<'_> {
                 // A wait that has been long will be longer, so the alarm need not be set so often.
                 self.spin_once(&mut spinner, now, now + (now - started).min(NAP), is_busy);
             } else if self.state.attendance.needs_sleeper(now, std::mem::take(&mut was_spinning)) {
-                self.sleep_on_links(deadline, topic, is_met.clone());
+                self.sleep_on_links(deadline, subject, is_met.clone());
             } else {
-                self.park(now, deadline, topic, is_met.clone());
+                self.park(now, deadline, subject, is_met.clone());
             }
             now = self.look_at_clock();
         };
@@ -176,7 +141,13 @@ impl Call<'_> {
         self.attend_unlocked(now, until, || thread::sleep((until - now).into()));
     }
 
-    fn spin_once(&mut self, spinner: &mut Spinner, now: Time, expected_back: Time, is_busy: bool) {
+    pub(super) fn spin_once(
+        &mut self,
+        spinner: &mut Spinner,
+        now: Time,
+        expected_back: Time,
+        is_busy: bool,
+    ) {
         let driver = self.driver;
         self.attend_unlocked(now, expected_back, || {
             if driver.is_knocked_at() {
@@ -190,99 +161,47 @@ impl Call<'_> {
     /// Lets go of the lock for `pause`, and stays answerable for the links until about `until`.
     #[inline]
     fn attend_unlocked(&mut self, now: Time, until: Time, pause: impl FnOnce()) {
-        self.state.attendance.on_duty = false;
-        self.state.attendance.on_busy(until);
+        self.state.attendance.on_pause(until);
         self.driver.cover_until(&mut self.state, now, until - now);
-        self.state.attendance.spinners += 1;
+
         MutexGuard::unlocked_fair(&mut self.state, pause);
-        self.state.attendance.spinners -= 1;
-    }
-
-    /// A task spins by asking to be polled again, which leaves its thread to the other tasks.
-    #[inline(never)]
-    fn poll_task(
-        &mut self,
-        task: &Waker,
-        topic: Topic,
-        is_met: impl Condition,
-    ) -> io::Result<bool> {
-        let (mut now, mut spinner) = (self.look_at_clock(), self.slot().spinner);
-        spinner.await_answer(self.state.attendance.last_sent);
-        self.state.attendance.has_tasks = true;
-        self.state.release_held();
-        let turn_ends = now + TASK_TURN;
-        let (is_busy, is_ready) = loop {
-            let is_busy = self.state.round_for(&spinner, now, self.slot, &is_met);
-            if is_busy {
-                spinner.on_progress(now);
-                break (true, is_met(self.slot()));
-            }
-            let keeps_turn = now < turn_ends && spinner.is_eager() && !self.driver.is_knocked_at();
-            if !(keeps_turn && self.may_spin_task(task, &spinner, now)) {
-                break (false, is_met(self.slot()));
-            }
-            now = self.look_at_clock();
-        };
-        if !is_ready {
-            self.check_open()?;
-        }
-        if !is_ready && self.may_spin_task(task, &spinner, now) {
-            self.spin_once(&mut spinner, now, now, is_busy);
-            task.wake_by_ref();
-        } else {
-            self.state.attendance.stop_spinning(task);
-            if !is_ready {
-                self.slot().waiters.add(topic, task, is_met);
-                spinner.on_task_asleep();
-                if !self.state.attendance.has_spinning_task(now) {
-                    self.summon_background();
-                }
-            }
-        }
-        self.slot().spinner = spinner;
-        Ok(is_ready)
-    }
-
-    fn may_spin_task(&mut self, task: &Waker, spinner: &Spinner, now: Time) -> bool {
-        spinner.should_spin(now) && self.state.attendance.claim_spinning(task, now)
+        self.state.attendance.on_resume();
     }
 
     /// Fails if nothing can happen at this port any more.
-    fn check_open(&mut self) -> io::Result<()> {
+    pub(super) fn check_open(&mut self) -> io::Result<()> {
         self.check_links()?;
         if self.slot().is_closed() { Err(Error::Closed.into()) } else { Ok(()) }
     }
 
-    fn sleep_on_links(&mut self, deadline: Time, topic: Topic, is_met: impl Condition) {
+    fn sleep_on_links(&mut self, deadline: Time, subject: Subject, is_met: impl Condition) {
         let (driver, slot) = (self.driver, self.slot);
         let waker = Waker::from(Arc::clone(&driver.bell));
-        self.slot().waiters.add(topic, &waker, is_met);
+        self.slot().waiters.add(subject, &waker, is_met);
         let has_rung = driver.sleep_on_links(
             &mut self.state,
             driver.bell.as_fd(),
             deadline,
-            |state, until| {
-                (state.attendance.sleeper_until, state.attendance.on_duty) = (Some(until), false);
-            },
+            |state, until| state.attendance.on_sleep(until),
         );
         if has_rung {
             driver.bell.silence();
         }
-        self.state.attendance.sleeper_until = None;
-        self.state.board.slots[slot].waiters.remove(topic, &waker);
+        self.state.attendance.on_woken();
+        self.state.board.slots[slot].waiters.remove(subject, &waker);
     }
 
-    fn park(&mut self, now: Time, deadline: Time, topic: Topic, is_met: impl Condition) {
+    fn park(&mut self, now: Time, deadline: Time, subject: Subject, is_met: impl Condition) {
         let me = thread::current();
         let waker = UNPARKER.try_with(Waker::clone).unwrap_or_else(|_| unparker());
-        self.slot().waiters.add(topic, &waker, is_met);
-        self.state.attendance.parked.push(me.clone());
+        self.slot().waiters.add(subject, &waker, is_met);
+        self.state.attendance.on_park(me.clone());
         self.driver.cover(&mut self.state, now);
         MutexGuard::unlocked(&mut self.state, || match deadline {
             Time::NEVER => thread::park(),
             deadline => thread::park_timeout((deadline - now).into()),
         });
-        self.state.attendance.parked.retain(|parked| parked.id() != me.id());
-        self.slot().waiters.remove(topic, &waker);
+        self.state.attendance.on_unparked(me.id());
+        self.slot().waiters.remove(subject, &waker);
     }
 }

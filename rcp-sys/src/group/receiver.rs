@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rcp_core::group::{Interruption, Next, Receiver};
 use rcp_core::{Body, Failure, Work};
 
-use crate::driver::{Call, Engine, Patience, Slot, Topic};
+use crate::driver::{Call, Engine, Patience, Slot, Subject};
 use crate::socket::{Handle, Inlet};
 use crate::{Config, Error, Group, Hint, RcpAddr};
 
@@ -112,7 +112,7 @@ impl GroupReceiver {
     }
 }
 
-fn has_next(slot: &Slot, _: Topic) -> bool {
+fn has_next(slot: &Slot, _: Subject) -> bool {
     slot.engine.receiver().peek().is_some() || slot.engine.receiver().is_closed()
 }
 

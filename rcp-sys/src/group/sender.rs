@@ -9,7 +9,7 @@ use rcp_core::SendError;
 use rcp_core::group::{Change, Event, MemberStats, Sender};
 
 use crate::addr::Written;
-use crate::driver::{Call, Condition, Engine, Patience, Slot, Topic};
+use crate::driver::{Call, Condition, Engine, Patience, Slot, Subject};
 use crate::socket::{Handle, warn_of_unseen};
 use crate::{Channel, Config, Error, Group, Message, RcpAddr, Slow, answers_to};
 
@@ -171,7 +171,7 @@ impl GroupSender {
     }
 }
 
-fn has_event(slot: &Slot, _: Topic) -> bool {
+fn has_event(slot: &Slot, _: Subject) -> bool {
     slot.engine.sender().has_event() || slot.engine.sender().is_closed()
 }
 

@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use rcp_core::{Cause, Endpoint, Failure, Foundation, Multicast, Role, SendError};
 
+use super::address_book::AddressBook;
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::driver::{Call, Driver, Engine, Reach, Site, SlotId};
@@ -18,8 +18,7 @@ pub(crate) struct Binding {
     slot: SlotId,
     pub local_addr: RcpAddr,
     pub choices: Choices,
-    /// The hosts that this socket has been given as text.
-    pub(super) resolved: Mutex<HashMap<Box<str>, RcpAddr>>,
+    pub(super) address_book: Mutex<AddressBook>,
 }
 
 impl Binding {
@@ -65,7 +64,7 @@ impl Binding {
         let local_addr = RcpAddr { node: driver.site().own, port: call.slot().port().0 };
         drop(call);
         tracing::debug!(%local_addr, "bound");
-        Ok(Arc::new(Self { driver, slot, local_addr, choices, resolved: Mutex::default() }))
+        Ok(Arc::new(Self { driver, slot, local_addr, choices, address_book: Mutex::default() }))
     }
 
     #[inline]
@@ -96,13 +95,10 @@ impl Binding {
         Failure { peer, cause, in_doubt }: Failure,
     ) -> io::Error {
         let addr = self.site().show(peer);
-        let mut resolved = self.resolved.lock();
-        let given = resolved
-            .iter()
-            .find(|(_, known)| **known == addr)
-            .map(|(text, _)| text.escape_debug().to_string());
+        let mut book = self.address_book.lock();
+        let given = book.text_of(addr).map(|text| text.escape_debug().to_string());
         if matches!(cause, Cause::Unreachable(_) | Cause::Silent) {
-            resolved.retain(|_, known| known.node != addr.node);
+            book.forget(addr.node);
             call.forget_names_of(peer.host);
         }
         Error::Peer { addr, name: given.unwrap_or_else(|| addr.to_string()), cause, in_doubt }

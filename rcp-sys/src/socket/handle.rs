@@ -1,87 +1,40 @@
 //! What every socket and stream has: its port, its options and its descriptor.
 
-use std::cell::Cell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
 
-use rcp_core::{Body, Buffer, Haste, Nanos};
+use rcp_core::Haste;
 
 use super::beacon::{Beacon, Reason};
 use super::binding::Binding;
-use crate::driver::{Call, Patience, Slot, Topic};
+use super::options::Options;
+use crate::driver::{Call, Patience, Slot, Subject};
 use crate::{Error, PeerStats};
-
-/// An optional length of time that any thread may change.
-#[derive(Debug, Default)]
-pub(crate) struct Timeout(AtomicU64);
-
-impl Timeout {
-    pub fn set(&self, timeout: Option<Duration>) {
-        self.0
-            .store(timeout.map_or(0, |timeout| Nanos::from(timeout).0.saturating_add(1)), Relaxed);
-    }
-
-    pub fn set_nonzero(&self, timeout: Option<Duration>) -> io::Result<()> {
-        if timeout == Some(Duration::ZERO) {
-            let expected = "a longer one, or use `set_nonblocking`";
-            return Err(
-                Error::BadSetting { setting: "a timeout", value: "0s".into(), expected }.into()
-            );
-        }
-        self.set(timeout);
-        Ok(())
-    }
-
-    #[inline]
-    pub fn get(&self) -> Option<Nanos> {
-        self.0.load(Relaxed).checked_sub(1).map(Nanos)
-    }
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Options {
-    pub read_timeout: Timeout,
-    pub write_timeout: Timeout,
-    pub linger: Timeout,
-    nonblocking: AtomicBool,
-    nodelay: AtomicBool,
-}
-
-impl Options {
-    pub fn set_nonblocking(&self, nonblocking: bool) {
-        self.nonblocking.store(nonblocking, Relaxed);
-    }
-
-    pub fn set_nodelay(&self, nodelay: bool) {
-        self.nodelay.store(nodelay, Relaxed);
-    }
-
-    pub fn nodelay(&self) -> bool {
-        self.nodelay.load(Relaxed)
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct Handle {
     pub binding: Arc<Binding>,
-    pub topic: Topic,
+    pub subject: Subject,
     pub options: Options,
     /// Whether a receive would not wait.
-    is_readable: fn(&Slot, Topic) -> bool,
+    is_readable: fn(&Slot, Subject) -> bool,
     beacon: Beacon,
     /// Tasks wait for it outside any call, and dropping it must not wait.
     is_async: AtomicBool,
 }
 
 impl Handle {
-    pub fn new(binding: Arc<Binding>, topic: Topic, is_readable: fn(&Slot, Topic) -> bool) -> Self {
+    pub fn new(
+        binding: Arc<Binding>,
+        subject: Subject,
+        is_readable: fn(&Slot, Subject) -> bool,
+    ) -> Self {
         Self {
             binding,
-            topic,
+            subject,
             options: Options::default(),
             is_readable,
             beacon: Beacon::new(),
@@ -96,7 +49,7 @@ impl Handle {
 
     #[inline]
     pub fn read_patience(&self) -> Patience<'_> {
-        if self.options.nonblocking.load(Relaxed) {
+        if self.options.nonblocking() {
             Patience::None(None)
         } else {
             Patience::Block(self.options.read_timeout.get())
@@ -105,7 +58,7 @@ impl Handle {
 
     #[inline]
     pub fn write_patience(&self) -> Patience<'_> {
-        if self.options.nonblocking.load(Relaxed) {
+        if self.options.nonblocking() {
             self.beacon.set(Reason::Retry, false);
             Patience::None(Some(self.beacon.switch(Reason::Retry)))
         } else {
@@ -147,16 +100,16 @@ impl Handle {
         patience: Patience<'_>,
         take: impl FnOnce(&mut Call<'_>) -> io::Result<T>,
     ) -> io::Result<T> {
-        let (is_readable, topic) = (self.is_readable, self.topic);
+        let (is_readable, subject) = (self.is_readable, self.subject);
         let mut call = self.call()?;
         call.release_held();
         let is_polled = self.beacon.descriptor().is_some();
         if is_polled {
             // What this call takes need not light the lamp.
-            call.stop_notifying(topic, self.beacon.switch(Reason::Readable));
+            call.stop_notifying(subject, self.beacon.switch(Reason::Readable));
         }
         let taken = call
-            .wait(patience, topic, move |slot| is_readable(slot, topic))
+            .wait(patience, subject, move |slot| is_readable(slot, subject))
             .and_then(|()| take(&mut call));
         if is_polled {
             self.update_beacon(&mut call);
@@ -182,7 +135,7 @@ impl Handle {
     }
 
     pub fn peers(&self) -> Vec<PeerStats> {
-        let flows = self.call().map(|mut call| match self.topic {
+        let flows = self.call().map(|mut call| match self.subject {
             Some(stream) => call.slot().engine.endpoint().flow(stream).into_iter().collect(),
             None => call.slot().engine.flows(),
         });
@@ -194,12 +147,12 @@ impl Handle {
     }
 
     fn update_beacon(&self, call: &mut Call<'_>) {
-        let (is_readable, topic) = (self.is_readable, self.topic);
-        let is_lit = is_readable(call.slot(), topic) || call.check_links().is_err();
+        let (is_readable, subject) = (self.is_readable, self.subject);
+        let is_lit = is_readable(call.slot(), subject) || call.check_links().is_err();
         self.beacon.set(Reason::Readable, is_lit);
         if !is_lit {
-            call.notify(topic, self.beacon.switch(Reason::Readable), move |slot| {
-                is_readable(slot, topic)
+            call.notify(subject, self.beacon.switch(Reason::Readable), move |slot| {
+                is_readable(slot, subject)
             });
         }
     }
@@ -214,42 +167,6 @@ impl Drop for Handle {
             call.depend(false);
             if self.beacon.covers_links() {
                 call.watch_links(false);
-            }
-        }
-    }
-}
-
-/// A message that has been taken from its inbox, to be looked at without the lock.
-pub(crate) enum Taken {
-    Short(Vec<u8>),
-    Long(Buffer),
-}
-
-thread_local! {
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
-
-impl Taken {
-    #[inline]
-    pub fn new(body: Body<'_>) -> Self {
-        match body {
-            Body::Whole(buffer) => Self::Long(buffer),
-            Body::Packed(bytes) => {
-                let mut copy = SPARE.take();
-                bytes.clone_into(&mut copy);
-                Self::Short(copy)
-            }
-        }
-    }
-
-    #[inline]
-    pub fn view<T>(self, look: impl FnOnce(&[u8]) -> T) -> T {
-        match self {
-            Self::Long(buffer) => look(&buffer),
-            Self::Short(copy) => {
-                let seen = look(&copy);
-                SPARE.set(copy);
-                seen
             }
         }
     }

@@ -1,11 +1,12 @@
 //! The ways to receive a message, for every socket that has messages.
 
+use std::cell::Cell;
 use std::io;
 
 use bytes::Bytes;
-use rcp_core::{Body, Work};
+use rcp_core::{Body, Buffer, Work};
 
-use super::handle::{Handle, Taken};
+use super::handle::Handle;
 use crate::Error;
 use crate::driver::{Call, Patience};
 
@@ -82,5 +83,41 @@ pub(crate) trait Inlet {
     ) -> io::Result<T> {
         let (taken, envelope) = self.take_to_view(patience)?;
         Ok(taken.view(|payload| look(payload, envelope)))
+    }
+}
+
+/// A message that has been taken from its inbox, to be looked at without the lock.
+pub(crate) enum Taken {
+    Short(Vec<u8>),
+    Long(Buffer),
+}
+
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+impl Taken {
+    #[inline]
+    pub fn new(body: Body<'_>) -> Self {
+        match body {
+            Body::Whole(buffer) => Self::Long(buffer),
+            Body::Packed(bytes) => {
+                let mut copy = SPARE.take();
+                bytes.clone_into(&mut copy);
+                Self::Short(copy)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn view<T>(self, look: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Long(buffer) => look(&buffer),
+            Self::Short(copy) => {
+                let seen = look(&copy);
+                SPARE.set(copy);
+                seen
+            }
+        }
     }
 }

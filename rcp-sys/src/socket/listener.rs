@@ -8,7 +8,7 @@ use rcp_core::Role;
 
 use super::binding::Binding;
 use super::handle::Handle;
-use crate::driver::{Patience, Slot, Topic};
+use crate::driver::{Patience, Slot, Subject};
 use crate::{Config, Error, RcpAddr, RcpStream, ToRcpAddr};
 
 /// A port that accepts [`RcpStream`]s, as `TcpListener` does. Its streams may outlive it.
@@ -69,7 +69,7 @@ impl Iterator for Incoming<'_> {
     }
 }
 
-fn has_caller(slot: &Slot, _: Topic) -> bool {
+fn has_caller(slot: &Slot, _: Subject) -> bool {
     slot.engine.endpoint().can_accept() || slot.engine.endpoint().is_closed()
 }
 

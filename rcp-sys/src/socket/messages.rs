@@ -9,7 +9,7 @@ use rcp_core::{Addr, Body, Endpoint, Haste, Role, SendError, Work};
 use super::binding::Binding;
 use super::handle::Handle;
 use super::inlet::Inlet;
-use crate::driver::{Call, Patience, Slot, Topic};
+use crate::driver::{Call, Patience, Slot, Subject};
 use crate::{Channel, Config, Error, Message, Outcome, RcpAddr, ToRcpAddr};
 
 /// Reliable messages of any size, to and from any peer: `UdpSocket` without the losses.
@@ -147,7 +147,7 @@ impl RcpSocket {
 }
 
 #[inline]
-fn has_message(slot: &Slot, _: Topic) -> bool {
+fn has_message(slot: &Slot, _: Subject) -> bool {
     let endpoint = slot.engine.endpoint();
     endpoint.next_len().is_some() || endpoint.is_closed()
 }

@@ -2,12 +2,14 @@
 
 #[macro_use]
 mod common;
+mod address_book;
 mod beacon;
 mod binding;
 mod handle;
 mod inlet;
 mod listener;
 mod messages;
+mod options;
 mod resolve;
 mod stats;
 mod stream;

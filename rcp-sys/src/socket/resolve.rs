@@ -10,17 +10,12 @@ use crate::addr::{Named, Written};
 
 /// How long the link is asked for a name, unless the peer timeout is shorter.
 const NAME_TIMEOUT: Nanos = Nanos::from_secs(3);
-const MAX_REMEMBERED: usize = 1 << 16;
 
 impl Binding {
     /// Finds a peer. Only the first use of a name may wait.
     #[inline]
     pub fn resolve(&self, peer: Written<'_>) -> io::Result<RcpAddr> {
-        match peer {
-            Written::Resolved(addr) => Ok(addr),
-            Written::Text(text) => self.resolve_text(text, peer),
-            Written::HostAndPort(..) => self.resolve_text(&peer.to_string(), peer),
-        }
+        self.resolve_at_once(peer).map_or_else(|| self.look_up(peer), Ok)
     }
 
     #[inline(always)]
@@ -32,20 +27,16 @@ impl Binding {
     }
 
     /// Finds a peer if that takes no waiting.
-    #[cfg(feature = "tokio")]
     #[inline]
     pub fn resolve_at_once(&self, peer: Written<'_>) -> Option<RcpAddr> {
         match peer {
             Written::Resolved(addr) => Some(addr),
-            Written::Text(text) => self.resolved.lock().get(text).copied(),
-            Written::HostAndPort(..) => self.resolved.lock().get(&*peer.to_string()).copied(),
+            _ => self.address_book.lock().get(peer),
         }
     }
 
-    fn resolve_text(&self, text: &str, written: Written<'_>) -> io::Result<RcpAddr> {
-        if let Some(addr) = self.resolved.lock().get(text) {
-            return Ok(*addr);
-        }
+    #[cold]
+    fn look_up(&self, written: Written<'_>) -> io::Result<RcpAddr> {
         let (host, port) = written.parse()?;
         let node = match (self.site().look_up(host, written, &self.choices)?, host) {
             (Some(node), _) => node,
@@ -57,11 +48,7 @@ impl Binding {
             }
             (None, _) => unreachable!("only a name can be unknown"),
         };
-        let mut resolved = self.resolved.lock();
-        if resolved.len() >= MAX_REMEMBERED {
-            resolved.clear();
-        }
-        resolved.insert(text.into(), RcpAddr { node, port });
+        self.address_book.lock().insert(written, RcpAddr { node, port });
         Ok(RcpAddr { node, port })
     }
 }

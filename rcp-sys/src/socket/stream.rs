@@ -10,7 +10,7 @@ use rcp_core::{Addr, Cause, Endpoint, Failure, Haste, PeerId, Role, SendError};
 
 use super::binding::Binding;
 use super::handle::Handle;
-use crate::driver::{Call, Patience, Slot, Topic};
+use crate::driver::{Call, Patience, Slot, Subject};
 use crate::{Config, RcpAddr, ToRcpAddr};
 
 /// A write this long fills frames by itself, so it is never held for company.
@@ -162,7 +162,7 @@ impl Write for RcpStream {
     }
 }
 
-fn has_bytes(slot: &Slot, stream: Topic) -> bool {
+fn has_bytes(slot: &Slot, stream: Subject) -> bool {
     stream.is_some_and(|id| slot.engine.endpoint().peek(id) != Ok(None))
 }
 

@@ -111,7 +111,7 @@ impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         if let Some(task) = self.task.take() {
             if let Ok(mut call) = self.handle.call() {
-                call.stop_notifying(self.handle.topic, &task);
+                call.stop_notifying(self.handle.subject, &task);
             }
             // Its other calls on this socket had the same place, and must take it anew.
             task.wake();

@@ -175,7 +175,9 @@ impl Station {
         let queue = self.cable.time_for(TRANSMIT_QUEUE_BYTES);
         let mut idle_polls = 0;
         loop {
+            let (is_quiet, waiting) = (machine.is_quiet(now), self.batch.len());
             let has_more = machine.poll_transmit(now, std::slice::from_mut(&mut self.batch));
+            assert!(!is_quiet || self.batch.len() == waiting, "a quiet machine has sent a frame");
             if !self.batch.is_empty() && self.uplink_busy_until - now > queue {
                 self.retry_at = self.uplink_busy_until - queue / 2;
                 return;

@@ -14,7 +14,7 @@ use crate::ledger::{Flow, Ledger};
 use crate::upsets::{Weather, outage, pause};
 
 /// Lengths at which a message starts to be treated differently.
-const BRINKS: [usize; 7] = [1, 128, 1 << 10, 1464, 12 << 10, (32 << 10) - 192, 256 << 10];
+const BRINKS: [usize; 6] = [1, 128, 1464, 12 << 10, (32 << 10) - 192, 256 << 10];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum App {

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use super::history::History;
 use super::prompts::Poll;
 use crate::crypto::{Payload, Sealer, Secret};
-use crate::flight::{Cargo, Flight, Pacer};
+use crate::flight::{Cargo, Flight, Pacing};
 use crate::group::MAX_SEGMENT_LEN;
 use crate::group::wire::{GroupHead, PARITY_OVERHEAD, Start};
 use crate::receive::ACK_DELAY;
@@ -57,7 +57,7 @@ pub(super) struct Outlet {
     /// The last frame that asked the pacer to answer at once.
     last_prompt: FrameNumber,
     max_rate: Option<NonZeroU64>,
-    rate_cap: Pacer,
+    rate_cap: Pacing,
     paced_until: Time,
 }
 
@@ -78,7 +78,7 @@ impl Outlet {
             peer_timeout,
             last_prompt: FrameNumber(0),
             max_rate: None,
-            rate_cap: Pacer::default(),
+            rate_cap: Pacing::default(),
             paced_until: Time::NEVER,
         }
     }
@@ -122,7 +122,7 @@ impl Outlet {
     }
 
     pub fn set_max_rate(&mut self, bits_per_second: Option<NonZeroU64>) {
-        (self.max_rate, self.rate_cap) = (bits_per_second, Pacer::default());
+        (self.max_rate, self.rate_cap) = (bits_per_second, Pacing::default());
     }
 
     /// Starts with a new window, since nobody will acknowledge what is in this one.

@@ -140,7 +140,7 @@ impl UdpLink {
         let is_shared = socket.is_shared();
         let mut delivered = 0;
         for _ in 0..=budget / DATAGRAMS_PER_CALL {
-            let has_more = socket.receive(&mut self.buffers, |source, frame, _| {
+            let has_more = socket.receive(&mut self.buffers, |source, frame| {
                 // The kernel loops broadcasts back, but the same-host link has delivered those.
                 if !(is_shared && self.own_hosts.contains(&source)) {
                     sink(source, frame, None);

@@ -11,7 +11,7 @@ use rcp_core::{Host, Multicast};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use super::address::{host_of, ip_of, ipv4_group, ipv6_group, shared_udp_port};
-use crate::link::Stamp;
+
 use crate::link::buffers;
 
 /// The longest datagram, and the most that the kernel makes of a run of them.
@@ -155,7 +155,7 @@ impl UdpSocket {
     pub(super) fn receive(
         &mut self,
         buffers: &mut Buffers,
-        mut sink: impl FnMut(Host, &[u8], Stamp),
+        mut sink: impl FnMut(Host, &[u8]),
     ) -> bool {
         let mut reports = [RecvMeta::default(); DATAGRAMS_PER_CALL];
         let mut slices = buffers.each_mut().map(|buffer| IoSliceMut::new(buffer));
@@ -169,7 +169,7 @@ impl UdpSocket {
                 self.remember((source, report.addr.port()), own.to_canonical());
             }
             for frame in buffer[..report.len].chunks(report.stride.max(1)) {
-                sink(source, frame, None);
+                sink(source, frame);
             }
         }
         count == DATAGRAMS_PER_CALL

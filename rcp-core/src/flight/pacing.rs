@@ -8,11 +8,11 @@ const BURST_FRAMES: u64 = 32;
 const BURST_TIME: Nanos = Nanos::from_micros(100);
 
 #[derive(Debug, Default)]
-pub(crate) struct Pacer {
+pub(crate) struct Pacing {
     next: Time,
 }
 
-impl Pacer {
+impl Pacing {
     /// When the next frame may leave.
     pub fn next(&self) -> Time {
         self.next
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn a_burst_leaves_at_once_and_the_rest_at_the_pace() {
-        let (mut pacer, gap) = (Pacer::default(), Nanos::from_micros(10));
+        let (mut pacer, gap) = (Pacing::default(), Nanos::from_micros(10));
         let mut sent_at = |now| {
             let mut frames = 0;
             while pacer.next() <= now {

@@ -1,0 +1,89 @@
+//! A driver's ports, and the delivery of frames to them.
+
+use foldhash::HashMap;
+use rcp_core::schedule::Turns;
+use rcp_core::{DropReason, Drops, Frame, Host, Multicast, Nanos, Port, Time};
+use slab::Slab;
+
+use super::echoes::Echoes;
+use super::names::Names;
+use super::{Slot, SlotId};
+use crate::clock;
+use crate::link::Stamp;
+
+#[derive(Default)]
+pub(super) struct Switchboard {
+    pub slots: Slab<Slot>,
+    pub by_port: HashMap<Port, SlotId>,
+    pub listeners: HashMap<Port, Vec<SlotId>>,
+    /// The slots that may have frames to send, waiters to wake or a new deadline.
+    pub touched: Turns<SlotId>,
+    pub names: Names,
+    pub echoes: Echoes,
+    /// Frames that no port can be charged with.
+    pub drops: Drops,
+    epoch_offset: Nanos,
+    /// When the links last had no frame left.
+    last_drained: Time,
+}
+
+impl Switchboard {
+    #[inline]
+    pub fn deliver(
+        &mut self,
+        now: Time,
+        host: Host,
+        parsed: Result<Frame<'_>, DropReason>,
+        stamp: Stamp,
+    ) {
+        let frame = match parsed {
+            Ok(frame) => frame.after_waiting(self.wait_since(now, stamp)),
+            Err(reason) => return self.drops.count(reason),
+        };
+        let port = frame.destination();
+        let recipients = match frame.is_shared() {
+            _ if frame.is_echo() => return self.on_echo(host, &frame),
+            true if port == Multicast::EVERYONE.port => return self.names.on_query(host, &frame),
+            true => self.listeners.get(&port).map(Vec::as_slice),
+            false => self.by_port.get(&port).map(std::slice::from_ref),
+        };
+        let Some(recipients) = recipients else { return self.drops.count(DropReason::Misdirected) };
+        for &id in recipients {
+            let slot = &mut self.slots[id];
+            slot.frames += 1;
+            if !slot.take_answer(host, &frame) {
+                slot.engine.machine().handle_frame(now, host, &frame);
+            }
+            self.touched.push(id);
+        }
+    }
+
+    /// Whether frames have come for this slot alone, and call for no answer and no wake-up.
+    #[inline]
+    pub fn is_quiet_but_for(&mut self, id: SlotId, now: Time) -> bool {
+        self.touched.len() == 1
+            && self.touched.contains(id)
+            && !(self.names.owes_answers() || self.echoes.owes_replies())
+            && self.slots[id].waiters.is_empty()
+            && self.slots[id].engine.machine().is_quiet(now)
+    }
+
+    #[inline]
+    pub fn on_drained(&mut self, now: Time) {
+        self.last_drained = now;
+    }
+
+    /// Catches up with the time of day, in which frames are stamped.
+    pub fn synchronize(&mut self) {
+        self.epoch_offset = clock::epoch_offset();
+    }
+
+    /// How long a frame has waited for this process. No wait is longer than the process was away,
+    /// which also bounds the error when the time of day is set.
+    #[inline]
+    fn wait_since(&self, now: Time, stamp: Stamp) -> Nanos {
+        stamp.map_or(Nanos::ZERO, |stamp| {
+            now - (Time(0) + (stamp - self.epoch_offset)).max(self.last_drained)
+        })
+    }
+}
