@@ -23,6 +23,7 @@ pub(super) struct Liveness {
     forget_after: Nanos,
     last_heard: Option<Time>,
     last_asked: Time,
+    last_sent: Time,
     tidy_at: Time,
 }
 
@@ -33,6 +34,7 @@ impl Liveness {
             forget_after: FORGET_AFTER.max(peer_timeout * 2),
             last_heard: None,
             last_asked: now,
+            last_sent: now,
             tidy_at: Time::NEVER,
         }
     }
@@ -51,6 +53,11 @@ impl Liveness {
         self.last_heard = Some(now);
     }
 
+    /// Any frame makes the peer trust the session anew, so it must not be forgotten soon after.
+    pub fn on_sent(&mut self, now: Time) {
+        self.last_sent = now;
+    }
+
     /// A frame that wants an answer has been sent.
     pub fn on_asked(&mut self, now: Time) {
         self.last_asked = now;
@@ -67,7 +74,8 @@ impl Liveness {
         let (at, chore) = match needs_peer {
             true => (self.last_asked + self.keepalive, Chore::Ping),
             false => {
-                (self.last_heard.unwrap_or(self.last_asked) + self.forget_after, Chore::Forget)
+                let quiet_since = self.last_sent.max(self.last_heard.unwrap_or_default());
+                (quiet_since + self.forget_after, Chore::Forget)
             }
         };
         if self.tidy_at < at { (self.tidy_at, Chore::Tidy) } else { (at, chore) }

@@ -197,6 +197,7 @@ impl Session {
     ) -> usize {
         let number = self.sealer.next_number();
         let frame_len = self.sealer.seal(self.header(flags), head_end, payload, self.route, batch);
+        self.liveness.on_sent(now);
         if flags.has(Flags::HAS_ACK) {
             self.arrivals.on_ack_sent();
         }

@@ -76,6 +76,21 @@ fn a_session_that_is_stale_or_forgotten_costs_no_message() {
 }
 
 #[test]
+fn an_end_that_has_just_spoken_does_not_forget_the_session() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    let (_, ticket) = net.send(a, b.addr(), 10_000);
+    net.settle(a, &ticket).unwrap();
+    net.run_for(SECOND * 55);
+
+    net.capture();
+    net.receive(b).unwrap();
+    net.run_for(SECOND * 10);
+    assert!(!net.capture().is_empty(), "the late read was to announce new credit");
+    net.deliver(a, b, 10);
+}
+
+#[test]
 fn an_idle_session_sends_nothing_and_is_forgotten() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&open());
