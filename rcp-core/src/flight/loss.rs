@@ -70,6 +70,12 @@ impl<T> LossDetector<T> {
         u64::from(MAX_WINDOW_FRAMES).saturating_sub(spanned)
     }
 
+    /// The frames in flight, oldest first.
+    #[inline]
+    pub fn outstanding(&self) -> impl Iterator<Item = (FrameNumber, &T)> {
+        self.sent.iter().filter_map(|sent| Some((sent.number, sent.cargo.as_ref()?)))
+    }
+
     pub fn on_sent(&mut self, now: Time, lead: Nanos, number: FrameNumber, cargo: T) {
         self.sent.push_back(Sent { number, at: now, lead, cargo: Some(cargo) });
         self.in_flight += 1;

@@ -171,7 +171,9 @@ impl<T: Cargo> Flight<T> {
             self.rtt.is_queueing() || self.backlog.was_standing(),
         );
         self.probe.on_answer();
-        if !self.is_empty() {
+        // Were overtaken pings probed for, then on a lossy path pings could keep each other going.
+        if self.frames.outstanding().any(|(number, cargo)| number > largest || cargo.loss_counts())
+        {
             self.probe.start(now, self.patience());
         }
         Ok(())
@@ -217,5 +219,37 @@ impl<T: Cargo> Flight<T> {
 
     fn patience(&self) -> Nanos {
         self.rtt.patience() + self.peer_ack_delay
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bitvec::slice::BitSlice;
+
+    use super::*;
+
+    struct IsData(bool);
+
+    impl Cargo for IsData {
+        fn loss_counts(&self) -> bool {
+            self.0
+        }
+    }
+
+    fn probes_for_an_overtaken(cargo: IsData) -> bool {
+        let mut flight = Flight::new(64, Nanos::ZERO, Nanos::from_secs(10));
+        let (first, batch) = (FrameNumber::FIRST, crate::testing::batch());
+        flight.on_run_sent(Time(0), &batch, first, [cargo, IsData(false)].into_iter());
+        let (largest, delay, bitmap) = ((first + 1).wire(), Nanos::ZERO, BitSlice::empty());
+        let ack = Ack { largest, run: 1, delay, limit: 0, bitmap };
+        flight.on_ack(Time(1_000), &ack, Nanos::ZERO, first + 2, drop).unwrap();
+        assert!(flight.deadline() < Time::NEVER, "its loss must still be judged");
+        flight.probe().deadline() < Time::NEVER
+    }
+
+    #[test]
+    fn a_ping_that_was_overtaken_calls_for_no_further_ping() {
+        assert!(probes_for_an_overtaken(IsData(true)));
+        assert!(!probes_for_an_overtaken(IsData(false)));
     }
 }

@@ -36,7 +36,16 @@ enum Control {
 enum Load {
     Chunk(Chunk),
     Control(Control),
-    Ping,
+    Ping(Ping),
+}
+
+/// What a ping is for. The greater serves for the lesser too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Ping {
+    /// To get an answer, which any later frame does as well.
+    Probe,
+    /// To tell of new credit, or of the want of it. Later frames may not, so it is repeated if lost.
+    Credit,
 }
 
 #[derive(Debug)]
@@ -47,7 +56,7 @@ struct Sent {
 
 impl Cargo for Sent {
     fn loss_counts(&self) -> bool {
-        !matches!(self.load, Load::Ping)
+        !matches!(self.load, Load::Ping(_))
     }
 }
 
@@ -90,7 +99,7 @@ pub(crate) struct Session {
     liveness: Liveness,
     controls: VecDeque<Control>,
     note: Vec<u8>,
-    ping_due: bool,
+    ping_due: Option<Ping>,
     wants_longer_frames: bool,
     paced_until: Time,
     farewell: Option<Farewell>,
@@ -124,7 +133,7 @@ impl Session {
             liveness: Liveness::new(now, peer_timeout),
             controls: VecDeque::new(),
             note: Vec::new(),
-            ping_due: false,
+            ping_due: None,
             wants_longer_frames: false,
             paced_until: Time::NEVER,
             farewell: None,
@@ -239,7 +248,7 @@ impl Session {
         match update {
             Update::Needless => {}
             Update::Soon => self.arrivals.ack_by(now + ACK_DELAY),
-            Update::Reliably => self.ping_due = true,
+            Update::Reliably => self.send_ping(Ping::Credit),
         }
     }
 
@@ -248,7 +257,7 @@ impl Session {
         let until = if self.liveness.is_fresh(now) { now + CLOSE_GRACE } else { now };
         self.farewell =
             Some(Farewell { until, watermarks: watermarks.take(MAX_WATERMARKS).collect() });
-        self.ping_due = true;
+        self.send_ping(Ping::Probe);
     }
 
     /// `needs_peer` keeps the session alive while it is quiet, and notices the peer's death.
@@ -266,7 +275,9 @@ impl Session {
     }
 
     pub fn on_timeout(&mut self, now: Time, needs_peer: bool, outbox: &mut Outbox) -> Upkeep {
-        self.ping_due |= self.flight.wants_probe(now);
+        if self.flight.wants_probe(now) {
+            self.send_ping(Ping::Probe);
+        }
         if self.flight.probe().has_timed_out() {
             return Upkeep::End(Cause::Silent);
         }
@@ -280,7 +291,7 @@ impl Session {
         self.requeue_lost(now, outbox);
         match self.liveness.next(needs_peer) {
             (at, _) if now < at || !self.flight.is_empty() => {}
-            (_, Chore::Ping) => self.ping_due = true,
+            (_, Chore::Ping) => self.send_ping(Ping::Probe),
             (_, Chore::Forget) => return Upkeep::End(Cause::Silent),
             (_, Chore::Tidy) => {
                 self.tidy(outbox);
@@ -315,6 +326,10 @@ impl Session {
         }
     }
 
+    fn send_ping(&mut self, ping: Ping) {
+        self.ping_due = self.ping_due.max(Some(ping));
+    }
+
     #[inline]
     fn requeue_lost(&mut self, now: Time, outbox: &mut Outbox) {
         let mut longest = 0;
@@ -327,7 +342,8 @@ impl Session {
                     outbox.on_lost(chunk);
                 }
                 Load::Control(control) => self.controls.push_back(control),
-                Load::Ping => {}
+                Load::Ping(Ping::Credit) => self.send_ping(Ping::Credit),
+                Load::Ping(Ping::Probe) => {}
             }
         }
         self.sizer.on_lost(longest.into());

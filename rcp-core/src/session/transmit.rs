@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{Control, Load, Sent, Session};
+use super::{Control, Load, Ping, Sent, Session};
 use crate::crypto::Payload;
 use crate::send::{Next, Outbox};
 use crate::wire::{Flags, HEADER_LEN, Header, Kind, Record, SliceHead, Writer};
@@ -22,7 +22,9 @@ impl Session {
     ) {
         let trusted = self.liveness.is_fresh(now) && !self.is_closing();
         let needs_proof = !trusted && (!self.is_confirmed() || self.has_data(outbox));
-        self.ping_due |= needs_proof && self.flight.is_empty();
+        if needs_proof && self.flight.is_empty() {
+            self.send_ping(Ping::Probe);
+        }
         let frames_resent = self.frames_resent;
         while !batch.is_full() && self.write_frame(now, trusted, outbox, &mut credit_limit, batch) {
         }
@@ -44,7 +46,7 @@ impl Session {
     /// Whether a frame must leave, whatever the window says.
     #[inline]
     fn owes_frame(&self, now: Time) -> bool {
-        self.ping_due || !self.note.is_empty() || self.arrivals.ack_due() <= now
+        self.ping_due.is_some() || !self.note.is_empty() || self.arrivals.ack_due() <= now
     }
 
     fn has_data(&self, outbox: &Outbox) -> bool {
@@ -77,19 +79,19 @@ impl Session {
         let frame_limit = self.sizer.within(batch.profile().max_frame);
         let mut out = Writer::body(batch.space());
         let is_owed = self.note.is_empty() && self.arrivals.ack_due() != Time::NEVER;
-        let with_ack = self.is_confirmed() && (self.ping_due || is_owed);
+        let with_ack = self.is_confirmed() && (self.ping_due.is_some() || is_owed);
         if with_ack {
             self.arrivals.write_ack(now, credit_limit(), &mut out);
         }
         let mut flags = Flags::HAS_ACK.when(with_ack);
         let mut payload = Payload::NONE;
-        let load = if mem::take(&mut self.ping_due) {
+        let load = if let Some(ping) = self.ping_due.take() {
             flags = flags | Flags::HUNGRY.when(self.allowance.is_starved());
             self.farewell
                 .as_ref()
                 .map_or(Record::Ping, |farewell| Record::Close(&farewell.watermarks))
                 .write(&mut out);
-            Some(Load::Ping)
+            Some(Load::Ping(ping))
         } else if !self.note.is_empty() {
             Record::Note(&self.note).write(&mut out);
             self.note.clear();
@@ -111,7 +113,7 @@ impl Session {
                         | Flags::HUNGRY.when(self.allowance.is_hungry());
                 }
                 _ if self.allowance.announce_starvation() => {
-                    self.ping_due = true;
+                    self.send_ping(Ping::Credit);
                     return true;
                 }
                 _ if must_send => {}
@@ -182,7 +184,8 @@ impl Session {
         let mut out = Writer::body(batch.space());
         Record::Ping.write(&mut out);
         out.reserve(head_end - out.position()).fill(0);
-        self.finish_frame(now, Flags::NONE, head_end, Payload::NONE, Some(Load::Ping), batch);
+        let load = Some(Load::Ping(Ping::Probe));
+        self.finish_frame(now, Flags::NONE, head_end, Payload::NONE, load, batch);
     }
 
     #[inline]

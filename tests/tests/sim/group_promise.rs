@@ -300,3 +300,32 @@ fn no_gap_is_silent_through_deaths_restarts_closes_and_drops() {
     let happenings = explore(600, Weather::Deadly);
     assert!(["Died", "Dropped", "Lost"].iter().all(|what| happenings.contains_key(*what)));
 }
+
+#[test]
+fn a_member_that_has_yet_to_hear_of_its_eviction_does_not_read_past_what_went_to_nobody() {
+    let mut net = Network::new(1);
+    let sender = net.sender(Cable::default(), Slow::Wait, &open());
+    let send = |net: &mut Network| {
+        net[sender].send(Channel::DEFAULT, b"tick".into(), Haste::Now).unwrap();
+        net.run_for(Nanos::from_millis(1));
+    };
+    let evicted = net.member(Cable::default(), &open());
+    net.run_for(Nanos::from_millis(10));
+    send(&mut net);
+
+    net.cut(sender, evicted);
+    net[sender].evict(evicted.addr());
+    send(&mut net);
+    let newcomer = net.member(Cable::default(), &open());
+    net.run_for(Nanos::from_millis(200));
+    net.heal();
+    send(&mut net);
+    net.run_for(Nanos::from_secs(1));
+
+    let mut read = |member: Node<Receiver>| {
+        let next = || net[member].receive(|_, origin| origin.index);
+        Vec::from_iter(std::iter::from_fn(next).map(|(index, _)| index))
+    };
+    assert_eq!((read(evicted), read(newcomer)), (vec![0], vec![2]));
+    assert_eq!(net[evicted].peek(), Some(Next::Interruption(Interruption::Dropped(sender.addr()))));
+}

@@ -1,6 +1,6 @@
 //! The life of a session, one situation at a time.
 
-use rcp_core::{Cause, Endpoint, Hint, Nanos, Role, Settings, Time};
+use rcp_core::{Cause, Endpoint, Hint, Nanos, Outcome, Role, Settings, Time};
 use rcp_tests::sim::frames::{FIRST_FRAME, Header, kind};
 use rcp_tests::sim::{Cable, Network, Node, Packet, addr_of, keyed, open};
 
@@ -215,4 +215,23 @@ fn counters_and_the_clock_wrap_in_the_middle_of_a_lossy_transfer() {
         assert!(net.now() > Time(brink) && net.tally.lost > 0);
         assert!(net.now() < Time(brink) + MILLISECOND * 50, "a timer has gone astray");
     }
+}
+
+#[test]
+fn news_of_credit_is_repeated_though_later_frames_arrive() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    let mut last = None;
+    while last.as_ref().is_none_or(|ticket| net[a].outcome(ticket) == Outcome::Acknowledged) {
+        last = Some(net.send(a, b.addr(), 10_000).1);
+        net.run_for(MILLISECOND);
+    }
+
+    net.cut(b, a);
+    while net.receive(b).is_some() {}
+    net.run_for(Nanos::from_micros(20));
+    net.heal();
+    net.send(b, a.addr(), 10);
+    net.run_for(MILLISECOND);
+    assert_eq!(net[a].outcome(&last.unwrap()), Outcome::Acknowledged);
 }

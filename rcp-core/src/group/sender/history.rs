@@ -59,6 +59,11 @@ impl History {
         (self.first, self.segments) = (self.end(), VecDeque::new());
     }
 
+    /// Skips the rest of the open block, which nobody can then get or mend.
+    pub fn leave_gap(&mut self) {
+        (self.first, self.segments) = (self.end().block() + BLOCK, VecDeque::new());
+    }
+
     /// Whether all the block's segments are here, as parity needs.
     pub fn has_whole(&self, block: SegmentNumber) -> bool {
         block >= self.first && block + BLOCK <= self.end()

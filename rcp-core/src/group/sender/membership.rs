@@ -138,6 +138,10 @@ impl Sender {
     }
 
     fn admit(&mut self, now: Time, peer: PeerId, name: String) {
+        // A former member may not know yet that it is one, and must not read on past what it missed.
+        if self.queue.take_has_discarded() {
+            self.history.leave_gap();
+        }
         let (id, addr) = (self.roster.new_id(), self.endpoint.addr_of(peer));
         let max_message = self.endpoint.session_limits(peer).map_or(usize::MAX, |(_, limit)| limit);
         let first_message = self.queue.first_for_joiner(max_message);

@@ -36,6 +36,7 @@ pub(super) struct Queue {
     slice_room: usize,
     pack_limit: usize,
     is_holding: bool,
+    has_discarded: bool,
 }
 
 impl Queue {
@@ -48,6 +49,7 @@ impl Queue {
             slice_room,
             pack_limit: pack_limit(slice_room),
             is_holding: false,
+            has_discarded: false,
         }
     }
 
@@ -113,13 +115,20 @@ impl Queue {
     pub fn skip(&mut self) {
         self.clear();
         self.next_message += 1;
+        self.has_discarded = true;
     }
 
     pub fn release(&mut self) {
         self.is_holding = false;
     }
 
+    /// Whether any message has gone to nobody, in whole or in part, since this was last asked.
+    pub fn take_has_discarded(&mut self) -> bool {
+        std::mem::take(&mut self.has_discarded)
+    }
+
     pub fn clear(&mut self) {
+        self.has_discarded |= self.bytes > 0;
         (self.parcels, self.cutting, self.bytes) = (VecDeque::new(), None, 0);
     }
 
