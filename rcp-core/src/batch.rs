@@ -181,7 +181,7 @@ impl Batch {
         let fits = !self.is_full() && frame.len() <= self.profile.max_frame;
         if fits {
             self.space()[..frame.len()].copy_from_slice(frame);
-            self.commit(from, to, frame.len(), None);
+            self.commit(from, to, frame.len());
         }
         fits
     }
@@ -192,40 +192,32 @@ impl Batch {
         &mut self.arena[start..start + self.profile.max_frame]
     }
 
-    /// Makes a frame of the first `written` bytes of [`Self::space`], with a payload spliced in.
+    /// Makes a frame of the first `written` bytes of [`Self::space`].
     #[inline(always)]
-    pub(crate) fn commit(
-        &mut self,
-        from: Port,
-        to: Addr,
-        written: usize,
-        spliced: Option<(usize, &Bytes, Range<usize>)>,
-    ) {
+    pub(crate) fn commit(&mut self, from: Port, to: Addr, written: usize) {
         let start = self.used();
-        let spliced = spliced.map(|(at, whole, range)| Splice {
-            at: start + at,
-            lent: self.borrow(whole),
-            range,
-        });
-        self.entries.push(Entry { from, to, written: start..start + written, spliced });
+        self.entries.push(Entry { from, to, written: start..start + written, spliced: None });
     }
 
-    /// What was written of the frame that has `behind` newer ones, and its spliced payload.
+    /// Has a range of `buffer` follow the first `at` bytes of the newest frame, without a copy.
+    #[inline(always)]
+    pub(crate) fn splice_into_newest(&mut self, at: usize, buffer: &Bytes, range: Range<usize>) {
+        if self.lent.last().is_none_or(|last| last.as_ptr_range() != buffer.as_ptr_range()) {
+            self.lent.push(buffer.clone());
+        }
+        let newest = self.entries.last_mut().expect("a frame has been committed");
+        newest.spliced =
+            Some(Splice { at: newest.written.start + at, lent: self.lent.len() - 1, range });
+    }
+
+    /// What was written of a waiting frame, and its spliced payload.
     #[inline]
-    pub(crate) fn revise(&mut self, behind: usize) -> (&mut [u8], Option<&[u8]>) {
-        let Entry { written, spliced, .. } = &self.entries[self.entries.len() - 1 - behind];
+    pub(crate) fn frame_mut(&mut self, index: usize) -> (&mut [u8], Option<&[u8]>) {
+        let Entry { written, spliced, .. } = &self.entries[self.consumed + index];
         (
             &mut self.arena[written.clone()],
             spliced.as_ref().map(|splice| splice.payload(&self.lent)),
         )
-    }
-
-    #[inline]
-    fn borrow(&mut self, buffer: &Bytes) -> usize {
-        if self.lent.last().is_none_or(|last| last.as_ptr_range() != buffer.as_ptr_range()) {
-            self.lent.push(buffer.clone());
-        }
-        self.lent.len() - 1
     }
 
     fn used(&self) -> usize {

@@ -144,18 +144,22 @@ struct Loan {
 impl Drop for Loan {
     #[inline]
     fn drop(&mut self) {
-        if let Some(home) = self.home.upgrade() {
-            home.lock().keep(mem::take(&mut self.memory));
+        // It never waits: after a fork, the lock may belong to a thread that no longer exists.
+        if let Some(home) = self.home.upgrade()
+            && let Some(mut spares) = home.try_lock()
+        {
+            spares.take_if_wanted(&mut self.memory);
         }
     }
 }
 
 impl Spares {
-    fn keep(&mut self, memory: Box<[u8]>) {
+    /// What it leaves is freed outside the lock.
+    fn take_if_wanted(&mut self, memory: &mut Box<[u8]>) {
         let same_size = &mut self.by_size[size_class(memory.len())];
         if self.bytes + memory.len() <= SPARE_BYTES || same_size.len() < SPARES_ALWAYS_KEPT {
             self.bytes += memory.len();
-            same_size.push(memory);
+            same_size.push(mem::take(memory));
         }
     }
 }
@@ -184,6 +188,14 @@ mod tests {
         let pool = Pool::default();
         drop((0..100).map(|_| pool.take(10)).collect::<Vec<_>>());
         assert_eq!(pool.0.lock().bytes, (100 - KEPT_AT_HAND) * MIN_CAPACITY);
+    }
+
+    #[test]
+    fn dropping_a_buffer_does_not_wait_for_the_pool() {
+        let pool = Pool::default();
+        let (buffer, spares) = (pool.take(10_000), pool.0.lock());
+        drop(buffer);
+        assert_eq!(spares.bytes, 0);
     }
 
     #[test]

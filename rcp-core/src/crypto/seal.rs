@@ -123,11 +123,12 @@ impl Sealer {
         frame[..HEADER_LEN].copy_from_slice(header.as_bytes());
         match payload {
             Payload::Shared(whole, range) if gathers && range.len() >= MIN_GATHERED => {
-                batch.commit(from, to, head_end + CHECKSUM_LEN, Some((head_end, whole, range)));
+                batch.commit(from, to, head_end + CHECKSUM_LEN);
+                batch.splice_into_newest(head_end, whole, range);
             }
             _ => {
                 frame[head_end..body_end].copy_from_slice(payload.bytes());
-                batch.commit(from, to, len, None);
+                batch.commit(from, to, len);
             }
         }
         len
@@ -135,20 +136,19 @@ impl Sealer {
 
     #[inline(always)]
     fn protect_newest(&mut self, frames: usize, batch: &mut Batch) {
-        let (trailer_len, may_damage) = (self.trailer_len(), batch.profile().may_damage);
-        for behind in (0..frames).rev() {
-            let (written, spliced) = batch.revise(behind);
+        let (first, may_damage) = (self.next - frames as u64, batch.profile().may_damage);
+        let (trailer_len, start) = (self.trailer_len(), batch.len() - frames);
+        for index in 0..frames {
+            let (written, spliced) = batch.frame_mut(start + index);
             let (covered, trailer) = written.split_at_mut(written.len() - trailer_len);
-            let sum = match (&mut self.cipher, spliced) {
-                (Some(cipher), _) => {
-                    cipher.encrypt(self.next - 1 - behind as u64, covered, trailer);
-                    continue;
+            match (&mut self.cipher, spliced) {
+                (Some(cipher), _) => cipher.encrypt(first + index as u64, covered, trailer),
+                (None, _) if !may_damage => trailer.copy_from_slice(&[0; CHECKSUM_LEN]),
+                (None, Some(payload)) => {
+                    trailer.copy_from_slice(&checksum_of_parts(covered, payload))
                 }
-                _ if !may_damage => [0; CHECKSUM_LEN],
-                (None, Some(payload)) => checksum_of_parts(covered, payload),
-                (None, None) => checksum(covered),
-            };
-            trailer.copy_from_slice(&sum);
+                (None, None) => trailer.copy_from_slice(&checksum(covered)),
+            }
         }
     }
 }

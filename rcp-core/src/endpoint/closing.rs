@@ -113,13 +113,16 @@ impl Endpoint {
         }
     }
 
+    /// Returns whether the peer is now owed a frame.
     #[inline]
-    pub(super) fn on_consumed(&mut self, id: PeerId, receipt: Receipt) {
+    pub(super) fn on_consumed(&mut self, id: PeerId, receipt: Receipt) -> bool {
         self.trimming.on_moved();
-        if self.peers[id.0].on_consumed(self.now, receipt, &mut self.commons) {
+        let is_owed = self.peers[id.0].on_consumed(self.now, receipt, &mut self.commons);
+        if is_owed {
             self.wake(id);
         }
         self.remove_if_done(id);
+        is_owed
     }
 
     #[inline]

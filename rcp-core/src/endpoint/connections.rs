@@ -22,7 +22,7 @@ impl Endpoint {
             self.end(*old, Cause::Abandoned);
         }
         let id = self.call(to)?;
-        self.peers[id.0].connection.is_held = true;
+        self.peers[id.0].connection.is_owned = true;
         Ok(id)
     }
 
@@ -74,7 +74,7 @@ impl Endpoint {
 
     /// Whether any connection has yet to be released, or to deliver what was written to it.
     pub fn has_connections(&self) -> bool {
-        self.peers.iter().any(|(_, peer)| peer.connection.is_held || !peer.outbox.is_empty())
+        self.peers.iter().any(|(_, peer)| peer.connection.is_owned || !peer.outbox.is_empty())
     }
 
     /// Whether [`Endpoint::write`] would do something other than fail with [`SendError::Full`].
@@ -176,7 +176,7 @@ impl Endpoint {
     /// The application has done with a connection, whose id may now go to another.
     pub fn release(&mut self, id: PeerId) {
         self.leave(id);
-        self.peers[id.0].connection.is_held = false;
+        self.peers[id.0].connection.is_owned = false;
         self.remove_if_done(id);
     }
 

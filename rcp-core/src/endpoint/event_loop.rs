@@ -166,7 +166,7 @@ impl Endpoint {
         let Some(peer) = self.peers.get_mut(id.0).map(Box::as_mut) else { return false };
         let Commons { credit, counters, .. } = &mut self.commons;
         let (now, frames_before) = (self.now, batch.len());
-        let mut deadline = Time::NEVER;
+        let (mut deadline, needs_peer) = (Time::NEVER, peer.is_needed(self.service));
         if let Some(dial) = &mut peer.dial {
             dial.transmit(now, batch);
             deadline = dial.deadline();
@@ -182,9 +182,7 @@ impl Endpoint {
                 batch,
                 counters,
             );
-            deadline = deadline.min(
-                session.deadline(self.service != Service::Messages || !peer.outbox.is_empty()),
-            );
+            deadline = deadline.min(session.deadline(needs_peer));
         }
         counters.frames_sent += (batch.len() - frames_before) as u64;
         let unacked = peer.outbox.unacked_bytes();
@@ -197,7 +195,7 @@ impl Endpoint {
 
     fn on_peer_timeout(&mut self, id: PeerId) {
         let Some(peer) = self.peers.get_mut(id.0).map(Box::as_mut) else { return };
-        let needs_peer = self.service != Service::Messages || !peer.outbox.is_empty();
+        let needs_peer = peer.is_needed(self.service);
         let upkeep =
             match (peer.dial.as_mut().map(|dial| dial.on_timeout(self.now)), &mut peer.session) {
                 (Some(Err(cause)), _) => Upkeep::End(cause),

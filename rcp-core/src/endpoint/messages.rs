@@ -62,7 +62,8 @@ impl Endpoint {
     }
 
     /// Adds a short message to a pack that is held for company, if it fits one. It then needs no
-    /// checks and no transmission: whatever could have refused it would have ended the holding.
+    /// checks and no transmission: a failure or a close would have ended the holding, and a full
+    /// queue is overfilled by one pack at most.
     #[inline(always)]
     pub fn join_held(&mut self, to: Addr, channel: Channel, message: &Message<'_>) -> bool {
         let Some(id) = self.find(to).filter(|_| message.is_packed()) else { return false };
@@ -187,9 +188,7 @@ impl Endpoint {
     /// Gives back what a parcel held, and says whether that leaves anything to transmit.
     #[inline]
     pub(super) fn settle(&mut self, id: PeerId, receipt: Receipt) -> Work {
-        self.on_consumed(id, receipt);
-        let has_work = self.commons.admissions.has_changed()
-            || self.ready.iter().any(|ready| !ready.is_empty());
+        let has_work = self.on_consumed(id, receipt) || self.commons.admissions.has_changed();
         if has_work { Work::Transmit } else { Work::None }
     }
 

@@ -130,7 +130,7 @@ impl Endpoint {
             }
         };
         if self.service != Service::Messages {
-            self.peers[id.0].connection.is_held = true;
+            self.peers[id.0].connection.is_owned = true;
             self.backlog.push_back(id);
         }
         self.begin(id, session);

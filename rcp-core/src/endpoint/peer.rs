@@ -6,14 +6,14 @@ use crate::limits::{MIN_ADMITTED_BYTES, credit_cost};
 use crate::receive::{Grant, Inbox, Parcel, Reassembly, Receipt, Request, Standing, Update};
 use crate::send::Outbox;
 use crate::session::{Opened, Session};
-use crate::wire::{Ask, Flags, Record};
+use crate::wire::{Ask, Flags, Record, Service};
 use crate::{Addr, Cause, DropReason, Failure, Time};
 
 /// The state of a peer that the application holds by its id, as it does a stream.
 #[derive(Debug, Default)]
 pub(super) struct Connection {
     pub inbox: Inbox<()>,
-    pub is_held: bool,
+    pub is_owned: bool,
     pub has_finished_writing: bool,
     pub has_stopped_reading: bool,
 }
@@ -63,12 +63,18 @@ impl Peer {
 
     /// A peer stays while its messages wait, so that coming and going cannot evade its credit.
     pub fn is_removable(&self) -> bool {
-        self.ending.is_some() && self.unread_parcels == 0 && !self.connection.is_held
+        self.ending.is_some() && self.unread_parcels == 0 && !self.connection.is_owned
     }
 
     /// Whether a new session with the same address would leave no entry behind.
     pub fn would_make_way(&self) -> bool {
-        self.session.is_none() || (self.unread_parcels == 0 && !self.connection.is_held)
+        self.session.is_none() || (self.unread_parcels == 0 && !self.connection.is_owned)
+    }
+
+    /// Whether its death must be noticed, even while the session is quiet.
+    #[inline]
+    pub fn is_needed(&self, service: Service) -> bool {
+        service != Service::Messages || !self.outbox.is_empty()
     }
 
     /// Whether there is nothing to send to it.

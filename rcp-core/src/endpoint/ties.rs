@@ -29,8 +29,8 @@ impl Endpoint {
     }
 
     /// Whether `id` stands for a connection that has not been released.
-    pub(crate) fn is_held(&self, id: PeerId) -> bool {
-        self.peers.get(id.0).is_some_and(|peer| peer.connection.is_held)
+    pub(crate) fn is_owned(&self, id: PeerId) -> bool {
+        self.peers.get(id.0).is_some_and(|peer| peer.connection.is_owned)
     }
 
     /// The longest frame and the longest message that a connection takes.

@@ -22,6 +22,7 @@ pub(super) struct Liveness {
     keepalive: Nanos,
     forget_after: Nanos,
     last_heard: Option<Time>,
+    fresh_until: Time,
     last_asked: Time,
     last_sent: Time,
     tidy_at: Time,
@@ -33,6 +34,7 @@ impl Liveness {
             keepalive: keepalive_interval(peer_timeout),
             forget_after: FORGET_AFTER.max(peer_timeout * 2),
             last_heard: None,
+            fresh_until: Time(0),
             last_asked: now,
             last_sent: now,
             tidy_at: Time::NEVER,
@@ -46,11 +48,13 @@ impl Liveness {
     /// Whether the peer surely still knows the session, unless it has died.
     #[inline]
     pub fn is_fresh(&self, now: Time) -> bool {
-        self.last_heard.is_some_and(|heard| now - heard < STALE_AFTER)
+        now < self.fresh_until
     }
 
-    pub fn on_heard(&mut self, now: Time) {
+    /// A frame has been read, which is at most `age` old.
+    pub fn on_heard(&mut self, now: Time, age: Nanos) {
         self.last_heard = Some(now);
+        self.fresh_until = self.fresh_until.max(now + STALE_AFTER - age);
     }
 
     /// Any frame makes the peer trust the session anew, so it must not be forgotten soon after.
@@ -94,7 +98,7 @@ mod tests {
     fn a_session_is_doubted_long_before_it_is_forgotten() {
         let mut liveness = Liveness::new(Time(0), Nanos::from_secs(10));
         assert!(!liveness.is_fresh(Time(0)));
-        liveness.on_heard(Time(0));
+        liveness.on_heard(Time(0), Nanos::ZERO);
         let (forgotten_at, chore) = liveness.next(false);
         assert_eq!(chore, Chore::Forget);
         assert!(liveness.is_fresh(Time(1)) && !liveness.is_fresh(Time(forgotten_at.0 / 2)));

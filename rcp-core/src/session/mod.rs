@@ -71,6 +71,7 @@ struct Farewell {
 pub(crate) struct Opened<'a> {
     number: FrameNumber,
     waited: Nanos,
+    waited_at_most: Nanos,
     pub flags: Flags,
     ack: Option<Ack<'a>>,
     pub record: Option<Record<'a>>,
@@ -173,7 +174,8 @@ impl Session {
         let (number, flags) = (self.arrivals.check(frame.header.number.get())?, frame.header.flags);
         let mut body = self.opener.open(frame, number, scratch)?;
         let ack = flags.has(Flags::HAS_ACK).then(|| Ack::parse(&mut body)).transpose()?;
-        Ok(Opened { number, waited: frame.waited, flags, ack, record: Record::parse(body)? })
+        let Frame { waited, waited_at_most, .. } = *frame;
+        Ok(Opened { number, waited, waited_at_most, flags, ack, record: Record::parse(body)? })
     }
 
     /// Acts on the frame's acknowledgement, if it has one.
@@ -210,7 +212,7 @@ impl Session {
     #[inline]
     pub fn on_accepted(&mut self, now: Time, opened: &Opened<'_>) {
         self.arrivals.record(now - opened.waited, opened.number);
-        self.liveness.on_heard(now);
+        self.liveness.on_heard(now, opened.waited_at_most);
         match opened.record {
             None | Some(Record::Note(_) | Record::Close(_)) => {}
             Some(Record::Slice(..)) => {

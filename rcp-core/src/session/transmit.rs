@@ -8,6 +8,22 @@ use crate::send::{Next, Outbox};
 use crate::wire::{Flags, HEADER_LEN, Header, Kind, Record, SliceHead, Writer};
 use crate::{Batch, Counters, Time};
 
+/// What a frame has besides the bytes that have been written.
+struct Contents<'a> {
+    flags: Flags,
+    payload: Payload<'a>,
+    /// Set if the frame's fate is to be followed.
+    load: Option<Load>,
+}
+
+impl Contents<'_> {
+    const NONE: Self = Self { flags: Flags::NONE, payload: Payload::NONE, load: None };
+
+    fn of(load: Load) -> Self {
+        Self { load: Some(load), ..Self::NONE }
+    }
+}
+
 impl Session {
     /// Adds frames until there are no more or the batch is full.
     /// `credit_limit` is asked for each acknowledgement.
@@ -26,7 +42,13 @@ impl Session {
             self.send_ping(Ping::Probe);
         }
         let frames_resent = self.frames_resent;
-        while !batch.is_full() && self.write_frame(now, trusted, outbox, &mut credit_limit, batch) {
+        while !batch.is_full() {
+            if !self.write_frame(now, trusted, outbox, &mut credit_limit, batch) {
+                if !self.allowance.announce_starvation() {
+                    break;
+                }
+                self.send_ping(Ping::Credit);
+            }
         }
         if !batch.is_full() && trusted && mem::take(&mut self.wants_longer_frames) {
             self.try_longer_frame(now, batch);
@@ -53,7 +75,7 @@ impl Session {
         outbox.has_unsent() || !self.controls.is_empty()
     }
 
-    /// Returns whether there may be another frame to write.
+    /// Returns whether there was a frame to write.
     #[inline]
     fn write_frame(
         &mut self,
@@ -63,74 +85,93 @@ impl Session {
         credit_limit: &mut impl FnMut() -> u32,
         batch: &mut Batch,
     ) -> bool {
-        let number = self.sealer.next_number();
         let opens_at = if trusted && self.has_data(outbox) {
-            self.flight.opens_at(number)
+            self.flight.opens_at(self.sealer.next_number())
         } else {
             Time::NEVER
         };
-        let window_open = opens_at <= now;
-        self.paced_until = if window_open { Time::NEVER } else { opens_at };
-        let must_send = self.owes_frame(now);
-        if !window_open && !must_send {
+        let (is_window_open, is_owed) = (opens_at <= now, self.owes_frame(now));
+        self.paced_until = if is_window_open { Time::NEVER } else { opens_at };
+        if !is_window_open && !is_owed {
             return false;
         }
 
         let frame_limit = self.sizer.within(batch.profile().max_frame);
         let mut out = Writer::body(batch.space());
-        let is_owed = self.note.is_empty() && self.arrivals.ack_due() != Time::NEVER;
-        let with_ack = self.is_confirmed() && (self.ping_due.is_some() || is_owed);
-        if with_ack {
+        let has_ack = self.should_acknowledge();
+        if has_ack {
             self.arrivals.write_ack(now, credit_limit(), &mut out);
         }
-        let mut flags = Flags::HAS_ACK.when(with_ack);
-        let mut payload = Payload::NONE;
-        let load = if let Some(ping) = self.ping_due.take() {
-            flags = flags | Flags::HUNGRY.when(self.allowance.is_starved());
-            self.farewell
-                .as_ref()
-                .map_or(Record::Ping, |farewell| Record::Close(&farewell.watermarks))
-                .write(&mut out);
-            Some(Load::Ping(ping))
-        } else if !self.note.is_empty() {
-            Record::Note(&self.note).write(&mut out);
-            self.note.clear();
-            None
-        } else {
-            let (room, ack_len) = (self.slice_room(frame_limit), out.position() - HEADER_LEN);
-            outbox.fit_packs_to(room);
-            let load = window_open.then(|| self.next_load(outbox, room - ack_len)).flatten();
-            match load {
-                Some(Load::Control(control)) => control.record().write(&mut out),
-                Some(Load::Chunk(chunk)) => {
-                    let (head, bytes) =
-                        outbox.slice(&chunk).expect("the outbox has just chosen this chunk");
-                    head.write(&mut out);
-                    payload = bytes;
-                    let awaited = self.flight.needs_prompt_ack() || outbox.is_awaited();
-                    flags = flags
-                        | Flags::ACK_NOW.when(awaited)
-                        | Flags::HUNGRY.when(self.allowance.is_hungry());
-                }
-                _ if self.allowance.announce_starvation() => {
-                    self.send_ping(Ping::Credit);
-                    return true;
-                }
-                _ if must_send => {}
-                _ => return false,
-            }
-            load
+        let mut contents = self.write_signal(&mut out);
+        if contents.is_none() && is_window_open {
+            contents = self.write_load(outbox, frame_limit, &mut out);
+        }
+        let Some(mut contents) = contents.or(is_owed.then_some(Contents::NONE)) else {
+            return false;
         };
+        contents.flags = contents.flags | Flags::HAS_ACK.when(has_ack);
 
-        let head_end = out.position();
-        let frame_len = self.finish_frame(now, flags, head_end, payload, load, batch);
-        if frame_len == frame_limit && !batch.is_full() {
+        let has_slice = matches!(contents.load, Some(Load::Chunk(_)));
+        if self.finish_frame(now, out.position(), contents, batch) == frame_limit
+            && !batch.is_full()
+        {
             self.try_longer_frame(now, batch);
-            if let Some(Load::Chunk(_)) = load {
+            if has_slice {
                 self.write_run(now, frame_limit, outbox, batch);
             }
         }
         true
+    }
+
+    /// A ping always carries an acknowledgement, and a note leaves no room for one.
+    #[inline]
+    fn should_acknowledge(&self) -> bool {
+        let is_wanted = self.note.is_empty() && self.arrivals.ack_due() != Time::NEVER;
+        self.is_confirmed() && (self.ping_due.is_some() || is_wanted)
+    }
+
+    /// Writes a record that does not wait for the window, if one is due.
+    #[inline]
+    fn write_signal(&mut self, out: &mut Writer<'_>) -> Option<Contents<'static>> {
+        if let Some(ping) = self.ping_due.take() {
+            let close = self.farewell.as_ref().map(|farewell| Record::Close(&farewell.watermarks));
+            close.unwrap_or(Record::Ping).write(out);
+            let flags = Flags::HUNGRY.when(self.allowance.is_starved());
+            return Some(Contents { flags, ..Contents::of(Load::Ping(ping)) });
+        }
+        if self.note.is_empty() {
+            return None;
+        }
+        Record::Note(&self.note).write(out);
+        self.note.clear();
+        Some(Contents::NONE)
+    }
+
+    /// Writes the next control record or slice, if credit and admission allow one.
+    #[inline]
+    fn write_load<'a>(
+        &mut self,
+        outbox: &'a mut Outbox,
+        frame_limit: usize,
+        out: &mut Writer<'_>,
+    ) -> Option<Contents<'a>> {
+        let (room, ack_len) = (self.slice_room(frame_limit), out.position() - HEADER_LEN);
+        outbox.fit_packs_to(room);
+        let next = match self.controls.pop_front() {
+            Some(control) => return Some(control.write(out)),
+            None => outbox.next((room - ack_len) as u32, &mut self.allowance)?,
+        };
+        self.frames_resent += u64::from(matches!(next, Next::Resent(_)));
+        let chunk = match next {
+            Next::Ask(ask) => return Some(Control::Ask(ask).write(out)),
+            Next::New(chunk) | Next::Resent(chunk) => chunk,
+        };
+        let (head, payload) = outbox.slice(&chunk).expect("the outbox has just chosen this chunk");
+        head.write(out);
+        let is_awaited = self.flight.needs_prompt_ack() || outbox.is_awaited();
+        let flags =
+            Flags::ACK_NOW.when(is_awaited) | Flags::HUNGRY.when(self.allowance.is_hungry());
+        Some(Contents { flags, payload, load: Some(Load::Chunk(chunk)) })
     }
 
     /// Follows a full slice with more of its parcel. These frames differ only in their bytes, so
@@ -163,41 +204,24 @@ impl Session {
     }
 
     #[inline]
-    fn next_load(&mut self, outbox: &mut Outbox, room: usize) -> Option<Load> {
-        if let Some(control) = self.controls.pop_front() {
-            return Some(Load::Control(control));
-        }
-        Some(match outbox.next(room as u32, &mut self.allowance)? {
-            Next::Ask(ask) => Load::Control(Control::Ask(ask)),
-            Next::New(chunk) => Load::Chunk(chunk),
-            Next::Resent(chunk) => {
-                self.frames_resent += 1;
-                Load::Chunk(chunk)
-            }
-        })
-    }
-
-    #[inline]
     fn try_longer_frame(&mut self, now: Time, batch: &mut Batch) {
         let Some(size) = self.sizer.next_trial(now, batch.profile().max_frame) else { return };
         let head_end = size - self.sealer.trailer_len();
         let mut out = Writer::body(batch.space());
         Record::Ping.write(&mut out);
         out.reserve(head_end - out.position()).fill(0);
-        let load = Some(Load::Ping(Ping::Probe));
-        self.finish_frame(now, Flags::NONE, head_end, Payload::NONE, load, batch);
+        self.finish_frame(now, head_end, Contents::of(Load::Ping(Ping::Probe)), batch);
     }
 
     #[inline]
     fn finish_frame(
         &mut self,
         now: Time,
-        flags: Flags,
         head_end: usize,
-        payload: Payload<'_>,
-        load: Option<Load>,
+        contents: Contents<'_>,
         batch: &mut Batch,
     ) -> usize {
+        let Contents { flags, payload, load } = contents;
         let number = self.sealer.next_number();
         let frame_len = self.sealer.seal(self.header(flags), head_end, payload, self.route, batch);
         self.liveness.on_sent(now);
@@ -216,11 +240,13 @@ impl Session {
 }
 
 impl Control {
-    fn record(self) -> Record<'static> {
-        match self {
+    fn write(self, out: &mut Writer<'_>) -> Contents<'static> {
+        let record = match self {
             Self::Ask(ask) => Record::Ask(ask),
             Self::Admission(admission) => Record::Admission(admission),
             Self::Release(total) => Record::Release(total),
-        }
+        };
+        record.write(out);
+        Contents::of(Load::Control(self))
     }
 }

@@ -1,13 +1,13 @@
 //! What every frame has: a header, a body and a trailer.
 
-use std::ops::BitOr;
+use std::ops::{BitOr, RangeInclusive};
 
 use crc_fast::{CrcAlgorithm, Digest};
 use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use super::{MAGIC, SHARED_PORT_FLAG, VERSION, take};
-use crate::{DropReason, Nanos, Port};
+use crate::{DropReason, LinkProfile, Nanos, Port};
 
 pub(crate) const HEADER_LEN: usize = size_of::<Header>();
 pub(crate) const CHECKSUM_LEN: usize = 4;
@@ -104,19 +104,25 @@ pub struct Frame<'a> {
     /// Present if the body is encrypted.
     pub(crate) tag: Option<&'a [u8]>,
     pub(crate) waited: Nanos,
+    pub(crate) waited_at_most: Nanos,
 }
 
 impl<'a> Frame<'a> {
     /// Checks what a link has received, ignoring padding at the end.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, DropReason> {
-        Self::parse_from_link(bytes, true)
+        Self::parse_checking(bytes, true)
     }
 
     /// Like [`Frame::parse`], but ignores the checksum unless the link
-    /// [may damage](crate::LinkProfile::may_damage) frames.
+    /// [may damage](LinkProfile::may_damage) frames.
     #[inline]
-    pub fn parse_from_link(bytes: &'a [u8], may_damage: bool) -> Result<Self, DropReason> {
+    pub fn parse_from(link: &LinkProfile, bytes: &'a [u8]) -> Result<Self, DropReason> {
+        Self::parse_checking(bytes, link.may_damage)
+    }
+
+    #[inline]
+    fn parse_checking(bytes: &'a [u8], may_damage: bool) -> Result<Self, DropReason> {
         let header: &Header = take(&mut { bytes })?;
         let kind = Kind::try_read_from_bytes(&[header.kind]).map_err(|_| DropReason::Malformed)?;
         let sealed = header.flags.has(Flags::KEYED) && matches!(kind, Kind::Session | Kind::Group);
@@ -135,14 +141,17 @@ impl<'a> Frame<'a> {
             body: &covered[HEADER_LEN..],
             tag: sealed.then_some(trailer),
             waited: Nanos::ZERO,
+            waited_at_most: Nanos::ZERO,
         })
     }
 
-    /// Says how long the frame has waited on this host, which is then not taken for a queue in the network.
+    /// Gives bounds on how long the frame has waited on this host. The lower is not taken for a queue
+    /// in the network, and the upper keeps an old frame from passing for a sign of life.
     #[inline]
     #[must_use]
-    pub fn after_waiting(self, waited: Nanos) -> Self {
-        Self { waited, ..self }
+    pub fn after_waiting(self, bounds: RangeInclusive<Nanos>) -> Self {
+        let (waited, waited_at_most) = bounds.into_inner();
+        Self { waited, waited_at_most, ..self }
     }
 
     /// The port that the frame is for.

@@ -17,6 +17,8 @@ use crate::clock;
 const ABSENCE: Nanos = Nanos::from_millis(1);
 /// The same while messages are held or waiting to leave, or others wait for this thread's rounds.
 pub(super) const BRIEF_ABSENCE: Nanos = Nanos::from_micros(170);
+/// About the longest that a thread takes over one batch of frames.
+const BATCH_TIME: Nanos = Nanos::from_micros(56);
 /// Setting a near alarm takes microseconds on a virtual machine. So frames that wait to leave may
 /// wait longer for an application that has long kept coming back, which costs it at most this share.
 const PRESENCE_PER_ABSENCE: u64 = 16;
@@ -161,6 +163,14 @@ impl Attendance {
     }
 }
 
+/// The earliest and the latest time for the alarm, for a thread that may stay in its call for
+/// `longer` and then be away for `absence`. The wider apart they are, the rarer it is set.
+#[inline]
+fn alarm_window(now: Time, absence: Nanos, longer: Nanos) -> (Time, Time) {
+    let expected_back = (absence / 3).max(longer + BATCH_TIME);
+    (now + expected_back, now + (absence + longer * 2).min(ABSENCE))
+}
+
 impl Driver {
     /// Makes sure that somebody is answerable for the links, should the calling thread not be back.
     /// It sets the alarm only if that is too late, or about to go off for nothing.
@@ -181,21 +191,19 @@ impl Driver {
         if attendance.background.is_none() {
             return self.cover_without_background(attendance, deadline, now);
         }
-        let (latest, earliest) = if attendance.dependants > 0 && attendance.on_duty {
-            (deadline, Time(0))
+        let (earliest, latest) = if attendance.dependants > 0 && attendance.on_duty {
+            // The application may go back to its descriptors at once, so the duty goes on.
+            (Time(0), deadline)
         } else {
             attendance.on_duty = false;
             let absence = attendance.tolerated_absence(now, state.holding.is_holding());
             // A batch takes a good part of a brief absence, so the caller's time is too old for that.
-            let now = if absence < ABSENCE { clock::now() } else { now };
-            let margin = (absence / 3).max(longer + BRIEF_ABSENCE / 3);
-            (now + (absence + longer * 2).min(ABSENCE), now + margin)
+            alarm_window(if absence < ABSENCE { clock::now() } else { now }, absence, longer)
         };
         let latest = latest.min(state.holding.deadline());
-        let is_summoned = attendance.alarm_at == SUMMONS;
-        if attendance.alarm_at > latest
-            || (attendance.alarm_at < earliest.min(latest) && !is_summoned)
-        {
+        let is_too_soon =
+            attendance.alarm_at < earliest.min(latest) && attendance.alarm_at != SUMMONS;
+        if is_too_soon || attendance.alarm_at > latest {
             attendance.alarm_at = latest;
             self.set_alarm(latest);
         }
@@ -257,6 +265,18 @@ impl Driver {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_alarm_can_stay_as_it_is_for_a_while_and_is_never_late() {
+        for absence in [BRIEF_ABSENCE, ABSENCE / 2, ABSENCE] {
+            for longer in [0, 50, 400].map(Nanos::from_micros) {
+                let (earliest, latest) = alarm_window(Time(0), absence, longer);
+                assert!(Time(0) + longer < earliest && latest <= Time(0) + ABSENCE);
+                assert!(latest - earliest >= BRIEF_ABSENCE / 2);
+            }
+            assert_eq!(alarm_window(Time(0), absence, Nanos::ZERO).1, Time(0) + absence);
+        }
+    }
 
     #[test]
     fn a_backlog_waits_longer_only_for_an_application_that_has_long_been_present() {

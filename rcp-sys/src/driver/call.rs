@@ -63,7 +63,7 @@ impl Driver {
             return;
         }
         let mut state = self.state.lock();
-        state.board.slots[id].is_held = false;
+        state.board.slots[id].is_owned = false;
         if !state.board.slots[id].is_bound || !state.attendance.has_background() {
             state.unbind(id);
         }

@@ -110,7 +110,7 @@ impl Links {
         let mut received = 0;
         for (link, profile) in self.links.iter_mut().zip(&self.profiles) {
             received += link.receive(RECEIVE_BUDGET, &mut |host, bytes, stamp| {
-                sink(host, Frame::parse_from_link(bytes, profile.may_damage), stamp);
+                sink(host, Frame::parse_from(profile, bytes), stamp);
             });
         }
         received

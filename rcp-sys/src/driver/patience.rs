@@ -12,7 +12,7 @@ pub(crate) enum Patience<'a> {
     /// For this long, or for ever.
     Block(Option<Nanos>),
     /// Not at all. The waker, if any, is woken when it is worth calling again.
-    None(Option<&'a Waker>),
+    Try(Option<&'a Waker>),
     /// The same, for an asynchronous task.
     #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
     Task(&'a Waker),

@@ -44,7 +44,7 @@ impl Driver {
             engine,
             port,
             is_bound: true,
-            is_held: true,
+            is_owned: true,
             set,
             identity,
             inquiries: Vec::new(),
@@ -75,7 +75,7 @@ impl State {
                 self.leave(set, id);
             }
         }
-        if !self.board.slots[id].is_held {
+        if !self.board.slots[id].is_owned {
             self.board.slots.remove(id);
         }
     }

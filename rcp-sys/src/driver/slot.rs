@@ -16,7 +16,7 @@ pub(crate) struct Slot {
     /// Whether the port is still open on the links.
     pub(super) is_bound: bool,
     /// Whether the application still holds a socket or stream of this port.
-    pub(super) is_held: bool,
+    pub(super) is_owned: bool,
     pub(super) set: Option<Multicast>,
     pub(super) identity: Identity,
     pub(super) inquiries: Vec<Inquiry>,

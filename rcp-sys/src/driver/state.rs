@@ -81,7 +81,10 @@ impl State {
             && self.attendance.has_cover_in_reserve()
             && self.board.is_quiet_but_for(id, now)
             && is_met(&self.board.slots[id]);
-        can_stop_here || self.respond(now, received.unwrap_or(0))
+        if can_stop_here {
+            return true;
+        }
+        self.respond(now, received.unwrap_or(0))
     }
 
     /// Every call keeps the background thread away, so every call must listen now and then.

@@ -1,5 +1,7 @@
 //! A driver's ports, and the delivery of frames to them.
 
+use std::ops::RangeInclusive;
+
 use foldhash::HashMap;
 use rcp_core::schedule::Turns;
 use rcp_core::{DropReason, Drops, Frame, Host, Multicast, Nanos, Port, Time};
@@ -78,12 +80,12 @@ impl Switchboard {
         self.epoch_offset = clock::epoch_offset();
     }
 
-    /// How long a frame has waited for this process. No wait is longer than the process was away,
-    /// which also bounds the error when the time of day is set.
+    /// Bounds on how long a frame has waited for this process. No wait is longer than the process
+    /// was away, which also limits the error in a stamp when the time of day is set.
     #[inline]
-    fn wait_since(&self, now: Time, stamp: Stamp) -> Nanos {
-        stamp.map_or(Nanos::ZERO, |stamp| {
-            now - (Time(0) + (stamp - self.epoch_offset)).max(self.last_drained)
-        })
+    fn wait_since(&self, now: Time, stamp: Stamp) -> RangeInclusive<Nanos> {
+        let away = now - self.last_drained;
+        let known = stamp.map(|stamp| away.min(now - (Time(0) + (stamp - self.epoch_offset))));
+        known.unwrap_or(Nanos::ZERO)..=known.unwrap_or(away)
     }
 }

@@ -66,7 +66,7 @@ impl Call<'_> {
         }
         match patience {
             Patience::Block(timeout) => self.block(timeout, subject, is_met),
-            Patience::None(waker) => self.try_once(waker, subject, is_met),
+            Patience::Try(waker) => self.try_once(waker, subject, is_met),
             Patience::Task(task) => self.poll_task(task, subject, is_met),
         }
     }

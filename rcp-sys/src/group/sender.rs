@@ -132,7 +132,7 @@ impl GroupSender {
 
     /// The oldest change that has not been seen, without waiting. The last 4,096 are kept.
     pub fn next_event(&self) -> Option<GroupEvent> {
-        self.0.next_event(Patience::None(None)).ok()
+        self.0.next_event(Patience::Try(None)).ok()
     }
 
     /// Waits for the next change, failing with `WouldBlock` if `timeout` passes first.

@@ -50,7 +50,7 @@ impl Handle {
     #[inline]
     pub fn read_patience(&self) -> Patience<'_> {
         if self.options.nonblocking() {
-            Patience::None(None)
+            Patience::Try(None)
         } else {
             Patience::Block(self.options.read_timeout.get())
         }
@@ -60,7 +60,7 @@ impl Handle {
     pub fn write_patience(&self) -> Patience<'_> {
         if self.options.nonblocking() {
             self.beacon.set(Reason::Retry, false);
-            Patience::None(Some(self.beacon.switch(Reason::Retry)))
+            Patience::Try(Some(self.beacon.switch(Reason::Retry)))
         } else {
             Patience::Block(self.options.write_timeout.get())
         }
@@ -80,7 +80,7 @@ impl Handle {
 
     /// How long a drop waits for delivery. What it does not wait for, the background finishes.
     pub fn drop_patience(&self) -> Patience<'_> {
-        if self.is_async.load(Relaxed) { Patience::None(None) } else { self.linger_patience() }
+        if self.is_async.load(Relaxed) { Patience::Try(None) } else { self.linger_patience() }
     }
 
     /// How soon a message should leave. Only a short one is ever held.

@@ -97,7 +97,7 @@ impl RcpSocket {
     pub fn outcome(&self, ticket: &Ticket) -> Outcome {
         let Ok(mut call) = self.0.handle.call() else { return Outcome::InDoubt };
         let has_links =
-            call.wait_for(Patience::None(None), None, is_settled(ticket.0.clone())).is_ok();
+            call.wait_for(Patience::Try(None), None, is_settled(ticket.0.clone())).is_ok();
         match call.slot().engine.endpoint().outcome(&ticket.0) {
             Outcome::Pending if !has_links => Outcome::InDoubt,
             outcome => outcome,

@@ -158,7 +158,8 @@ impl Station {
                 Some(self.addr.port)
             };
             if port == Some(frame.destination()) {
-                machine.handle_frame(now, packet.from.host, &frame.after_waiting(now - arrived));
+                let waited = now - arrived;
+                machine.handle_frame(now, packet.from.host, &frame.after_waiting(waited..=waited));
             }
         }
         if machine.deadline() <= now {

@@ -91,6 +91,19 @@ fn an_end_that_has_just_spoken_does_not_forget_the_session() {
 }
 
 #[test]
+fn a_frame_that_has_lain_unread_does_not_vouch_for_the_session() {
+    let mut net = Network::new(1);
+    let [a, b] = net.sockets(&open());
+    net.deliver(a, b, 10);
+    net.send(a, b.addr(), 10);
+    net.run_for(Nanos::from_micros(1));
+    net.stop(a, SECOND * 63);
+    net.run_for(SECOND * 64);
+    net.receive(b).unwrap();
+    net.deliver(a, b, 10);
+}
+
+#[test]
 fn an_idle_session_sends_nothing_and_is_forgotten() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&open());

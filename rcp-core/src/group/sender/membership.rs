@@ -55,7 +55,7 @@ impl Sender {
     pub(super) fn read_letters(&mut self, now: Time) {
         while self.endpoint.accept().is_some() {}
         while let Some(peer) = self.endpoint.poll_news() {
-            if !self.endpoint.is_held(peer) {
+            if !self.endpoint.is_owned(peer) {
                 continue;
             }
             let topic = self.topic;
