@@ -11,7 +11,7 @@ use crate::RcpAddr;
 /// Faults of the link, the key and the host table have types of their own:
 /// [`LinkError`](crate::LinkError), [`KeyError`](crate::KeyError) and
 /// [`HostTableError`](crate::HostTableError).
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting has a value that cannot be used.
@@ -132,6 +132,8 @@ pub enum Error {
     #[error("the socket belongs to the parent process; bind a new one after fork")]
     Forked,
 }
+
+debug_as_display!(Error);
 
 const UNKNOWN_NAME: &str = "check the spelling and --interface, and that an RCP program runs there, or list it in the host table (--hosts)";
 const UNREACHABLE: &str = "check that a program is bound to that port, that both ends use the same network (--interface) and --link, and that frames pass both ways";

@@ -11,7 +11,7 @@ const MAX_TABLE_BYTES: u64 = 16 << 20;
 const QUOTED_CHARS: usize = 80;
 
 /// Why a host table cannot be used.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum HostTableError {
     /// The file cannot be read.
@@ -61,6 +61,8 @@ pub enum HostTableError {
         name: String,
     },
 }
+
+debug_as_display!(HostTableError);
 
 fn printable(path: &Path) -> String {
     path.to_string_lossy().escape_debug().to_string()

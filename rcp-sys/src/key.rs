@@ -16,7 +16,7 @@ const GROUP_ACCESS: u32 = 0o060;
 const WORLD_ACCESS: u32 = 0o006;
 
 /// Why there is no key to use. Each message ends with its remedy.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {
     /// No key was named, and none is in the usual places.
@@ -62,6 +62,8 @@ pub enum KeyError {
     #[error("a key is 64 hexadecimal digits; make one with `rcp-ctl keygen`")]
     NotAKey,
 }
+
+debug_as_display!(KeyError);
 
 impl From<KeyError> for io::Error {
     fn from(error: KeyError) -> Self {

@@ -18,6 +18,17 @@
 //! to be open; [`Config`] has that and the other settings. Errors are [`std::io::Error`]s with a
 //! typed cause inside, mostly an [`Error`].
 
+/// `unwrap`, and a `main` that returns an error, print its `Debug` form. That must have the remedy.
+macro_rules! debug_as_display {
+    ($error:ty) => {
+        impl std::fmt::Debug for $error {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
+            }
+        }
+    };
+}
+
 // First, because it has macros that the groups use too.
 #[macro_use]
 mod socket;

@@ -13,7 +13,7 @@ use crate::{bench, cast, cat};
 /// Write the man pages and shell completions of all the commands
 #[derive(Args, Debug)]
 pub(super) struct Manual {
-    /// A data folder that man and the shells search: ~/.local/share or /usr/local/share
+    /// A data folder: /usr/local/share, or ~/.local/share for one user
     #[arg(value_name = "DIR")]
     share: PathBuf,
 }
@@ -46,6 +46,11 @@ fn write(mut command: Command, share: &Path) -> io::Result<()> {
         // Into memory first, because the generator panics if it cannot write.
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut command, &name, &mut script);
+        let mut script = String::from_utf8(script).map_err(io::Error::other)?;
+        if shell == Shell::Bash {
+            // The generator spells a name with a hyphen in two ways, which then never match.
+            script = script.replace(&name.replace('-', "__subcmd__"), &name.replace('-', "__"));
+        }
         fs::write(folder(place)?.join(shell.file_name(&name)), script)?;
     }
     Ok(())

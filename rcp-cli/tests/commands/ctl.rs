@@ -67,4 +67,11 @@ fn every_command_has_man_pages_and_completions() {
     ] {
         assert!(fs::read_to_string(share.path().join(file)).unwrap().contains(text), "{file}");
     }
+
+    let complete = "source bash-completion/completions/rcp-bench.bash
+        COMP_WORDS=(rcp-bench lat --tr) COMP_CWORD=2
+        $(complete -p rcp-bench | grep -o '_rcp[^ ]*') rcp-bench --tr lat
+        echo ${COMPREPLY[@]}";
+    let offered = Command::new("bash").args(["-c", complete]).current_dir(&share).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&offered.stdout), "--transport\n");
 }

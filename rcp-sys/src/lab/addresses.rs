@@ -85,6 +85,11 @@ impl Addresses {
         Ok(())
     }
 
+    /// Waits until a host's interface, which has a carrier, takes packets for its addresses.
+    pub(super) fn await_on(self, interface: &Device) -> Result<()> {
+        self.subnets().try_for_each(|own| interface.await_address(own.ip()))
+    }
+
     /// Gives the router its addresses in this host's subnet.
     pub(super) fn assign_router(self, interface: &Device) -> Result<()> {
         self.router().subnets().try_for_each(|address| interface.add_address(address))

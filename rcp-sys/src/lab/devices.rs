@@ -135,8 +135,26 @@ impl Device {
 
     /// Waits until frames pass. The kernel acts on a new carrier up to a second late.
     pub(super) fn await_carrier(&self) -> Result<()> {
+        self.await_start(|| Ok(self.describe()?.0.flags & libc::IFF_RUNNING as u32 != 0))
+    }
+
+    /// Waits until packets for one of its addresses are delivered. For IPv6 the kernel adds that
+    /// route later, when it already answers its neighbours.
+    pub(super) fn await_address(&self, address: IpAddr) -> Result<()> {
+        const ROUTE_TYPE_OFFSET: usize = 7;
+        let (family, octets) = family_and_octets(address);
+        self.await_start(|| {
+            let query = Body::new([[family, 8 * octets.len() as u8, 0, 0], [0; 4], [0; 4]])
+                .with(libc::RTA_DST, octets.as_slice());
+            let route = self.network.netlink.request(libc::RTM_GETROUTE, 0, query);
+            Ok(route
+                .is_ok_and(|route| route.concat().get(ROUTE_TYPE_OFFSET) == Some(&libc::RTN_LOCAL)))
+        })
+    }
+
+    fn await_start(&self, has_started: impl Fn() -> Result<bool>) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(10);
-        while self.describe()?.0.flags & libc::IFF_RUNNING as u32 == 0 {
+        while !has_started()? {
             if Instant::now() > deadline {
                 return Err(io::ErrorKind::TimedOut).doing(format_args!("start {}", self.name));
             }

@@ -5,7 +5,7 @@ use std::io;
 use super::MAX_HOSTS;
 
 /// Why the lab could not do something. The text gives the remedy.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// This user may not make namespaces.
@@ -34,6 +34,8 @@ pub enum Error {
         cause: io::Error,
     },
 }
+
+debug_as_display!(Error);
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {

@@ -176,6 +176,7 @@ impl Host {
         let Parts { interface, far_end, port, .. } = &*self.0;
         if interface.is_up()? && far_end.is_up()? {
             [interface, far_end].into_iter().chain(port).try_for_each(Device::await_carrier)?;
+            self.0.addresses.await_on(interface)?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use rcp_core::wire::MIN_FRAME;
 
 /// A fault of the interface or of this process's rights. Each message ends with its remedy.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LinkError {
     /// The process may not use raw frames.
@@ -126,6 +126,8 @@ pub enum LinkError {
         limit: u16,
     },
 }
+
+debug_as_display!(LinkError);
 
 impl LinkError {
     /// The kind of the [`io::Error`] that carries this cause.

@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::thread;
 
-use rcp_sys::Key;
 use rcp_sys::lab::Direction::ToHost;
 use rcp_sys::lab::{self, Host, Lab};
+use rcp_sys::{Config, Key, RcpSocket};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -78,6 +78,17 @@ impl Drop for Running {
 
 fn frames_sent(host: &Host) -> u64 {
     host.traffic().unwrap().frames_sent
+}
+
+#[test]
+fn echo_bounces_messages() {
+    Cluster::test(|cluster| {
+        let _server = cluster.start(1, ECHO, "bounce :7000");
+        let config = Config::new().key_file(cluster.folder.path().join("key"));
+        let socket = cluster.lab[0].run(|| RcpSocket::bind_with(":0", &config)).unwrap();
+        socket.send_to_sync(b"hello", "h1:7000").unwrap();
+        assert_eq!(socket.recv_bytes().unwrap().0, "hello");
+    });
 }
 
 #[test]

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::prctl::set_pdeathsig;
+use nix::sys::prctl::{set_dumpable, set_pdeathsig};
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -32,6 +32,8 @@ pub(crate) fn sandbox(command: &mut Command) {
         // Real root stays real: root of a user namespace may not load XDP programs.
         if unshare(private).is_err() {
             unshare(private | CloneFlags::CLONE_NEWUSER)?;
+            // A program with file capabilities does not own its maps until now that it has lost those.
+            set_dumpable(true)?;
             for (path, map) in &id_maps {
                 write(open(*path, OFlag::O_WRONLY, Mode::empty())?, map.as_bytes())?;
             }
