@@ -280,10 +280,12 @@ def shared_core(session):
             tcp_us=lambda: session.round_trip(bed, TCP, **one),
             gbps=lambda: session.bandwidth(bed, **one),
             tcp_gbps=lambda: session.bandwidth(bed, TCP, "--congestion=cubic", **one),
+            floor_gbps=lambda: session.bandwidth(bed, FLOOR, **one),
         )
     yield Line("64 B round trip on one core", "us", got["us"], ("TCP", got["tcp_us"]), times(1))
     work = "bulk on one core, offloads off"
     yield Line(work, "Gb/s", got["gbps"], ("TCP", got["tcp_gbps"]), times(1))
+    yield Line(work, "Gb/s", got["gbps"], ("floor", got["floor_gbps"]))
 
 
 @row

@@ -23,8 +23,8 @@ pub(super) struct Flood {
     pub(super) conditions: Conditions,
     pub(super) controls: Vec<Control>,
     pub(super) outlets: Vec<Box<dyn Outlet>>,
-    /// More than one share each control's socket, and so must send RCP messages.
-    pub(super) threads: usize,
+    /// One for each thread. More than one share each control's socket, and so must send RCP messages.
+    pub(super) sources: Vec<Payloads>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -53,15 +53,18 @@ impl Flood {
         size: usize,
         threads: usize,
     ) -> Result<Self> {
+        // Long payloads take a while to make, and a server starts its stopwatch when it is asked.
+        let sources = (0..threads).map(|_| Payloads::new(size)).collect();
         let order = if threads > 1 { Order::Interleaved } else { Order::Sequence };
         let connect = |server: &str| dialer.connect(server, Work::Sink, size, order);
         let connections = servers.iter().map(|server| connect(server.as_ref()));
-        Ok(Self { threads, ..Self::over(connections)?.0 })
+        Ok(Self::over(connections, sources)?.0)
     }
 
-    /// Gathers runs for one thread. Also returns where each server's echoes come in.
+    /// Gathers runs. Also returns where each server's echoes come in.
     pub(super) fn over(
         connections: impl Iterator<Item = Result<Connection>>,
+        sources: Vec<Payloads>,
     ) -> Result<(Self, Vec<Box<dyn Inlet>>)> {
         let (mut controls, mut outlets, mut inlets) = (Vec::new(), Vec::new(), Vec::new());
         let mut conditions = None;
@@ -73,7 +76,7 @@ impl Flood {
             conditions = Some(connection.conditions);
         }
         let conditions = conditions.context("there is no server to send to")?;
-        Ok((Self { conditions, controls, outlets, threads: 1 }, inlets))
+        Ok((Self { conditions, controls, outlets, sources }, inlets))
     }
 
     pub(super) fn run(mut self, time: Duration) -> Result<Throughput> {
@@ -81,7 +84,10 @@ impl Flood {
         // Datagrams are filled to the brim, whatever the size of a message.
         let datagrams = self.outlets[0].datagrams();
         let unit = datagrams.map_or(size, |datagrams| datagrams.size * datagrams.per_call);
-        let mut payloads: Vec<_> = (0..self.threads).map(|_| Payloads::new(unit)).collect();
+        let mut payloads = std::mem::take(&mut self.sources);
+        if unit != size {
+            payloads.fill_with(|| Payloads::new(unit));
+        }
 
         let stopwatch = Stopwatch::start()?;
         let sent = self.send_from_each(&mut payloads, stopwatch.started + time)?;
@@ -102,7 +108,10 @@ impl Flood {
         let frames = self.outlets.iter().filter_map(|outlet| outlet.frames()).reduce(Frames::plus);
         let server = receipts.iter().map(|receipt| receipt.cores).fold(0.0, f64::max);
         let cpu_cores = Ends { client: cores, server };
-        let messages_per_second = messages as f64 / seconds;
+        // Less than one message may have arrived of an unreliable transport.
+        let exact =
+            if transport.is_reliable() { messages as f64 } else { bytes as f64 / size as f64 };
+        let messages_per_second = exact / seconds;
         Ok(Throughput {
             conditions: self.conditions,
             gbps: bytes as f64 * 8e-9 / seconds,

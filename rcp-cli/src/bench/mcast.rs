@@ -106,9 +106,10 @@ impl Trial {
     }
 
     fn gather(&self, dialer: &Dialer, work: Work, size: usize) -> Result<Audience> {
+        let sources = vec![Payloads::new(size)];
         if dialer.transport == Transport::Tcp {
             let connect = |server: &String| dialer.connect(server, work, size, Order::Sequence);
-            let (flood, echoes) = Flood::over(self.servers.iter().map(connect))?;
+            let (flood, echoes) = Flood::over(self.servers.iter().map(connect), sources)?;
             return Ok(Audience { flood, echoes });
         }
         let controls = self.servers.iter().map(|server| Control::open(&dialer.config, server));
@@ -137,7 +138,7 @@ impl Trial {
         };
         let echoes = controls.iter().map(|control| Box::new(control.clone()) as _).collect();
         Ok(Audience {
-            flood: Flood { conditions, controls, outlets: vec![outlet], threads: 1 },
+            flood: Flood { conditions, controls, outlets: vec![outlet], sources },
             echoes,
         })
     }
