@@ -23,6 +23,9 @@ const SWITCH: Nanos = Nanos(1_500);
 /// wakes can take the core back from such a one, so spinning stops for a while.
 const HOGGED: Nanos = Nanos::from_millis(1);
 const ABSTAIN: Nanos = Nanos::from_millis(20);
+/// Unless a frame has come for every so much of that time: then the thread may well have been their
+/// sender, which a sleeper would interrupt at every frame.
+const FLOOD_FRAME_TIME: Nanos = Nanos::from_micros(8);
 
 /// What a port has learnt about waiting.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +37,11 @@ pub(super) struct Spinner {
     abstain_until: Time,
     last_progress: Time,
     last_yield: Time,
+    /// The port's count of frames: now, and when the wait began.
     frames: u64,
+    frames_at_start: u64,
+    /// The count by which the last long yield proves to have gone to a sender, and until when.
+    flood: Option<(u64, Time)>,
 }
 
 impl Spinner {
@@ -49,18 +56,24 @@ impl Spinner {
             last_progress: zero,
             last_yield: zero,
             frames: 0,
+            frames_at_start: 0,
+            flood: None,
         }
     }
 
     /// A wait begins.
     #[inline]
     pub fn begin(&mut self, now: Time) {
-        (self.last_progress, self.last_yield, self.frames) = (now, now, 0);
+        (self.last_progress, self.last_yield, self.frames_at_start) = (now, now, self.frames);
     }
 
+    /// Takes in the port's count of frames, and returns how many are new.
     #[inline]
-    pub fn count_frames(&mut self, frames: u64) {
-        self.frames += frames;
+    pub fn count_frames(&mut self, now: Time, total: u64) -> u64 {
+        if self.flood.take_if(|(frames, until)| total >= *frames && now < *until).is_some() {
+            (self.budget, self.abstain_until, self.last_progress) = (LONGEST_SPIN, Time(0), now);
+        }
+        total - std::mem::replace(&mut self.frames, total)
     }
 
     /// Frames have come or gone, so more may be about to.
@@ -109,25 +122,53 @@ impl Spinner {
     /// Whether looking again at once is better than letting another thread run.
     #[inline]
     pub fn is_eager(&self) -> bool {
-        self.policy != Wait::Sleep && !self.shares_core && self.frames < BULK_FRAMES
+        self.policy != Wait::Sleep && !self.shares_core && !self.is_amid_bulk()
     }
 
     /// One step of a spin, to be taken without the lock.
     #[inline]
     pub fn pause(&mut self, now: Time) {
         if !self.shares_core && now - self.last_yield < YIELD_INTERVAL {
-            let is_bulk = self.frames >= BULK_FRAMES && now - self.last_progress < YIELD_INTERVAL;
+            let is_bulk = self.is_amid_bulk() && now - self.last_progress < YIELD_INTERVAL;
             while is_bulk && clock::now() - now < BULK_LOOK_INTERVAL {
                 std::hint::spin_loop();
             }
             return;
         }
         thread::yield_now();
-        self.last_yield = clock::now();
-        let away = self.last_yield - now;
-        self.shares_core = away > SWITCH;
+        self.on_yielded(now, clock::now());
+    }
+
+    fn on_yielded(&mut self, from: Time, until: Time) {
+        let away = until - from;
+        (self.last_yield, self.shares_core) = (until, away > SWITCH);
         if away > HOGGED {
-            self.abstain_until = self.last_yield + ABSTAIN;
+            self.abstain_until = until + ABSTAIN;
+            self.flood = Some((self.frames + away.0 / FLOOD_FRAME_TIME.0, until + HOGGED));
         }
+    }
+
+    #[inline]
+    fn is_amid_bulk(&self) -> bool {
+        self.frames - self.frames_at_start >= BULK_FRAMES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spins_after_a_long_yield_that_brought(frames: u64) -> bool {
+        let (mut spinner, back) = (Spinner::new(Wait::Adaptive), Time(0) + Nanos::from_millis(3));
+        spinner.on_yielded(Time(0), back);
+        spinner.count_frames(back, frames);
+        spinner.on_progress(back);
+        spinner.should_spin(back)
+    }
+
+    #[test]
+    fn a_core_is_left_to_a_thread_that_computes_and_shared_with_one_that_sends() {
+        assert!(!spins_after_a_long_yield_that_brought(70));
+        assert!(spins_after_a_long_yield_that_brought(1000));
     }
 }

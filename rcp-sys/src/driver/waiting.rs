@@ -100,14 +100,13 @@ impl Call<'_> {
     ) -> io::Result<bool> {
         let mut now = self.look_at_clock();
         let (started, deadline) = (now, timeout.map_or(Time::NEVER, |timeout| now + timeout));
-        let (mut spinner, mut frames, mut was_spinning) =
-            (self.slot().spinner, self.slot().frames, true);
+        let (mut spinner, mut was_spinning) = (self.slot().spinner, true);
+        spinner.count_frames(now, self.slot().frames);
         spinner.begin(now);
         self.state.release_held();
         let outcome = loop {
             let is_busy = self.state.round_for(&spinner, now, self.slot, &is_met);
-            let arrived = self.slot().frames - std::mem::replace(&mut frames, self.slot().frames);
-            spinner.count_frames(arrived);
+            let arrived = spinner.count_frames(now, self.slot().frames);
             if arrived > 0 || (is_busy && self.state.board.touched.contains(self.slot)) {
                 spinner.on_progress(now);
             }
