@@ -51,15 +51,16 @@ impl RcpSocket {
     }
 
     /// Queues a message on the default channel.
+    #[inline]
     pub async fn send_to(&self, message: &[u8], addr: impl ToRcpAddr) -> io::Result<usize> {
-        let to = match self.route_at_once(addr.written()) {
-            Some(to) => to,
-            None => self.route(addr.written()).await?,
+        let binding = &self.0.0.handle.binding;
+        let to = match binding.resolve_at_once(addr.written()) {
+            Some(known) => known,
+            None => self.look_up(addr.written()).await?,
         };
         self.complete(|patience| {
-            self.0
-                .0
-                .queue(patience, (to, Channel::DEFAULT), message.into(), None, |_| message.len())
+            let to = (binding.site().route(to)?, Channel::DEFAULT);
+            self.0.0.queue(patience, to, message.into(), None, |_| message.len())
         })
         .await
     }
@@ -94,13 +95,18 @@ impl RcpSocket {
     }
 
     /// Lends the next message to `look`.
+    #[inline]
     pub async fn recv_with<T>(
         &self,
         look: impl FnOnce(&[u8], RcpAddr, Channel) -> T,
     ) -> io::Result<T> {
-        let (taken, (from, channel)) =
-            self.complete(|patience| self.0.0.take_to_view(patience)).await?;
-        Ok(taken.view(|payload| look(payload, from, channel)))
+        let mut look = Some(look);
+        self.complete(|patience| {
+            self.0.0.take_viewed(patience, |payload, (from, channel)| {
+                look.take().expect("a call completes once")(payload, from, channel)
+            })
+        })
+        .await
     }
 
     /// Waits until everything sent so far is acknowledged or has failed.
@@ -116,13 +122,6 @@ impl RcpSocket {
     /// Delivers what was accepted, frees the port, and reports a failure if there was one.
     pub async fn close(&self) -> io::Result<()> {
         self.complete(|patience| self.0.0.close(patience)).await
-    }
-
-    /// A peer that is known already takes no future of its own.
-    #[inline(always)]
-    fn route_at_once(&self, addr: Written<'_>) -> Option<Addr> {
-        let binding = &self.0.0.handle.binding;
-        binding.site().route(binding.resolve_at_once(addr)?).ok()
     }
 
     async fn route(&self, addr: Written<'_>) -> io::Result<Addr> {
