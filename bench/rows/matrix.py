@@ -34,6 +34,19 @@ def _group_of_one(session, hosts):
     }
 
 
+def _paths(bed):
+    return {
+        "packet link": (bed, "packet"),
+        "UDP link": (bed, "udp"),
+        "one host": ([bed[0], bed[0]], "packet"),
+        "xdp link": (bed, "xdp"),
+    }
+
+
+def _interface_target(unit):
+    return takes_at_most(INTERFACE_COST) if unit == "us" else times(1 / INTERFACE_COST)
+
+
 WORK = {"us": "64 B round trip, spinning", "M/s": "64 B messages", "Gb/s": "bulk"}
 
 
@@ -41,13 +54,7 @@ WORK = {"us": "64 B round trip, spinning", "M/s": "64 B messages", "Gb/s": "bulk
 def links(session):
     """Each link, keyed and open, beside TCP with offloads on. The xdp link needs real root."""
     with pair(offloads=True) as bed:
-        paths = {
-            "packet link": (bed, "packet"),
-            "UDP link": (bed, "udp"),
-            "one host": ([bed[0], bed[0]], "packet"),
-            "xdp link": (bed, "xdp"),
-        }
-        for name, (hosts, link) in paths.items():
+        for name, (hosts, link) in _paths(bed).items():
             got = session.medians(
                 open=partial(_three_figures, session, hosts, link=link),
                 keyed=partial(_three_figures, session, hosts, link=link, keyed=True),
@@ -61,32 +68,37 @@ def links(session):
 
 @row
 def interfaces(session):
-    """Each interface beside the plain socket."""
-    with pair() as bed:
-        got = session.medians(
-            socket=partial(_three_figures, session, bed),
-            stream=partial(_three_figures, session, bed, "--transport=rcp-stream"),
-            tokio=partial(_three_figures, session, bed, "--transport=rcp-async"),
-            group=partial(_group_of_one, session, bed),
-        )
-    socket = got.pop("socket")
-    for name, figures in got.items():
-        for unit, figure in figures.items():
-            target = takes_at_most(INTERFACE_COST) if unit == "us" else times(1 / INTERFACE_COST)
-            yield Line(f"{WORK[unit]}, {name}", unit, figure, ("socket", socket[unit]), target)
+    """Each interface beside the plain socket, on the packet link, the UDP link and one host."""
+    with pair(offloads=True) as bed:
+        for path, (hosts, link) in _paths(bed).items():
+            if link == "xdp":
+                continue
+            measure = partial(_three_figures, session, hosts, link=link)
+            group = {"group": partial(_group_of_one, session, bed)} if path == "packet link" else {}
+            got = session.medians(
+                socket=measure,
+                stream=partial(measure, "--transport=rcp-stream"),
+                tokio=partial(measure, "--transport=rcp-async"),
+                **group,
+            )
+            socket = got.pop("socket")
+            for name, figures in got.items():
+                for unit, figure in figures.items():
+                    work, beside = f"{WORK[unit]}, {path}, {name}", ("socket", socket[unit])
+                    yield Line(work, unit, figure, beside, _interface_target(unit))
 
 
 @row
 def sizes(session):
     """Odd sizes from 1 B to 1 GiB, on either side of a frame and of the powers of two."""
     chosen = [1, 63, 255, 1399, 1473, 2999, 4097, 16_385, 65_537, 1_048_577, 33_554_431, 2**30 - 1]
-    with pair() as bed:
-        for size in chosen:
-            gbps = session.medians(
-                rcp=partial(session.bandwidth, bed, f"--size={size}"),
-                tcp=partial(session.bandwidth, bed, f"--size={size}", *TCP),
-            )
-            yield Line(f"messages of {size:,} B", "Gb/s", gbps["rcp"], ("TCP", gbps["tcp"]))
+    for link, offloads in (("packet", False), ("udp", True)):
+        path = "UDP link, offloads on" if offloads else "packet link, offloads off"
+        with pair(offloads=offloads) as bed:
+            for size in chosen:
+                measure = partial(session.bandwidth, bed, f"--size={size}", link=link)
+                gbps = session.medians(rcp=measure, tcp=partial(measure, *TCP))
+                yield Line(f"{size:,} B, {path}", "Gb/s", gbps["rcp"], ("TCP", gbps["tcp"]))
 
 
 def _one_and_many(session, flag, count):
@@ -115,11 +127,15 @@ def paced(session):
     """Round trips with pauses between them, with default settings."""
     with pair() as bed:
         for pace in ("100us", "1ms", "10ms"):
+            measure = partial(session.round_trip, bed, f"--pace={pace}")
             us = session.medians(
-                rcp=partial(session.round_trip, bed, f"--pace={pace}"),
-                tcp=partial(session.round_trip, bed, f"--pace={pace}", *TCP),
+                socket=measure,
+                tokio=partial(measure, "--transport=rcp-async"),
+                tcp=partial(measure, *TCP),
             )
-            yield Line(f"64 B round trip every {pace}", "us", us["rcp"], ("TCP", us["tcp"]))
+            for name in ("socket", "tokio"):
+                work = f"64 B round trip every {pace}, {name}"
+                yield Line(work, "us", us[name], ("TCP", us["tcp"]))
 
 
 @row
