@@ -36,6 +36,8 @@ const RUNS_PER_BATCH: usize = 3;
 /// Roughly what the kernel adds to a datagram's buffer, and again beside it, for its own use.
 const KERNEL_BYTES_PER_DATAGRAM: usize = 384;
 const EVENTS_PER_CALL: usize = 16;
+/// A busy socket keeps the others waiting for no more looks than this.
+const MAX_FAVOURED_LOOKS: u8 = 4;
 
 /// What a socket listens to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,9 +52,11 @@ pub(crate) struct UdpLink {
     sockets: Slab<UdpSocket>,
     roles: HashMap<Role, usize>,
     epoll: Epoll,
-    /// While there is just one socket besides everyone's, asking it beats asking `epoll` first.
-    only_socket: Option<usize>,
-    /// Whether [`Link::maintain`] has seen frames, which may be on everyone's socket.
+    /// The socket that last had frames. Asking it directly beats asking `epoll` first.
+    favourite: Option<usize>,
+    /// How often in a row it alone has been asked.
+    favoured_looks: u8,
+    /// Whether [`Link::maintain`] has seen frames, on any socket.
     saw_frames: bool,
     buffers: Box<Buffers>,
     egress: Egress,
@@ -85,7 +89,8 @@ impl UdpLink {
             sockets: Slab::new(),
             roles: HashMap::default(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            only_socket: None,
+            favourite: None,
+            favoured_looks: 0,
             saw_frames: false,
             buffers: buffers.expect("the length is that of the array"),
             egress,
@@ -104,7 +109,7 @@ impl UdpLink {
         let event = EpollEvent::new(EpollFlags::EPOLLIN, self.sockets.vacant_key() as u64);
         self.epoll.add(&socket, event)?;
         self.roles.insert(role, self.sockets.insert(socket));
-        self.find_only_socket();
+        self.favourite = None;
         Ok(())
     }
 
@@ -114,14 +119,13 @@ impl UdpLink {
             self.counters.receive_overflows += u64::from(receive_overflows(&socket));
             // Closing is not enough: a forked child may hold the socket open.
             let _ = self.epoll.delete(socket);
-            self.find_only_socket();
+            self.favourite = None;
         }
     }
 
-    fn find_only_socket(&mut self) {
-        let everyone = Role::Listener(Multicast::EVERYONE);
-        let mut keys = self.roles.iter().filter(|(role, _)| **role != everyone).map(|it| *it.1);
-        self.only_socket = keys.next().filter(|_| keys.next().is_none());
+    /// Whether the favourite is the only socket besides everyone's, whose frames can wait for the chores.
+    fn has_no_rival(&self) -> bool {
+        self.sockets.len() <= 2
     }
 
     fn ready_sockets(&self) -> impl Iterator<Item = usize> + use<> {
@@ -204,13 +208,20 @@ impl Link for UdpLink {
     }
 
     fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
-        if let (Some(key), false) = (self.only_socket, self.saw_frames) {
-            return self.receive_on(key, budget, sink);
-        }
-        self.saw_frames = false;
         let mut delivered = 0;
+        if let Some(key) = self.favourite.filter(|_| !self.saw_frames) {
+            delivered = self.receive_on(key, budget, sink);
+            self.favoured_looks = self.favoured_looks.saturating_add(1);
+            if self.has_no_rival() || (delivered > 0 && self.favoured_looks < MAX_FAVOURED_LOOKS) {
+                return delivered;
+            }
+        }
+        (self.saw_frames, self.favoured_looks) = (false, 0);
         for key in self.ready_sockets() {
             delivered += self.receive_on(key, budget.saturating_sub(delivered), sink);
+            if key != self.roles[&Role::Listener(Multicast::EVERYONE)] {
+                self.favourite = Some(key);
+            }
         }
         delivered
     }
@@ -242,7 +253,7 @@ impl Link for UdpLink {
     }
 
     fn maintain(&mut self) -> io::Result<bool> {
-        self.saw_frames = self.only_socket.is_some() && self.ready_sockets().next().is_some();
+        self.saw_frames = self.favourite.is_some() && self.ready_sockets().next().is_some();
         // Losing the interface does not end the link: there may be other routes.
         let Some(watch) = &mut self.watch else { return Ok(false) };
         let mtu = watch.current()?.map_or(self.mtu, |device| device.mtu);
