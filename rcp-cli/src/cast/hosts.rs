@@ -80,7 +80,7 @@ fn read_file(path: &str, hosts: &mut Gathered) -> Result<()> {
         .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
         .with_context(|| format!("cannot read {path} as UTF-8 text"))?;
     ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{path} is over 1 MiB, too long for a host list");
-    let lines = text.trim_start_matches('\u{feff}').lines();
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
     for (line, number) in lines.zip(1..) {
         let list = line.split('#').next().unwrap_or_default();
         read_list(list, hosts).with_context(|| format!("{path}, line {number}"))?;
@@ -198,5 +198,18 @@ mod tests {
 
         fs::write(&file, "n1\nn2 slots=4\n").unwrap();
         assert!(HostList::parse(&argument).unwrap_err().contains("line 2: 'slots=4'"));
+    }
+
+    #[test]
+    fn every_kind_of_line_end_closes_a_comment_and_counts_once() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let argument = format!("@{}", file.path().display());
+        for end in ["\n", "\r\n", "\r"] {
+            fs::write(&file, ["n1 # rack 1", "n2"].join(end)).unwrap();
+            assert_eq!(expanded(&argument), "n1 n2");
+
+            fs::write(&file, ["n1", "", "n2 slots=4"].join(end)).unwrap();
+            assert!(HostList::parse(&argument).unwrap_err().contains("line 3: 'slots=4'"));
+        }
     }
 }
