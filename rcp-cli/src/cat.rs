@@ -4,7 +4,7 @@
 //! of it was written out, or why not.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::command::Status;
 use crate::output::printable;
+use crate::peek::can_read_now;
 use crate::settings::Settings;
 
 /// Large enough to make system calls rare, small enough to stay in the cache.
@@ -72,7 +73,7 @@ fn send(mut stream: &RcpStream) -> anyhow::Result<()> {
     let mut input = unbuffered(io::stdin())?;
     let mut chunk = vec![0; CHUNK_BYTES];
     let mut sent = 0;
-    while !has_answered(stream)? {
+    while !can_read_now(stream)? {
         if !is_readable(&input)? {
             continue;
         }
@@ -92,16 +93,6 @@ fn is_readable(input: &File) -> io::Result<bool> {
     match poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], IDLE_CHECK_MILLIS) {
         Err(Errno::EINTR) => Ok(false),
         ready => Ok(ready? > 0),
-    }
-}
-
-fn has_answered(stream: &RcpStream) -> io::Result<bool> {
-    stream.set_nonblocking(true)?;
-    let peeked = stream.peek(&mut [0]);
-    stream.set_nonblocking(false)?;
-    match peeked {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
-        peeked => peeked.map(|_| true),
     }
 }
 

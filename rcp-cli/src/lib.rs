@@ -8,5 +8,6 @@ pub mod cat;
 pub mod command;
 pub mod ctl;
 pub mod output;
+mod peek;
 pub mod settings;
 pub mod units;

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::manifest::MAX_ENCODED_BYTES;
+use crate::peek::can_read_now;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
@@ -44,12 +45,9 @@ impl Line {
     }
 
     /// Whether [`recv`](Self::recv) has a message or an error waiting.
-    pub fn has_news(&self) -> io::Result<bool> {
+    pub fn has_news(&self) -> bool {
         let _no_writer_is_surprised = self.writing.lock();
-        self.stream.set_nonblocking(true)?;
-        let peeked = self.stream.peek(&mut [0]);
-        self.stream.set_nonblocking(false)?;
-        Ok(!peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock))
+        can_read_now(&self.stream).unwrap_or(true)
     }
 
     pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {

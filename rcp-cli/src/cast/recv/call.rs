@@ -71,9 +71,7 @@ impl Call {
     /// Fails if the sender has given up or died. Any thread may ask.
     pub fn check(&self) -> Result<()> {
         let mut unread = self.unread.lock();
-        while unread.len() < MAX_UNREAD_REPLIES
-            && self.line.has_news().map_err(|error| self.lost(error))?
-        {
+        while unread.len() < MAX_UNREAD_REPLIES && self.line.has_news() {
             unread.push_back(self.read()?);
         }
         self.failure.get().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))

@@ -129,7 +129,7 @@ impl Service<'_> {
             };
             // A receiver that gives up says why before it hangs up.
             if let Err(error) = handled {
-                return match self.line.has_news().is_ok_and(|news| news).then(|| self.line.recv()) {
+                return match self.line.has_news().then(|| self.line.recv()) {
                     Some(Ok((Request::Failed(reason), _))) => Ok(State::Failed(reason)),
                     _ => Err(error),
                 };
@@ -173,7 +173,7 @@ impl Service<'_> {
         let ready = State::Receiving { received: 0, wanted: self.wanted_bytes };
         self.shared.post(|board| board.roster.update(self.ticket, ready));
         while !self.shared.await_phase(Phase::Casting, START_POLL) {
-            if self.line.has_news().map_err(lost)? {
+            if self.line.has_news() {
                 return Ok(());
             }
         }
