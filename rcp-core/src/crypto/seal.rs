@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-
 use zerocopy::IntoBytes;
 
 use super::Secret;

@@ -214,7 +214,7 @@ impl Driver {
         let is_attended = attendance.on_duty
             || attendance.sleeper_until.is_some()
             || attendance.alarm_at == SUMMONS;
-        if attendance.background.is_some() && !is_attended {
+        if attendance.has_background() && !is_attended {
             self.summon(attendance);
         }
     }

@@ -9,7 +9,6 @@ use parking_lot::MutexGuard;
 use rcp_core::{Nanos, Time};
 
 use super::Driver;
-
 use super::spin::Spinner;
 use super::state::State;
 use super::status::StatusDesk;

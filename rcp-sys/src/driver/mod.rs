@@ -31,7 +31,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use parking_lot::Mutex;
 use rcp_core::Time;

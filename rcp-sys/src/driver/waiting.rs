@@ -17,6 +17,7 @@ use crate::Error;
 /// this long. A multicast frame would otherwise wake every member for itself.
 const FEW_FRAMES: u64 = 16;
 const NAP: Nanos = Nanos::from_micros(400);
+
 struct Unparker(Thread);
 
 thread_local! {

@@ -11,7 +11,6 @@ use rcp_core::{Host, Multicast};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use super::address::{host_of, ip_of, ipv4_group, ipv6_group, shared_udp_port};
-
 use crate::link::buffers;
 
 /// The longest datagram, and the most that the kernel makes of a run of them.
