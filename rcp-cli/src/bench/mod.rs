@@ -141,7 +141,7 @@ impl FloodArgs {
         if threads > 1 {
             common.only_over(&[Transport::Rcp], "--threads")?;
         }
-        usage::allow_many_files()?;
+        crate::open_files::allow_many_files()?;
         let servers = vec![server; peers.into()];
         let flood = Flood::connect(&common.dialer()?, &servers, size, threads.into())?;
         common.output.print(&flood.run(common.time)?)

@@ -51,10 +51,3 @@ fn resident_bytes() -> io::Result<u64> {
 fn cpu_time() -> io::Result<Duration> {
     Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into())
 }
-
-/// Lets the process open as many files as it may. Each socket takes some.
-pub(super) fn allow_many_files() -> io::Result<()> {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
-}

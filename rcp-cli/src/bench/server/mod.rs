@@ -17,7 +17,7 @@ use self::messages::{MessageRuns, PROBE_INTERVAL};
 use super::protocol::{
     BULK, CONTROL, DATA, Endpoint, LONGEST_MESSAGE, Path, Reply, Request, Run, is_timeout, tell,
 };
-use super::usage::allow_many_files;
+use crate::open_files::allow_many_files;
 use crate::output::{self, printable};
 use crate::settings::Settings;
 use crate::units::parse_positive_time;

@@ -13,7 +13,6 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use humantime::format_duration;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rcp_sys::Key;
 
 use self::script::remote_script;
@@ -23,6 +22,7 @@ use super::hosts::{HostList, find_outside_brackets};
 use super::protocol::TransferId;
 use super::send::{self, Audience, Sender};
 use crate::command::{Misuse, Status};
+use crate::open_files::allow_many_files;
 use crate::settings::Settings;
 
 pub fn run(args: PushArgs) -> Result<Status> {
@@ -46,8 +46,7 @@ pub fn run(args: PushArgs) -> Result<Status> {
     let sender = Sender::open(payload, audience, &group, args.sending, &config)?;
 
     // Each shell takes two descriptors.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    allow_many_files()?;
     let mut shells = Shells::default();
     for (seat, (login, name)) in hosts.logins().iter().zip(hosts.names()).enumerate() {
         let mut command = Command::new(&rsh[0]);
