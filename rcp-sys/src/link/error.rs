@@ -69,6 +69,15 @@ pub enum LinkError {
         /// The interface.
         name: String,
     },
+    /// The interface shares its parent's MAC address, and is handed frames by their IP address.
+    #[error(
+        "interface {name:?} is an ipvlan, which receives only IP; use --link udp, \
+         or a macvlan in its place"
+    )]
+    InterfaceIsIpvlan {
+        /// The interface.
+        name: String,
+    },
     /// The interface's frames are too short for the protocol.
     #[error(
         "interface {name:?} has an MTU of {mtu}, and RCP needs {MIN_FRAME}; \
@@ -140,6 +149,7 @@ impl LinkError {
             Self::AmbiguousInterface { .. }
             | Self::NotEthernet { .. }
             | Self::InterfaceIsMember { .. }
+            | Self::InterfaceIsIpvlan { .. }
             | Self::MtuTooSmall { .. } => ErrorKind::InvalidInput,
             Self::InterfaceDown { .. } | Self::InterfaceRemoved { .. } => ErrorKind::NetworkDown,
             Self::XdpInUse { .. } => ErrorKind::ResourceBusy,
@@ -161,7 +171,7 @@ fn this_executable() -> String {
 }
 
 /// `text` as one word that is safe to show in a terminal and to paste into a shell.
-fn shell_word(text: &str) -> String {
+pub(super) fn shell_word(text: &str) -> String {
     if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
         text.into()
     } else if text.contains(char::is_control) {
