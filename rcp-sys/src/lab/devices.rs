@@ -120,6 +120,13 @@ impl Device {
         self.request("add a route to", libc::RTM_NEWROUTE, CREATE, body).map(drop)
     }
 
+    pub(super) fn forget_neighbour(&self, address: IpAddr) -> Result<()> {
+        let (family, octets) = family_and_octets(address);
+        let body = Body::new([[family, 0, 0, 0], self.index()?.to_ne_bytes(), [0; 4]])
+            .with(libc::NDA_DST, octets.as_slice());
+        self.request("remove a neighbour of", libc::RTM_DELNEIGH, 0, body).map(drop)
+    }
+
     pub(super) fn index(&self) -> Result<u32> {
         Ok(self.describe()?.0.index)
     }

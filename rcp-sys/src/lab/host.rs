@@ -1,11 +1,12 @@
 //! A host: what runs on it, and what can happen to its link.
 
 use std::ffi::OsStr;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
+use pnet::ipnetwork::IpNetwork;
 use pnet::util::MacAddr;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -133,6 +134,28 @@ impl Host {
         self.0.parent.iter().chain([&self.0.interface]).try_for_each(|device| device.set_mtu(mtu))
     }
 
+    /// Gives the interface another MAC. [`Self::mac`] goes on telling the first.
+    pub fn set_mac(&self, mac: MacAddr) -> Result<()> {
+        self.0.interface.set_mac(mac)
+    }
+
+    /// Gives the interface of this name a further address, and returns when that works.
+    pub fn add_address(&self, interface: &str, address: IpNetwork) -> Result<()> {
+        let device = Device::new(&self.0.interface.network, interface);
+        device.add_address(address)?;
+        device.await_address(address.ip())
+    }
+
+    /// Routes a subnet through the interface of this name, by way of `gateway`.
+    pub fn add_route(&self, interface: &str, subnet: IpNetwork, gateway: IpAddr) -> Result<()> {
+        Device::new(&self.0.interface.network, interface).add_route(subnet, Some(gateway))
+    }
+
+    /// Removes an entry from the interface's ARP or NDP cache, as its age would.
+    pub fn forget_neighbour(&self, address: IpAddr) -> Result<()> {
+        self.0.interface.forget_neighbour(address)
+    }
+
     /// Takes the interface down or up, as an administrator would. Its addresses come back.
     pub fn set_link_up(&self, up: bool) -> Result<()> {
         self.0.interface.set_up(up)?;
@@ -155,7 +178,15 @@ impl Host {
 
     /// Adds two more interfaces, which are up and lead only to each other.
     pub fn add_spare_cable(&self, names: [&str; 2]) -> Result<()> {
-        let ends = names.map(|name| Device::new(&self.0.interface.network, name));
+        Self::lay_cable(names.map(|name| Device::new(&self.0.interface.network, name)))
+    }
+
+    /// Adds a cable to `other`. Both ends have this name, are up, and have no address.
+    pub fn add_cable(&self, other: &Self, name: &str) -> Result<()> {
+        Self::lay_cable([self, other].map(|host| Device::new(&host.0.interface.network, name)))
+    }
+
+    fn lay_cable(ends: [Device; 2]) -> Result<()> {
         ends[0].create_veth(&ends[1], 1500)?;
         ends.iter().try_for_each(|end| end.set_up(true))?;
         ends.iter().try_for_each(Device::await_carrier)

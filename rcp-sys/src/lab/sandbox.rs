@@ -147,3 +147,23 @@ pub fn drop_privileges(keep: Keep) -> Result<()> {
     };
     os::lab::keep_capabilities(kept).doing("drop privileges")
 }
+
+/// What [`refuse`] withholds from sockets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refuse {
+    /// `SO_BINDTODEVICE`, which took `CAP_NET_RAW` before Linux 5.7.
+    BindingToDevices,
+    /// A send buffer above `net.core.wmem_default`, as under a kernel that nobody has tuned.
+    LargerSendBuffers,
+}
+
+/// Has the kernel refuse something for good to the calling thread, and to the threads and
+/// programs that it starts. Call it before [`drop_privileges`].
+pub fn refuse(what: Refuse) -> Result<()> {
+    let options = match what {
+        Refuse::BindingToDevices => [libc::SO_BINDTODEVICE, libc::SO_BINDTOIFINDEX],
+        Refuse::LargerSendBuffers => [libc::SO_SNDBUF, libc::SO_SNDBUFFORCE],
+    };
+    options.into_iter().try_for_each(os::lab::refuse_socket_option).doing("filter system calls")
+}
