@@ -46,6 +46,7 @@ mod key;
 #[cfg(feature = "lab")]
 pub mod lab;
 mod link;
+mod namespace;
 mod node_name;
 mod os;
 #[cfg(feature = "tokio")]

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::{Command, Output};
 
-use rcp_sys::lab::{self, Host, Keep, Lab};
+use rcp_sys::lab::{self, Host, Lab};
 use serde_json::Value;
 
 use crate::support::{BENCH, CAT, assert_fails, command, measure, serve};
@@ -21,18 +21,6 @@ fn json_error(output: &Output) -> String {
     let result: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(result["ok"], false);
     result["error"].as_str().unwrap().to_owned()
-}
-
-#[test]
-fn a_missing_privilege_names_the_command_that_grants_it() {
-    lab::test(|| {
-        let lab = Lab::pair().build().unwrap();
-        let output = lab[0].run(|| {
-            lab::drop_privileges(Keep::Nothing).unwrap();
-            Command::new(CAT).args(["--open", "h1:7000"]).output().unwrap()
-        });
-        assert_fails(&output, 1, &["CAP_NET_RAW", "setcap", "rcp-cat"]);
-    });
 }
 
 #[test]

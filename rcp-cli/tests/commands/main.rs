@@ -7,5 +7,6 @@ mod demo;
 mod dissector;
 mod doctor;
 mod errors;
+mod privileges;
 mod stat;
 mod support;

@@ -4,16 +4,18 @@ use std::io::{self, ErrorKind};
 
 use rcp_core::wire::MIN_FRAME;
 
+use super::privilege::Situation;
+use super::shell::shell_word;
+
 /// A fault of the interface or of this process's rights. Each message ends with its remedy.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LinkError {
-    /// The process may not use raw frames.
+    /// The process may not use raw frames. The message says what keeps the capability from it.
     #[error(
-        "the {link} link needs {}; run `sudo setcap {capabilities}+ep {}`, \
-         or use --link udp, which needs no privilege",
+        "the {link} link needs {}{}, or use --link udp, which needs no privilege",
         capabilities.to_uppercase(),
-        this_executable()
+        Situation::of_this_thread().explain(capabilities)
     )]
     MissingPrivilege {
         /// The link's name.
@@ -163,44 +165,5 @@ impl LinkError {
 impl From<LinkError> for io::Error {
     fn from(error: LinkError) -> Self {
         Self::new(error.kind(), error)
-    }
-}
-
-fn this_executable() -> String {
-    std::env::current_exe().map_or("PROGRAM".into(), |path| shell_word(&path.to_string_lossy()))
-}
-
-/// `text` as one word that is safe to show in a terminal and to paste into a shell.
-pub(super) fn shell_word(text: &str) -> String {
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
-        text.into()
-    } else if text.contains(char::is_control) {
-        format!("$'{}'", text.as_bytes().escape_ascii())
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_missing_privilege_names_the_command_for_this_executable() {
-        let error = LinkError::MissingPrivilege { link: "packet", capabilities: "cap_net_raw" };
-        let command = format!(
-            "`sudo setcap cap_net_raw+ep {}`, \
-         or use --link udp, which needs no privilege",
-            this_executable()
-        );
-        assert!(error.to_string().contains(&command), "{error}");
-        assert_eq!(io::Error::from(error).kind(), ErrorKind::PermissionDenied);
-    }
-
-    #[test]
-    fn names_stay_one_word_in_a_command() {
-        assert_eq!(shell_word("/usr/bin/rcp-cat"), "/usr/bin/rcp-cat");
-        assert_eq!(shell_word("it's $HOME"), r"'it'\''s $HOME'");
-        assert_eq!(shell_word("a\x1b'b"), r"$'a\x1b\'b'");
     }
 }

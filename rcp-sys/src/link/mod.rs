@@ -6,7 +6,9 @@ mod ethernet;
 mod local;
 mod packet;
 mod ports;
+mod privilege;
 pub mod raw;
+mod shell;
 #[cfg(all(test, feature = "lab"))]
 mod tests;
 mod udp;

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod bpf;
+pub(crate) mod capabilities;
 pub(crate) mod ethtool;
 pub(crate) mod fork;
 #[cfg(feature = "lab")]
