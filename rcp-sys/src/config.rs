@@ -1,18 +1,18 @@
 //! Settings, from code and from the environment.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 use std::{env, fmt, io};
 
 use rcp_core::{MAX_MESSAGE_LIMIT, MIN_MESSAGE_LIMIT, Settings};
 
-use crate::{Error, HostTable, Key};
+use crate::host_table::Hosts;
+use crate::{Error, Key};
 
 /// The first of the two EtherTypes that IEEE 802 sets aside for local experiments.
 const DEFAULT_ETHER_TYPE: u16 = 0x88B5;
 const MIN_ETHER_TYPE: u16 = 0x0600;
-const SYSTEM_HOST_TABLE: &str = "/etc/ethers";
 const MIN_PEER_TIMEOUT: Duration = Duration::from_millis(10);
 const MAX_NAME_BYTES: usize = 253;
 
@@ -208,13 +208,14 @@ impl Config {
     /// Fills in the gaps, and checks the whole.
     pub(crate) fn settle(&self) -> io::Result<Choices> {
         let hosts_file = self.hosts_file.clone().or_else(|| path_variable("RCP_HOSTS"));
-        let hosts_file = hosts_file
-            .or_else(|| Path::new(SYSTEM_HOST_TABLE).exists().then(|| SYSTEM_HOST_TABLE.into()));
+        let link = self.chosen_link()?;
+        // The table holds MAC addresses, which are of no use on the UDP link.
+        let hosts = Hosts::open(hosts_file.filter(|_| link != LinkKind::Udp))?;
         Ok(Choices {
-            link: self.chosen_link()?,
+            link,
             interface: self.wanted_interface()?,
             ether_type: self.chosen_ether_type()?,
-            hosts: hosts_file.map(HostTable::read).transpose()?.unwrap_or_default(),
+            hosts,
             name: self.chosen_name()?,
             wait: self.wait,
             background: !self.without_background,
@@ -276,7 +277,7 @@ pub(crate) struct Choices {
     pub link: LinkKind,
     pub interface: Option<String>,
     pub ether_type: u16,
-    pub hosts: HostTable,
+    pub hosts: Hosts,
     pub name: String,
     pub wait: Wait,
     pub background: bool,

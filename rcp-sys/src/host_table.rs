@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
+const SYSTEM_TABLE: &str = "/etc/ethers";
 /// The longest table, which is room for about half a million nodes.
 const MAX_TABLE_BYTES: u64 = 16 << 20;
 /// How much of a bad line an error repeats.
 const QUOTED_CHARS: usize = 80;
+const REMEMBERED_BAD_LINES: usize = 1024;
 
 /// Why a host table cannot be used.
 #[derive(thiserror::Error)]
@@ -45,9 +48,10 @@ pub enum HostTableError {
         /// How the line starts.
         text: String,
     },
-    /// A name has two addresses.
+    /// The name that was looked up has two addresses.
     #[error(
-        "{}:{line}: {name:?} has another MAC address on line {first_line}; remove one of the two",
+        "{}:{line}: {name:?} has another MAC address on line {first_line}; remove one of the two, \
+         give the address in place of the name, or name another table with --hosts",
         printable(path)
     )]
     Conflict {
@@ -78,71 +82,149 @@ impl From<HostTableError> for io::Error {
     }
 }
 
+/// The table that a socket looks in.
+#[derive(Debug)]
+pub(crate) enum Hosts {
+    Named(HostTable),
+    /// It is kept for other programs too, so it is read only when needed, and for what it is worth.
+    System(OnceLock<HostTable>),
+}
+
+impl Hosts {
+    /// The table in `path`, or else the system's.
+    pub fn open(path: Option<PathBuf>) -> io::Result<Self> {
+        match path.filter(|path| path != Path::new(SYSTEM_TABLE)) {
+            Some(path) => HostTable::read(path).map(Self::Named),
+            None => Ok(Self::System(OnceLock::new())),
+        }
+    }
+
+    pub fn look_up(&self, name: &str) -> Result<Option<[u8; 6]>, HostTableError> {
+        match self {
+            Self::Named(table) => table.look_up(name),
+            Self::System(table) => table.get_or_init(HostTable::of_system).look_up(name),
+        }
+    }
+}
+
 /// Node names and their MAC addresses.
 ///
 /// Each line has an address and a name, in either order, and `#` starts a comment. Case does not
-/// matter. An address may have several names, each on its own line.
+/// matter. An address may have several names, each on its own line. Lines for NIS, which start
+/// with `+`, are passed over.
 #[derive(Clone, Debug, Default)]
 pub struct HostTable {
+    path: PathBuf,
     entries: HashMap<String, Entry>,
+    /// Each line that is not just an address and a name, by its number and its start.
+    bad_lines: Vec<(usize, String)>,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {
     mac: [u8; 6],
     line: usize,
+    /// The first line that has another address for the name.
+    rival_line: Option<usize>,
 }
 
 impl HostTable {
-    /// Reads a table of at most 16 MiB. An error holds a [`HostTableError`].
+    /// Reads a table of at most 16 MiB, with no bad line. An error holds a [`HostTableError`].
     pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
-        let path = path.as_ref();
+        Ok(Self::load(path.as_ref())?.without_bad_lines()?)
+    }
+
+    /// The address of the node called `name`, if it has exactly one.
+    pub fn mac_of(&self, name: &str) -> Option<[u8; 6]> {
+        self.look_up(name).ok().flatten()
+    }
+
+    fn look_up(&self, name: &str) -> Result<Option<[u8; 6]>, HostTableError> {
+        let name = name.to_lowercase();
+        match self.entries.get(&name) {
+            Some(&Entry { line: first_line, rival_line: Some(line), .. }) => {
+                Err(HostTableError::Conflict { path: self.path.clone(), line, first_line, name })
+            }
+            Some(entry) => Ok(Some(entry.mac)),
+            None => {
+                let has_name =
+                    |text: &str| text.split_whitespace().any(|it| it.eq_ignore_ascii_case(&name));
+                if let Some(bad) = self.bad_lines.iter().find(|(_, text)| has_name(text)) {
+                    tracing::warn!("asking the link for {name:?}, since {}", self.error_for(bad));
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    fn of_system() -> Self {
+        Self::load(Path::new(SYSTEM_TABLE)).unwrap_or_else(|error| {
+            match error {
+                HostTableError::Unreadable { cause, .. }
+                    if cause.kind() == io::ErrorKind::NotFound => {}
+                error => tracing::warn!("asking the link for names, since {error}"),
+            }
+            Self::default()
+        })
+    }
+
+    fn load(path: &Path) -> Result<Self, HostTableError> {
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_TABLE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|cause| HostTableError::Unreadable { path: path.into(), cause })?;
         if bytes.len() as u64 > MAX_TABLE_BYTES {
-            return Err(HostTableError::TooLong { path: path.into() }.into());
+            return Err(HostTableError::TooLong { path: path.into() });
         }
         // Comments may be in any encoding.
-        Ok(Self::parse(&String::from_utf8_lossy(&bytes), path)?)
+        Ok(Self::parse(&String::from_utf8_lossy(&bytes), path))
     }
 
-    /// The address of the node called `name`.
-    pub fn mac_of(&self, name: &str) -> Option<[u8; 6]> {
-        self.entries.get(&name.to_lowercase()).map(|entry| entry.mac)
-    }
-
-    fn parse(table: &str, path: &Path) -> Result<Self, HostTableError> {
-        let mut entries = HashMap::new();
+    fn parse(text: &str, path: &Path) -> Self {
+        let mut table = Self { path: path.into(), ..Self::default() };
         // A lone CR ends a line too, or a comment would swallow the rest of such a file.
-        let lines = table.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        let lines = text.lines().flat_map(|line| line.split('\r'));
         for (line, text) in (1..).zip(lines) {
+            // Files that were joined have a byte order mark for each.
+            let text = text.trim_start_matches('\u{feff}');
             let text = text.split_once('#').map_or(text, |(before, _)| before).trim();
-            if text.is_empty() {
+            if text.is_empty() || text.starts_with('+') {
                 continue;
             }
-            let (mac, name) = parse_line(text).ok_or_else(|| HostTableError::BadLine {
-                path: path.into(),
-                line,
-                text: text.chars().take(QUOTED_CHARS).collect(),
-            })?;
-            let first = entries.entry(name.to_lowercase()).or_insert(Entry { mac, line });
-            if first.mac != mac {
-                let (path, name) = (path.into(), name.into());
-                return Err(HostTableError::Conflict { path, line, first_line: first.line, name });
+            // The C library too takes the first two columns, whatever follows.
+            let mut columns = text.split_whitespace();
+            let pair = columns.next().zip(columns.next()).and_then(parse_pair);
+            if let Some((mac, name)) = pair {
+                let new = Entry { mac, line, rival_line: None };
+                let first = table.entries.entry(name.to_lowercase()).or_insert(new);
+                if first.mac != mac {
+                    first.rival_line.get_or_insert(line);
+                }
+            }
+            let is_bad = pair.is_none() || columns.next().is_some();
+            if is_bad && table.bad_lines.len() < REMEMBERED_BAD_LINES {
+                table.bad_lines.push((line, text.chars().take(QUOTED_CHARS).collect()));
             }
         }
-        Ok(Self { entries })
+        table
+    }
+
+    fn without_bad_lines(self) -> Result<Self, HostTableError> {
+        match self.bad_lines.first() {
+            Some(bad) => Err(self.error_for(bad)),
+            None => Ok(self),
+        }
+    }
+
+    fn error_for(&self, (line, text): &(usize, String)) -> HostTableError {
+        HostTableError::BadLine { path: self.path.clone(), line: *line, text: text.clone() }
     }
 }
 
-fn parse_line(text: &str) -> Option<([u8; 6], &str)> {
-    let mut columns = text.split_whitespace();
-    let (left, right) = (columns.next()?, columns.next()?);
-    let (mac, name) = match (parse_mac(left), parse_mac(right), columns.next()) {
-        (Some(mac), None, None) => (mac, right),
-        (None, Some(mac), None) => (mac, left),
+fn parse_pair<'a>((left, right): (&'a str, &'a str)) -> Option<([u8; 6], &'a str)> {
+    let (mac, name) = match (parse_mac(left), parse_mac(right)) {
+        (Some(mac), None) => (mac, right),
+        (None, Some(mac)) => (mac, left),
         _ => return None,
     };
     let is_multicast = mac[0] & 1 != 0;
@@ -164,7 +246,9 @@ mod tests {
     use super::*;
 
     fn parse(table: &str) -> Result<HostTable, String> {
-        HostTable::parse(table, Path::new("ethers")).map_err(|error| error.to_string())
+        HostTable::parse(table, Path::new("ethers"))
+            .without_bad_lines()
+            .map_err(|error| error.to_string())
     }
 
     #[test]
@@ -175,7 +259,8 @@ mod tests {
              \r\n\
              \t02-00-00-00-00-0A\tTWO # spare\r\
              three 2:0:0:0:0:b\n\
-             02:00:00:00:00:01 alias\n\
+             +\n\
+             \u{feff}02:00:00:00:00:01 alias\n\
              02:00:00:00:00:01 one",
         )
         .unwrap();
@@ -206,8 +291,10 @@ mod tests {
     }
 
     #[test]
-    fn a_conflict_names_both_lines() {
-        let message = parse("2:0:0:0:0:1 node\n\n2:0:0:0:0:2 NODE").unwrap_err();
+    fn a_conflict_names_both_lines_and_concerns_one_name() {
+        let table = parse("2:0:0:0:0:1 node\n2:0:0:0:0:3 other\n2:0:0:0:0:2 NODE").unwrap();
+        assert_eq!((table.mac_of("node"), table.mac_of("other")), (None, Some([2, 0, 0, 0, 0, 3])));
+        let message = table.look_up("node").unwrap_err().to_string();
         assert!(message.starts_with("ethers:3: ") && message.contains("line 1"), "{message}");
     }
 

@@ -125,7 +125,7 @@ impl Site {
                     .min_by_key(|found| found.is_ipv6());
                 found.map(|found| Node::of_ip(found.ip()))
             }
-            (Named::Name(name), Some(_)) => choices.hosts.mac_of(name).map(Node::of_mac),
+            (Named::Name(name), Some(_)) => choices.hosts.look_up(name)?.map(Node::of_mac),
             (Named::Name(_), None) => {
                 return Err(bad_address(written, ONLY_LOCALHOST).into());
             }

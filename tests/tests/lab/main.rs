@@ -12,6 +12,7 @@ mod cables;
 mod costs;
 mod examples;
 mod groups;
+mod host_table;
 mod keys;
 mod links;
 mod messages;

@@ -1,12 +1,10 @@
 //! Nodes are found by table and by asking the link.
 
-use std::fs;
-
 use pnet::packet::MutablePacket;
 use pnet::packet::ethernet::{EtherTypes, MutableEthernetPacket};
 use pnet::packet::ipv4::{self, MutableIpv4Packet};
 use rcp_sys::lab::Direction::{FromHost, ToHost};
-use rcp_sys::{Cause, Error, Hint, HostTableError, Key};
+use rcp_sys::{Cause, Error, Hint, Key};
 
 use crate::bed::{Bed, PORT, Setup};
 use crate::peers;
@@ -25,23 +23,6 @@ fn a_node_answers_to_its_host_name(bed: &Bed) {
 
     let _renamed = bed.third.socket_with(PORT, |config| config.name("alias"));
     assert_eq!(near.resolve("alias:7000").unwrap(), bed.third.addr(PORT));
-}
-
-#[test]
-fn the_table_comes_before_the_link() {
-    Setup::PACKET.test(|bed| {
-        let table = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&table, "\u{feff}# rack 1\r\n\r\nH1\t2-0-0-0-0-3 # moved\r\n").unwrap();
-        let near = bed.near.socket_with(0, |config| config.hosts_file(table.path()));
-        let (_named_h1, listed) = (bed.far.socket(PORT), bed.third.socket(PORT));
-        near.send_to_sync(b"by table", "h1:7000").unwrap();
-        assert_receives(&listed, b"by table");
-
-        fs::write(&table, "02:00:00:00:00:02 h1\n02:00:00:00:00:03 h1\n").unwrap();
-        let config = bed.near.settings.config().hosts_file(table.path());
-        let error: HostTableError = failure(bed.near.try_socket(0, &config));
-        assert_mentions(&error, &[table.path().to_str().unwrap(), "2"]);
-    });
 }
 
 #[test]
