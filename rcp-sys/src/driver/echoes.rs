@@ -29,7 +29,6 @@ impl Echoes {
     }
 
     /// A reply that does not fit is dropped, and the request will come again.
-    #[inline]
     pub fn send_replies(&mut self, batches: &mut [Batch]) {
         while let Some(Owed { request, responder, from, to }) = self.waiting.pop() {
             let batch = &mut batches[to.host.link.index()];

@@ -1,37 +1,32 @@
-//! Answering to this node's name, and asking the link for those of others.
-
-use std::io;
+//! Answering to this node's name.
 
 use foldhash::HashMap;
 use rcp_core::echo::Responder;
-use rcp_core::query::{self, Question, Target, Topic};
-use rcp_core::{Addr, ClusterKey, Frame, Hint, Host, LinkProfile, Multicast, Nanos, Port};
+use rcp_core::query::{Question, Target, Topic};
+use rcp_core::{Addr, ClusterKey, Frame, Host, LinkProfile, Multicast, Port};
 
 use super::links::Links;
-use super::{Call, Patience, Slot};
+use super::{Site, Slot};
+use crate::LinkKind;
 use crate::link::NETWORK;
 use crate::node_name::spellings;
-use crate::{Error, clock};
 
-const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
-const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
-/// After the first answer the question is put again this often, to flush out a second claimant.
-/// The pauses double, so one that is 14 ms slower is still heard.
-const CONFIRMATIONS: u32 = 3;
 const MAX_WAITING_ANSWERS: usize = 256;
-const MAX_KNOWN_NAMES: usize = 1 << 16;
 
 /// Who a socket says it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Identity {
     /// The name, and its short form.
     topics: [Topic; 2],
-    key: Option<ClusterKey>,
+    pub(super) key: Option<ClusterKey>,
+    /// Whether its address serves for the node's other ports, as one that it has bound does not.
+    speaks_for_node: bool,
 }
 
 impl Identity {
-    pub fn new(name: &str, key: Option<ClusterKey>) -> Self {
-        Self { topics: spellings(name).map(Topic::node), key }
+    pub fn new(name: &str, key: Option<ClusterKey>, site: &Site) -> Self {
+        let speaks_for_node = site.confinement.address.is_none();
+        Self { topics: spellings(name).map(Topic::node), key, speaks_for_node }
     }
 
     pub(super) fn has(&self, name: Topic) -> bool {
@@ -43,24 +38,31 @@ impl Identity {
     }
 }
 
+/// The topic of one port of a node. Only on the UDP link can ports differ in their address.
+pub(super) fn port_topic(name: &str, port: Port, site: &Site) -> Option<Topic> {
+    (site.link == Some(LinkKind::Udp)).then(|| Topic::node(&format!("{name}:{port}")))
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Names {
     /// Each identity answers once, however many ports have it.
     identities: Vec<(Identity, usize)>,
+    /// The [topics of the ports](port_topic), each with its socket's key.
+    ports: HashMap<Topic, Option<ClusterKey>>,
     answers: Vec<(Addr, Question, Option<ClusterKey>)>,
-    /// Earlier answers, each good for sockets with the key that it was checked against.
-    known: HashMap<Topic, (Host, Option<ClusterKey>)>,
 }
 
 impl Names {
-    pub fn add(&mut self, identity: &Identity) {
+    pub fn add(&mut self, Slot { identity, port_topics, .. }: &Slot) {
+        self.ports.extend(port_topics.iter().map(|&topic| (topic, identity.key.clone())));
         match self.identities.iter_mut().find(|(known, _)| known == identity) {
             Some((_, ports)) => *ports += 1,
             None => self.identities.push((identity.clone(), 1)),
         }
     }
 
-    pub fn remove(&mut self, identity: &Identity) {
+    pub fn remove(&mut self, Slot { identity, port_topics, .. }: &Slot) {
+        port_topics.iter().for_each(|topic| _ = self.ports.remove(topic));
         self.identities.retain_mut(|(known, ports)| {
             *ports -= usize::from(known == identity);
             *ports > 0
@@ -75,15 +77,12 @@ impl Names {
         let Some(question) = Question::asked_by(frame).filter(|_| host.link == NETWORK) else {
             return;
         };
-        for (identity, _) in &self.identities {
-            if identity.has(question.topic) && self.answers.len() < MAX_WAITING_ANSWERS {
-                self.answers.push((
-                    Addr { host, port: frame.source() },
-                    question,
-                    identity.key.clone(),
-                ));
-            }
-        }
+        let nodes = self.identities.iter().map(|(identity, _)| identity);
+        let nodes = nodes.filter(|it| it.speaks_for_node && it.has(question.topic));
+        let keys = nodes.map(|identity| &identity.key).chain(self.ports.get(&question.topic));
+        let (to, room) =
+            (Addr { host, port: frame.source() }, MAX_WAITING_ANSWERS - self.answers.len());
+        self.answers.extend(keys.take(room).map(|key| (to, question, key.clone())));
     }
 
     pub fn owes_answers(&self) -> bool {
@@ -91,7 +90,6 @@ impl Names {
     }
 
     /// An answer that does not fit is dropped, and the question will be put again.
-    #[inline]
     pub fn send_answers(&mut self, links: &mut Links) {
         while let Some((to, question, key)) = self.answers.pop() {
             // The answer is signed with the address that it comes from, so that it cannot be relayed.
@@ -103,116 +101,6 @@ impl Names {
                 to,
                 &question.answer(from, Target::Owned(to.port), &link, key.as_ref()),
             );
-        }
-    }
-}
-
-/// A question that is out, and what has come back.
-#[derive(Debug)]
-pub(super) struct Inquiry {
-    question: Question,
-    claimants: Vec<Host>,
-    hint: Option<Hint>,
-}
-
-impl Slot {
-    /// Returns whether the frame was the answer to an inquiry.
-    #[inline]
-    pub(super) fn take_answer(&mut self, host: Host, frame: &Frame<'_>) -> bool {
-        let is_answered =
-            |inquiry: &&mut Inquiry| Question::answered_by(frame) == Some(inquiry.question);
-        let Some(inquiry) = self.inquiries.iter_mut().find(is_answered) else { return false };
-        match query::verify(frame, host, self.identity.key.as_ref()) {
-            Ok(()) if inquiry.claimants.len() < 2 && !inquiry.claimants.contains(&host) => {
-                inquiry.claimants.push(host)
-            }
-            Ok(()) => {}
-            Err(hint) => inquiry.hint = Some(hint),
-        }
-        true
-    }
-
-    fn claimants(&self, question: Question) -> usize {
-        self.inquiries
-            .iter()
-            .find(|inquiry| inquiry.question == question)
-            .map_or(0, |inquiry| inquiry.claimants.len())
-    }
-}
-
-impl Call<'_> {
-    /// Finds the one node on the link that answers to `name`, asking for up to `timeout`.
-    pub fn ask_for(&mut self, name: &str, timeout: Nanos) -> io::Result<Host> {
-        let (topic, key) = (Topic::node(name), self.slot().identity.key.clone());
-        if let Some((host, _)) = self
-            .state
-            .board
-            .names
-            .known
-            .get(&topic)
-            .filter(|(_, checked_with)| *checked_with == key)
-        {
-            return Ok(*host);
-        }
-        let question = Question { topic, nonce: rcp_core::unguessable().to_be_bytes() };
-        self.slot().inquiries.push(Inquiry { question, claimants: Vec::new(), hint: None });
-        let asked = self.keep_asking(question, timeout);
-        let inquiries = &mut self.slot().inquiries;
-        let inquiry = inquiries.extract_if(.., |inquiry| inquiry.question == question).next();
-        let (claimants, hint) =
-            inquiry.map_or((Vec::new(), None), |inquiry| (inquiry.claimants, inquiry.hint));
-        asked?;
-        let driver = self.driver;
-        let show = |host| driver.site().show(Addr { host, port: Port(0) }).node.to_string();
-        match claimants[..] {
-            [] => Err(Error::UnknownName {
-                name: name.into(),
-                link: self.state.links.description().into(),
-                hint,
-            }
-            .into()),
-            [host] => {
-                let known = &mut self.state.board.names.known;
-                if known.len() >= MAX_KNOWN_NAMES {
-                    known.clear();
-                }
-                known.insert(topic, (host, key));
-                Ok(host)
-            }
-            [first, second, ..] => Err(Error::AmbiguousName {
-                name: name.into(),
-                first: show(first),
-                second: show(second),
-            }
-            .into()),
-        }
-    }
-
-    /// A host has stopped answering, and its names may have moved.
-    pub fn forget_names_of(&mut self, host: Host) {
-        self.state.board.names.known.retain(|_, (known, _)| *known != host);
-    }
-
-    fn keep_asking(&mut self, question: Question, timeout: Nanos) -> io::Result<()> {
-        let (from, give_up_at) = (self.slot().port, clock::now() + timeout);
-        let query = question.query(from, Target::Shared(Multicast::EVERYONE.port));
-        let (mut pause, mut confirmations) = (FIRST_PAUSE, 0);
-        loop {
-            let claimants = self.slot().claimants(question);
-            match claimants {
-                0 if clock::now() < give_up_at => {}
-                1 if confirmations < CONFIRMATIONS => {
-                    (pause, confirmations) = (FIRST_PAUSE * (1 << confirmations), confirmations + 1)
-                }
-                _ => return Ok(()),
-            }
-            let (link, batch) = self.state.links.network();
-            let host = link.multicast_host(Multicast::EVERYONE);
-            batch.push(from, Addr { host, port: Multicast::EVERYONE.port }, &query);
-            self.wait_for(Patience::Block(Some(pause)), None, move |slot| {
-                slot.claimants(question) > claimants
-            })?;
-            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use rcp_core::{LinkProfile, Multicast, Port, Time};
 
+use super::names::port_topic;
 use super::spin::Spinner;
 use super::state::State;
 use super::{Driver, Engine, Identity, Slot, SlotId};
 use crate::Error;
 use crate::config::Choices;
 use crate::link::Link;
+use crate::node_name::spellings;
 
 /// The ports that `:0` draws from.
 const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
@@ -38,20 +40,23 @@ impl Driver {
         let engine = make(port, state.links.profiles(), &|set| {
             state.links.all().iter().map(|link| link.multicast_host(set)).collect()
         });
-        let identity = Identity::new(&choices.name, choices.protocol.key.clone());
-        state.board.names.add(&identity);
-        let id = state.board.slots.insert(Slot {
+        let identity = Identity::new(&choices.name, choices.protocol.key.clone(), &self.site);
+        let port_topics = spellings(&choices.name).map(|name| port_topic(name, port, &self.site));
+        let slot = Slot {
             engine,
             port,
             is_bound: true,
             is_owned: true,
             set,
             identity,
+            port_topics: port_topics.into_iter().flatten().collect(),
             inquiries: Vec::new(),
             waiters: Default::default(),
             spinner: Spinner::new(choices.wait),
             frames: 0,
-        });
+        };
+        state.board.names.add(&slot);
+        let id = state.board.slots.insert(slot);
         state.board.by_port.insert(port, id);
         if let Some(set) = set {
             state.board.listeners.entry(set.port).or_default().push(id);
@@ -69,7 +74,7 @@ impl State {
             slot.waiters.wake_all();
             self.timers.set(id, Time::NEVER);
             self.board.by_port.remove(&slot.port);
-            self.board.names.remove(&slot.identity);
+            self.board.names.remove(slot);
             self.links.all_mut().iter_mut().for_each(|link| link.close_port(slot.port));
             if let Some(set) = slot.set {
                 self.leave(set, id);

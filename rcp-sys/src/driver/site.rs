@@ -1,19 +1,24 @@
 //! Where a driver works: which links it opens, and how addresses map onto them.
 
+use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
-use std::os::unix::fs::MetadataExt;
-use std::{fs, io};
+use std::num::NonZeroU32;
 
 use rcp_core::{Addr, Host, Port};
 
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::interface::all_ips;
-use crate::link::{LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of};
+use crate::link::{
+    Confinement, LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of,
+};
+use crate::namespace::Namespace;
 use crate::{Error, Interface, LinkKind, RcpAddr};
 
 const ONLY_LOCALHOST: &str =
     "a socket bound to localhost reaches only localhost, so bind `:PORT` instead";
+
+pub(crate) const NOT_OWN: &str = "it is not this node's, so bind `:PORT`";
 
 /// Whom a socket must be able to talk to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,15 +26,18 @@ pub(crate) enum Reach {
     /// This host alone, which takes no interface and no privilege.
     Localhost,
     Network,
+    /// Those who talk to this address of the host, on the UDP link.
+    At(IpAddr),
 }
 
 #[derive(Debug)]
 pub(crate) struct Site {
-    /// The threads of one process can be in different network namespaces.
-    namespace: Option<u64>,
+    namespace: Namespace,
     /// `None` if there is only the same-host link.
     pub link: Option<LinkKind>,
     pub interface: Option<Interface>,
+    /// Only the UDP link has any: the others never go beyond their interface.
+    pub confinement: Confinement,
     ether_type: u16,
     scope: Scope,
     /// The address of the peers on this host.
@@ -40,28 +48,33 @@ pub(crate) struct Site {
 
 impl Site {
     pub fn locate(choices: &Choices, reach: Reach) -> io::Result<Self> {
-        let link = (reach == Reach::Network).then_some(choices.link);
-        let interface = match (link, choices.interface.as_deref()) {
+        let link = (reach != Reach::Localhost).then_some(choices.link);
+        let address = if let Reach::At(address) = reach { Some(address) } else { None };
+        let wanted = choices.interface.as_deref();
+        let interface = match (link, wanted) {
             (None, _) => None,
             // The routing table will do for unicast, whatever interfaces there are.
-            (Some(LinkKind::Udp), None) => Interface::choose(None).ok(),
-            (_, wanted) => Some(Interface::choose(wanted)?),
+            (Some(LinkKind::Udp), None) => {
+                Interface::choose(address.map(|ip| ip.to_string()).as_deref()).ok()
+            }
+            _ => Some(Interface::choose(wanted)?),
         };
+        let named = interface.as_ref().filter(|_| link == Some(LinkKind::Udp) && wanted.is_some());
+        let confinement = confine(address, named)?;
         let (scope, own) = match (link, &interface) {
             (Some(LinkKind::Udp), _) => {
-                let ips =
-                    interface.as_ref().map_or_else(all_ips, |interface| interface.ips.clone());
-                (Scope::UDP, ips.into_iter().min().map_or(Node::localhost(), Node::of_ip))
+                let ips = || interface.as_ref().map_or_else(all_ips, |it| it.ips.clone());
+                let own = address.or_else(|| ips().into_iter().min());
+                (Scope::UDP, own.map_or(Node::localhost(), Node::of_ip))
             }
             (_, Some(interface)) => (Scope(interface.index), Node::of_mac(interface.mac)),
             (_, None) => (Scope::LOCALHOST, Node::localhost()),
         };
-        let namespace =
-            fs::metadata("/proc/thread-self/ns/net").ok().map(|namespace| namespace.ino());
         Ok(Self {
-            namespace,
+            namespace: Namespace::current(),
             link,
             interface,
+            confinement,
             ether_type: choices.ether_type,
             scope,
             local_host: scope.host(),
@@ -72,7 +85,7 @@ impl Site {
     pub fn is(&self, other: &Self) -> bool {
         let identity = |site: &Self| {
             let index = site.interface.as_ref().map(|interface| interface.index);
-            (site.namespace, site.link, index, site.ether_type, site.own)
+            (site.namespace, site.link, index, site.confinement, site.ether_type, site.own)
         };
         identity(self) == identity(other)
     }
@@ -95,7 +108,7 @@ impl Site {
                 links.push(Box::new(link));
             }
             (Some(LinkKind::Udp), interface) => {
-                links.push(Box::new(UdpLink::open(interface.as_ref())?))
+                links.push(Box::new(UdpLink::open(interface.as_ref(), self.confinement)?))
             }
             _ => {}
         }
@@ -122,7 +135,7 @@ impl Site {
                     .to_socket_addrs()
                     .into_iter()
                     .flatten()
-                    .min_by_key(|found| found.is_ipv6());
+                    .min_by_key(|it| (!self.confinement.can_reach(it.ip()), it.is_ipv6()));
                 found.map(|found| Node::of_ip(found.ip()))
             }
             (Named::Name(name), Some(_)) => choices.hosts.look_up(name)?.map(Node::of_mac),
@@ -134,7 +147,7 @@ impl Site {
     }
 
     /// The one form of an address that may be written in several.
-    pub fn canonical(&self, node: Node) -> Node {
+    fn canonical(&self, node: Node) -> Node {
         let is_own = |ip: IpAddr| self.link == Some(LinkKind::Udp) && all_ips().contains(&ip);
         if node.ip().is_some_and(is_own) { self.own } else { node }
     }
@@ -150,7 +163,7 @@ impl Site {
             (Node::Mac(host), Some(LinkKind::Packet | LinkKind::Xdp)) if host.bytes[0] & 1 == 0 => {
                 host
             }
-            (Node::Ip(host), Some(LinkKind::Udp)) if is_unicast(ip_of(host)) => host,
+            (Node::Ip(host), Some(LinkKind::Udp)) if self.can_send_to(ip_of(host)) => host,
             _ => return Err(self.unroutable(to)),
         };
         Ok(Addr { host, port: Port(to.port) })
@@ -175,13 +188,30 @@ impl Site {
             (Node::Ip(_), Some(LinkKind::Packet | LinkKind::Xdp)) => {
                 "give a node's name or MAC address, or use --link udp"
             }
+            (Node::Ip(host), _) if !self.confinement.can_reach(ip_of(host)) => {
+                "the socket is bound to an address in the other version of IP, so bind `:PORT`"
+            }
             _ => "give the address of one host",
         };
         bad_address(to, remedy)
     }
+
+    #[inline]
+    fn can_send_to(&self, ip: IpAddr) -> bool {
+        !ip.is_multicast() && !ip.is_unspecified() && self.confinement.can_reach(ip)
+    }
 }
 
-#[inline]
-fn is_unicast(ip: IpAddr) -> bool {
-    !ip.is_multicast() && !ip.is_unspecified()
+/// What keeps the UDP link to the address that is bound and the interface that is named.
+fn confine(address: Option<IpAddr>, named: Option<&Interface>) -> Result<Confinement, Error> {
+    match address {
+        Some(ip) if !all_ips().contains(&ip) => Err(bad_address(ip, NOT_OWN)),
+        Some(ip) if named.is_some_and(|interface| !interface.ips.contains(&ip)) => {
+            Err(bad_address(
+                ip,
+                "it is not on the interface that --interface or RCP_INTERFACE names, so change either",
+            ))
+        }
+        _ => Ok(Confinement { address, device: named.and_then(|it| NonZeroU32::new(it.index)) }),
+    }
 }

@@ -1,8 +1,9 @@
 //! What a driver keeps for one port.
 
+use rcp_core::query::Topic;
 use rcp_core::{Multicast, Port};
 
-use super::names::Inquiry;
+use super::inquiries::Inquiry;
 use super::spin::Spinner;
 use super::waiters::Waiters;
 use super::{Engine, Identity};
@@ -19,6 +20,7 @@ pub(crate) struct Slot {
     pub(super) is_owned: bool,
     pub(super) set: Option<Multicast>,
     pub(super) identity: Identity,
+    pub(super) port_topics: Vec<Topic>,
     pub(super) inquiries: Vec<Inquiry>,
     pub(super) waiters: Waiters,
     pub(super) spinner: Spinner,

@@ -106,8 +106,9 @@ impl State {
     /// Gives each touched slot a turn at the batches, and sends those. Returns whether any frame went.
     #[inline]
     pub fn transmit(&mut self, now: Time) -> bool {
-        self.board.names.send_answers(&mut self.links);
-        self.board.echoes.send_replies(self.links.batches());
+        if self.board.owes_answers() {
+            self.answer(now);
+        }
         let mut has_sent = false;
         for _ in 0..self.board.touched.len() {
             let Some(id) = self.board.touched.pop() else { break };
@@ -159,6 +160,14 @@ impl State {
             self.do_chores(now);
         }
         has_sent || received > 0
+    }
+
+    /// Answers tell this host's address, which may have changed while the process slept.
+    #[cold]
+    fn answer(&mut self, now: Time) {
+        self.do_chores(now);
+        self.board.names.send_answers(&mut self.links);
+        self.board.echoes.send_replies(self.links.batches());
     }
 
     fn do_chores(&mut self, now: Time) {

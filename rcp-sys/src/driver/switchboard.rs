@@ -8,6 +8,7 @@ use rcp_core::{DropReason, Drops, Frame, Host, Multicast, Nanos, Port, Time};
 use slab::Slab;
 
 use super::echoes::Echoes;
+use super::inquiries::KnownNames;
 use super::names::Names;
 use super::{Slot, SlotId};
 use crate::clock;
@@ -21,6 +22,7 @@ pub(super) struct Switchboard {
     /// The slots that may have frames to send, waiters to wake or a new deadline.
     pub touched: Turns<SlotId>,
     pub names: Names,
+    pub known_names: KnownNames,
     pub echoes: Echoes,
     /// Frames that no port can be charged with.
     pub drops: Drops,
@@ -65,9 +67,15 @@ impl Switchboard {
     pub fn is_quiet_but_for(&mut self, id: SlotId, now: Time) -> bool {
         self.touched.len() == 1
             && self.touched.contains(id)
-            && !(self.names.owes_answers() || self.echoes.owes_replies())
+            && !self.owes_answers()
             && self.slots[id].waiters.is_empty()
             && self.slots[id].engine.machine().is_quiet(now)
+    }
+
+    /// Whether a query for a name, or an echo, awaits its answer.
+    #[inline]
+    pub fn owes_answers(&self) -> bool {
+        self.names.owes_answers() || self.echoes.owes_replies()
     }
 
     #[inline]

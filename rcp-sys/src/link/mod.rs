@@ -22,7 +22,7 @@ use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
 pub use error::LinkError;
 pub(crate) use local::{LocalLink, Scope, abstract_names, local_ports};
 pub(crate) use packet::PacketLink;
-pub(crate) use udp::{UdpLink, host_of, ip_of};
+pub(crate) use udp::{Confinement, UdpLink, host_of, ip_of};
 pub(crate) use xdp::XdpLink;
 
 /// The link to the processes of this host. Every driver has it.
@@ -83,6 +83,11 @@ pub(crate) trait Link: Send {
 
     /// The address that reaches the listeners of `set`.
     fn multicast_host(&self, set: Multicast) -> Host;
+
+    /// A second such address, for listeners that may lack the first one's version of IP.
+    fn other_multicast_host(&self, _set: Multicast) -> Option<Host> {
+        None
+    }
 
     /// Starts to listen to `set`. The driver joins a set once, however many sockets want it.
     fn join(&mut self, set: Multicast) -> io::Result<()>;

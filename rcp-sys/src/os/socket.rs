@@ -48,6 +48,22 @@ pub(super) fn bind<T>(socket: impl AsFd, address: &T) -> nix::Result<()> {
     Errno::result(unsafe { libc::bind(socket, (&raw const *address).cast(), len) }).map(drop)
 }
 
+/// Has unicast leave by one interface, in IPv4 and, if the socket has that, in IPv6.
+pub(crate) fn set_unicast_interface(socket: impl AsFd, index: u32, ipv6: bool) -> nix::Result<()> {
+    set_option(&socket, libc::IPPROTO_IP, libc::IP_UNICAST_IF, &index.to_be())?;
+    if ipv6 {
+        set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_UNICAST_IF, &index.to_be())?;
+    }
+    Ok(())
+}
+
+/// Of the sockets that share a port by `SO_REUSEPORT`, has the oldest receive all unicast.
+pub(crate) fn steer_to_oldest(socket: impl AsFd) -> nix::Result<()> {
+    let mut first = libc::sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: 0 };
+    let program = libc::sock_fprog { len: 1, filter: &raw mut first };
+    set_option(socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
+}
+
 /// Whether something that the socket has sent still waits in a queue of this host.
 pub(crate) fn has_queued_output(socket: impl AsFd) -> bool {
     let mut bytes: c_int = 0;

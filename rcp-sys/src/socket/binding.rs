@@ -9,8 +9,8 @@ use rcp_core::{Cause, Endpoint, Failure, Foundation, Multicast, Role, SendError}
 use super::address_book::AddressBook;
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
-use crate::driver::{Call, Driver, Engine, Reach, Site, SlotId};
-use crate::{Config, Counters, Error, LinkInfo, RcpAddr};
+use crate::driver::{Call, Driver, Engine, NOT_OWN, Reach, Site, SlotId};
+use crate::{Config, Counters, Error, LinkInfo, LinkKind, RcpAddr};
 
 #[derive(Debug)]
 pub(crate) struct Binding {
@@ -25,14 +25,18 @@ impl Binding {
     /// Binds the address that the application gave.
     pub fn at(addr: Written<'_>, role: Role, config: &Config) -> io::Result<Arc<Self>> {
         let ((host, port), choices) = (addr.parse()?, config.settle()?);
-        let driver = Driver::shared(&choices, reach_of(host))?;
+        let reach = match host {
+            Named::Node(node) if choices.link == LinkKind::Udp => node.ip().map(Reach::At),
+            _ => None,
+        };
+        let driver = Driver::shared(&choices, reach.unwrap_or(reach_of(host)))?;
         let is_own = match host {
             Named::Any | Named::Node(Node::Local(_)) => true,
-            Named::Node(node) => driver.site().canonical(node) == driver.site().own,
+            Named::Node(node) => node == driver.site().own,
             Named::Name(name) => crate::answers_to(&choices.name, name),
         };
         if !is_own {
-            return Err(bad_address(addr, "it is not this node's, so bind `:PORT`").into());
+            return Err(bad_address(addr, NOT_OWN).into());
         }
         Self::unicast(driver, port, role, choices)
     }

@@ -41,9 +41,11 @@ impl Binding {
         let node = match (self.site().look_up(host, written, &self.choices)?, host) {
             (Some(node), _) => node,
             (None, Named::Name(name)) => {
-                let host = self
-                    .call()?
-                    .ask_for(name, NAME_TIMEOUT.min(self.choices.protocol.peer_timeout))?;
+                let host = self.call()?.ask_for(
+                    name,
+                    Port(port),
+                    NAME_TIMEOUT.min(self.choices.protocol.peer_timeout),
+                )?;
                 self.site().show(Addr { host, port: Port(port) }).node
             }
             (None, _) => unreachable!("only a name can be unknown"),

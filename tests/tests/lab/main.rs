@@ -9,7 +9,9 @@ mod support;
 
 mod binding;
 mod cables;
+mod confinement;
 mod costs;
+mod dead_hosts;
 mod examples;
 mod groups;
 mod host_table;

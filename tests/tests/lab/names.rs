@@ -1,8 +1,12 @@
 //! Nodes are found by table and by asking the link.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use pnet::packet::MutablePacket;
 use pnet::packet::ethernet::{EtherTypes, MutableEthernetPacket};
 use pnet::packet::ipv4::{self, MutableIpv4Packet};
+use pnet::util::MacAddr;
 use rcp_sys::lab::Direction::{FromHost, ToHost};
 use rcp_sys::{Cause, Error, Hint, Key};
 
@@ -14,6 +18,8 @@ between_hosts! {
     a_node_answers_to_its_host_name: |plan| plan.names(["near", "Far.example.org"]).macvlan(),
 }
 
+const NEW_MAC: MacAddr = MacAddr(2, 0, 0, 0, 0, 0x77);
+
 fn a_node_answers_to_its_host_name(bed: &Bed) {
     let (near, far, to) = bed.sockets();
     near.send_to(b"hello", ("far", PORT)).unwrap();
@@ -23,6 +29,36 @@ fn a_node_answers_to_its_host_name(bed: &Bed) {
 
     let _renamed = bed.third.socket_with(PORT, |config| config.name("alias"));
     assert_eq!(near.resolve("alias:7000").unwrap(), bed.third.addr(PORT));
+}
+
+#[test]
+fn a_node_whose_mac_changed_while_it_slept_answers_with_the_new_one_alone() {
+    Setup::PACKET.test_on(&[|plan| plan.relays([1])], |bed| {
+        let echo = bed.far.start(PORT, peers::echo);
+        assert_falls_asleep(&[echo.id()]);
+        bed.far.host.set_mac(NEW_MAC).unwrap();
+        bed.far.host.relay().set_filter(FromHost, |frame| frame[6..12] == NEW_MAC.octets());
+        let near = bed.near.socket(0);
+        let found = near.resolve("h1:7000").unwrap();
+        assert_eq!(found.to_string(), format!("[{NEW_MAC}]:7000"));
+        assert_eq!(bed.far.host.relay().counts(FromHost).lost, 0);
+        assert_echoes(&near, found);
+    });
+}
+
+#[test]
+fn a_mac_that_changes_during_a_look_up_is_no_second_node() {
+    Setup::PACKET_OPEN.test_on(&[|plan| plan.relays([1])], |bed| {
+        let (near, _far, to) = bed.sockets();
+        let is_first = AtomicBool::new(true);
+        bed.far.host.relay().set_filter(FromHost, move |frame| {
+            if is_first.swap(false, Relaxed) {
+                frame[6..12].copy_from_slice(&[2, 0, 0, 0, 0, 0x66]);
+            }
+            true
+        });
+        assert_eq!(near.resolve("h1:7000").unwrap(), to);
+    });
 }
 
 #[test]

@@ -3,12 +3,12 @@ use std::net::Ipv4Addr;
 
 use super::*;
 use crate::lab::{Ip, Keep, Lab};
-use crate::link::{UdpLink, host_of};
+use crate::link::{Confinement, UdpLink, host_of};
 
 fn open(host: &lab::Host, port: Port, sets: &[Multicast]) -> End<UdpLink> {
     host.run(|| {
         lab::drop_privileges(Keep::Nothing).unwrap();
-        let mut link = UdpLink::open(Some(&interface())).unwrap();
+        let mut link = UdpLink::open(Some(&interface()), Confinement::default()).unwrap();
         sets.iter().for_each(|&set| link.join(set).unwrap());
         End::new(link, port)
     })
@@ -63,7 +63,10 @@ fn a_frame_over_the_mtu_is_dropped_and_never_fragmented() {
 fn answers_come_from_the_address_that_was_dialled() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();
-        let open = |port| lab[0].run(|| End::new(UdpLink::open(None).unwrap(), Port(port)));
+        let open = |port| {
+            lab[0]
+                .run(|| End::new(UdpLink::open(None, Confinement::default()).unwrap(), Port(port)))
+        };
         let (mut client, mut server) = (open(1), open(2));
         let second_address = host_of(Ipv4Addr::new(127, 0, 0, 2).into());
         client.send(second_address, server.port, 100);
@@ -109,7 +112,7 @@ fn a_privileged_port_is_refused_with_its_remedy() {
         let lab = Lab::pair().build().unwrap();
         let error = lab[0].run(|| {
             lab::drop_privileges(Keep::Nothing).unwrap();
-            UdpLink::open(None).unwrap().open_port(Port(80)).unwrap_err()
+            UdpLink::open(None, Confinement::default()).unwrap().open_port(Port(80)).unwrap_err()
         });
         assert_eq!(cause(&error), &LinkError::PrivilegedPort { port: 80 });
     });
@@ -121,7 +124,7 @@ fn ports_of_other_programs_and_of_sets_are_in_use() {
         let lab = Lab::pair().build().unwrap();
         lab[0].run(|| {
             let _other = std::net::UdpSocket::bind("0.0.0.0:53").unwrap();
-            let mut link = UdpLink::open(None).unwrap();
+            let mut link = UdpLink::open(None, Confinement::default()).unwrap();
             for port in [53, 61500] {
                 assert_eq!(link.open_port(Port(port)).unwrap_err().kind(), ErrorKind::AddrInUse);
             }

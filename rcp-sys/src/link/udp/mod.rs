@@ -1,10 +1,13 @@
 //! Frames in UDP datagrams: no privilege, across routers, and with the kernel's offloads.
 
 mod address;
+mod confinement;
+mod neighbours;
 mod socket;
+mod tables;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use foldhash::HashMap;
@@ -13,14 +16,19 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use rcp_core::wire::MIN_FRAME;
 use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
 use slab::Slab;
+use socket2::{Domain, Socket, Type};
 
 use super::{Link, LinkCounters, LinkError};
 use crate::interface::{DeviceWatch, Interface};
 use crate::link::Stamp;
+use crate::namespace::Namespace;
 use crate::os::socket::receive_overflows;
 use address::SHARED_UDP_PORTS;
 pub(crate) use address::{host_of, ip_of};
-use socket::{Buffers, DATAGRAM_BYTES, DATAGRAMS_PER_CALL, Egress, UdpSocket};
+pub(crate) use confinement::Confinement;
+use neighbours::Neighbours;
+use socket::{Buffers, DATAGRAM_BYTES, DATAGRAMS_PER_CALL, Place, UdpSocket};
+use tables::Tables;
 
 const IPV4_OVERHEAD: usize = 20 + 8;
 const IPV6_OVERHEAD: usize = 40 + 8;
@@ -59,7 +67,10 @@ pub(crate) struct UdpLink {
     /// Whether [`Link::maintain`] has seen frames, on any socket.
     saw_frames: bool,
     buffers: Box<Buffers>,
-    egress: Egress,
+    place: Place,
+    namespace: Namespace,
+    tables: Tables,
+    neighbours: Neighbours,
     own_hosts: Vec<Host>,
     has_ipv6: bool,
     watch: Option<DeviceWatch>,
@@ -69,21 +80,25 @@ pub(crate) struct UdpLink {
 }
 
 impl UdpLink {
-    /// The interface sets the frame size and carries multicast. Unicast follows the routes.
-    pub(crate) fn open(interface: Option<&Interface>) -> io::Result<Self> {
+    /// The interface sets the frame size and carries multicast. Unicast follows the routes, as far
+    /// as the confinement allows.
+    pub(crate) fn open(
+        interface: Option<&Interface>,
+        confinement: Confinement,
+    ) -> io::Result<Self> {
         let own_ips: Vec<_> = match interface {
             Some(interface) => interface.ips.clone(),
             None => crate::interface::all_ips(),
         };
-        let ipv4 = own_ips.iter().find_map(|ip| match ip {
+        let usable_ips = confinement.address.map_or_else(|| own_ips.clone(), |ip| vec![ip]);
+        let ipv4 = usable_ips.iter().find_map(|ip| match ip {
             IpAddr::V4(ip) => Some(*ip),
             IpAddr::V6(_) => None,
         });
         let is_routable_ipv6 =
             |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if !ip.is_unicast_link_local());
-        let egress =
-            interface.map_or_else(Egress::default, |it| Egress { interface: it.index, ipv4 });
-        let everyone = UdpSocket::shared(Multicast::EVERYONE, egress)?;
+        let place = Place { interface: interface.map_or(0, |it| it.index), ipv4, confinement };
+        let everyone = UdpSocket::shared(Multicast::EVERYONE, place)?;
         let buffers = vec![[0; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL].try_into();
         let mut link = Self {
             sockets: Slab::new(),
@@ -93,8 +108,11 @@ impl UdpLink {
             favoured_looks: 0,
             saw_frames: false,
             buffers: buffers.expect("the length is that of the array"),
-            egress,
-            has_ipv6: ipv4.is_none() || own_ips.iter().any(is_routable_ipv6),
+            place,
+            namespace: Namespace::current(),
+            tables: Tables::open(),
+            neighbours: Neighbours::new(),
+            has_ipv6: ipv4.is_none() || usable_ips.iter().any(is_routable_ipv6),
             own_hosts: own_ips.into_iter().map(host_of).collect(),
             watch: interface.map(|it| DeviceWatch::open(it.index)).transpose()?,
             mtu: interface.map_or(STANDARD_MTU, |it| it.mtu),
@@ -144,7 +162,7 @@ impl UdpLink {
         let is_shared = socket.is_shared();
         let mut delivered = 0;
         for _ in 0..=budget / DATAGRAMS_PER_CALL {
-            let has_more = socket.receive(&mut self.buffers, |source, frame| {
+            let has_more = socket.receive(&mut self.buffers, &mut self.tables, |source, frame| {
                 // The kernel loops broadcasts back, but the same-host link has delivered those.
                 if !(is_shared && self.own_hosts.contains(&source)) {
                     sink(source, frame, None);
@@ -158,11 +176,24 @@ impl UdpLink {
         delivered
     }
 
-    /// The socket to send from. Frames that no port has sent, such as answers about names, leave
-    /// by everyone's.
-    fn socket_for(&mut self, from: Port) -> &mut UdpSocket {
+    /// The key of the socket to send from. Frames that no port has sent, such as answers about
+    /// names, leave by everyone's.
+    fn socket_for(&self, from: Port) -> usize {
         let everyone = || &self.roles[&Role::Listener(Multicast::EVERYONE)];
-        &mut self.sockets[*self.roles.get(&Role::Owner(from)).unwrap_or_else(everyone)]
+        *self.roles.get(&Role::Owner(from)).unwrap_or_else(everyone)
+    }
+
+    /// Gives a full socket a new send buffer if dead hosts have filled it. Returns whether it did.
+    #[cold]
+    fn relieve(&mut self, key: usize) -> bool {
+        let socket = &mut self.sockets[key];
+        socket.send_buffer.on_full(&mut self.neighbours, &mut self.tables)
+            // A thread of another namespace would open the new socket there.
+            && self.namespace == Namespace::current()
+            && socket
+                .renew_send_buffer()
+                .inspect_err(|error| tracing::debug!(%error, "no new send buffer"))
+                .is_ok()
     }
 }
 
@@ -231,13 +262,21 @@ impl Link for UdpLink {
         let mut singly: usize = 0;
         loop {
             let Some(first) = batch.frames().next() else { return };
-            let socket = self.socket_for(first.from);
+            let key = self.socket_for(first.from);
+            let socket = &mut self.sockets[key];
             let together = singly == 0 && socket.can_segment();
             let count = if together { run_length(&first, batch.frames().skip(1)) } else { 1 };
             let to = (first.to.host, address::udp_port(&first));
-            match socket.send(to, batch.back_to_back(0..count), first.size()) {
-                Ok(()) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+            let frames = batch.back_to_back(0..count);
+            match socket.send(to, frames, first.size()) {
+                Ok(()) => socket.send_buffer.on_sent(to.0, frames.len(), &self.neighbours),
+                // A shared socket sends only answers, whose questions will come again.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && !socket.is_shared() => {
+                    if self.relieve(key) {
+                        continue;
+                    }
+                    return;
+                }
                 Err(_) if count > 1 => {
                     singly = count;
                     continue;
@@ -268,7 +307,7 @@ impl Link for UdpLink {
         if SHARED_UDP_PORTS.contains(&port.0) {
             return Err(Errno::EADDRINUSE.into());
         }
-        let socket = UdpSocket::owned(port.0, self.egress).map_err(|error| match error.kind() {
+        let socket = UdpSocket::owned(port.0, self.place).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => LinkError::PrivilegedPort { port: port.0 }.into(),
             _ => error,
         })?;
@@ -281,31 +320,39 @@ impl Link for UdpLink {
 
     /// Connecting a datagram socket sends nothing, and has the routing table choose.
     fn source_towards(&self, peer: Host) -> Option<Host> {
-        let port = *SHARED_UDP_PORTS.start();
-        let (any, peer): (IpAddr, SocketAddr) = match ip_of(peer) {
-            IpAddr::V4(ip) => (Ipv4Addr::UNSPECIFIED.into(), (ip, port).into()),
-            IpAddr::V6(ip) => (
-                Ipv6Addr::UNSPECIFIED.into(),
-                SocketAddrV6::new(ip, port, 0, self.egress.interface).into(),
-            ),
-        };
-        let socket = std::net::UdpSocket::bind((any, 0)).ok()?;
-        socket.connect(peer).and_then(|()| socket.local_addr()).ok().map(|own| host_of(own.ip()))
+        let (peer, Place { confinement, .. }) = (ip_of(peer), self.place);
+        if let Some(own) = confinement.address {
+            return confinement.can_reach(peer).then(|| host_of(own));
+        }
+        let to = self.place.socket_address(peer, *SHARED_UDP_PORTS.start());
+        let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
+        let is_on_device = confinement.apply(&socket, to.is_ipv6()).ok()?;
+        let routed = socket.connect(&to.into()).and_then(|()| socket.local_addr()).ok();
+        let routed = routed.and_then(|own| own.as_socket()).map(|own| host_of(own.ip()));
+        if is_on_device || routed.is_some_and(|own| self.own_hosts.contains(&own)) {
+            return routed;
+        }
+        // Old kernels heed `IP_UNICAST_IF` when they send, but not when they connect.
+        self.own_hosts.iter().copied().find(|&own| ip_of(own).is_ipv4() == peer.is_ipv4())
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {
-        if self.own_hosts.iter().any(|&host| ip_of(host).is_ipv4()) {
-            host_of(address::ipv4_group(set).into())
-        } else {
-            host_of(address::ipv6_group(set).into())
+        match self.place.ipv4 {
+            Some(_) => host_of(address::ipv4_group(set).into()),
+            None => host_of(address::ipv6_group(set).into()),
         }
+    }
+
+    fn other_multicast_host(&self, set: Multicast) -> Option<Host> {
+        let has_both = self.place.ipv4.is_some() && self.has_ipv6;
+        has_both.then(|| host_of(address::ipv6_group(set).into()))
     }
 
     fn join(&mut self, set: Multicast) -> io::Result<()> {
         if set == Multicast::EVERYONE {
             return Ok(());
         }
-        self.add(Role::Listener(set), UdpSocket::shared(set, self.egress)?)
+        self.add(Role::Listener(set), UdpSocket::shared(set, self.place)?)
     }
 
     fn leave(&mut self, set: Multicast) {

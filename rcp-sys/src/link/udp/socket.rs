@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use foldhash::HashMap;
@@ -11,7 +12,11 @@ use rcp_core::{Host, Multicast};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use super::address::{host_of, ip_of, ipv4_group, ipv6_group, shared_udp_port};
+use super::confinement::{Confinement, Filter};
+use super::neighbours::SendBuffer;
+use super::tables::Tables;
 use crate::link::buffers;
+use crate::os::socket::steer_to_oldest;
 
 /// The longest datagram, and the most that the kernel makes of a run of them.
 pub(super) const DATAGRAM_BYTES: usize = 64 << 10;
@@ -23,20 +28,54 @@ const REMEMBERED_PEERS: usize = 1 << 15;
 /// Room for what one call receives.
 pub(super) type Buffers = [[u8; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL];
 
-/// Where multicast goes out, and on which link a link-local address lies.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Egress {
-    /// Zero leaves it to the routing table.
+/// Where a link's sockets are.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Place {
+    /// Where multicast goes out, and on which link a link-local address lies. Zero leaves that to
+    /// the routing table.
     pub interface: u32,
+    /// The source of IPv4 multicast.
     pub ipv4: Option<Ipv4Addr>,
+    pub confinement: Confinement,
+}
+
+impl Place {
+    /// The same for a socket that is bound to no address, and so needs the address's interface.
+    pub(super) fn for_multicast(mut self) -> Self {
+        if self.confinement.address.is_some() {
+            self.confinement.device = NonZeroU32::new(self.interface);
+        }
+        self
+    }
+
+    pub(super) fn socket_address(&self, ip: IpAddr, port: u16) -> SocketAddr {
+        match ip {
+            IpAddr::V4(ip) => (ip, port).into(),
+            IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, self.interface).into(),
+        }
+    }
+}
+
+/// Who else may bind a socket's port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sharing {
+    Nobody,
+    /// The listeners of a set, who all get its multicast.
+    Listeners,
+    /// The port's owner, for whom this socket only sends.
+    Owner,
 }
 
 #[derive(Debug)]
 pub(super) struct UdpSocket {
     socket: Socket,
+    /// Sends in the socket's place, once dead hosts have filled its buffer.
+    relief: Option<Socket>,
+    pub(super) send_buffer: SendBuffer,
     state: UdpSocketState,
-    egress: Egress,
-    is_dual_stack: bool,
+    place: Place,
+    /// `None` if the kernel lets in nothing that it should not.
+    filter: Option<Filter>,
     is_shared: bool,
     can_segment: bool,
     was_empty: bool,
@@ -46,61 +85,57 @@ pub(super) struct UdpSocket {
 
 impl UdpSocket {
     /// A socket for a port that only this process has.
-    pub(super) fn owned(port: u16, egress: Egress) -> io::Result<Self> {
-        Self::bind(port, false, egress)
+    pub(super) fn owned(port: u16, place: Place) -> io::Result<Self> {
+        Self::bind(port, Sharing::Nobody, place)
     }
 
     /// A socket that hears `set`, beside those of other processes.
-    pub(super) fn shared(set: Multicast, egress: Egress) -> io::Result<Self> {
-        let this = Self::bind(shared_udp_port(set.port), true, egress)?;
+    pub(super) fn shared(set: Multicast, place: Place) -> io::Result<Self> {
+        let this =
+            Self::bind(shared_udp_port(set.port), Sharing::Listeners, place.for_multicast())?;
         // Where there is no multicast, senders can still reach the socket by unicast.
         let socket = &this.socket;
         let _ = socket.set_multicast_all_v4(false);
         let _ = socket.set_multicast_all_v6(false);
-        let _ = socket.join_multicast_v6(&ipv6_group(set), egress.interface);
+        let _ = socket.join_multicast_v6(&ipv6_group(set), place.interface);
         let set = if set == Multicast::EVERYONE { Multicast::ECHOES } else { set };
         if set.selector.is_some() {
-            let interface = InterfaceIndexOrAddress::Index(egress.interface);
+            let interface = InterfaceIndexOrAddress::Index(place.interface);
             let _ = socket.join_multicast_v4_n(&ipv4_group(set), &interface);
         }
         Ok(this)
     }
 
-    fn bind(port: u16, is_shared: bool, egress: Egress) -> io::Result<Self> {
-        let (socket, any) = match Socket::new(Domain::IPV6, Type::DGRAM, None) {
-            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
-                (Socket::new(Domain::IPV4, Type::DGRAM, None)?, Ipv4Addr::UNSPECIFIED.into())
-            }
-            socket => (socket?, IpAddr::from(Ipv6Addr::UNSPECIFIED)),
-        };
-        // The same-host link serves this host's listeners.
-        socket.set_multicast_loop_v4(false)?;
-        if any.is_ipv6() {
-            socket.set_only_v6(false)?;
-            socket.set_multicast_loop_v6(false)?;
-            let _ = socket.set_multicast_if_v6(egress.interface);
-        }
-        socket.set_broadcast(true)?;
-        socket.set_reuse_address(is_shared)?;
-        buffers::grow_for_sending(&socket);
-        buffers::grow_for_receiving(&socket);
-        socket.bind(&SocketAddr::new(any, port).into())?;
-
-        // This forbids fragments and turns on GRO, and also reports that would only cost time.
-        let state = UdpSocketState::new((&socket).into())?;
-        setsockopt(&socket, sockopt::ReceiveTimestampns, &false)?;
-        let _ = socket.set_recv_tos_v4(false);
-        let _ = socket.set_recv_tclass_v6(false);
+    fn bind(port: u16, sharing: Sharing, place: Place) -> io::Result<Self> {
+        let (socket, state) = open(port, sharing, place)?;
+        let (is_shared, confinement) = (sharing == Sharing::Listeners, place.confinement);
+        let needs_filter =
+            confinement.device.is_some() || (is_shared && confinement.address.is_some());
         Ok(Self {
+            relief: None,
+            send_buffer: SendBuffer::default(),
+            filter: needs_filter.then(|| Filter::new(confinement)),
             can_segment: state.max_gso_segments() > 1,
             was_empty: true,
-            is_dual_stack: any.is_ipv6(),
             dialled: HashMap::default(),
             socket,
             state,
-            egress,
+            place,
             is_shared,
         })
+    }
+
+    /// Sends through a new socket on the same port from now on, which has an empty buffer. What
+    /// waits in the old one still leaves if its neighbour answers.
+    pub(super) fn renew_send_buffer(&mut self) -> io::Result<()> {
+        self.send_buffer = SendBuffer::default();
+        let port = self.socket.local_addr()?.as_socket().map_or(0, |own| own.port());
+        // This opens the port to the same user alone, and the steering gives a joiner nothing.
+        self.socket.set_reuse_port(true)?;
+        let (relief, _) = open(port, Sharing::Owner, self.place)?;
+        steer_to_oldest(&relief)?;
+        self.relief = Some(relief);
+        Ok(())
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -125,21 +160,19 @@ impl UdpSocket {
         frame_size: usize,
     ) -> io::Result<()> {
         let ip = ip_of(host);
-        let src_ip = match ip {
+        let src_ip = match (ip, self.place.confinement.address) {
+            (_, Some(own)) => Some(own),
             // The source picks the interface, even where no route covers the address.
-            IpAddr::V4(ip) if ip.is_multicast() || ip.is_broadcast() => {
-                self.egress.ipv4.map(IpAddr::V4)
+            (IpAddr::V4(ip), None) if ip.is_multicast() || ip.is_broadcast() => {
+                self.place.ipv4.map(IpAddr::V4)
             }
             _ => self.dialled.get(&(host, port)).copied(),
         };
-        let destination = if self.is_dual_stack && ip.is_ipv6() {
-            SocketAddrV6::new(host.bytes.into(), port, 0, self.egress.interface).into()
-        } else {
-            SocketAddr::new(ip, port)
-        };
+        let destination = self.place.socket_address(ip, port);
         let segment_size = Some(frame_size);
         let transmit = Transmit { destination, ecn: None, contents: frames, segment_size, src_ip };
-        self.state.try_send((&self.socket).into(), &transmit).inspect_err(|error| {
+        let socket = self.relief.as_ref().unwrap_or(&self.socket);
+        self.state.try_send(socket.into(), &transmit).inspect_err(|error| {
             match error.raw_os_error() {
                 // The device cannot compute checksums, which older kernels need for segmenting.
                 Some(libc::EIO) => self.can_segment = false,
@@ -154,6 +187,7 @@ impl UdpSocket {
     pub(super) fn receive(
         &mut self,
         buffers: &mut Buffers,
+        tables: &mut Tables,
         mut sink: impl FnMut(Host, &[u8]),
     ) -> bool {
         let mut reports = [RecvMeta::default(); DATAGRAMS_PER_CALL];
@@ -163,6 +197,9 @@ impl UdpSocket {
         let count = self.state.recv((&self.socket).into(), slices, &mut reports).unwrap_or(0);
         self.was_empty = count == 0;
         for (report, buffer) in reports[..count].iter().zip(buffers) {
+            if self.filter.as_mut().is_some_and(|filter| !filter.admits(report, tables)) {
+                continue;
+            }
             let source = host_of(report.addr.ip());
             if let Some(own) = report.dst_ip.filter(|_| !self.is_shared) {
                 self.remember((source, report.addr.port()), own.to_canonical());
@@ -181,6 +218,46 @@ impl UdpSocket {
         }
         self.dialled.insert(peer, own);
     }
+}
+
+fn open(port: u16, sharing: Sharing, place: Place) -> io::Result<(Socket, UdpSocketState)> {
+    let new = |ip: IpAddr| {
+        let own = place.socket_address(ip, port);
+        Socket::new(Domain::for_address(own), Type::DGRAM, None).map(|socket| (socket, own))
+    };
+    let (socket, own) = match place.confinement.address {
+        Some(address) if sharing != Sharing::Listeners => new(address)?,
+        _ => match new(Ipv6Addr::UNSPECIFIED.into()) {
+            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+                new(Ipv4Addr::UNSPECIFIED.into())?
+            }
+            dual_stack => dual_stack?,
+        },
+    };
+    // The same-host link serves this host's listeners.
+    socket.set_multicast_loop_v4(false)?;
+    if own.is_ipv6() {
+        socket.set_only_v6(false)?;
+        socket.set_multicast_loop_v6(false)?;
+        let _ = socket.set_multicast_if_v6(place.interface);
+    }
+    socket.set_broadcast(true)?;
+    place.confinement.apply(&socket, own.is_ipv6())?;
+    socket.set_reuse_address(sharing == Sharing::Listeners)?;
+    buffers::grow_for_sending(&socket);
+    if sharing == Sharing::Owner {
+        socket.set_reuse_port(true)?;
+    } else {
+        buffers::grow_for_receiving(&socket);
+    }
+    socket.bind(&own.into())?;
+
+    // This forbids fragments and turns on GRO, and also reports that would only cost time.
+    let state = UdpSocketState::new((&socket).into())?;
+    setsockopt(&socket, sockopt::ReceiveTimestampns, &false)?;
+    let _ = socket.set_recv_tos_v4(false);
+    let _ = socket.set_recv_tclass_v6(false);
+    Ok((socket, state))
 }
 
 impl AsFd for UdpSocket {
