@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use rcp_core::wire::MIN_FRAME;
 
 use super::privilege::Situation;
-use super::shell::shell_word;
+pub(super) use super::shell::shell_word;
 
 /// A fault of the interface or of this process's rights. Each message ends with its remedy.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
@@ -13,15 +13,16 @@ use super::shell::shell_word;
 pub enum LinkError {
     /// The process may not use raw frames. The message says what keeps the capability from it.
     #[error(
-        "the {link} link needs {}{}, or use --link udp, which needs no privilege",
-        capabilities.to_uppercase(),
-        Situation::of_this_thread().explain(capabilities)
+        "the {link} link needs {}{explanation}, or use --link udp, which needs no privilege",
+        capabilities.to_uppercase()
     )]
     MissingPrivilege {
         /// The link's name.
         link: &'static str,
         /// What it needs, as `setcap` spells it.
         capabilities: &'static str,
+        /// The part of the message with the causes and the remedy.
+        explanation: String,
     },
     /// No interface has the name, or an address in the subnet, that was asked for.
     #[error(
@@ -141,6 +142,12 @@ pub enum LinkError {
 debug_as_display!(LinkError);
 
 impl LinkError {
+    /// To be called on the thread that was refused, since capabilities belong to threads.
+    pub(super) fn missing_privilege(link: &'static str, capabilities: &'static str) -> Self {
+        let explanation = Situation::of_this_thread().explain(capabilities);
+        Self::MissingPrivilege { link, capabilities, explanation }
+    }
+
     /// The kind of the [`io::Error`] that carries this cause.
     pub fn kind(&self) -> ErrorKind {
         match self {

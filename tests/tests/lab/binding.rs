@@ -75,7 +75,7 @@ fn the_packet_link_needs_cap_net_raw_and_nothing_else() {
             })
         };
         let error: LinkError = failure(bind_with(Keep::Nothing));
-        assert_mentions(&error, &["sudo setcap cap_net_raw+ep", "--link udp"]);
+        assert_mentions(&error, &["bounding set", "sudo setcap cap_net_raw+ep", "--link udp"]);
         assert_echoes(&bind_with(Keep::NetRaw).unwrap(), bed.far.addr(PORT));
     });
 }

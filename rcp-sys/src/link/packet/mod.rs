@@ -37,7 +37,7 @@ pub(crate) struct PacketLink {
 pub(super) fn open_socket() -> io::Result<PacketSocket> {
     PacketSocket::open().map_err(|error| match error {
         Errno::EPERM | Errno::EACCES => {
-            LinkError::MissingPrivilege { link: "packet", capabilities: "cap_net_raw" }.into()
+            LinkError::missing_privilege("packet", "cap_net_raw").into()
         }
         other => io::Error::from(other),
     })

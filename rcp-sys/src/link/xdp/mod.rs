@@ -19,8 +19,9 @@ use crate::link::Stamp;
 use crate::os::bpf::Hook;
 use setup::Attachment;
 
-const MISSING_PRIVILEGE: LinkError =
-    LinkError::MissingPrivilege { link: "xdp", capabilities: "cap_net_raw,cap_net_admin,cap_bpf" };
+fn missing_privilege() -> LinkError {
+    LinkError::missing_privilege("xdp", "cap_net_raw,cap_net_admin,cap_bpf")
+}
 
 /// The link that takes this process's frames from the driver, and hands its own straight to it.
 #[derive(Debug)]
@@ -100,7 +101,7 @@ impl XdpLink {
 
 fn open_packet_link(interface: &Interface, ether_type: u16) -> io::Result<PacketLink> {
     PacketLink::open(interface, ether_type).map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => MISSING_PRIVILEGE.into(),
+        io::ErrorKind::PermissionDenied => missing_privilege().into(),
         _ => error,
     })
 }

@@ -88,7 +88,7 @@ impl Parts {
 fn explain(error: io::Error, ethernet: &Ethernet) -> io::Error {
     let name = ethernet.device().name.clone();
     match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::EPERM) => super::MISSING_PRIVILEGE.into(),
+        Some(Errno::EPERM) => super::missing_privilege().into(),
         Some(Errno::EBUSY | Errno::EEXIST) => LinkError::XdpInUse { name }.into(),
         Some(Errno::EMFILE | Errno::ENOMEM) | None => error,
         Some(_) => LinkError::XdpUnsupported { name, cause: error.to_string() }.into(),
