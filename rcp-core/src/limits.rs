@@ -1,7 +1,11 @@
 //! The sizes on which both ends agree without asking.
 
-/// The most frames that a sender has in flight, and so the reach of an acknowledgement.
-pub const MAX_WINDOW_FRAMES: u32 = 2048;
+/// The most frames that a sender has in flight.
+pub const MAX_WINDOW_FRAMES: u32 = 16_384;
+/// How many of the latest frame numbers a receiver remembers, and so how far a frame may be reordered.
+pub(crate) const REPLAY_WINDOW_FRAMES: u32 = 2048;
+/// The most frames that a sender lets queue at a receiver.
+pub(crate) const MAX_RECEIVE_QUEUE_FRAMES: u32 = 2048;
 /// The highest message limit that can be set.
 pub const MAX_MESSAGE_LIMIT: usize = 1 << 31;
 /// The lowest message limit that can be set.
@@ -11,8 +15,6 @@ pub const MIN_MESSAGE_LIMIT: usize = 32 << 10;
 pub(crate) const MAX_PACK_BYTES: usize = 24 << 10;
 /// The credit that a session always has, once its messages are read. Any pack fits in it.
 pub(crate) const BASE_CREDIT: u64 = 32 << 10;
-/// The most credit that a session can have.
-pub(crate) const MAX_CREDIT: u64 = 4 << 20;
 /// A parcel longer than this needs admission; a shorter one may spend credit.
 pub(crate) const MAX_CREDITED_BYTES: u32 = 256 << 10;
 /// A parcel shorter than this always finds credit, and so is never asked for.

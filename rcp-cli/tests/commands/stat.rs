@@ -102,6 +102,30 @@ fn a_peer_that_does_not_acknowledge_leaves_the_window_as_the_limit() {
 }
 
 #[test]
+fn a_group_member_shows_its_loss_of_multicast_frames_at_both_ends() {
+    lab::test(|| {
+        let (lab, config) = (Lab::switch(3).build().unwrap(), Config::new().open());
+        let sender = lab[0].run(|| GroupSender::bind_with("a", Slow::Wait, &config)).unwrap();
+        let _members =
+            [1, 2].map(|k| lab[k].run(|| GroupReceiver::join_with("a", &config)).unwrap());
+        sender.wait_for_count(2, Duration::from_secs(10)).unwrap();
+        lab[2].set_loss(ToHost, 0.1).unwrap();
+        sender.send(&vec![1; 4 << 20]).unwrap();
+        sender.flush().unwrap();
+
+        let at_sender = stat(&lab[0])[0]["endpoints"][0]["peers"].take();
+        let losses_of = |host: usize| {
+            let mac = format!("[02:00:00:00:00:{:02x}]", host + 1);
+            let is_it = |peer: &&Value| peer["address"].as_str().unwrap().starts_with(&mac);
+            let row = at_sender.as_array().unwrap().iter().find(is_it).unwrap();
+            [number(row, "/loss"), number(&stat(&lab[host]), "/0/endpoints/0/peers/0/loss")]
+        };
+        assert!(losses_of(1).iter().all(|loss| *loss < 0.01), "{at_sender}");
+        assert!(losses_of(2).iter().all(|loss| (0.03..0.2).contains(loss)), "{at_sender}");
+    });
+}
+
+#[test]
 fn every_kind_of_socket_is_listed_until_it_closes() {
     lab::test(|| {
         let (lab, config) = (Lab::pair().build().unwrap(), Config::new().open());

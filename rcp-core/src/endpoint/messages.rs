@@ -2,10 +2,12 @@
 
 use super::{Endpoint, PeerId};
 use crate::receive::Receipt;
+use crate::session::Session;
 use crate::{Addr, Body, Channel, Failure, Haste, Message, Outcome, SendError, Ticket, Work};
 
-/// A channel takes another message, of any length, while it has less than this unacknowledged.
-const CHANNEL_QUEUE_BYTES: usize = 4 << 20;
+/// A channel takes another message, of any length, while it has less unacknowledged than its path
+/// may hold, taken between these bounds.
+const CHANNEL_QUEUE_BYTES: (usize, usize) = (4 << 20, 64 << 20);
 /// Once an endpoint has this much unacknowledged, each channel is held to the short queue.
 const ENDPOINT_QUEUE_BYTES: usize = 256 << 20;
 const SHORT_QUEUE_BYTES: usize = 32 << 10;
@@ -217,12 +219,14 @@ impl Endpoint {
 
     #[inline]
     pub(super) fn has_room_for(&self, id: PeerId, channel: Channel) -> bool {
+        let peer = &self.peers[id.0];
         let limit = if self.queued_bytes < ENDPOINT_QUEUE_BYTES {
-            CHANNEL_QUEUE_BYTES
+            let path_bytes = peer.session.as_ref().map_or(0, Session::path_bytes);
+            path_bytes.clamp(CHANNEL_QUEUE_BYTES.0, CHANNEL_QUEUE_BYTES.1)
         } else {
             SHORT_QUEUE_BYTES
         };
-        self.peers[id.0].outbox.has_room(channel, limit)
+        peer.outbox.has_room(channel, limit)
     }
 
     #[inline]

@@ -3,7 +3,8 @@
 use super::{Commons, PeerId};
 use crate::handshake::Dial;
 use crate::limits::{MIN_ADMITTED_BYTES, credit_cost};
-use crate::receive::{Grant, Inbox, Parcel, Reassembly, Receipt, Request, Standing, Update};
+use crate::receive::{Grant, Inbox, Parcel, Reader, Reassembly, Receipt};
+use crate::receive::{Request, Standing, Update};
 use crate::send::Outbox;
 use crate::session::{Opened, Session};
 use crate::wire::{Ask, Flags, Record, Service};
@@ -110,7 +111,11 @@ impl Peer {
             .ok_or(DropReason::UnknownSession)?;
         session.on_ack(now, opened, &mut self.outbox)?;
         if opened.flags.has(Flags::HUNGRY) {
-            self.grant.on_hunger(opened.record == Some(Record::Ping));
+            let reader = if self.unread_parcels == 0 { Reader::UpToDate } else { Reader::Behind };
+            self.grant.on_hunger(reader);
+            if opened.record == Some(Record::Ping) {
+                self.grant.on_starvation();
+            }
         }
         match &opened.record {
             Some(Record::Slice(head, bytes)) => {

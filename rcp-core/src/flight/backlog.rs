@@ -1,39 +1,80 @@
-//! Noticing frames that only queue at a receiver slower than its link.
+//! Frames that wait at the receiver, which is either slower than its link or now and then away.
 //!
-//! Such a queue loses nothing and gains nothing, but short messages must wait in it too.
+//! At a slow receiver they gain nothing, and short messages must wait behind them: the window should
+//! shrink. One that is away sends no acknowledgements, where TCP's kernel would: the sender should
+//! go on without them.
 
 use crate::{Nanos, Time};
 
 /// A queue this short, in time or in frames, keeps the receiver busy and harms nobody.
 const HARMLESS_WAIT: Nanos = Nanos::from_micros(100);
-pub(super) const HARMLESS_FRAMES: u32 = 64;
-/// A receiver that was merely away catches up within this time.
+const HARMLESS_FRAMES: u32 = 32;
+/// A receiver that was merely away has made headway within this time.
 const STANDING: Nanos = Nanos::from_millis(1);
+/// For so long after one absence, another is expected.
+const ABSENCE_MEMORY: Nanos = Nanos::from_secs(1);
+
+/// How long a frame had waited at the receiver, and when that was reported.
+#[derive(Clone, Copy, Debug, Default)]
+struct Wait {
+    length: Nanos,
+    at: Time,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
-    since: Option<Time>,
-    was_standing: bool,
+    last_ack: Time,
+    /// The first of the long waits that have been reported in a row.
+    first: Option<Wait>,
+    longest_absence: Wait,
 }
 
 impl Backlog {
-    /// Takes in how long a frame has waited at the receiver, and how many are behind it.
-    /// True each time that the queue has stood for another while.
+    /// Takes in how long a frame has waited at the receiver, and how many were waiting behind it.
+    /// Returns how many are too many, each time that the queue has stood for another round trip.
     #[inline]
-    pub fn is_standing(&mut self, now: Time, wait: Nanos, in_flight: u32) -> bool {
-        if wait < HARMLESS_WAIT || in_flight < HARMLESS_FRAMES / 2 {
-            *self = Self::default();
-            return false;
+    pub fn on_ack(
+        &mut self,
+        now: Time,
+        length: Nanos,
+        round_trip: Nanos,
+        count_waiting: impl FnOnce() -> u32,
+    ) -> Option<u32> {
+        let silence = now - std::mem::replace(&mut self.last_ack, now);
+        if length < HARMLESS_WAIT {
+            self.first = None;
+            return None;
         }
-        let is_standing = now - *self.since.get_or_insert(now) >= STANDING;
-        if is_standing {
-            *self = Self { since: Some(now), was_standing: true };
+        let absence = length.min(silence);
+        if absence >= self.longest_absence.length || !self.expects_absence() {
+            self.longest_absence = Wait { length: absence, at: now };
         }
-        is_standing
+        let Some(excess) = count_waiting().checked_sub(HARMLESS_FRAMES) else {
+            self.first = None;
+            return None;
+        };
+        let wait = Wait { length, at: now };
+        let first = *self.first.get_or_insert(wait);
+        if now - first.at < STANDING.max(round_trip) {
+            return None;
+        }
+        self.first = Some(wait);
+        (length >= first.length * 3 / 4).then(|| {
+            self.longest_absence = Wait::default();
+            excess
+        })
     }
 
-    pub fn was_standing(&self) -> bool {
-        self.was_standing
+    /// The first time from `earliest` on at which silence is best explained by an absence.
+    #[inline]
+    pub fn presumed_away(&self, earliest: Time) -> Time {
+        let at = earliest.max(self.last_ack + HARMLESS_WAIT / 2);
+        let is_plausible = at - self.last_ack < self.longest_absence.length * 2;
+        if is_plausible && self.expects_absence() { at } else { Time::NEVER }
+    }
+
+    fn expects_absence(&self) -> bool {
+        self.last_ack - self.longest_absence.at < ABSENCE_MEMORY
     }
 }
 
@@ -42,11 +83,24 @@ mod tests {
     use super::*;
     use crate::testing::micros;
 
+    const LONG: Nanos = Nanos::from_micros(500);
+
     #[test]
     fn a_queue_stands_only_if_it_never_drains() {
-        let (mut backlog, long) = (Backlog::default(), Nanos::from_micros(500));
+        let mut backlog = Backlog::default();
         let acks = [(0, 900), (900, 0), (1_000, 900), (1_900, 900), (2_000, 900)];
-        let standing = acks.map(|(at, behind)| backlog.is_standing(micros(at), long, behind));
-        assert_eq!(standing, [false, false, false, false, true]);
+        let excess = acks.map(|(at, behind)| backlog.on_ack(micros(at), LONG, LONG, || behind));
+        assert_eq!(excess, [None, None, None, None, Some(868)]);
+    }
+
+    #[test]
+    fn silence_is_an_absence_only_if_the_receiver_has_lately_been_away_for_about_as_long() {
+        let mut backlog = Backlog::default();
+        assert_eq!(backlog.presumed_away(micros(200)), Time::NEVER);
+        backlog.on_ack(micros(1_000), LONG, LONG, || 0);
+        let presumed = [1_900, 2_100].map(|at| backlog.presumed_away(micros(at)));
+        assert_eq!(presumed, [micros(1_900), Time::NEVER]);
+        backlog.on_ack(micros(2_000_000), Nanos::ZERO, LONG, || 0);
+        assert_eq!(backlog.presumed_away(micros(2_000_200)), Time::NEVER);
     }
 }

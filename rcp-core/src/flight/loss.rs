@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use crate::limits::MAX_WINDOW_FRAMES;
 use crate::sequence::FrameNumber;
 use crate::wire::Ack;
 use crate::{Nanos, Time};
 
 /// The least time by which a frame may trail a later one without counting as lost.
 const MIN_REORDERING: Nanos = Nanos::from_micros(10);
+/// The most, unless the round trip is longer.
 const MAX_REORDERING: Nanos = Nanos::from_millis(10);
 /// How many frames that were given up are remembered, in case they turn up.
 const REMEMBERED_LOSSES: usize = 256;
@@ -63,11 +63,17 @@ impl<T> LossDetector<T> {
         self.in_flight
     }
 
-    /// How many frames from `next` on an acknowledgement could name along with the oldest.
-    #[inline]
-    pub fn reach(&self, next: FrameNumber) -> u64 {
-        let spanned = self.sent.front().map_or(0, |oldest| next - oldest.number);
-        u64::from(MAX_WINDOW_FRAMES).saturating_sub(spanned)
+    /// When the frame was sent that is the `age`th newest.
+    pub fn sent_at(&self, age: u32) -> Option<Time> {
+        Some(self.sent.get(self.sent.len().checked_sub(age as usize)?)?.at)
+    }
+
+    /// How many frames after `largest` were sent within `wait` of it. If it has just been
+    /// acknowledged after waiting that long at the receiver, they are waiting there now.
+    pub fn count_behind(&self, largest: FrameNumber, now: Time, wait: Nanos) -> u32 {
+        let until = now - self.reference + wait;
+        let end = self.sent.partition_point(|sent| sent.at <= until);
+        end.saturating_sub(self.sent.partition_point(|sent| sent.number <= largest)) as u32
     }
 
     /// The frames in flight, oldest first.
@@ -91,7 +97,13 @@ impl<T> LossDetector<T> {
         mut on_arrived: impl FnMut(T),
     ) -> Confirmed {
         let mut confirmed = Confirmed::default();
-        for sent in self.sent.iter_mut().take_while(|sent| sent.number <= largest) {
+        // Behind a gap on a long path lie thousands of frames of which this says nothing.
+        let is_out_of_reach = |sent: &Sent<T>| largest - sent.number >= ack.reach();
+        let start = match self.sent.front() {
+            Some(oldest) if is_out_of_reach(oldest) => self.sent.partition_point(is_out_of_reach),
+            _ => 0,
+        };
+        for sent in self.sent.range_mut(start..).take_while(|sent| sent.number <= largest) {
             let Some(cargo) = sent.cargo.take_if(|_| ack.covers(largest - sent.number)) else {
                 continue;
             };
@@ -117,18 +129,18 @@ impl<T> LossDetector<T> {
         ack: &Ack<'_>,
         mut on_needless: impl FnMut(FrameNumber),
     ) {
-        let reach = u64::from(ack.run) + ack.bitmap.len() as u64;
         let mut index = self.given_up.len();
         while let Some(&(number, sent_at)) =
             index.checked_sub(1).map(|previous| &self.given_up[previous])
         {
             index -= 1;
-            if largest - number >= reach {
+            if largest - number >= ack.reach() {
                 break;
             }
             if number <= largest && ack.covers(largest - number) {
                 let lateness = now - sent_at - self.reference;
-                self.reordering = self.reordering.max(lateness * 3 / 2).min(MAX_REORDERING);
+                let most = MAX_REORDERING.max(self.reference);
+                self.reordering = self.reordering.max(lateness * 3 / 2).min(most);
                 self.given_up.remove(index);
                 on_needless(number);
             }

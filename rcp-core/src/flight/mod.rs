@@ -6,16 +6,17 @@ mod frame_size;
 mod loss;
 mod pacing;
 mod probe;
+mod receiver;
 mod rtt;
 
 use self::backlog::Backlog;
-use self::controller::Controller;
+use self::controller::{Controller, Delivery};
 pub(crate) use self::frame_size::FrameSizer;
 use self::loss::LossDetector;
 pub(crate) use self::pacing::Pacing;
 pub(crate) use self::probe::{ProbeTimer, keepalive_interval};
+pub(crate) use self::receiver::Receiver;
 use self::rtt::Rtt;
-use crate::limits::MAX_WINDOW_FRAMES;
 use crate::sequence::FrameNumber;
 use crate::wire::Ack;
 use crate::{Batch, DropReason, Nanos, Time};
@@ -41,15 +42,15 @@ pub(crate) struct Flight<T> {
 }
 
 impl<T: Cargo> Flight<T> {
-    pub fn new(max_frames: u32, peer_ack_delay: Nanos, peer_timeout: Nanos) -> Self {
+    pub fn new(receiver: Receiver, peer_timeout: Nanos) -> Self {
         Self {
             frames: LossDetector::default(),
             rtt: Rtt::default(),
             backlog: Backlog::default(),
-            controller: Controller::new(max_frames.min(MAX_WINDOW_FRAMES)),
+            controller: Controller::new(receiver),
             pacing: Pacing::default(),
             probe: ProbeTimer::new(peer_timeout),
-            peer_ack_delay,
+            peer_ack_delay: receiver.ack_delay,
             last_well_used: FrameNumber(0),
         }
     }
@@ -60,6 +61,12 @@ impl<T: Cargo> Flight<T> {
 
     pub fn window(&self) -> u32 {
         self.controller.window()
+    }
+
+    /// How many frames the path may hold, beyond those that wait at the receiver.
+    #[inline]
+    pub fn path_frames(&self) -> u32 {
+        self.controller.path_frames()
     }
 
     pub fn loss_share(&self) -> f64 {
@@ -74,29 +81,38 @@ impl<T: Cargo> Flight<T> {
         &self.probe
     }
 
-    /// When frame `next` may leave; never, until an acknowledgement makes room in the window.
+    /// When the next frame may leave; never, until an acknowledgement makes room in the window.
     #[inline]
-    pub fn opens_at(&self, next: FrameNumber) -> Time {
-        let full = self.frames.in_flight() >= self.window() || self.frames.reach(next) == 0;
-        if full { Time::NEVER } else { self.pacing.next() }
+    pub fn opens_at(&self) -> Time {
+        if self.is_full() { self.opens_unanswered_at() } else { self.pacing.next() }
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.frames.in_flight() >= self.window()
+    }
+
+    /// Whether at least half of the window is in use.
+    #[inline]
+    pub fn is_well_used(&self) -> bool {
+        self.frames.in_flight() * 2 >= self.window()
     }
 
     /// Whether the next frame fills the window or half of it, so that its answer should not wait.
     #[inline]
     pub fn needs_prompt_ack(&self) -> bool {
         let after = self.frames.in_flight() + 1;
-        after >= self.window() || (after == self.window() / 2 && after > 1)
+        after == self.window() || (after == self.window() / 2 && after > 1)
     }
 
-    /// How many frames from `next` on may follow at once the one that has just left, before one
+    /// How many frames may follow at once the one that has just left, before one
     /// [needs a prompt answer](Self::needs_prompt_ack).
     #[inline]
-    pub fn room_for_run(&self, now: Time, next: FrameNumber) -> u64 {
+    pub fn room_for_run(&self, now: Time) -> u64 {
         let (in_flight, window) = (self.frames.in_flight(), self.window());
         let prompt = if in_flight < window / 2 { window / 2 } else { window };
         u64::from(prompt.saturating_sub(in_flight + 1))
-            .min(self.frames.reach(next))
-            .min(self.pacing.frames_due(now, self.pacing_gap()))
+            .min(self.pacing.frames_due(now, self.controller.pacing_gap()))
     }
 
     /// The frame is the newest in `batch`.
@@ -123,10 +139,13 @@ impl<T: Cargo> Flight<T> {
                 cargo,
             );
         }
-        if self.frames.in_flight() * 2 >= self.window() {
+        if self.is_well_used() {
             self.last_well_used = first + frames as u64 - 1;
         }
-        self.pacing.on_run_sent(now, self.pacing_gap(), frames as u64);
+        self.pacing.on_run_sent(now, self.controller.pacing_gap(), frames as u64);
+        if self.is_full() {
+            self.pacing.on_window_filled();
+        }
         self.probe.start(now, self.patience());
     }
 
@@ -147,7 +166,7 @@ impl<T: Cargo> Flight<T> {
         }
         let confirmed = self.frames.on_ack(now, largest, ack, on_arrived);
         self.frames
-            .find_needless(now, largest, ack, |frame| self.controller.on_needless_resend(frame));
+            .find_needless(now, largest, ack, |frame| self.controller.on_spurious_loss(frame));
         if confirmed.frames == 0 {
             return Ok(());
         }
@@ -157,19 +176,18 @@ impl<T: Cargo> Flight<T> {
         {
             // The wait behind the rest of the batch is only an estimate.
             let (outside_peer, lead) = (round_trip - ack.delay, confirmed.lead);
-            let in_network = outside_peer - lead * 5 / 4..=outside_peer - lead / 2;
-            self.rtt.record(round_trip - ack.delay.min(self.peer_ack_delay), in_network);
+            self.controller.on_round_trip(outside_peer - lead * 5 / 4, outside_peer - lead / 2);
+            self.rtt.record(round_trip - ack.delay.min(self.peer_ack_delay));
         }
-        if self.backlog.is_standing(now, ack.delay, self.frames.in_flight()) {
-            self.controller.on_receiver_backlog();
+        let count_waiting = || self.frames.count_behind(largest, now, ack.delay);
+        if let Some(excess) =
+            self.backlog.on_ack(now, ack.delay, self.rtt.smoothed(), count_waiting)
+        {
+            self.controller.on_receiver_backlog(excess);
         }
-        let well_used = largest - self.last_well_used < self.window().into();
-        self.controller.on_delivered(
-            confirmed.frames,
-            largest,
-            well_used,
-            self.rtt.is_queueing() || self.backlog.was_standing(),
-        );
+        let is_window_limited = largest - self.last_well_used < confirmed.frames.into();
+        let delivery = Delivery { frames: confirmed.frames, newest: largest, is_window_limited };
+        self.controller.on_delivered(now, delivery, next);
         self.probe.on_answer();
         // Were overtaken pings probed for, then on a lossy path pings could keep each other going.
         if self.frames.outstanding().any(|(number, cargo)| number > largest || cargo.loss_counts())
@@ -184,7 +202,7 @@ impl<T: Cargo> Flight<T> {
     pub fn pop_lost(&mut self, now: Time, next: FrameNumber) -> Option<T> {
         let (number, cargo) = self.frames.pop_lost(now)?;
         if cargo.loss_counts() {
-            self.controller.on_lost(number, next, self.rtt.is_queueing());
+            self.controller.on_lost(number, next);
         }
         // No answer is owed now, so the quiet that may follow is not the peer's silence.
         if self.is_empty() {
@@ -212,9 +230,15 @@ impl<T: Cargo> Flight<T> {
         self.frames.shrink();
     }
 
-    /// Twice the window's own rate: pacing smooths bursts, and the window sets the speed.
-    fn pacing_gap(&self) -> Nanos {
-        self.rtt.standing() / (2 * u64::from(self.window()))
+    /// While the receiver is away, a frame makes room once it should have been acknowledged.
+    fn opens_unanswered_at(&self) -> Time {
+        let sent_at = self.frames.sent_at(self.window());
+        let Some(sent_at) = sent_at.filter(|_| self.frames.in_flight() < self.controller.limit())
+        else {
+            return Time::NEVER;
+        };
+        let overdue_at = sent_at + self.controller.mean_delay() * 9 / 8;
+        self.backlog.presumed_away(overdue_at.max(self.pacing.next()))
     }
 
     fn patience(&self) -> Nanos {
@@ -237,7 +261,7 @@ mod tests {
     }
 
     fn probes_for_an_overtaken(cargo: IsData) -> bool {
-        let mut flight = Flight::new(64, Nanos::ZERO, Nanos::from_secs(10));
+        let mut flight = Flight::new(Receiver::of_session(64, Nanos::ZERO), Nanos::from_secs(10));
         let (first, batch) = (FrameNumber::FIRST, crate::testing::batch());
         flight.on_run_sent(Time(0), &batch, first, [cargo, IsData(false)].into_iter());
         let (largest, delay, bitmap) = ((first + 1).wire(), Nanos::ZERO, BitSlice::empty());

@@ -1,21 +1,36 @@
 //! Spreads frames over time, so that a burst does not overrun a shallow switch buffer.
 
+use std::mem;
+
 use crate::{Nanos, Time};
 
-/// This many frames may leave back to back.
-const BURST_FRAMES: u64 = 32;
-/// So may this much time's worth, since a driver cannot keep finer appointments.
-const BURST_TIME: Nanos = Nanos::from_micros(100);
+/// What may leave back to back: so many frames, or so much time's worth if that is more.
+#[derive(Clone, Copy, Debug)]
+struct Burst {
+    frames: u64,
+    time: Nanos,
+}
+
+/// After a pause of the sender's own. A driver cannot keep finer appointments than this.
+const AFTER_PAUSE: Burst = Burst { frames: 32, time: Nanos::from_micros(100) };
+/// After waiting for the window. The path is then full, and one acknowledgement can free many frames.
+const AFTER_FULL_WINDOW: Burst = Burst { frames: 4, time: Nanos::from_micros(5) };
 
 #[derive(Debug, Default)]
 pub(crate) struct Pacing {
     next: Time,
+    has_filled_window: bool,
 }
 
 impl Pacing {
     /// When the next frame may leave.
     pub fn next(&self) -> Time {
         self.next
+    }
+
+    /// The last frame has filled the window.
+    pub fn on_window_filled(&mut self) {
+        self.has_filled_window = true;
     }
 
     /// Accounts for a frame that should be followed by a pause of `gap`.
@@ -27,7 +42,9 @@ impl Pacing {
     /// The same for several frames at once.
     #[inline]
     pub fn on_run_sent(&mut self, now: Time, gap: Nanos, frames: u64) {
-        self.next = self.next.max(now - BURST_TIME.max(gap * (BURST_FRAMES - 1))) + gap * frames;
+        let burst =
+            if mem::take(&mut self.has_filled_window) { AFTER_FULL_WINDOW } else { AFTER_PAUSE };
+        self.next = self.next.max(now - burst.time.max(gap * (burst.frames - 1))) + gap * frames;
     }
 
     /// How many more frames may leave at the time of the last.

@@ -10,7 +10,7 @@ mod half_open;
 pub(crate) use self::dial::{Dial, Reply};
 pub(crate) use self::exchange::{Agreement, Caller, refusal};
 pub(crate) use self::half_open::{HalfOpen, Offer};
-use crate::limits::MAX_WINDOW_FRAMES;
+use crate::limits::MAX_RECEIVE_QUEUE_FRAMES;
 use crate::receive::ACK_DELAY;
 use crate::wire::{SessionId, Terms};
 use crate::{LinkProfile, Settings};
@@ -22,7 +22,7 @@ pub(crate) fn terms(session: SessionId, settings: &Settings, link: &LinkProfile)
         max_message: (settings.max_message as u32).into(),
         max_frame: u16::try_from(link.max_frame).unwrap_or(u16::MAX).into(),
         // Half the link's queue, which other peers and acknowledgements need too.
-        window_frames: ((link.receive_frames / 2).min(MAX_WINDOW_FRAMES) as u16).into(),
+        window_frames: ((link.receive_frames / 2).min(MAX_RECEIVE_QUEUE_FRAMES) as u16).into(),
         ack_delay_micros: ACK_DELAY.wire_micros().into(),
     }
 }

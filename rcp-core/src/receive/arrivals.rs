@@ -2,7 +2,7 @@
 
 use bitvec::prelude::{BitArr, BitArray, BitSlice};
 
-use crate::limits::MAX_WINDOW_FRAMES;
+use crate::limits::REPLAY_WINDOW_FRAMES;
 use crate::sequence::FrameNumber;
 use crate::wire::{Ack, Writer};
 use crate::{DropReason, Nanos, Time};
@@ -13,7 +13,7 @@ pub(crate) const ACK_DELAY: Nanos = Nanos::from_micros(50);
 const MIN_FRAMES_PER_ACK: u32 = 32;
 /// Each frame is reported in this many acknowledgements, so that losing some does no harm.
 const REPEATS: usize = 6;
-const WINDOW: u64 = MAX_WINDOW_FRAMES as u64;
+const WINDOW: u64 = REPLAY_WINDOW_FRAMES as u64;
 
 #[derive(Debug)]
 pub(crate) struct Arrivals {
@@ -97,7 +97,7 @@ impl Arrivals {
     /// Writes an acknowledgement. [`Self::on_ack_sent`] follows if the frame is then sent.
     #[inline]
     pub fn write_ack(&self, now: Time, limit: u32, out: &mut Writer<'_>) {
-        let run = (self.end - self.run_start).min(WINDOW);
+        let run = (self.end - self.run_start).min(u16::MAX.into());
         let oldest = self.oldest_news.into_iter().fold(NO_NEWS, Ord::min);
         let bits = (self.end - oldest).min(WINDOW).saturating_sub(run);
         let largest = self.end - 1;

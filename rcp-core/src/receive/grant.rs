@@ -1,11 +1,13 @@
 //! Credit as its giver sees it.
 
 use crate::DropReason;
-use crate::limits::{BASE_CREDIT, MAX_CREDIT};
+use crate::limits::BASE_CREDIT;
 use crate::sequence::CreditMark;
 
 /// What all the sessions of an endpoint may have between them, above their base credit.
 const BUDGET: u64 = 64 << 20;
+/// What a session gets when it first asks for more than the base.
+const BULK_CREDIT: u64 = 4 << 20;
 
 #[derive(Debug)]
 pub(crate) struct CreditBudget {
@@ -27,6 +29,13 @@ pub(crate) enum Update {
     Reliably,
 }
 
+/// Whether the application has read every whole parcel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reader {
+    UpToDate,
+    Behind,
+}
+
 #[derive(Debug)]
 pub(crate) struct Grant {
     limit: CreditMark,
@@ -37,7 +46,10 @@ pub(crate) struct Grant {
     borrowed: u64,
     /// The distance from `consumed` to `limit` when the limit was last worked out.
     window: u64,
-    hungry: bool,
+    /// The window that the session should have, if the budget allows.
+    wanted: u64,
+    /// That doubles again only once the application has read up to here.
+    may_double_at: CreditMark,
     starved: bool,
 }
 
@@ -51,7 +63,8 @@ impl Default for Grant {
             released: 0,
             borrowed: 0,
             window: BASE_CREDIT,
-            hungry: false,
+            wanted: BASE_CREDIT,
+            may_double_at: first,
             starved: false,
         }
     }
@@ -68,9 +81,19 @@ impl Grant {
         Ok(())
     }
 
-    pub fn on_hunger(&mut self, starved: bool) {
-        self.hungry = true;
-        self.starved |= starved;
+    /// The sender could use more. If the reader keeps up and yet a bulk window is not enough, the
+    /// path is long, and the window doubles as TCP's receive buffer would.
+    pub fn on_hunger(&mut self, reader: Reader) {
+        let is_path_long = reader == Reader::UpToDate && self.consumed >= self.may_double_at;
+        if self.wanted == BASE_CREDIT || is_path_long {
+            self.wanted = (self.wanted * 2).clamp(BULK_CREDIT, BUDGET);
+            self.may_double_at = self.arrived + self.wanted / 2;
+        }
+    }
+
+    /// The sender has stopped for want of credit.
+    pub fn on_starvation(&mut self) {
+        self.starved = true;
     }
 
     /// The application has read a parcel.
@@ -95,17 +118,17 @@ impl Grant {
         };
         self.charge(news)?;
         self.consumed = self.consumed + news;
-        (self.released, self.hungry, self.starved) = (total, false, false);
+        (self.released, self.wanted, self.starved) = (total, BASE_CREDIT, false);
         Ok(())
     }
 
-    /// The limit to advertise now. A hungry session gets at most a quarter of what is free,
-    /// so that some is left however many never read.
+    /// The limit to advertise now. A session gets at most a quarter of what is free, or half on a
+    /// long path, so that some is left however many never read.
     #[inline]
     pub fn advertise(&mut self, budget: &mut CreditBudget) -> u32 {
         self.repay(budget);
-        let extra = if self.hungry { (budget.free / 4).min(MAX_CREDIT - BASE_CREDIT) } else { 0 };
-        self.window = BASE_CREDIT + extra;
+        let share = budget.free / if self.wanted > BULK_CREDIT { 2 } else { 4 };
+        self.window = self.wanted.min(BASE_CREDIT + share);
         self.limit = self.limit.max(self.consumed + self.window);
         self.borrowed = (self.limit - self.consumed).saturating_sub(BASE_CREDIT);
         budget.free -= self.borrowed;
@@ -124,7 +147,7 @@ mod tests {
 
     fn hungry(budget: &mut CreditBudget) -> Grant {
         let mut grant = Grant::default();
-        grant.on_hunger(false);
+        grant.on_hunger(Reader::Behind);
         grant.advertise(budget);
         grant
     }
@@ -133,17 +156,34 @@ mod tests {
     fn the_budget_bounds_all_sessions_and_each_keeps_its_base() {
         let mut budget = CreditBudget::default();
         let mut grants: Vec<_> = (0..1000).map(|_| hungry(&mut budget)).collect();
-        assert_eq!(grants[0].window, MAX_CREDIT);
+        assert_eq!(grants[0].window, BULK_CREDIT);
         assert!(grants.iter().map(|grant| grant.window - BASE_CREDIT).sum::<u64>() <= BUDGET);
         assert_eq!(grants[999].charge(BASE_CREDIT), Ok(()));
         assert_eq!(grants[999].charge(1), Err(DropReason::Violation));
     }
 
     #[test]
+    fn a_window_doubles_only_for_a_reader_that_keeps_up() {
+        let window_after_bulk = |reader| {
+            let mut budget = CreditBudget::default();
+            let mut grant = hungry(&mut budget);
+            for _ in 0..100 {
+                grant.charge(1 << 20).unwrap();
+                grant.on_consumed(1 << 20);
+                grant.on_hunger(reader);
+                grant.advertise(&mut budget);
+            }
+            grant.window
+        };
+        let windows = [Reader::Behind, Reader::UpToDate].map(window_after_bulk);
+        assert_eq!(windows, [BULK_CREDIT, BASE_CREDIT + BUDGET / 2]);
+    }
+
+    #[test]
     fn a_release_counts_once_and_refills_the_budget() {
         let mut budget = CreditBudget::default();
         let mut grant = hungry(&mut budget);
-        let surplus = (MAX_CREDIT - BASE_CREDIT) as u32;
+        let surplus = (BULK_CREDIT - BASE_CREDIT) as u32;
         assert_eq!([surplus, surplus, 5].map(|total| grant.on_release(total)), [Ok(()); 3]);
         grant.advertise(&mut budget);
         assert_eq!(budget.free, BUDGET);
@@ -153,7 +193,8 @@ mod tests {
     fn a_stopped_sender_is_told_as_soon_as_everything_is_read() {
         let mut grant = Grant::default();
         grant.charge(200).unwrap();
-        grant.on_hunger(true);
+        grant.on_hunger(Reader::Behind);
+        grant.on_starvation();
         assert_eq!(
             [100, 100].map(|cost| grant.on_consumed(cost)),
             [Update::Needless, Update::Reliably]

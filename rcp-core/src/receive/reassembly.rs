@@ -10,7 +10,7 @@ use crate::wire::{Admission, Ask, ParcelName, SliceHead};
 use crate::{Channel, DropReason, Pool};
 
 /// How many of a session's parcels may wait for admission, so that no peer can fill the queue.
-/// An honest sender asks for about 8 on each channel.
+/// An honest sender asks for what it has queued, which is about 1,000 at most.
 const MAX_ASKED: usize = 4096;
 
 #[derive(Debug)]

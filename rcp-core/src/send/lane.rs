@@ -12,7 +12,7 @@ use crate::wire::{Admission, Ask, ParcelName, SliceHead, pack};
 use crate::{Channel, Message, Pool};
 
 /// Admission is asked for this many parcels ahead, so that its round trip costs no time.
-const ASK_AHEAD: usize = 8;
+const ASK_AHEAD: usize = 256;
 
 /// What entitles a parcel to the receiver's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,14 +92,15 @@ pub(super) struct Lane {
     first: ParcelNumber,
     /// The place of the first parcel that has unsent bytes.
     cursor: usize,
-    may_need_asking: bool,
+    /// No parcel before this one waits to be asked for ahead of its turn.
+    next_to_ask: ParcelNumber,
     unacked_bytes: usize,
 }
 
 impl Lane {
     pub fn new(index: u16, channel: Channel) -> Self {
         let (parcels, first) = (VecDeque::new(), ParcelNumber::FIRST);
-        Self { index, channel, parcels, first, cursor: 0, may_need_asking: false, unacked_bytes: 0 }
+        Self { index, channel, parcels, first, cursor: 0, next_to_ask: first, unacked_bytes: 0 }
     }
 
     pub fn channel(&self) -> Channel {
@@ -156,7 +157,6 @@ impl Lane {
     #[inline]
     pub fn push(&mut self, serial: u64, content: Content) {
         self.unacked_bytes += content.len() as usize;
-        self.may_need_asking |= content.len() > MAX_CREDITED_BYTES;
         self.parcels.push_back(Parcel {
             serial,
             content,
@@ -170,12 +170,10 @@ impl Lane {
     /// The next thing to send, if credit and admission allow. An open pack stays while `hold`.
     #[inline]
     pub fn next(&mut self, room: u32, allowance: &mut Allowance, hold: bool) -> Option<Next> {
-        if self.may_need_asking {
-            let ahead =
-                self.cursor..self.parcels.len().min(self.cursor + ASK_AHEAD).min(PARCEL_WINDOW);
-            match { ahead }.find(|&place| self.parcels[place].needs_asking()) {
-                Some(place) => return Some(self.ask(place)),
-                None => self.may_need_asking = false,
+        while let Some(place) = self.place_to_ask() {
+            self.next_to_ask = self.first + place as u64 + 1;
+            if self.parcels[place].needs_asking() {
+                return Some(self.ask(place));
             }
         }
         let (place, is_last) = (self.cursor, self.cursor + 1 == self.parcels.len());
@@ -185,7 +183,6 @@ impl Lane {
             Funding::Credit | Funding::Admitted => {}
             Funding::Asked => return None,
             Funding::Nothing if hold && is_last && parcel.content.is_pack() => return None,
-            Funding::Nothing if parcel.needs_asking() => return Some(self.ask(place)),
             Funding::Nothing if allowance.spend(credit_cost(len)) => {
                 parcel.funding = Funding::Credit
             }
@@ -202,7 +199,7 @@ impl Lane {
     pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Chunk> {
         let parcel = self.parcels.get(self.cursor).filter(|parcel| parcel.sent > 0)?;
         let frames = frames.min((parcel.content.len() - parcel.sent - 1) / room);
-        (frames > 0 && !self.may_need_asking).then(|| self.cut(frames * room))
+        (frames > 0 && self.place_to_ask().is_none()).then(|| self.cut(frames * room))
     }
 
     /// The head and the bytes of a chunk, unless it has been overtaken by events.
@@ -252,7 +249,7 @@ impl Lane {
                 (parcel.funding, parcel.attempt) = (Funding::Nothing, admission.attempt);
                 (parcel.sent, parcel.acked) = (0, 0);
                 self.cursor = self.cursor.min(place);
-                self.may_need_asking = true;
+                self.next_to_ask = self.next_to_ask.min(number);
             }
             _ => {}
         }
@@ -260,7 +257,7 @@ impl Lane {
 
     /// Numbers the parcels for a new session. None of them may have been offered to the old one.
     pub fn renumber(&mut self) {
-        self.first = ParcelNumber::FIRST;
+        (self.first, self.next_to_ask) = (ParcelNumber::FIRST, ParcelNumber::FIRST);
     }
 
     pub fn remainder(&self) -> Option<Remainder> {
@@ -275,6 +272,13 @@ impl Lane {
 
     pub fn shrink(&mut self) {
         self.parcels.shrink_to_fit();
+    }
+
+    /// The next parcel to look at, if it is near enough to its turn to be asked for.
+    #[inline]
+    fn place_to_ask(&self) -> Option<usize> {
+        let end = self.parcels.len().min(self.cursor + ASK_AHEAD).min(PARCEL_WINDOW);
+        Some((self.next_to_ask - self.first) as usize).filter(|place| *place < end)
     }
 
     fn ask(&mut self, place: usize) -> Next {
@@ -306,7 +310,6 @@ impl Lane {
         while self.parcels.get(self.cursor).is_some_and(Parcel::is_sent) {
             self.cursor += 1;
         }
-        self.may_need_asking = self.has_unsent();
     }
 
     fn pop_oldest(&mut self) {

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use self::liveness::{Chore, Liveness};
 pub use self::stats::{FlowStats, Limit};
 use crate::crypto::{Opener, Sealer};
-use crate::flight::{Cargo, Flight, FrameSizer};
+use crate::flight::{Cargo, Flight, FrameSizer, Receiver};
 use crate::handshake::Agreement;
 use crate::receive::{ACK_DELAY, Arrivals, Update};
 use crate::send::{Allowance, Chunk, Outbox};
@@ -117,6 +117,7 @@ impl Session {
     ) -> Self {
         let Agreement { local, peer, sending, receiving } = agreed;
         let peer_ack_delay = Nanos::from_micros(peer.ack_delay_micros.get().into());
+        let receiver = Receiver::of_session(peer.window_frames.get().into(), peer_ack_delay);
         Self {
             id: local,
             peer_id: SessionId(peer.session.get()),
@@ -125,7 +126,7 @@ impl Session {
             sealer: Sealer::new(sending),
             opener: Opener::new(receiving),
             arrivals: Arrivals::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
-            flight: Flight::new(peer.window_frames.get().into(), peer_ack_delay, peer_timeout),
+            flight: Flight::new(receiver, peer_timeout),
             sizer: FrameSizer::new(
                 link.usual_frame,
                 link.max_frame.min(peer.max_frame.get().into()),
@@ -242,6 +243,12 @@ impl Session {
         self.wants_longer_frames = true;
     }
 
+    /// How many bytes the path may hold.
+    #[inline]
+    pub fn path_bytes(&self) -> usize {
+        self.flight.path_frames() as usize * self.sizer.current()
+    }
+
     pub fn frame_size(&self) -> usize {
         self.sizer.current()
     }
@@ -306,11 +313,9 @@ impl Session {
     pub fn stats(&self, outbox: &Outbox, waits_for_link: bool) -> FlowStats {
         let limit = if !outbox.has_unsent() {
             Limit::Application
-        } else if !self.is_confirmed()
-            || self.flight.opens_at(self.sealer.next_number()) == Time::NEVER
-        {
+        } else if !self.is_confirmed() || self.flight.is_full() || self.paced_until != Time::NEVER {
             Limit::Window
-        } else if waits_for_link || self.paced_until != Time::NEVER {
+        } else if waits_for_link {
             Limit::Link
         } else {
             Limit::Credit

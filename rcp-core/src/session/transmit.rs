@@ -85,11 +85,8 @@ impl Session {
         credit_limit: &mut impl FnMut() -> u32,
         batch: &mut Batch,
     ) -> bool {
-        let opens_at = if trusted && self.has_data(outbox) {
-            self.flight.opens_at(self.sealer.next_number())
-        } else {
-            Time::NEVER
-        };
+        let opens_at =
+            if trusted && self.has_data(outbox) { self.flight.opens_at() } else { Time::NEVER };
         let (is_window_open, is_owed) = (opens_at <= now, self.owes_frame(now));
         self.paced_until = if is_window_open { Time::NEVER } else { opens_at };
         if !is_window_open && !is_owed {
@@ -179,7 +176,7 @@ impl Session {
     #[inline(never)]
     fn write_run(&mut self, now: Time, frame_len: usize, outbox: &mut Outbox, batch: &mut Batch) {
         let first = self.sealer.next_number();
-        let frames = self.flight.room_for_run(now, first).min(batch.room() as u64) as u32;
+        let frames = self.flight.room_for_run(now).min(batch.room() as u64) as u32;
         let room = self.slice_room(frame_len);
         let Some(run) = outbox.next_run(room as u32, frames) else { return };
         let (head, payload) = outbox.slice(&run).expect("the outbox has just chosen this run");

@@ -51,6 +51,12 @@ impl<'a> Ack<'a> {
         })
     }
 
+    /// How many frame numbers it tells of, counting down from the largest.
+    #[inline]
+    pub fn reach(&self) -> u64 {
+        u64::from(self.run) + self.bitmap.len() as u64
+    }
+
     /// Whether the frame that is `age` numbers below the largest has arrived.
     #[inline]
     pub fn covers(&self, age: u64) -> bool {

@@ -15,8 +15,12 @@ pub struct Cable {
     pub bits_per_second: u64,
     /// From one end to the other. A round trip between two hosts crosses four.
     pub delay: Nanos,
+    /// Frames come to the host up to this much later, in order.
+    pub jitter: Nanos,
     /// How much the switch queues for this host before it drops frames.
     pub queue_bytes: u64,
+    /// Whether that is the burst of a policer, which delays no frame, and not a queue.
+    pub is_policed: bool,
     /// The longest frame, as the host believes.
     pub mtu: usize,
     /// The longest frame that the switch port really carries.
@@ -25,8 +29,16 @@ pub struct Cable {
     pub hears_multicast: bool,
     /// Whether the card gathers a frame from parts.
     pub gathers: bool,
+    /// How long the card holds its interrupt back. The host cannot tell that from the network's delay.
+    pub moderation: Nanos,
+    /// How many frames can wait for the host.
+    pub ring_frames: usize,
+    /// Whether the host learns how long a frame has waited there, as it does not on UDP.
+    pub has_timestamps: bool,
     /// How long the host takes to notice a frame. Those that come meanwhile are handled with it.
     pub reaction: Nanos,
+    /// How long the host works on each frame that it receives.
+    pub frame_time: Nanos,
     /// What happens to frames that come to this host.
     pub faults: Faults,
 }
@@ -37,12 +49,18 @@ impl Default for Cable {
         Self {
             bits_per_second: 10_000_000_000,
             delay: Nanos::from_micros(5),
+            jitter: Nanos::ZERO,
             queue_bytes: 1 << 20,
+            is_policed: false,
             mtu: 1500,
             port_mtu: usize::MAX,
             hears_multicast: true,
             gathers: true,
+            moderation: Nanos::ZERO,
+            ring_frames: 4096,
+            has_timestamps: true,
             reaction: Nanos::from_micros(2),
+            frame_time: Nanos::ZERO,
             faults: Faults::default(),
         }
     }
@@ -83,5 +101,28 @@ impl Cable {
     pub(super) fn carry(&self, now: Time, len: usize, busy_until: &mut Time) -> Time {
         *busy_until = now.max(*busy_until) + self.time_for(len as u64 + FRAMING_BYTES);
         *busy_until + self.delay
+    }
+}
+
+/// The switch's port towards a host.
+#[derive(Debug, Default)]
+pub(super) struct Downlink {
+    busy_until: Time,
+    last_arrival: Time,
+}
+
+impl Downlink {
+    /// When a frame that reaches the port now reaches the host, unless the port drops it.
+    pub fn carry(&mut self, now: Time, len: usize, cable: &Cable, rng: &mut Rng) -> Option<Time> {
+        if self.busy_until - now > cable.time_for(cable.queue_bytes) {
+            return None;
+        }
+        let after_queue = cable.carry(now, len, &mut self.busy_until);
+        let arrival = if cable.is_policed { now + cable.delay } else { after_queue };
+        if cable.jitter == Nanos::ZERO {
+            return Some(arrival);
+        }
+        self.last_arrival = self.last_arrival.max(arrival + Nanos(rng.u64(..=cable.jitter.0)));
+        Some(self.last_arrival)
     }
 }

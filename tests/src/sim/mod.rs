@@ -7,6 +7,7 @@
 //! | `RCP_SIM_TRACE=1` | Prints every frame as it is sent and as it is received |
 
 mod cable;
+mod cubic;
 mod faults;
 pub mod frames;
 pub mod fuzz;
@@ -18,6 +19,7 @@ mod station;
 mod unicast;
 
 pub use self::cable::Cable;
+pub use self::cubic::Cubic;
 pub use self::faults::{Faults, Tally};
 pub use self::impostor::Impostor;
 pub use self::network::{Network, Node, Packet};

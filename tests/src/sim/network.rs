@@ -211,6 +211,13 @@ impl Network {
         }
     }
 
+    /// Has another protocol's frame of `len` bytes reach a host's switch port now.
+    /// Returns when it arrives, unless the port drops it. The machine never sees it.
+    pub fn cross_traffic<M>(&mut self, to: Node<M>, len: usize) -> Option<Time> {
+        let Station { cable, downlink, .. } = &mut self.stations[to.0];
+        downlink.carry(self.now, len, cable, &mut self.rng)
+    }
+
     /// Runs until a host has had a turn, and returns its index so that its application can act.
     /// Returns `None` once the clock has reached `until`.
     pub fn step(&mut self, until: Time) -> Option<usize> {
@@ -313,20 +320,19 @@ impl Network {
     fn forward(&mut self, packet: &Packet, to: usize) {
         let from = index_of(packet.from.host).expect("a station has sent it");
         let (len, ingress_mtu) = (packet.bytes.len(), self.stations[from].cable.port_mtu);
-        let Station { cable, downlink_busy_until, burst_left, .. } = &mut self.stations[to];
+        let Station { cable, downlink, burst_left, .. } = &mut self.stations[to];
         if self.cuts.contains(&(from, to)) {
             self.tally.cut_off += 1;
         } else if len > ingress_mtu.min(cable.port_mtu).min(cable.mtu) {
             self.tally.too_long += 1;
-        } else if *downlink_busy_until - self.now > cable.time_for(cable.queue_bytes) {
-            self.tally.overflowed += 1;
-        } else {
-            let at = cable.carry(self.now, len, downlink_busy_until);
+        } else if let Some(at) = downlink.carry(self.now, len, cable, &mut self.rng) {
             let arrive = |bytes, lateness| {
                 self.underway.add(at + lateness, Stop::Host(to), Packet { bytes, ..*packet });
             };
             let bytes = packet.bytes.clone();
             cable.faults.apply(bytes, burst_left, &mut self.rng, &mut self.tally, arrive);
+        } else {
+            self.tally.overflowed += 1;
         }
     }
 }

@@ -4,12 +4,14 @@ use std::any::Any;
 use std::collections::VecDeque;
 
 use rcp_core::{Addr, Batch, Foundation, Frame, Host, LinkId, LinkProfile, Machine, Multicast};
-use rcp_core::{Port, Settings, Time};
+use rcp_core::{Nanos, Port, Settings, Time};
 
+use super::cable::Downlink;
 use super::{Cable, Packet};
 
 const PORT: Port = Port(7000);
-const RING_FRAMES: usize = 4096;
+/// A host that takes time over its frames answers after this many, as the driver does.
+const RECEIVE_BUDGET: usize = 64;
 /// The card pushes back once it holds this much.
 const TRANSMIT_QUEUE_BYTES: u64 = 48 << 10;
 const MAX_IDLE_POLLS: u32 = 100;
@@ -77,12 +79,14 @@ pub(super) struct Station {
     pub listens_to: Option<Multicast>,
     pub stopped_until: Time,
     pub uplink_busy_until: Time,
-    pub downlink_busy_until: Time,
+    pub downlink: Downlink,
     pub burst_left: u32,
     pub traffic: Traffic,
     batch: Batch,
     ring: VecDeque<(Time, Packet)>,
+    interrupt_at: Time,
     ring_noticed_at: Time,
+    busy_until: Time,
     retry_at: Time,
 }
 
@@ -96,12 +100,14 @@ impl Station {
             listens_to: None,
             stopped_until: Time(0),
             uplink_busy_until: Time(0),
-            downlink_busy_until: Time(0),
+            downlink: Downlink::default(),
             burst_left: 0,
             traffic: Traffic::default(),
             batch: Batch::new(profile(addr, &cable)),
             ring: VecDeque::new(),
+            interrupt_at: Time(0),
             ring_noticed_at: Time::NEVER,
+            busy_until: Time(0),
             retry_at: Time::NEVER,
         }
     }
@@ -129,10 +135,14 @@ impl Station {
     /// Keeps a frame until the host notices it. Returns false if there is no room.
     pub fn enqueue(&mut self, now: Time, packet: Packet) -> bool {
         self.traffic.frames_received += 1;
-        let has_room = self.ring.len() < RING_FRAMES;
+        let has_room = self.ring.len() < self.cable.ring_frames;
         if has_room && self.machine.is_some() {
-            self.ring.push_back((now, packet));
-            self.ring_noticed_at = self.ring_noticed_at.min(now + self.cable.reaction);
+            if self.interrupt_at < now {
+                self.interrupt_at = now + self.cable.moderation;
+            }
+            self.ring.push_back((self.interrupt_at, packet));
+            self.ring_noticed_at =
+                self.ring_noticed_at.min(self.interrupt_at + self.cable.reaction);
         }
         has_room
     }
@@ -142,14 +152,23 @@ impl Station {
         let Some(machine) = self.machine.as_ref().filter(|machine| !machine.is_finished()) else {
             return Time::NEVER;
         };
-        machine.deadline().min(self.ring_noticed_at).min(self.retry_at).max(self.stopped_until)
+        let due = machine.deadline().min(self.ring_noticed_at).min(self.retry_at);
+        due.max(self.stopped_until).max(self.busy_until)
     }
 
     /// Gives the machine its frames, and then its timeout if that is due.
     pub fn wake(&mut self, now: Time, mut observe: impl FnMut(&Packet)) {
         let Some(machine) = &mut self.machine else { return };
-        self.ring_noticed_at = Time::NEVER;
-        for (arrived, packet) in self.ring.drain(..) {
+        let Cable { frame_time, reaction, has_timestamps, .. } = self.cable;
+        let budget = if frame_time == Nanos::ZERO { usize::MAX } else { RECEIVE_BUDGET };
+        let count = self.ring.partition_point(|(arrived, _)| *arrived <= now).min(budget);
+        self.busy_until = now + frame_time * count as u64;
+        self.ring_noticed_at = match self.ring.get(count) {
+            Some((arrived, _)) if *arrived <= self.busy_until => self.busy_until,
+            Some((arrived, _)) => *arrived + reaction,
+            None => Time::NEVER,
+        };
+        for (arrived, packet) in self.ring.drain(..count) {
             observe(&packet);
             let Ok(frame) = Frame::parse(&packet.bytes) else { continue };
             let port = if frame.is_shared() {
@@ -159,7 +178,9 @@ impl Station {
             };
             if port == Some(frame.destination()) {
                 let waited = now - arrived;
-                machine.handle_frame(now, packet.from.host, &frame.after_waiting(waited..=waited));
+                let at_least = if has_timestamps { waited } else { Nanos::ZERO };
+                let frame = frame.after_waiting(at_least..=waited);
+                machine.handle_frame(now, packet.from.host, &frame);
             }
         }
         if machine.deadline() <= now {
@@ -205,7 +226,7 @@ fn profile(addr: Addr, cable: &Cable) -> LinkProfile {
     LinkProfile {
         max_frame: cable.mtu,
         usual_frame: cable.mtu.min(1500),
-        receive_frames: RING_FRAMES as u32,
+        receive_frames: cable.ring_frames as u32,
         batch_frames: 8,
         gathers: cable.gathers,
         may_damage: true,

@@ -6,12 +6,12 @@
 use std::fmt::{self, Write};
 
 use insta::assert_snapshot;
-use rcp_core::{Channel, Endpoint, Haste, Nanos};
-use rcp_tests::sim::{Cable, Faults, Network, Node, open, payload};
+use rcp_core::Nanos;
+use rcp_tests::sim::{Cable, Cubic, Faults, Network};
+
+use crate::bulk::{PAYLOAD_SHARE, Transfer, Unicast};
 
 const MESSAGE_LEN: usize = 64 << 10;
-/// The part of a cable's time that full frames spend on payload.
-const PAYLOAD_SHARE: f64 = 1464.0 / 1538.0;
 
 /// Senders that always have more to send to one receiver.
 #[derive(Clone, Copy)]
@@ -51,51 +51,67 @@ impl Load {
 
     fn run(self) -> Figures {
         let mut net = Network::new(1);
-        let receiver = net.socket(self.receiver, &open());
-        let (mut senders, mut received) = (Vec::new(), vec![0.0; self.senders]);
-        let mut run_for = |net: &mut Network, senders: &[Node<Endpoint>], span| {
-            received.fill(0.0);
-            let (until, mut turn) = (net.now() + span, Some(senders.len()));
-            while let Some(index) = turn {
-                while let Some((sender, _)) = net[receiver].receive(|_, from, _| from) {
-                    let is_it = |node: &Node<_>| node.addr() == sender;
-                    received[senders.iter().position(is_it).unwrap()] += MESSAGE_LEN as f64;
-                }
-                while let Some(&sender) = index.checked_sub(1).map(|index| &senders[index])
-                    && net[sender].has_room(receiver.addr(), Channel::DEFAULT)
-                {
-                    let message = payload(&mut net.rng, MESSAGE_LEN).into();
-                    net[sender]
-                        .send(receiver.addr(), Channel::DEFAULT, message, Haste::Now)
-                        .unwrap();
-                }
-                turn = net.step(until);
-            }
-            received.clone()
-        };
+        let mut transfer = Unicast::new(&mut net, self.receiver, MESSAGE_LEN);
         for _ in 0..self.senders {
-            senders.push(net.socket(self.sender, &open()));
-            run_for(&mut net, &senders, self.stagger);
+            transfer.add_sender(&mut net, self.sender);
+            transfer.run_for(&mut net, self.stagger);
         }
-        let frames = |net: &Network| {
-            let counters = senders.iter().map(|sender| net[*sender].counters());
+        let frames = |net: &Network, transfer: &Unicast| {
+            let counters = transfer.senders.iter().map(|sender| net[*sender].counters());
             counters.fold([0.0; 2], |[sent, resent], counters| {
                 [sent + counters.frames_sent as f64, resent + counters.frames_resent as f64]
             })
         };
-        run_for(&mut net, &senders, self.warm_up);
-        let before = frames(&net);
-        let bytes = run_for(&mut net, &senders, self.measured);
-        let (after, total) = (frames(&net), bytes.iter().sum::<f64>());
-        let capacity = self.receiver.bits_per_second as f64 / 8e9 * self.measured.0 as f64;
-        let squares: f64 = bytes.iter().map(|bytes| bytes * bytes).sum();
+        transfer.run_for(&mut net, self.warm_up);
+        let before = frames(&net, &transfer);
+        transfer.received.fill(0);
+        transfer.run_for(&mut net, self.measured);
+        let (after, total) = (frames(&net, &transfer), transfer.received() as f64);
+        let squares: f64 = transfer.received.iter().map(|bytes| (*bytes as f64).powi(2)).sum();
         Figures {
-            used: total / capacity / PAYLOAD_SHARE,
+            used: total / self.capacity(),
             resent: (after[1] - before[1]) / (after[0] - before[0]),
             fairness: total * total / squares / self.senders as f64,
-            round_trip: net[senders[0]].flows().next().unwrap().round_trip,
+            round_trip: transfer.sender_state(&net).1.unwrap().round_trip,
         }
     }
+
+    /// The shares of one sender and of a CUBIC flow. The one that is `first` has the warm-up alone.
+    fn run_beside_cubic(self, first: First) -> [f64; 2] {
+        let mut net = Network::new(1);
+        let mut transfer = Unicast::new(&mut net, self.receiver, MESSAGE_LEN);
+        let mut cubic = Cubic::new(self.sender.delay * 2 + self.receiver.delay);
+        let mut run_both = |net: &mut Network, transfer: &mut Unicast, span| {
+            let (until, before) = (net.now() + span, cubic.delivered);
+            while net.now() < until {
+                let next = cubic.run(net, transfer.receiver);
+                transfer.run_for(net, next.min(until) - net.now());
+            }
+            cubic.delivered - before
+        };
+        if first == First::Cubic {
+            run_both(&mut net, &mut transfer, self.warm_up);
+        }
+        transfer.add_sender(&mut net, self.sender);
+        if first == First::Rcp {
+            transfer.run_for(&mut net, self.warm_up);
+        }
+        run_both(&mut net, &mut transfer, self.warm_up);
+        transfer.received.fill(0);
+        let frames = run_both(&mut net, &mut transfer, self.measured);
+        [transfer.received() as f64, frames as f64 * 1464.0].map(|bytes| bytes / self.capacity())
+    }
+
+    /// The payload that the receiver's cable can carry while it is measured.
+    fn capacity(&self) -> f64 {
+        self.receiver.bits_per_second as f64 / 8e9 * self.measured.0 as f64 * PAYLOAD_SHARE
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum First {
+    Rcp,
+    Cubic,
 }
 
 /// Runs each load, and checks it against the least use, the most resent and the least fairness.
@@ -152,17 +168,54 @@ fn senders_share_a_congested_port() {
     ]));
 }
 
+fn long(megabits: u64, round_trip_micros: u64, loss: f64, millis: u64) -> Load {
+    let delay = Nanos::from_micros(round_trip_micros / 4);
+    let receiver = Cable { delay, ..Cable::megabits(megabits).with_loss(loss) };
+    Load { receiver, ..Load::new(1, Cable { delay, ..Cable::default() }, millis) }
+}
+
 #[test]
 fn a_long_path_is_filled() {
-    let long = |megabits, round_trip_micros: u64, loss, millis| {
-        let delay = Nanos::from_micros(round_trip_micros / 4);
-        let receiver = Cable { delay, ..Cable::megabits(megabits).with_loss(loss) };
-        Load { receiver, ..Load::new(1, Cable { delay, ..Cable::default() }, millis) }
-    };
     assert_snapshot!(table(&[
         ("10 Gb/s, 1 ms", long(10_000, 1_000, 0.0, 60), [0.9, 0.01, 1.0]),
         ("1 Gb/s, 10 ms", long(1_000, 10_000, 0.0, 800), [0.9, 0.01, 1.0]),
         ("1 Gb/s, 10 ms, 0.1% loss", long(1_000, 10_000, 0.001, 800), [0.7, 0.01, 1.0]),
-        ("1 Gb/s, 50 ms: the window's limit", long(1_000, 50_000, 0.0, 2400), [0.35, 0.01, 1.0]),
+        ("1 Gb/s, 50 ms", long(1_000, 50_000, 0.0, 3200), [0.9, 0.01, 1.0]),
     ]));
+}
+
+#[test]
+fn senders_share_a_long_path() {
+    let four =
+        |loss| Load { senders: 4, stagger: Nanos::from_secs(1), ..long(100, 20_000, loss, 20_000) };
+    assert_snapshot!(table(&[
+        ("4 into 100 Mb/s, 20 ms, 1 s apart", four(0.0), [0.95, 0.01, 0.85]),
+        ("the same with 1% loss", four(0.01), [0.9, 0.03, 0.85]),
+    ]));
+}
+
+#[test]
+fn neither_rcp_nor_cubic_starves_the_other() {
+    let (mut table, mut is_good) = (String::new(), true);
+    for (megabits, round_trip_micros, queue_kib, millis) in [
+        (500, 20, 128, 2_000),
+        (1_000, 200, 512, 4_000),
+        (100, 2_000, 512, 120_000),
+        (100, 20_000, 64, 20_000),
+        (100, 20_000, 256, 120_000),
+        (100, 20_000, 1024, 120_000),
+        (100, 80_000, 512, 120_000),
+    ] {
+        let mut load = long(megabits, round_trip_micros, 0.0, millis);
+        load.receiver.queue_bytes = queue_kib << 10;
+        write!(table, "{megabits:4} Mb/s, {round_trip_micros:5} us, {queue_kib:4} KiB:").unwrap();
+        for first in [First::Rcp, First::Cubic] {
+            let [rcp, cubic] = load.run_beside_cubic(first).map(|share| share * 100.0);
+            is_good &= rcp.min(cubic) >= 25.0;
+            write!(table, "  {first:?} first: RCP {rcp:2.0}%, CUBIC {cubic:2.0}%").unwrap();
+        }
+        table.push('\n');
+    }
+    assert!(is_good, "a flow has under a quarter:\n{table}");
+    assert_snapshot!(table);
 }

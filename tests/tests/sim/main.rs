@@ -1,6 +1,7 @@
 //! The protocol on the simulated network. `rcp_tests::sim` lists the variables that steer it.
 
 mod bounds;
+mod bulk;
 mod controller;
 mod frame_sizes;
 mod fuzzing;

@@ -1,6 +1,7 @@
 //! What a member receives from one sender.
 
 use super::assembly::Assembly;
+use super::reordering::Reordering;
 use super::reporting::{Clock, Reporting};
 use super::room::Room;
 use super::window::{Window, columns};
@@ -53,6 +54,9 @@ pub(super) struct Feed {
     window: Window,
     assembly: Assembly,
     reporting: Reporting,
+    reordering: Reordering,
+    /// More frames follow the last one at once, and will show whether the newest gaps are losses.
+    is_flowing: bool,
     is_pacer: bool,
     /// The sender has asked for an answer at once, and may soon again until this frame.
     hurried_until: FrameNumber,
@@ -80,11 +84,18 @@ impl Feed {
             window: Window::new(segment),
             assembly: Assembly::new(MessageIndex::of(start.message.get()), terms.max_message),
             reporting: Reporting::new(start.member.get()),
+            reordering: Reordering::NONE,
+            is_flowing: false,
             is_pacer: false,
             hurried_until: frame,
             end: segment,
             heard: segment,
         })
+    }
+
+    /// The recent share of multicast frames that were lost.
+    pub fn loss(&self) -> f64 {
+        self.reporting.loss()
     }
 
     /// The pacer has none while the sender's window waits for its answers.
@@ -113,7 +124,11 @@ impl Feed {
         self.arrivals.record(now - frame.waited, number);
         self.reporting.on_frame(head.report_interval.get(), (number + 1) - self.horizon);
         self.room.set_report_interval(head.report_interval.get());
-        self.horizon = self.horizon.max(number + 1);
+        self.reordering.on_frame(number, self.horizon);
+        if number >= self.horizon {
+            self.horizon = number + 1;
+            self.is_flowing = matches!(head.kind, GroupHead::DATA | GroupHead::PARITY);
+        }
         self.is_pacer = head.pacer == self.member;
         if ack_now {
             self.hurried_until = number + BLOCK;
@@ -173,6 +188,7 @@ impl Feed {
     pub fn on_poke(&mut self, now: Time, poke: &Poke) {
         let horizon = self.horizon.expand(poke.frame.get());
         self.reporting.on_missed(horizon - self.horizon);
+        self.is_flowing = false;
         self.horizon = self.horizon.max(horizon);
         self.end = self.end.max(self.end.expand(poke.segment.get()));
         self.reporting.by(now);
@@ -214,7 +230,9 @@ impl Feed {
         }
         self.arrivals.on_ack_sent();
         let most_gaps = (HEADER_LEN + MAX_NOTE_LEN - out.position()) / size_of::<Gap>();
-        self.window.gaps(self.wanted_end()).take(most_gaps).for_each(|gap| out.put(&gap));
+        let unsettled = if self.is_flowing { self.reordering.distance() } else { 0 };
+        let settled_end = self.wanted_end().min(self.end - unsettled);
+        self.window.gaps(settled_end).take(most_gaps).for_each(|gap| out.put(&gap));
         let end = out.position();
         send(&buffer[HEADER_LEN..end]);
     }

@@ -3,6 +3,7 @@
 mod assembly;
 mod deliveries;
 mod feed;
+mod reordering;
 mod reporting;
 mod room;
 mod search;
@@ -132,9 +133,12 @@ impl Receiver {
         self.endpoint.pool()
     }
 
-    /// The session with each sender.
+    /// The session with each sender, with the loss of its multicast frames.
     pub fn flows(&self) -> impl Iterator<Item = FlowStats> {
-        self.endpoint.flows()
+        self.ties.iter().filter_map(|tie| {
+            let flow = self.endpoint.flow(tie.peer())?;
+            Some(FlowStats { loss: tie.feed().map_or(flow.loss, Feed::loss), ..flow })
+        })
     }
 
     fn feeds(&self) -> impl Iterator<Item = &Feed> {

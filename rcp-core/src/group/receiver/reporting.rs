@@ -72,6 +72,11 @@ impl Reporting {
         self.hears_nothing |= frames > 0 && self.received == 0;
     }
 
+    /// The share of frames lost, as of the last report.
+    pub fn loss(&self) -> f64 {
+        self.loss
+    }
+
     pub fn hears_nothing(&self) -> bool {
         self.hears_nothing
     }

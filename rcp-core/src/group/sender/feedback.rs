@@ -75,13 +75,15 @@ impl Sender {
         }
         let Some(earlier_polls) = self.prompts.fire_poll(now) else { return };
         self.is_surveyed = false;
-        let (end, interval) = (self.history.end(), self.survey.report_interval);
+        let (end, allowance) = (self.history.end(), self.outlet.unreported_allowance());
         let (is_flushing, is_blocked) = (self.flush.is_waiting(), self.blocked_since.is_some());
         // A poll does not reach a member that is deaf to multicast, nor move one that has no gap.
         let has_poked = self.poke(|member| match member.forwarding {
             None if earlier_polls == 0 => false,
             None if member.has_gaps => true,
-            _ => (is_flushing && member.next < end) || (is_blocked && member.gate(interval) <= end),
+            _ => {
+                (is_flushing && member.next < end) || (is_blocked && member.gate(allowance) <= end)
+            }
         });
         if !has_poked {
             self.prompts.on_nobody_awaited(earlier_polls);

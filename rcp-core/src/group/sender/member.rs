@@ -3,7 +3,6 @@
 use super::history::History;
 use crate::group::FIRST_ALLOWANCE;
 use crate::group::wire::{Report, Start};
-use crate::limits::MAX_WINDOW_FRAMES;
 use crate::sequence::{FrameNumber, SegmentNumber};
 use crate::{Addr, Nanos, PeerId, Time};
 
@@ -137,12 +136,11 @@ impl Member {
     }
 
     /// The first segment that would overfill its memory or its link's queue.
-    pub fn gate(&self, report_interval: u16) -> SegmentNumber {
+    /// `allowance` is how many may be sent beyond those that had reached it when it last reported.
+    pub fn gate(&self, allowance: u64) -> SegmentNumber {
         match self.forwarding {
             Some(_) => self.limit,
-            None => {
-                self.limit.min(self.reached + u64::from(MAX_WINDOW_FRAMES) + report_interval.into())
-            }
+            None => self.limit.min(self.reached + allowance),
         }
     }
 

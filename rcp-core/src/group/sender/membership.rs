@@ -90,7 +90,7 @@ impl Sender {
         self.outlet.set_reporting(pacer.map_or(0, |member| member.id), report_interval);
         let mut survey = Survey {
             floor: self.history.end(),
-            gate: self.slow.gate(&self.roster, report_interval),
+            gate: self.slow.gate(&self.roster, &self.outlet),
             pacer: pacer.map(|member| member.peer),
             report_interval,
             frame_size: self.endpoint.links()[self.data_link().index()].max_frame,

@@ -256,14 +256,17 @@ impl Sender {
         self.endpoint.pool()
     }
 
-    /// The multicast flow, and then the session with each member.
+    /// The multicast flow, and then the session with each member, with its loss of multicast frames.
     pub fn flows(&self) -> impl Iterator<Item = FlowStats> {
         let (flight, next_frame) = (self.outlet.flight(), self.outlet.next_frame());
-        let limit = match flight.opens_at(next_frame) {
-            _ if !self.queue.is_ready() => Limit::Application,
-            _ if self.blocked_since.is_some() => Limit::Credit,
-            Time::NEVER => Limit::Window,
-            _ => Limit::Link,
+        let limit = if !self.queue.is_ready() {
+            Limit::Application
+        } else if self.blocked_since.is_some() {
+            Limit::Credit
+        } else if self.outlet.waits_for_window() {
+            Limit::Window
+        } else {
+            Limit::Link
         };
         let unconfirmed = self.history.total_bytes() - self.history.bytes_before(self.survey.floor);
         let group = FlowStats {
@@ -277,7 +280,12 @@ impl Sender {
             queued_bytes: self.queue.bytes() + unconfirmed as usize,
             limit,
         };
-        [group].into_iter().chain(self.endpoint.flows())
+        let members = self.roster.members().filter_map(|member| {
+            let flow = self.endpoint.flow(member.peer)?;
+            // Nothing is lost to a member that multicast does not serve, unless its session loses it.
+            Some(FlowStats { loss: member.forwarding.map_or(member.loss, |_| flow.loss), ..flow })
+        });
+        [group].into_iter().chain(members)
     }
 
     /// The link on which data is multicast.

@@ -6,13 +6,12 @@ use std::num::NonZeroU64;
 use super::history::History;
 use super::prompts::Poll;
 use crate::crypto::{Payload, Sealer, Secret};
-use crate::flight::{Cargo, Flight, Pacing};
+use crate::flight::{Cargo, Flight, Pacing, Receiver};
 use crate::group::MAX_SEGMENT_LEN;
 use crate::group::wire::{GroupHead, PARITY_OVERHEAD, Start};
-use crate::receive::ACK_DELAY;
 use crate::sequence::{FrameNumber, SegmentNumber};
 use crate::wire::{Ack, Flags, HEADER_LEN, Header, Kind, SessionId, SliceHead, Writer};
-use crate::{Addr, Batch, DropReason, Foundation, MAX_WINDOW_FRAMES, Nanos, Port, Time};
+use crate::{Addr, Batch, DropReason, Foundation, Nanos, Port, Time};
 
 /// What a frame costs a link besides itself: the Ethernet header, check, preamble and gap.
 const LINK_OVERHEAD: usize = 38;
@@ -95,6 +94,17 @@ impl Outlet {
         &self.flight
     }
 
+    /// Whether the window or its pacing holds the next frame back, and not the link or the rate cap.
+    pub fn waits_for_window(&self) -> bool {
+        self.flight.is_full() || self.paced_until == self.flight.opens_at()
+    }
+
+    /// How many frames may follow the last that a member has reported, without overfilling its link.
+    pub fn unreported_allowance(&self) -> u64 {
+        let frames = Receiver::OF_GROUP.queue_frames + self.flight.path_frames();
+        u64::from(frames) + u64::from(self.report_interval)
+    }
+
     pub fn deadline(&self) -> Time {
         self.flight.deadline().min(self.paced_until)
     }
@@ -155,11 +165,8 @@ impl Outlet {
     /// Whether there is a frame and it may leave. If it is only too early, that sets the deadline.
     #[inline]
     pub fn may_send(&mut self, now: Time, has_frame: bool) -> bool {
-        let opens_at = if has_frame {
-            self.flight.opens_at(self.next_frame()).max(self.rate_cap.next())
-        } else {
-            Time::NEVER
-        };
+        let opens_at =
+            if has_frame { self.flight.opens_at().max(self.rate_cap.next()) } else { Time::NEVER };
         self.paced_until = if opens_at > now { opens_at } else { Time::NEVER };
         opens_at <= now
     }
@@ -224,11 +231,11 @@ impl Outlet {
         GroupHead { kind, pacer, report_interval, segment: segment.wire().into() }
     }
 
-    /// Whether the next frame should ask the pacer to answer at once. Each answer lets out a burst
-    /// that fills the window, so without the spacing the bursts would only ever get shorter.
+    /// Whether the next frame should ask the pacer to answer at once. Two answers in each window
+    /// keep it moving.
     #[inline]
     fn is_time_to_prompt(&self) -> bool {
-        self.flight.needs_prompt_ack()
+        self.flight.is_well_used()
             && self.next_frame() - self.last_prompt >= u64::from(self.flight.window() / 2)
     }
 
@@ -239,7 +246,7 @@ impl Outlet {
 }
 
 fn new_flight(peer_timeout: Nanos) -> Flight<GroupFrame> {
-    Flight::new(MAX_WINDOW_FRAMES, ACK_DELAY, peer_timeout)
+    Flight::new(Receiver::OF_GROUP, peer_timeout)
 }
 
 /// Writes what follows the group head, and returns the part that need not be copied.

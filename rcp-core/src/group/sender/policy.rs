@@ -26,8 +26,9 @@ pub enum Slow {
 
 impl Slow {
     /// The first segment that must wait for room, if there is anybody to wait for.
-    pub(super) fn gate(self, roster: &Roster, report_interval: u16) -> Option<SegmentNumber> {
-        self.deciding(awaited(roster).map(|member| member.gate(report_interval)), Ord::cmp)
+    pub(super) fn gate(self, roster: &Roster, outlet: &Outlet) -> Option<SegmentNumber> {
+        let allowance = outlet.unreported_allowance();
+        self.deciding(awaited(roster).map(|member| member.gate(allowance)), Ord::cmp)
     }
 
     /// The member whose acknowledgements are to clock the window.

@@ -6,7 +6,6 @@ use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use foldhash::HashMap;
-use nix::sys::socket::{setsockopt, sockopt};
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use rcp_core::{Host, Multicast};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
@@ -15,7 +14,7 @@ use super::address::{host_of, ip_of, ipv4_group, ipv6_group, shared_udp_port};
 use super::confinement::{Confinement, Filter};
 use super::neighbours::SendBuffer;
 use super::tables::Tables;
-use crate::link::buffers;
+use crate::link::{Stamp, buffers};
 use crate::os::socket::steer_to_oldest;
 
 /// The longest datagram, and the most that the kernel makes of a run of them.
@@ -188,7 +187,7 @@ impl UdpSocket {
         &mut self,
         buffers: &mut Buffers,
         tables: &mut Tables,
-        mut sink: impl FnMut(Host, &[u8]),
+        mut sink: impl FnMut(Host, &[u8], Stamp),
     ) -> bool {
         let mut reports = [RecvMeta::default(); DATAGRAMS_PER_CALL];
         let mut slices = buffers.each_mut().map(|buffer| IoSliceMut::new(buffer));
@@ -205,7 +204,7 @@ impl UdpSocket {
                 self.remember((source, report.addr.port()), own.to_canonical());
             }
             for frame in buffer[..report.len].chunks(report.stride.max(1)) {
-                sink(source, frame);
+                sink(source, frame, report.timestamp.map(Into::into));
             }
         }
         count == DATAGRAMS_PER_CALL
@@ -252,9 +251,8 @@ fn open(port: u16, sharing: Sharing, place: Place) -> io::Result<(Socket, UdpSoc
     }
     socket.bind(&own.into())?;
 
-    // This forbids fragments and turns on GRO, and also reports that would only cost time.
+    // This forbids fragments, and turns on GRO, time stamps, and reports that would only cost time.
     let state = UdpSocketState::new((&socket).into())?;
-    setsockopt(&socket, sockopt::ReceiveTimestampns, &false)?;
     let _ = socket.set_recv_tos_v4(false);
     let _ = socket.set_recv_tclass_v6(false);
     Ok((socket, state))

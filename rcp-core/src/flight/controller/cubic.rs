@@ -1,0 +1,77 @@
+//! The window that TCP would have on the same path (RFC 9438): a fair share of a congested link.
+
+use crate::Nanos;
+
+/// What is left of the window after a loss.
+pub(super) const BETA: f64 = 0.7;
+pub(super) const MIN_WINDOW: f64 = 2.0;
+/// In frames per second cubed.
+const C: f64 = 0.4;
+/// Frames per round trip. With a cut to `BETA`, this takes the same share of a link as Reno does.
+const RENO_GROWTH: f64 = 3.0 * (1.0 - BETA) / (1.0 + BETA);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cubic {
+    window: f64,
+    /// Seconds of full use since the curve reached its plateau; negative before that.
+    past_plateau: f64,
+    growth_per_round: f64,
+}
+
+impl Cubic {
+    /// A window that is at its plateau.
+    pub fn new(window: f64) -> Self {
+        Self { window, past_plateau: 0.0, growth_per_round: RENO_GROWTH }
+    }
+
+    pub fn window(&self) -> f64 {
+        self.window
+    }
+
+    pub fn growth_per_round(&self) -> f64 {
+        self.growth_per_round
+    }
+
+    pub fn grow(&mut self, frames: f64) {
+        self.window += frames;
+    }
+
+    /// The window has been in full use for a round trip of this length.
+    pub fn on_round(&mut self, length: Nanos) {
+        let seconds = length.0 as f64 / 1e9;
+        self.past_plateau += seconds;
+        let slope = 3.0 * C * self.past_plateau * self.past_plateau;
+        self.growth_per_round = (slope * seconds).min(self.window / 4.0).max(RENO_GROWTH);
+    }
+
+    /// The window that follows if only this `share` of it got through.
+    pub fn after_loss(self, share: f64) -> Self {
+        let arrived = self.window * share;
+        let window = (arrived * BETA).max(MIN_WINDOW);
+        // Fast convergence: a loss short of the plateau means that a new flow needs room.
+        let plateau = if self.past_plateau < 0.0 { window.midpoint(arrived) } else { arrived };
+        Self { past_plateau: -((plateau - window).max(0.0) / C).cbrt(), ..Self::new(window) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_rounds(mut cubic: Cubic, rounds: u32, length: Nanos) -> f64 {
+        for _ in 0..rounds {
+            cubic.on_round(length);
+            cubic.grow(cubic.growth_per_round());
+        }
+        cubic.window().round()
+    }
+
+    #[test]
+    fn a_short_path_grows_like_reno_and_a_long_one_by_the_clock() {
+        let cut = Cubic::new(10_000.0).after_loss(1.0);
+        assert_eq!(after_rounds(cut, 100, Nanos::from_micros(100)), 7_053.0);
+        // The RFC's K for this window is 19.6 s.
+        let at_k = after_rounds(cut, 196, Nanos::from_millis(100));
+        assert!((9_950.0..10_050.0).contains(&at_k), "{at_k}");
+    }
+}

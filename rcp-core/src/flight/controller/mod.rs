@@ -1,0 +1,330 @@
+//! The Fast-Adapt/Slow-Recover window controller.
+//!
+//! Congestion cuts the window at once, in proportion to the loss, and it grows back over many round
+//! trips. As in Compound TCP, the window has two parts. One is what [CUBIC](Cubic) would have, which
+//! every loss cuts: that is RCP's share of a congested link. The other, the *surplus*, takes what
+//! the first leaves unused. Random loss does not touch it, and it is given up when a queue builds.
+
+mod base_delay;
+mod cubic;
+mod loss_rate;
+mod round;
+
+use std::mem;
+use std::ops::Range;
+
+use self::base_delay::{BaseDelay, Tolerance};
+use self::cubic::{BETA, Cubic, MIN_WINDOW};
+use self::loss_rate::LossRate;
+use self::round::{Delays, Round};
+use super::receiver::Receiver;
+use crate::limits::MAX_WINDOW_FRAMES;
+use crate::sequence::FrameNumber;
+use crate::{Nanos, Time};
+
+const INITIAL_WINDOW: f64 = 16.0;
+/// The window may be this many bandwidth-delay products more than the receiver's queue.
+const PIPES: u32 = 4;
+/// Slow start ends when a round trip is a quarter, and this much, longer than in the last round.
+const SLOW_START_DELAY: Nanos = Nanos::from_micros(30);
+/// Frames leave this much faster than a window in a round trip.
+const PACING_GAIN: f64 = 1.125;
+/// Congestion that shows no queue leaves this much of what arrived. Less would idle the link.
+const SHALLOW_BETA: f64 = 7.0 / 8.0;
+/// A round with a queue leaves between these shares of the window.
+const DRAIN: (f64, f64) = (0.5, 15.0 / 16.0);
+/// If the first share of the frames in flight has the second share of the delay, that is no queue of
+/// this flow's. It is jitter, a longer route or interrupt moderation, or else the flow hardly counts.
+const DRAIN_TEST: (f64, f64) = (0.85, 0.97);
+
+/// What an acknowledgement has newly confirmed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Delivery {
+    pub frames: u32,
+    pub newest: FrameNumber,
+    /// An application that never fills the window has proved nothing about the path.
+    pub is_window_limited: bool,
+}
+
+/// The part of the state that a loss changes, and that is restored if the loss was spurious.
+#[derive(Clone, Copy, Debug)]
+struct Windows {
+    total: f64,
+    /// Never more than the total.
+    cubic: Cubic,
+    /// The total at which the path was last full; none during slow start.
+    knee: Option<f64>,
+}
+
+impl Windows {
+    /// A small surplus is no sign of random loss: a flow among many in one queue has that too.
+    fn is_mostly_surplus(&self) -> bool {
+        self.total >= INITIAL_WINDOW.max(1.5 * self.cubic.window())
+    }
+}
+
+/// The losses of one window, which count as one event.
+#[derive(Debug)]
+struct Episode {
+    /// From its first loss to the last frame that had left when that was noticed.
+    frames: Range<FrameNumber>,
+    lost: u32,
+    before: Windows,
+    is_congestion: bool,
+}
+
+/// The last round before a drain, to see from what follows whether the queue is this flow's.
+#[derive(Clone, Copy, Debug)]
+struct Drain {
+    window: f64,
+    delivered: u32,
+    delay: Nanos,
+}
+
+#[derive(Debug)]
+pub(super) struct Controller {
+    windows: Windows,
+    /// How many frames can wait at the receiver.
+    receive_queue: u32,
+    /// The bandwidth-delay product in frames, as of the last round that the window limited.
+    pipe: u32,
+    loss_rate: LossRate,
+    episode: Option<Box<Episode>>,
+    round: Round,
+    last_mean_delay: Nanos,
+    base_delay: BaseDelay,
+    /// The least of the last few round trips: a standing queue raises it, a hiccup does not.
+    latest_delays: [Nanos; 4],
+    drain: Option<Drain>,
+}
+
+impl Controller {
+    pub fn new(receiver: Receiver) -> Self {
+        let receive_queue = receiver.queue_frames;
+        let total = f64::from(receive_queue).clamp(MIN_WINDOW, INITIAL_WINDOW);
+        Self {
+            windows: Windows { total, cubic: Cubic::new(total), knee: None },
+            receive_queue,
+            pipe: 0,
+            loss_rate: LossRate::default(),
+            episode: None,
+            round: Round::new(Time(0), FrameNumber::FIRST),
+            last_mean_delay: Nanos(u64::MAX),
+            base_delay: BaseDelay::new(receiver.frames_per_ack),
+            latest_delays: [Nanos(u64::MAX); 4],
+            drain: None,
+        }
+    }
+
+    /// How many frames may be in flight.
+    #[inline]
+    pub fn window(&self) -> u32 {
+        self.windows.total as u32
+    }
+
+    pub fn loss_share(&self) -> f64 {
+        self.loss_rate.share()
+    }
+
+    /// How many frames may be in flight for the length of the path, beyond what the receiver can
+    /// queue. The window stops growing there.
+    #[inline]
+    pub fn path_frames(&self) -> u32 {
+        self.pipe.saturating_mul(PIPES).min(MAX_WINDOW_FRAMES)
+    }
+
+    /// The most frames in flight that the path and the receiver's queue can hold.
+    pub fn limit(&self) -> u32 {
+        self.receive_queue.saturating_add(self.path_frames()).min(MAX_WINDOW_FRAMES)
+    }
+
+    /// The mean of the last round's round trips, without the time spent in either host.
+    pub fn mean_delay(&self) -> Nanos {
+        self.last_mean_delay
+    }
+
+    /// The pause after each frame. Pacing smooths bursts, and the window sets the speed.
+    #[inline]
+    pub fn pacing_gap(&self) -> Nanos {
+        match self.standing_delay() {
+            Nanos(u64::MAX) => Nanos::ZERO,
+            Nanos(delay) => Nanos((delay as f64 / (PACING_GAIN * self.windows.total)) as u64),
+        }
+    }
+
+    /// Takes in bounds on the part of a round trip that was spent outside the two hosts.
+    #[inline]
+    pub fn on_round_trip(&mut self, at_least: Nanos, at_most: Nanos) {
+        self.round.record(at_least, at_most);
+        let [_, second, third, fourth] = self.latest_delays;
+        self.latest_delays = [second, third, fourth, at_least];
+    }
+
+    /// `next` is the first frame that has not been sent.
+    #[inline]
+    pub fn on_delivered(&mut self, now: Time, delivery: Delivery, next: FrameNumber) {
+        self.loss_rate.on_delivered(delivery.frames.into(), self.windows.total);
+        if delivery.is_window_limited {
+            self.round.is_window_limited = true;
+            // A receiver that has been away answers for many windows in one round.
+            let frames = delivery.frames.min(self.window().saturating_sub(self.round.delivered));
+            self.grow(Delivery { frames, ..delivery });
+        }
+        self.round.delivered = self.round.delivered.saturating_add(delivery.frames);
+        if delivery.newest >= self.round.ends_with {
+            let round = mem::replace(&mut self.round, Round::new(now, next));
+            let Some(delays) = round.delays() else { return };
+            self.base_delay.on_round(delays.mean);
+            self.last_mean_delay = delays.mean;
+            if round.is_window_limited {
+                self.on_full_round(now - round.began, round.delivered, delays);
+            }
+        }
+    }
+
+    /// Frame `lost` must be resent; `next` is the first that has not been sent yet.
+    pub fn on_lost(&mut self, lost: FrameNumber, next: FrameNumber) {
+        let is_queueing = self.is_queueing();
+        self.episode.take_if(|episode| episode.lost == 0 || lost >= episode.frames.end);
+        let episode = self.episode.get_or_insert_with(|| {
+            let before = self.windows;
+            Box::new(Episode { frames: lost..next, lost: 0, before, is_congestion: false })
+        });
+        episode.lost += 1;
+        let (Windows { total, cubic, knee }, before) = (&mut self.windows, episode.before);
+        let sent = before.total.max((episode.frames.end - episode.frames.start) as f64);
+        if self.loss_rate.on_lost(episode.lost, sent) && !episode.is_congestion {
+            // Until now frames have left at the old speed.
+            (episode.is_congestion, episode.frames.end) = (true, next);
+        }
+
+        let arrived = (1.0 - f64::from(episode.lost) / sent).max(0.5);
+        let (old, new) = (*cubic, before.cubic.after_loss(arrived));
+        *cubic = if new.window() < old.window() { new } else { old };
+        if episode.is_congestion {
+            *knee = Some(before.total * arrived);
+            let beta = if is_queueing { BETA } else { SHALLOW_BETA };
+            *total = total.min(before.total * arrived * beta).max(cubic.window());
+            self.drain = None;
+        } else if is_queueing && knee.is_some() {
+            *total -= old.window() - cubic.window();
+        }
+    }
+
+    /// A frame that was given up for lost has arrived after all.
+    pub fn on_spurious_loss(&mut self, frame: FrameNumber) {
+        self.loss_rate.on_spurious(self.windows.total);
+        let is_its_own = |episode: &&mut Box<Episode>| episode.frames.contains(&frame);
+        let Some(episode) = self.episode.as_mut().filter(is_its_own) else { return };
+        episode.lost = episode.lost.saturating_sub(1);
+        if let Some(undone) = self.episode.take_if(|episode| episode.lost == 0) {
+            let total = self.windows.total.max(undone.before.total);
+            self.windows = Windows { total, ..undone.before };
+        }
+    }
+
+    /// This many frames of the window only wait at the receiver.
+    pub fn on_receiver_backlog(&mut self, excess_frames: u32) {
+        let Windows { total, cubic, knee } = &mut self.windows;
+        *total = (*total - f64::from(excess_frames)).max(*total * BETA).max(MIN_WINDOW);
+        (*cubic, *knee) = (Cubic::new(cubic.window().min(*total)), Some(*total));
+    }
+
+    #[inline]
+    fn standing_delay(&self) -> Nanos {
+        self.latest_delays.into_iter().fold(self.latest_delays[0], Nanos::min)
+    }
+
+    fn is_queueing(&self) -> bool {
+        self.shows_queue(self.standing_delay())
+    }
+
+    /// Where random loss leaves TCP no share to defend, a little more queue is allowed.
+    fn shows_queue(&self, delay: Nanos) -> bool {
+        let is_lossy = self.loss_rate.is_lossy() && self.windows.is_mostly_surplus();
+        let tolerance = if is_lossy { Tolerance::LOOSE } else { Tolerance::TIGHT };
+        self.base_delay.is_exceeded_by(delay, tolerance, self.windows.total)
+    }
+
+    fn grow(&mut self, delivery: Delivery) {
+        let (limit, is_queueing) = (f64::from(self.limit()), self.is_queueing());
+        let has_slowed = self.standing_delay() > self.last_mean_delay * 5 / 4 + SLOW_START_DELAY;
+        let episode = self.episode.as_ref().filter(|episode| delivery.newest < episode.frames.end);
+        let Windows { total, cubic, knee } = &mut self.windows;
+        if *total >= limit || episode.is_some_and(|episode| episode.is_congestion) {
+            return;
+        }
+        if has_slowed {
+            knee.get_or_insert(*total);
+        }
+        let cubic_growth = match knee {
+            None if self.episode.is_none() => *total,
+            _ if episode.is_some() => 0.0,
+            _ => cubic.growth_per_round(),
+        };
+        let growth = match *knee {
+            None => *total,
+            Some(_) if is_queueing => cubic_growth,
+            // Slowly near the knee, and faster the further from it: up to it, and then past it.
+            Some(knee) => {
+                let (least, most) = (1.0 + *total / 128.0, 1.0 + *total / 4.0);
+                ((*total - knee).abs() / 2.0).clamp(least, most).max(cubic_growth)
+            }
+        };
+        let rounds = f64::from(delivery.frames) / *total;
+        *total = (*total + growth * rounds).min(limit);
+        cubic.grow((cubic_growth * rounds).min(*total - cubic.window()));
+    }
+
+    /// A round has ended in which the window limited the flow.
+    fn on_full_round(&mut self, length: Nanos, delivered: u32, delays: Delays) {
+        let base = self.base_delay.get();
+        self.pipe = (f64::from(delivered) * ratio(base, length)) as u32;
+        if self.windows.knee.is_none() {
+            return;
+        }
+        if self.window() < self.limit() {
+            // A round that includes a stop of either end says nothing about the path.
+            self.windows.cubic.on_round(length.min(delays.mean * 2));
+        }
+        self.drain_surplus(delivered, delays);
+    }
+
+    /// Gives up the part of the surplus that is only queueing.
+    fn drain_surplus(&mut self, delivered: u32, delays: Delays) {
+        if !self.shows_queue(delays.mean) {
+            self.drain = None;
+            return;
+        }
+        let (total, fair) = (self.windows.total, self.windows.cubic.window());
+        let least = delays.least.min(self.standing_delay());
+        let share = |drain: &Drain| f64::from(delivered) / f64::from(drain.delivered);
+        if let Some(drain) = self.drain.take_if(|drain| share(drain) <= DRAIN_TEST.0)
+            && ratio(delays.mean, drain.delay) >= DRAIN_TEST.1
+        {
+            self.base_delay.reset(delays.mean);
+            self.windows.total = total.max(drain.window);
+        } else if total < fair + 1.0 {
+            // What CUBIC's own cuts do to the delay is no test: other flows take up the room.
+            self.drain.take_if(|drain| total > drain.window * DRAIN_TEST.0);
+        } else if self.shows_queue(least) {
+            self.drain.take_if(|drain| share(drain) > 1.0);
+            if self.windows.is_mostly_surplus() {
+                self.drain.get_or_insert(Drain { window: total, delivered, delay: delays.mean });
+            }
+            // The delay is that of the frames that were in flight, whatever the window is now.
+            let kept = ratio(self.base_delay.get(), least).clamp(DRAIN.0, DRAIN.1);
+            let drained = (f64::from(delivered) * kept).clamp(total * DRAIN.0, total * DRAIN.1);
+            self.windows.total = drained.max(fair);
+            self.windows.knee = Some(self.drain.map_or(total, |drain| drain.window));
+        }
+    }
+}
+
+/// `part` as a share of `whole`, at most 1.
+fn ratio(part: Nanos, whole: Nanos) -> f64 {
+    if part < whole { part.0 as f64 / whole.0 as f64 } else { 1.0 }
+}
+
+#[cfg(test)]
+mod tests;
