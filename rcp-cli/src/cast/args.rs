@@ -1,15 +1,19 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
+use clap::builder::{
+    NonEmptyStringValueParser, OsStringValueParser, RangedU64ValueParser, TypedValueParser,
+};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use nix::unistd::{Uid, User};
 
 use super::hosts::{HostList, MAX_HOSTS};
+use super::manifest::is_allowed_name;
 use crate::settings::Settings;
-use crate::units::{parse_rate, parse_time};
+use crate::units::{parse_rate, parse_size, parse_time};
 
 /// Sends files, trees, disk images and pipes to many nodes at once.
 #[derive(Debug, Parser)]
@@ -42,7 +46,7 @@ pub enum Action {
 #[command(group = ArgGroup::new("audience").required(true).multiple(true))]
 pub struct SendArgs {
     /// Files, folders or block devices; - is standard input
-    #[arg(required = true, value_name = "PATH")]
+    #[arg(required_unless_present = "exec", conflicts_with = "exec", value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 
     /// The nodes: 'node[01-16,20]', names with commas, or @FILE
@@ -79,7 +83,15 @@ pub struct RecvArgs {
     #[arg(conflicts_with_all = ["dir", "owners", "special_files"])]
     pub device: Option<PathBuf>,
 
-    /// Take one transfer after another
+    /// With --device: write even an image that cannot work on this disk, such as qcow2 or gzip
+    #[arg(long, conflicts_with = "dir")]
+    pub force: bool,
+
+    /// Take only a transfer of this name: that of its one file or folder, or what --as gives it
+    #[arg(long, value_name = "NAME", value_parser = file_name())]
+    pub expect: Option<OsString>,
+
+    /// Take one transfer after another, and wait for the network whenever it is away
     #[arg(long)]
     pub keep_running: bool,
 
@@ -101,19 +113,21 @@ pub struct RecvArgs {
 }
 
 #[derive(Args, Debug)]
-#[command(override_usage = "rcp-cast push [OPTIONS] <PATH>... <HOSTS:DIR>")]
+#[command(override_usage = "rcp-cast push [OPTIONS] <PATH>... <HOSTS:DIR>
+       rcp-cast push [OPTIONS] --device --exec <COMMAND> <HOSTS:DEVICE>")]
 pub struct PushArgs {
-    /// Files, folders or block devices; with --device, - is standard input
-    #[arg(required = true, value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
-
-    /// The nodes and the folder on each: 'node[01-16,20]:/data' or @FILE:/data
-    #[arg(value_name = "HOSTS:DIR")]
-    pub destination: PathBuf,
+    /// Files, folders or block devices; with --device, - is standard input. Last come the nodes
+    /// and the folder on each: 'node[01-16,20]:/data' or @FILE:/data
+    #[arg(required = true, value_name = "PATH... HOSTS:DIR")]
+    pub operands: Vec<PathBuf>,
 
     /// DIR is a block device or disk image to overwrite
     #[arg(long, conflicts_with_all = ["owners", "special_files"])]
     pub device: bool,
+
+    /// With --device: write even an image that cannot work on the disk, such as qcow2 or gzip
+    #[arg(long, requires = "device")]
+    pub force: bool,
 
     /// The remote shell, with its options; it is run as: COMMAND HOST SCRIPT
     #[arg(long, value_name = "COMMAND", default_value = "ssh")]
@@ -177,10 +191,22 @@ pub struct Sending {
     pub json: bool,
 }
 
-/// What is taken from a tree.
+/// What is sent, beyond the paths.
 #[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct Selection {
+    /// Instead of PATH: send this shell command's output, and fail everywhere if it fails
+    #[arg(long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
+    pub exec: Option<String>,
+
+    /// The length that standard input or the command's output must have, such as 8GiB
+    #[arg(long, value_parser = parse_size)]
+    pub size: Option<u64>,
+
+    /// Give the one source another name
+    #[arg(long = "as", value_name = "NAME", value_parser = file_name())]
+    pub rename: Option<OsString>,
+
     /// Where a symbolic link would arrive dangling, send what it points to
     #[arg(long, conflicts_with = "keep_links")]
     pub follow_links: bool,
@@ -205,6 +231,12 @@ pub struct Privileges {
     /// Keep set-user-id and set-group-id bits, and create device nodes
     #[arg(long)]
     pub special_files: bool,
+}
+
+fn file_name() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new().try_map(|name| {
+        Some(name).filter(|name| is_allowed_name(name)).ok_or("write a file's name, without a /")
+    })
 }
 
 fn receiver_count() -> RangedU64ValueParser<usize> {

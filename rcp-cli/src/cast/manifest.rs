@@ -177,14 +177,7 @@ impl Manifest {
 
     fn check(&self, id: EntryId) -> Result<()> {
         let Entry { parent, name, kind, attributes } = &self[id];
-        let bytes = name.as_bytes();
-        ensure!(
-            !matches!(bytes, b"" | b"." | b"..")
-                && bytes.len() <= MAX_NAME_BYTES
-                && !bytes.iter().any(|byte| matches!(byte, b'/' | 0))
-                && !is_reserved(name),
-            "the name is not allowed"
-        );
+        ensure!(is_allowed_name(name), "the name is not allowed");
         ensure!(
             parent.is_none_or(|parent| parent < id && self[parent].kind == Kind::Folder),
             "its parent is not an earlier folder"
@@ -214,6 +207,15 @@ impl Index<EntryId> for Manifest {
     fn index(&self, id: EntryId) -> &Entry {
         &self.entries[id.index()]
     }
+}
+
+/// Whether an entry may have this name.
+pub fn is_allowed_name(name: &OsStr) -> bool {
+    let bytes = name.as_bytes();
+    !matches!(bytes, b"" | b"." | b"..")
+        && bytes.len() <= MAX_NAME_BYTES
+        && !bytes.iter().any(|byte| matches!(byte, b'/' | 0))
+        && !is_reserved(name)
 }
 
 /// Whether `name` is that of a receiver's unfinished work, which is never sent or accepted.

@@ -16,6 +16,7 @@ mod protocol;
 mod push;
 mod recv;
 mod send;
+mod stamp;
 
 use std::fmt::Display;
 use std::thread;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::iter;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
 use bitvec::vec::BitVec;
@@ -142,6 +143,22 @@ pub fn stored_ranges(
         range.start = data.end;
         (!data.is_empty()).then_some(Ok(data))
     })
+}
+
+/// Whether `file` holds nothing but zeros in all of `ranges`.
+pub fn is_zero_in(file: &File, ranges: &[Range<u64>]) -> io::Result<bool> {
+    let mut buffer = Vec::new();
+    for stored in ranges.iter().flat_map(|range| stored_ranges(file, range.clone())) {
+        for (offset, len) in chunks(stored?) {
+            buffer.resize(len, 0);
+            file.read_exact_at(&mut buffer, offset)?;
+            // Unlike `any`, this is compiled to vector instructions.
+            if buffer.iter().fold(0, |bits, byte| bits | byte) != 0 {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 /// Changes with anything here, in the manifest, or in the way that files are cut into pieces.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The first byte of a [`Notice`] in the group.
 pub const NOTICE_TAG: u8 = 0;
@@ -13,6 +13,9 @@ pub const BATCH_TAG: u8 = 1;
 
 /// The most pieces that one request lists.
 pub const MAX_REQUEST_PIECES: usize = 8192;
+
+/// How much of an image's start tells its format and its partition table.
+pub const HEAD_BYTES: usize = 8192;
 
 /// The BLAKE3 hash of one piece.
 pub type Digest = [u8; blake3::OUT_LEN];
@@ -68,9 +71,25 @@ pub struct Hello {
     pub overwrites_device: bool,
 }
 
+/// How the sender tells a pipe that is complete from one that was cut short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PipeEnd {
+    /// It cannot: a producer that fails closes its pipe like one that has finished.
+    Unverified,
+    /// By its command's exit status.
+    Exit,
+    /// It must have so many bytes.
+    Length(u64),
+}
+
+/// Why a device refuses a pipe whose end is [`PipeEnd::Unverified`].
+pub const UNVERIFIED_PIPE: &str = "a device takes no bare pipe, which would pass for complete if \
+    its producer failed; send with --exec COMMAND, or give the length with --size";
+
 /// From a receiver to the sender.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// The name that the transfer must have is attached, if it must have one.
     Hello(Hello),
     /// The receiver gives up, for this reason.
     Failed(String),
@@ -78,6 +97,8 @@ pub enum Request {
     Compare(Vec<usize>),
     /// The receiver's hashes, or `None` where it could not read. Answered by `Same`.
     Digests(Vec<Option<Digest>>),
+    /// Asks for the start of the first file. Answered by `Head`.
+    Head,
     /// The receiver can store the transfer, and attaches the set of pieces that it lacks.
     /// Answered by `Start`.
     Ready,
@@ -99,8 +120,10 @@ pub enum Reply {
     /// The receiver is admitted, and the manifest is attached.
     Files,
     /// The receiver is admitted to a pipe: batches numbered from 0, the last of them empty.
-    Pipe,
+    Pipe(PipeEnd),
     Same(Vec<bool>),
+    /// Up to [`HEAD_BYTES`] are attached.
+    Head,
     Start,
     /// Fetching has to wait until the pass is over. If most receivers have fallen behind, the
     /// fault is not this one's, and it should come back at once.

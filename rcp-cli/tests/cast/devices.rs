@@ -68,7 +68,7 @@ fn a_pipe_goes_onto_a_disk_as_far_as_it_fits() {
         rack.write_noise("large", 2 * MIB);
         rack.write_noise("small", MIB);
         let (large, small) = (overwrite(rack, 1, "large"), overwrite(rack, 2, "small"));
-        let mut sender = rack.send("--group disks --to h1,h2 -");
+        let mut sender = rack.send("--group disks --to h1,h2 --exec cat");
         feed(&mut sender, noise("pipe", 2 * MIB));
         sender.ends_with(3).blames("h2", "too small").blames("h2", "small is partly overwritten");
         large.ends_with(0);

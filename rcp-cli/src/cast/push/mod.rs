@@ -19,25 +19,29 @@ use self::script::remote_script;
 use self::shells::{Shells, last_words};
 use super::args::PushArgs;
 use super::hosts::{HostList, find_outside_brackets};
-use super::protocol::TransferId;
-use super::send::{self, Audience, Sender};
+use super::protocol::{PipeEnd, TransferId, UNVERIFIED_PIPE};
+use super::send::{self, Audience, Payload, Sender};
 use crate::command::{Misuse, Status};
 use crate::open_files::allow_many_files;
 use crate::settings::Settings;
 
 pub fn run(args: PushArgs) -> Result<Status> {
-    let (hosts, dir) = split_destination(args.destination.as_os_str())?;
+    let (destination, paths) = args.operands.split_last().expect("one is required");
+    let (hosts, dir) = split_destination(destination.as_os_str())?;
     let Some(rsh) = shlex::split(&args.rsh).filter(|words| !words.is_empty()) else {
         bail!(Misuse(format!("--rsh '{}' is not a command", args.rsh)));
     };
     if args.dry_run {
-        return send::dry_run(&args.paths, &args.selection, Some(&hosts), args.sending);
+        return send::dry_run(paths, &args.selection, Some(&hosts), args.sending);
     }
-    if !args.device && args.paths == [Path::new("-")] {
-        bail!(Misuse("standard input (-) can be pushed only with --device".into()));
+    if !args.device && send::is_pipe(paths, &args.selection) {
+        bail!(Misuse("standard input (-) and --exec can be pushed only with --device".into()));
     }
     let audience = Audience::of(&hosts);
-    let payload = send::prepare(&args.paths, &args.selection, &audience, args.sending)?;
+    let payload = send::prepare(paths, &args.selection, &audience, args.sending)?;
+    if matches!(&payload, Payload::Pipe(pipe) if pipe.end == PipeEnd::Unverified) {
+        bail!(Misuse(UNVERIFIED_PIPE.into()));
+    }
 
     let key = Key::generate();
     let group = format!("push-{}", hex::encode(&TransferId::random()?.0[..8]));

@@ -17,6 +17,7 @@ pub fn remote_script(args: &PushArgs, group: &str, name: &str, dir: &Path) -> Re
     words.extend(network_flags(&args.settings)?);
     words.extend(args.privileges.owners.then(|| "--owners".into()));
     words.extend(args.privileges.special_files.then(|| "--special-files".into()));
+    words.extend(args.force.then(|| "--force".into()));
     words.extend(args.device.then(|| "--device".into()));
     // Led by `./`, no DIR is taken for an option or for standard output.
     words.push(Path::new(".").join(dir).into());

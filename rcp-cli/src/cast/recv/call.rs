@@ -1,7 +1,9 @@
 //! A receiver's end of its line.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -11,7 +13,7 @@ use rcp_sys::{Config, RcpAddr, RcpStream};
 
 use super::compare::Judge;
 use crate::cast::line::{Line, garbled};
-use crate::cast::protocol::{Digest, Hello, Reply, Request};
+use crate::cast::protocol::{Digest, Hello, PipeEnd, Reply, Request};
 use crate::output::printable;
 
 /// More than the batches that answer one `Fetch`.
@@ -21,7 +23,7 @@ const MAX_UNREAD_REPLIES: usize = 64;
 pub enum Offer {
     /// With the encoded manifest.
     Files(Vec<u8>),
-    Pipe,
+    Pipe(PipeEnd),
 }
 
 pub struct Call {
@@ -34,15 +36,20 @@ pub struct Call {
 }
 
 impl Call {
-    /// Calls the sender and asks to be admitted.
-    pub fn place(sender: RcpAddr, hello: Hello, config: &Config) -> Result<(Self, Offer)> {
+    /// Calls the sender and asks to be admitted, if its transfer has the `expected` name.
+    pub fn place(
+        sender: RcpAddr,
+        hello: Hello,
+        expected: Option<&OsStr>,
+        config: &Config,
+    ) -> Result<(Self, Offer)> {
         let stream = RcpStream::connect_with(sender, config).context("cannot call the sender")?;
         let line = Arc::new(Line::new(stream));
         let call = Self { line, sender, unread: Mutex::default(), failure: OnceLock::new() };
-        call.send(&Request::Hello(hello))?;
+        call.send_with(&Request::Hello(hello), expected.unwrap_or_default().as_bytes())?;
         match call.recv()? {
             (Reply::Files, manifest) => Ok((call, Offer::Files(manifest))),
-            (Reply::Pipe, _) => Ok((call, Offer::Pipe)),
+            (Reply::Pipe(end), _) => Ok((call, Offer::Pipe(end))),
             _ => Err(call.out_of_turn()),
         }
     }
@@ -66,6 +73,13 @@ impl Call {
     pub fn recv(&self) -> Result<(Reply, Vec<u8>)> {
         let mut unread = self.unread.lock();
         unread.pop_front().map_or_else(|| self.read(), Ok)
+    }
+
+    /// The start of the first file.
+    pub fn head(&self) -> Result<Vec<u8>> {
+        self.send(&Request::Head)?;
+        let (Reply::Head, head) = self.recv()? else { return Err(self.out_of_turn()) };
+        Ok(head)
     }
 
     /// Fails if the sender has given up or died. Any thread may ask.

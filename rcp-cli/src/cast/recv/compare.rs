@@ -6,13 +6,12 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
 
 use crate::cast::manifest::EntryId;
-use crate::cast::pieces::{Layout, PIECE_BYTES, PieceSet, chunks, numbers_from, stored_ranges};
+use crate::cast::pieces::{Layout, PIECE_BYTES, PieceSet, numbers_from};
 use crate::cast::protocol::{Digest, MAX_REQUEST_PIECES};
 
 /// Rounds start small, so that a long file that differs costs little.
@@ -93,20 +92,4 @@ impl Comparison<'_> {
             (from, round_bytes) = (last + 1, MAX_ROUND_BYTES.min(2 * round_bytes));
         }
     }
-}
-
-/// Whether `file` holds nothing but zeros in all of `ranges`.
-pub fn is_zero_in(file: &File, ranges: &[Range<u64>]) -> io::Result<bool> {
-    let mut buffer = Vec::new();
-    for stored in ranges.iter().flat_map(|range| stored_ranges(file, range.clone())) {
-        for (offset, len) in chunks(stored?) {
-            buffer.resize(len, 0);
-            file.read_exact_at(&mut buffer, offset)?;
-            // Unlike `any`, this is compiled to vector instructions.
-            if buffer.iter().fold(0, |bits, byte| bits | byte) != 0 {
-                return Ok(false);
-            }
-        }
-    }
-    Ok(true)
 }

@@ -9,19 +9,19 @@ use nix::unistd::Uid;
 
 use super::call::Call;
 use super::compare::Comparison;
-use super::device::Device;
+use super::device::{Device, Images};
 use super::intake::{Intake, Stored};
 use super::stdout::Stdout;
 use super::tree::Tree;
 use crate::cast::args::{Privileges, RecvArgs};
 use crate::cast::manifest::{Content, Manifest};
 use crate::cast::pieces::Layout;
-use crate::cast::protocol::Digest;
+use crate::cast::protocol::{Digest, PipeEnd, UNVERIFIED_PIPE};
 use crate::command::Misuse;
 
 pub enum Destination {
     Folder(PathBuf, Privileges),
-    Device(PathBuf),
+    Device(PathBuf, Images),
     Stdout,
 }
 
@@ -30,7 +30,8 @@ impl Destination {
     pub fn new(args: &RecvArgs) -> Result<Self> {
         let Some(dir) = &args.dir else {
             let device = args.device.clone().unwrap_or_default();
-            return Device::check_path(&device).map(|()| Self::Device(device));
+            let images = if args.force { Images::Any } else { Images::Usable };
+            return Device::check_path(&device).map(|()| Self::Device(device, images));
         };
         if dir == Path::new("-") {
             if args.keep_running {
@@ -55,7 +56,7 @@ impl Destination {
 
     pub fn shown(&self) -> &Path {
         match self {
-            Self::Folder(path, _) | Self::Device(path) => path,
+            Self::Folder(path, _) | Self::Device(path, _) => path,
             Self::Stdout => Path::new("standard output"),
         }
     }
@@ -85,9 +86,10 @@ impl Destination {
                     Tree::plan(dir, node, &manifest, *privileges, comparison)?;
                 intake.files(&layout, lacking, &mut tree)
             }
-            Self::Device(path) => {
-                let image = self.only_file(&manifest)?;
-                let mut device = Device::open(path, Some(image), half_written)?;
+            Self::Device(path, images) => {
+                let Content { size, holes } = self.only_file(&manifest)?;
+                let mut device = Device::open(path, *size, holes, *images, half_written)?;
+                device.inspect(&call.head()?)?;
                 intake.files(&layout, device.lacking(comparison)?, &mut device)
             }
             Self::Stdout => {
@@ -97,12 +99,24 @@ impl Destination {
         }
     }
 
-    pub fn take_pipe(&self, intake: Intake, half_written: &AtomicBool) -> Result<Stored> {
+    pub fn take_pipe(
+        &self,
+        intake: Intake,
+        end: PipeEnd,
+        half_written: &AtomicBool,
+    ) -> Result<Stored> {
         match self {
             Self::Folder(..) => {
                 bail!("a pipe has no name to store it under; receive it with - or --device")
             }
-            Self::Device(path) => intake.pipe(&mut Device::open(path, None, half_written)?),
+            Self::Device(path, images) => {
+                let size = match end {
+                    PipeEnd::Unverified => bail!(UNVERIFIED_PIPE),
+                    PipeEnd::Exit => 0,
+                    PipeEnd::Length(size) => size,
+                };
+                intake.pipe(&mut Device::open(path, size, &[], *images, half_written)?)
+            }
             Self::Stdout => intake.pipe(&mut Stdout::open(0)?),
         }
     }

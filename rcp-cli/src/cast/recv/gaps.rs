@@ -93,8 +93,8 @@ mod tests {
             Ok(())
         }
 
-        fn close(&mut self) -> Result<()> {
-            Ok(())
+        fn close(&mut self) -> Result<Vec<String>> {
+            Ok(Vec::new())
         }
     }
 

@@ -102,7 +102,7 @@ impl<'a> Intake<'a> {
             self.received += batch.data.len() as u64;
         }
         self.group = None;
-        sink.close().map(|()| Stored { bytes: self.received, remarks: Vec::new() })
+        sink.close().map(|remarks| Stored { bytes: self.received, remarks })
     }
 
     fn await_start(&mut self, lacking: &[u8]) -> Result<()> {

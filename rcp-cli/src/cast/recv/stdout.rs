@@ -40,14 +40,14 @@ impl Sink for Stdout {
         self.file.write_all(data).context(CANNOT_WRITE)
     }
 
-    fn close(&mut self) -> Result<()> {
+    fn close(&mut self) -> Result<Vec<String>> {
         self.fill_hole_up_to(self.size)?;
         match self.file.sync_data() {
             // Pipes and terminals have nothing to sync.
             Err(error) if error.kind() != io::ErrorKind::InvalidInput => {
                 Err(error).context(CANNOT_WRITE)
             }
-            _ => Ok(()),
+            _ => Ok(Vec::new()),
         }
     }
 }

@@ -37,8 +37,8 @@ pub trait Sink {
 
     fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<()>;
 
-    /// Fills the remaining holes with zeros, and syncs.
-    fn close(&mut self) -> Result<()>;
+    /// Fills the remaining holes with zeros, and syncs. Returns remarks for the user.
+    fn close(&mut self) -> Result<Vec<String>>;
 }
 
 impl<S: Sink> Store for S {
@@ -51,7 +51,7 @@ impl<S: Sink> Store for S {
     }
 
     fn finish(&mut self) -> Result<Vec<String>> {
-        self.close().map(|()| Vec::new())
+        self.close()
     }
 }
 

@@ -2,8 +2,11 @@
 
 mod display;
 mod exclude;
+mod fingerprints;
+mod generated;
 mod links;
 mod pass;
+mod pipe;
 mod report;
 mod roster;
 pub(super) mod scan;
@@ -18,10 +21,11 @@ use anyhow::{Result, bail};
 use humantime::format_duration;
 use serde_json::json;
 
+use self::pipe::Pipe;
 pub use self::roster::Audience;
 use self::scan::Scan;
 pub use self::sender::Sender;
-use self::shared::Payload;
+pub use self::shared::Payload;
 use self::source::Source;
 use super::args::{Selection, SendArgs, Sending};
 use super::hosts::HostList;
@@ -61,19 +65,28 @@ pub fn prepare(
     }
     Ok(match scan(paths, selection)? {
         Some(scan) => Payload::Files(Box::new(Source::new(scan)?)),
-        None => Payload::Pipe,
+        None => Payload::Pipe(Pipe::new(selection)?),
     })
 }
 
-/// `None` stands for standard input.
+/// Whether a pipe is sent, and not files.
+pub fn is_pipe(paths: &[PathBuf], selection: &Selection) -> bool {
+    selection.exec.is_some() || paths.iter().any(|path| path == Path::new("-"))
+}
+
+/// `None` stands for a pipe.
 fn scan(paths: &[PathBuf], selection: &Selection) -> Result<Option<Scan>> {
-    match paths.iter().any(|path| path == Path::new("-")) {
-        true if paths.len() > 1 => {
-            bail!(Misuse("standard input (-) cannot be sent with other paths".into()))
-        }
-        true => Ok(None),
-        false => Scan::of(paths, selection).map(Some),
-    }
+    let is_pipe = is_pipe(paths, selection);
+    let mistake = match paths.len() {
+        1.. if selection.exec.is_some() => "--exec takes the place of PATH; give only one of them",
+        0 if !is_pipe => "there is nothing to send; give a PATH, or --exec",
+        2.. if is_pipe => "standard input (-) cannot be sent with other paths",
+        2.. if selection.rename.is_some() => "--as names one source, and there are several",
+        _ if is_pipe => return Ok(None),
+        _ if selection.size.is_some() => "--size is for standard input (-) or --exec",
+        _ => return Scan::of(paths, selection).map(Some),
+    };
+    bail!(Misuse(mistake.into()))
 }
 
 /// Lists what would be sent, and to whom.
@@ -99,7 +112,7 @@ pub fn dry_run(
         output::line(printable(&path))?;
     }
     let what = match manifest.iter().len() {
-        0 => "standard input".to_owned(),
+        0 => printable(&Pipe::new(selection)?.shown()),
         _ => format!("up to {}", Size(total_bytes)),
     };
     let to = if hosts.is_empty() { String::new() } else { format!(" to {}", hosts.join(",")) };

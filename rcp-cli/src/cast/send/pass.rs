@@ -1,19 +1,17 @@
 //! The one pass over the data that goes to the whole group.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use nix::fcntl::{FcntlArg, fcntl};
 
+use super::pipe::Pipe;
 use super::shared::{Payload, Phase, Shared};
 use super::source::Source;
 use crate::cast::batch::Batch;
-use crate::cast::pieces::{PIECE_BYTES, numbers_from};
+use crate::cast::pieces::numbers_from;
 
 /// How long the pass waits in an empty group, before it leaves the rest to be fetched.
 const DESERTED_PATIENCE: Duration = Duration::from_secs(30);
@@ -21,7 +19,7 @@ const DESERTED_PATIENCE: Duration = Duration::from_secs(30);
 pub fn cast(shared: &Shared) -> Result<()> {
     match &shared.payload {
         Payload::Files(source) => cast_files(shared, source)?,
-        Payload::Pipe => cast_pipe(shared)?,
+        Payload::Pipe(pipe) => cast_pipe(shared, pipe)?,
     }
     shared.board().phase = Phase::CatchingUp;
     shared.next_phase.notify_all();
@@ -44,23 +42,19 @@ fn cast_files(shared: &Shared, source: &Source) -> Result<()> {
     }
 }
 
-/// Sends whatever can be read at once, so that a trickle is not held up.
-fn cast_pipe(shared: &Shared) -> Result<()> {
-    const CANNOT_READ: &str = "cannot read standard input";
+/// The empty batch that ends a pipe goes out only if the pipe was complete.
+fn cast_pipe(shared: &Shared, pipe: &Pipe) -> Result<()> {
     evict_bystanders(shared);
-    let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned().context(CANNOT_READ)?);
-    // A larger pipe gives fuller batches. Other kinds of input refuse, and need none.
-    let _ = fcntl(&stdin, FcntlArg::F_SETPIPE_SZ(PIECE_BYTES as i32));
-    let mut buffer = vec![0; PIECE_BYTES];
-    for number in 0.. {
-        let len = stdin.read(&mut buffer).context(CANNOT_READ)?;
-        let copy = |room: &mut [u8]| Ok((&buffer[..]).read_exact(room)?);
-        send(shared, Batch::build(shared.transfer, &[number], len, copy)?, len as u64)?;
-        if len == 0 {
-            break;
-        }
-    }
-    Ok(())
+    let mut number = 0;
+    let mut send_next = |mut data: &[u8]| {
+        let len = data.len();
+        let batch =
+            Batch::build(shared.transfer, &[number], len, |room| Ok(data.read_exact(room)?))?;
+        number += 1;
+        send(shared, batch, len as u64)
+    };
+    pipe.drain(&mut send_next)?;
+    send_next(&[])
 }
 
 /// A pipe waits for every member, even one that is busy with another sender.

@@ -69,6 +69,8 @@ pub struct Caller {
 pub struct Seat {
     pub name: String,
     pub state: State,
+    /// Why a receiver that came for it was turned away. Another on its node may yet come.
+    pub refusal: Option<String>,
     /// The address that the name stands for, on links that have such.
     host: Option<String>,
     caller: Option<Caller>,
@@ -101,8 +103,14 @@ impl Roster {
                 (1..=count).map(|at| format!("receiver {at} of {count}")).collect()
             }
         };
-        let seat =
-            |name| Seat { name, state: State::Absent, host: None, caller: None, occupants: 0 };
+        let seat = |name| Seat {
+            name,
+            state: State::Absent,
+            refusal: None,
+            host: None,
+            caller: None,
+            occupants: 0,
+        };
         let seats = names.into_iter().map(seat).collect();
         Self { seats, by_name, deadline, gathered_at: None, first_ready_at: None }
     }
@@ -144,6 +152,13 @@ impl Roster {
         (seat.state, seat.caller) = (State::Planning, Some(caller));
         seat.occupants += 1;
         Ok(Ticket { seat: at, occupant: seat.occupants })
+    }
+
+    /// Notes why a caller is turned away, for the seat that would have been its own.
+    pub fn refuse(&mut self, caller: &Caller, reason: String) {
+        if let Ok(at) = self.seat_for(caller) {
+            self.seats[at].refusal = Some(reason);
+        }
     }
 
     /// Whether the listed hosts' addresses have a say in which seat is the caller's.

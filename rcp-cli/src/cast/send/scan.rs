@@ -3,24 +3,26 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
 use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, Uid, eaccess};
 
 use super::exclude::Excludes;
-use super::links;
+use super::{generated, links};
 use crate::cast::args::Selection;
 use crate::cast::manifest::{
     Attributes, Content, Entry, EntryId, FollowedLink, Kind, MAX_DEPTH, Manifest, Time, is_reserved,
 };
 use crate::cast::note;
 use crate::cast::pieces::{PIECE_BYTES, stored_ranges};
+use crate::cast::stamp::Stamp;
 
 /// The manifest, and where on this host each entry came from.
 #[derive(Debug, Default)]
@@ -30,25 +32,9 @@ pub struct Scan {
     pub stamps: Vec<Stamp>,
     /// The block devices that are sent as files, held open so that nobody mounts them.
     pub devices: HashMap<EntryId, File>,
+    /// The contents of the files whose size says nothing about them, as in /proc and /sys.
+    pub snapshots: HashMap<EntryId, Vec<u8>>,
     roots: HashMap<EntryId, PathBuf>,
-}
-
-/// Changes whenever a file is written or replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    inode: (u64, u64),
-    size: u64,
-    changed: Time,
-}
-
-impl Stamp {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self {
-            inode: (metadata.dev(), metadata.ino()),
-            size: metadata.len(),
-            changed: Time(metadata.ctime(), metadata.ctime_nsec()),
-        }
-    }
 }
 
 impl Scan {
@@ -58,16 +44,24 @@ impl Scan {
             excludes: Excludes::new(&selection.exclude)?,
             first_names: HashMap::new(),
             user: Uid::effective().as_raw(),
+            snapshot_room: generated::MAX_TOTAL_BYTES,
         };
         check_distinct(paths)?;
         for path in paths {
-            scanner.add_root(path, selection.keep_links)?;
+            let name = selection.rename.clone().map_or_else(|| arrival_name(path), Ok)?;
+            scanner.add_root(path, name, selection.keep_links)?;
         }
         ensure!(!scanner.scan.roots.is_empty(), "--exclude leaves nothing to send");
         if !selection.keep_links {
             scanner.settle_dangling_links(selection.follow_links)?;
         }
         Ok(scanner.scan)
+    }
+
+    /// The name under which it arrives, if there is one source.
+    pub fn name(&self) -> Option<&OsStr> {
+        let only = self.roots.keys().next().filter(|_| self.roots.len() == 1)?;
+        Some(&self.manifest[*only].name)
     }
 
     /// Where the entry is on this host.
@@ -86,17 +80,17 @@ struct Scanner {
     /// For each inode with several names, the entry that carries its data.
     first_names: HashMap<(u64, u64), EntryId>,
     user: u32,
+    snapshot_room: u64,
 }
 
 impl Scanner {
-    fn add_root(&mut self, path: &Path, keep_links: bool) -> Result<()> {
+    fn add_root(&mut self, path: &Path, name: OsString, keep_links: bool) -> Result<()> {
         let mut metadata = fs::symlink_metadata(path).with_context(|| cannot_read(path))?;
         // Someone who names a link means what it points to, as with `cp -H`.
         let link = (metadata.is_symlink() && !keep_links).then(|| followed_link(&metadata));
         if link.is_some() {
             metadata = target_of(path)?;
         }
-        let name = arrival_name(path)?;
         let file_type = metadata.file_type();
         ensure!(
             !(file_type.is_fifo() || file_type.is_char_device() || file_type.is_socket()),
@@ -145,6 +139,7 @@ impl Scanner {
         let id =
             self.push(Entry { parent, name, kind, attributes: attributes(metadata) }, metadata)?;
         self.share_data(id, metadata);
+        self.take_snapshot(id, path, metadata)?;
         Ok(id)
     }
 
@@ -165,6 +160,22 @@ impl Scanner {
                 self.scan.manifest.replace(id, Entry { kind, ..self.scan.manifest[id].clone() });
             }
         }
+    }
+
+    /// Reads a file now, if only that tells how long it is.
+    fn take_snapshot(&mut self, id: EntryId, path: &Path, metadata: &Metadata) -> Result<()> {
+        let Scan { manifest, snapshots, .. } = &mut self.scan;
+        if matches!(manifest[id].kind, Kind::File(_))
+            && let Some(data) = generated::read(path, metadata, self.snapshot_room)
+                .with_context(|| cannot_read(path))?
+        {
+            let size = data.len() as u64;
+            let kind = Kind::File(Content { size, holes: Vec::new() });
+            manifest.replace(id, Entry { kind, ..manifest[id].clone() });
+            snapshots.insert(id, data);
+            self.snapshot_room -= size;
+        }
+        Ok(())
     }
 
     fn add_children(&mut self, folder: EntryId, path: &Path) -> Result<()> {
@@ -271,6 +282,7 @@ impl Scanner {
         manifest.followed.insert(id, followed_link(&link));
         stamps[id.index()] = Stamp::of(&metadata);
         self.share_data(id, &metadata);
+        self.take_snapshot(id, &path, &metadata)?;
         self.add_children(id, &path)
     }
 }
@@ -339,4 +351,8 @@ fn attributes(metadata: &Metadata) -> Attributes {
 
 pub fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
+}
+
+pub fn changed(what: impl Display) -> Error {
+    anyhow!("{what} changed while it was being sent; send it again when it is at rest")
 }

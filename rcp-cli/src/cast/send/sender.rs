@@ -43,7 +43,7 @@ impl Sender {
         let began = Instant::now();
         let (slow, wanted) = match &payload {
             Payload::Files(source) => (Slow::Drop(MAX_LAG_BYTES), source.layout.no_pieces()),
-            Payload::Pipe => (Slow::Wait, PieceSet::new()),
+            Payload::Pipe(_) => (Slow::Wait, PieceSet::new()),
         };
         let group = GroupSender::bind_with(group_name(group), slow, config)?;
         group.set_max_rate(options.max_rate)?;
@@ -92,6 +92,9 @@ impl Sender {
     /// Runs the transfer to its end. `absence` is what to say of a node that never came.
     pub fn run(self, absence: &str) -> Report {
         let fault = self.supervise().err().map(|error| format!("{error:#}"));
+        if let Payload::Pipe(pipe) = &self.shared.payload {
+            pipe.stop();
+        }
         let report = self.report(fault, absence);
         self.hang_up(report.error.as_deref().unwrap_or("the transfer has ended"));
         report
@@ -106,7 +109,7 @@ impl Sender {
             }
             let needed = match self.shared.payload {
                 Payload::Files(_) => self.options.min_receivers,
-                Payload::Pipe => board.roster.seats().len(),
+                Payload::Pipe(_) => board.roster.seats().len(),
             };
             if board.phase == Phase::Gathering && board.roster.should_start(Instant::now(), needed)
             {
@@ -136,6 +139,9 @@ impl Sender {
         let result = |(at, seat): (usize, &Seat)| match &seat.state {
             State::Done { remarks } => NodeResult::success(&seat.name, remarks.clone()),
             State::Failed(reason) => NodeResult::failure(&seat.name, reason.clone()),
+            State::Absent if seat.refusal.is_some() => {
+                NodeResult::failure(&seat.name, seat.refusal.clone().unwrap_or_default())
+            }
             State::Absent if self.began.elapsed() < self.options.max_wait => {
                 NodeResult::failure(&seat.name, "had not come yet".to_owned())
             }
@@ -155,7 +161,7 @@ impl Sender {
                 source.layout.bytes_of(board.wanted.iter_ones()).min(sent),
                 source.layout.total_bytes(),
             ),
-            Payload::Pipe => (sent, sent),
+            Payload::Pipe(_) => (sent, sent),
         };
         Report {
             receivers: board.roster.seats().iter().enumerate().map(result).collect(),

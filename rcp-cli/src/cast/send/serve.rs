@@ -1,6 +1,8 @@
 //! The sender's end of one receiver's line. Each has a thread, so none waits for another.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +14,7 @@ use super::roster::{Caller, State, Ticket};
 use super::shared::{Connection, Payload, Phase, Shared};
 use super::source::Source;
 use crate::cast::line::{Line, garbled};
+use crate::cast::manifest::is_allowed_name;
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Digest, Hello, Reply, Request, VERSION};
 use crate::output::printable;
@@ -27,7 +30,7 @@ pub const FAREWELL: Duration = Duration::from_millis(300);
 pub fn answer(shared: &Shared, stream: RcpStream, peer: RcpAddr) {
     let line = Arc::new(Line::new(stream));
     match read_hello(&line) {
-        Ok(hello) => serve(shared, &line, peer, hello),
+        Ok((hello, expected)) => serve(shared, &line, peer, hello, expected.as_deref()),
         Err(error) => debug!("{peer} called, but {error}"),
     }
     line.hang_up(Instant::now() + FAREWELL);
@@ -40,17 +43,19 @@ pub fn host_of(addr: RcpAddr) -> String {
     text.rsplit_once(':').map_or(&*text, |(host, _)| host).to_owned()
 }
 
-fn read_hello(line: &Line) -> io::Result<Hello> {
+/// Who is calling, and the name of the transfer that it waits for.
+fn read_hello(line: &Line) -> io::Result<(Hello, Option<OsString>)> {
     line.set_patience(Some(HELLO_PATIENCE))?;
-    let (Request::Hello(hello), _) = line.recv()? else { return Err(garbled()) };
-    line.set_patience(None).map(|()| hello)
+    let (Request::Hello(hello), attached) = line.recv()? else { return Err(garbled()) };
+    let expected = Some(OsString::from_vec(attached)).filter(|name| is_allowed_name(name));
+    line.set_patience(None).map(|()| (hello, expected))
 }
 
-fn serve(shared: &Shared, line: &Arc<Line>, peer: RcpAddr, hello: Hello) {
+fn serve(shared: &Shared, line: &Arc<Line>, peer: RcpAddr, hello: Hello, expected: Option<&OsStr>) {
     let member = peer.with_port(hello.member_port);
     let connection =
         Connection { line: Arc::clone(line), member, overwrites_device: hello.overwrites_device };
-    match admit(shared, connection, &hello) {
+    match admit(shared, connection, &hello, expected) {
         Ok(ticket) => {
             let mut service =
                 Service { shared, line, ticket, wanted_bytes: None, compared: Vec::new() };
@@ -68,7 +73,12 @@ fn serve(shared: &Shared, line: &Arc<Line>, peer: RcpAddr, hello: Hello) {
     shared.group.evict(member);
 }
 
-fn admit(shared: &Shared, connection: Connection, hello: &Hello) -> Result<Ticket, String> {
+fn admit(
+    shared: &Shared,
+    connection: Connection,
+    hello: &Hello,
+    expected: Option<&OsStr>,
+) -> Result<Ticket, String> {
     if hello.transfer != shared.transfer {
         return Err("that transfer has ended".to_owned());
     }
@@ -77,8 +87,21 @@ fn admit(shared: &Shared, connection: Connection, hello: &Hello) -> Result<Ticke
     if shared.board().roster.needs_addresses_for(&caller) {
         shared.has_invited.wait();
     }
+    if let Some(expected) = expected.filter(|&name| Some(name) != shared.payload.name()) {
+        let offered = match shared.payload.name() {
+            Some(name) => format!("is '{}'", name.display()),
+            None => "has no name; send one source, or a pipe with --as".to_owned(),
+        };
+        let reason = format!(
+            "{} expects '{}', and this transfer {offered}",
+            caller.name,
+            expected.display()
+        );
+        shared.board().roster.refuse(&caller, reason.clone());
+        return Err(reason);
+    }
     let (ticket, replaced) = shared.post(|board| {
-        if matches!(shared.payload, Payload::Pipe) && board.phase > Phase::Gathering {
+        if matches!(shared.payload, Payload::Pipe(_)) && board.phase > Phase::Gathering {
             return Err("its pipe has begun, and cannot be read again".to_owned());
         }
         let ticket = board.roster.admit(caller)?;
@@ -117,7 +140,7 @@ impl Service<'_> {
     fn converse(&mut self) -> Result<State> {
         match &self.shared.payload {
             Payload::Files(source) => self.line.send_with(&Reply::Files, &source.encoded_manifest),
-            Payload::Pipe => self.line.send(&Reply::Pipe),
+            Payload::Pipe(pipe) => self.line.send(&Reply::Pipe(pipe.end)),
         }
         .map_err(lost)?;
         loop {
@@ -148,6 +171,10 @@ impl Service<'_> {
                     self.compared.iter().zip(theirs).map(|(ours, theirs)| Some(*ours) == theirs);
                 self.line.send(&Reply::Same(same.collect())).map_err(lost)
             }
+            (Request::Head, Payload::Files(source)) => {
+                let head = self.or_abort(source.reader().head())?;
+                self.line.send_with(&Reply::Head, &head).map_err(lost)
+            }
             (Request::Ready, Payload::Files(source)) => {
                 self.or_abort(source.check_unread())?;
                 let mut lacking = PieceSet::from_vec(attachment);
@@ -156,7 +183,7 @@ impl Service<'_> {
                 self.shared.board().wanted |= lacking;
                 self.start()
             }
-            (Request::Ready, Payload::Pipe) => self.start(),
+            (Request::Ready, Payload::Pipe(_)) => self.start(),
             (Request::Progress(received), _) => {
                 let state = State::Receiving { received, wanted: self.wanted_bytes };
                 self.shared.board().roster.update(self.ticket, state);

@@ -1,6 +1,7 @@
 //! What the sender's threads share.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::sync::{Arc, Once};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use anyhow::Result;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rcp_sys::{GroupSender, RcpAddr};
 
+use super::pipe::Pipe;
 use super::roster::Roster;
 use super::source::Source;
 use crate::cast::line::Line;
@@ -18,8 +20,17 @@ use crate::cast::protocol::{Notice, TransferId, VERSION};
 /// What is sent.
 pub enum Payload {
     Files(Box<Source>),
-    /// Standard input.
-    Pipe,
+    Pipe(Pipe),
+}
+
+impl Payload {
+    /// What `recv --expect` goes by.
+    pub fn name(&self) -> Option<&OsStr> {
+        match self {
+            Self::Files(source) => source.name(),
+            Self::Pipe(pipe) => pipe.name.as_deref(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,8 +12,8 @@ use nix::unistd::Uid;
 use super::site::Site;
 use super::spot::{Spot, file_type};
 use crate::cast::manifest::{Content, EntryId, Kind, Names};
-use crate::cast::pieces::PieceSet;
-use crate::cast::recv::compare::{Comparison, GiveUp, is_zero_in};
+use crate::cast::pieces::{PieceSet, is_zero_in};
+use crate::cast::recv::compare::{Comparison, GiveUp};
 
 /// What an earlier run has done of this one's work.
 pub struct Salvage {

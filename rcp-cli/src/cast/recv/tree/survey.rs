@@ -10,7 +10,8 @@ use super::attributes::may_change;
 use super::site::{Place, Site};
 use super::spot::file_type;
 use crate::cast::manifest::{EntryId, FollowedLink, Kind, Time};
-use crate::cast::recv::compare::{Comparison, GiveUp, is_zero_in};
+use crate::cast::pieces::is_zero_in;
+use crate::cast::recv::compare::{Comparison, GiveUp};
 
 /// Gives every entry its place, changing nothing. Returns the files that stay, but need other
 /// attributes.
