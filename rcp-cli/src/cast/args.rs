@@ -228,7 +228,7 @@ pub struct Privileges {
     #[arg(long)]
     pub owners: bool,
 
-    /// Keep set-user-id and set-group-id bits, and create device nodes
+    /// Keep set-id bits, capabilities and other privileged attributes, and create device nodes
     #[arg(long)]
     pub special_files: bool,
 }

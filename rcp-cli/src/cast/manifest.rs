@@ -12,6 +12,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::xattrs::{Xattr, XattrSet};
+
 pub const MAX_ENTRIES: usize = 4_000_000;
 pub const MAX_ENCODED_BYTES: usize = 256 << 20;
 /// A receiver holds one descriptor for each level.
@@ -52,6 +54,8 @@ pub struct Attributes {
     pub modified: Time,
     pub user: u32,
     pub group: u32,
+    /// An index into the manifest's `xattr_sets`.
+    pub xattrs: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +106,8 @@ pub struct FollowedLink {
 pub struct Manifest {
     entries: Vec<Entry>,
     pub followed: HashMap<EntryId, FollowedLink>,
+    /// Each different set once, since whole trees tend to share one ACL or label.
+    pub xattr_sets: Vec<XattrSet>,
 }
 
 /// Finds an entry by its parent and name.
@@ -138,6 +144,13 @@ impl Manifest {
         self.files().next().filter(|_| self.entries.len() == 1).map(|(_, content)| content)
     }
 
+    pub fn xattrs(&self, id: EntryId) -> Vec<Xattr> {
+        self[id]
+            .attributes
+            .xattrs
+            .map_or_else(Vec::new, |set| self.xattr_sets[set as usize].to_vec())
+    }
+
     /// The entry, its parent, and so on up to the top.
     pub fn lineage(&self, id: EntryId) -> impl Iterator<Item = EntryId> {
         iter::successors(Some(id), |&id| self[id].parent)
@@ -157,7 +170,7 @@ impl Manifest {
         let encoded = postcard::to_stdvec(self)?;
         ensure!(
             encoded.len() <= MAX_ENCODED_BYTES,
-            "the names and holes of a transfer take at most 256 MiB; send the tree in parts"
+            "the names, holes and attributes of a transfer take at most 256 MiB; send the tree in parts"
         );
         Ok(encoded)
     }
@@ -186,6 +199,10 @@ impl Manifest {
         ensure!(
             attributes.mode <= 0o7777 && (0..1_000_000_000).contains(&attributes.modified.1),
             "its mode or time is impossible"
+        );
+        ensure!(
+            attributes.xattrs.is_none_or(|set| (set as usize) < self.xattr_sets.len()),
+            "its extended attributes are missing"
         );
         match kind {
             Kind::File(content) if !content.is_valid() => bail!("its size or holes are impossible"),
@@ -238,7 +255,7 @@ pub mod tests {
     }
 
     pub fn manifest(entries: impl Into<Vec<Entry>>) -> Manifest {
-        Manifest { entries: entries.into(), followed: HashMap::new() }
+        Manifest { entries: entries.into(), ..Manifest::default() }
     }
 
     fn refusal(entries: impl Into<Vec<Entry>>) -> String {
@@ -279,6 +296,10 @@ pub mod tests {
     fn impossible_shapes_are_refused() {
         assert!(refusal([entry(Some(0), "loop", Kind::Folder)]).contains("earlier folder"));
         assert!(refusal([entry(None, "a", Kind::HardLink(EntryId(7)))]).contains("not a file"));
+        let attributes = Attributes { xattrs: Some(0), ..Attributes::default() };
+        assert!(
+            refusal([Entry { attributes, ..entry(None, "a", Kind::Fifo) }]).contains("missing")
+        );
         for kind in [file(u64::MAX, &[]), file(9, &[(5, 10)]), file(9, &[(4, 6), (5, 7)])] {
             assert!(refusal([entry(None, "a", kind)]).contains("impossible"));
         }

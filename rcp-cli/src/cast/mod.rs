@@ -5,6 +5,7 @@
 //! once, in one *pass*, and each receiver then fetches what it missed over its line.
 //! `docs/cast-format.md` has the details.
 
+mod acl;
 mod args;
 mod batch;
 pub(crate) mod hosts;
@@ -17,6 +18,7 @@ mod push;
 mod recv;
 mod send;
 mod stamp;
+mod xattrs;
 
 use std::fmt::Display;
 use std::thread;

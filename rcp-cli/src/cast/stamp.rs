@@ -4,8 +4,10 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
+use nix::sys::stat::FileStat;
 use nix::sys::statfs::{
-    BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, NFS_SUPER_MAGIC, XFS_SUPER_MAGIC, fstatfs,
+    BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, FsType, NFS_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC,
+    fstatfs,
 };
 
 use super::manifest::Time;
@@ -30,6 +32,14 @@ impl Stamp {
         }
     }
 
+    pub fn of_stat(stat: &FileStat) -> Self {
+        Self {
+            inode: (stat.st_dev, stat.st_ino),
+            size: stat.st_size as u64,
+            changed: Time(stat.st_ctime, stat.st_ctime_nsec),
+        }
+    }
+
     pub fn of_file(file: &File) -> io::Result<Self> {
         file.metadata().map(|metadata| Self::of(&metadata))
     }
@@ -40,8 +50,16 @@ impl Stamp {
 /// Only the write that makes a mapped page dirty enters the kernel and stamps the file. A sync
 /// makes all pages clean, on file systems that track them; tmpfs, for one, does not.
 pub fn covers_mappings(file: &File, size: u64) -> bool {
-    let tracks_pages = [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, NFS_SUPER_MAGIC];
     size >= MIN_SYNCED_BYTES
-        && fstatfs(file).is_ok_and(|volume| tracks_pages.contains(&volume.filesystem_type()))
+        && is_on(file, [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, NFS_SUPER_MAGIC])
         && file.sync_data().is_ok()
+}
+
+/// Whether the stamp follows each write at once and is cheap to ask for. On NFS, asking flushes.
+pub fn is_prompt(file: &File) -> bool {
+    is_on(file, [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC])
+}
+
+fn is_on(file: &File, types: [FsType; 4]) -> bool {
+    fstatfs(file).is_ok_and(|volume| types.contains(&volume.filesystem_type()))
 }

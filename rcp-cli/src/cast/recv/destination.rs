@@ -12,12 +12,15 @@ use super::compare::Comparison;
 use super::device::{Device, Images};
 use super::intake::{Intake, Stored};
 use super::stdout::Stdout;
-use super::tree::Tree;
+use super::tree::{Disturbed, Tree};
 use crate::cast::args::{Privileges, RecvArgs};
 use crate::cast::manifest::{Content, Manifest};
-use crate::cast::pieces::Layout;
+use crate::cast::pieces::{Layout, PieceSet};
 use crate::cast::protocol::{Digest, PipeEnd, UNVERIFIED_PIPE};
 use crate::command::Misuse;
+
+/// How often a tree that was changed behind our back is mended, before we give up.
+const MAX_REPAIRS: usize = 2;
 
 pub enum Destination {
     Folder(PathBuf, Privileges),
@@ -71,7 +74,7 @@ impl Destination {
     pub fn take_files(
         &self,
         call: &Call,
-        intake: Intake,
+        mut intake: Intake,
         encoded: Vec<u8>,
         node: &str,
         half_written: &AtomicBool,
@@ -81,11 +84,9 @@ impl Destination {
         let layout = Layout::of(&manifest)?;
         let comparison = Comparison { layout: &layout, judge: call };
         match self {
-            Self::Folder(dir, privileges) => {
-                let (mut tree, lacking) =
-                    Tree::plan(dir, node, &manifest, *privileges, comparison)?;
-                intake.files(&layout, lacking, &mut tree)
-            }
+            Self::Folder(dir, privileges) => fill_tree(intake, &layout, || {
+                Tree::plan(dir, node, &manifest, *privileges, comparison)
+            }),
             Self::Device(path, images) => {
                 let Content { size, holes } = self.only_file(&manifest)?;
                 let mut device = Device::open(path, *size, holes, *images, half_written)?;
@@ -126,5 +127,29 @@ impl Destination {
         manifest
             .only_file()
             .with_context(|| format!("{shown} takes one file, not several or a tree"))
+    }
+}
+
+/// Takes a tree, and plans anew if parts of it are gone or changed at the end.
+fn fill_tree<'a>(
+    mut intake: Intake,
+    layout: &Layout,
+    plan: impl Fn() -> Result<(Tree<'a>, PieceSet)>,
+) -> Result<Stored> {
+    let mut repairs = Vec::new();
+    loop {
+        let (mut tree, lacking) = plan()?;
+        let error = match intake.files(layout, lacking, &mut tree) {
+            Ok(mut stored) => {
+                stored.remarks.append(&mut repairs);
+                return Ok(stored);
+            }
+            Err(error) => error,
+        };
+        let Some(disturbed) = error.downcast_ref::<Disturbed>() else { return Err(error) };
+        if repairs.len() == MAX_REPAIRS || !intake.is_complete() {
+            bail!("{error:#}; stop what does that, such as a purge of old files, and send again");
+        }
+        repairs.push(format!("{disturbed}, and whatever was lost has been fetched again"));
     }
 }

@@ -70,18 +70,24 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Gets the `lacking` pieces into `store`.
+    /// Gets the `lacking` pieces into `store`. A second call fetches them all over the line.
     pub fn files(
-        mut self,
+        &mut self,
         layout: &Layout,
         lacking: PieceSet,
         store: &mut dyn Store,
     ) -> Result<Stored> {
-        self.total = Some(layout.bytes_of(lacking.iter_ones()));
+        self.total = Some(self.received + layout.bytes_of(lacking.iter_ones()));
         let filled = self.fill(&mut Gaps::new(layout, lacking, store));
         (filled.and_then(|()| store.finish()))
             .map(|remarks| Stored { bytes: self.received, remarks })
             .inspect_err(|error| store.abandon(error))
+    }
+
+    /// Whether the last call of [`files`](Self::files) got all its pieces, so that nothing of it
+    /// is still on the line.
+    pub fn is_complete(&self) -> bool {
+        self.total == Some(self.received)
     }
 
     /// Passes a pipe on to `sink`.

@@ -11,6 +11,7 @@ mod network;
 mod stdout;
 mod store;
 mod tree;
+mod watch;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;

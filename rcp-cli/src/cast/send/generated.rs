@@ -13,6 +13,7 @@ use crate::units::Size;
 
 /// They are held in memory, since a second reading would give something else.
 pub const MAX_TOTAL_BYTES: u64 = 64 << 20;
+const BLOCK_BYTES: u64 = 8192;
 
 /// The content of such a file, which may take `room` bytes. `None` if the file is an ordinary one.
 pub fn read(path: &Path, metadata: &Metadata, room: u64) -> Result<Option<Vec<u8>>> {
@@ -24,9 +25,9 @@ pub fn read(path: &Path, metadata: &Metadata, room: u64) -> Result<Option<Vec<u8
     if ends_at(&file, metadata.len())? || file.metadata()?.len() != metadata.len() {
         return Ok(None);
     }
-    // Opened anew and read in one call where it fits, which some files of /proc/sys insist on.
-    let mut data = Vec::with_capacity(8192);
-    open(path)?.take(room + 1).read_to_end(&mut data)?;
+    // Opened anew and read in whole blocks, because some answer only one read, or no odd one.
+    let mut data = Vec::with_capacity(BLOCK_BYTES as usize);
+    open(path)?.take((room + 1).next_multiple_of(BLOCK_BYTES)).read_to_end(&mut data)?;
     ensure!(
         data.len() as u64 <= room,
         "its size is not its length, and a transfer holds at most {} of such files; copy it first",

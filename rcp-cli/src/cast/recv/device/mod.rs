@@ -19,6 +19,7 @@ use nix::fcntl::{FallocateFlags, OFlag, PosixFadviseAdvice, fallocate, posix_fad
 use self::image::Disk;
 use super::compare::{Comparison, GiveUp};
 use super::store::{Sink, write_behind};
+use super::watch::Watch;
 use crate::cast::pieces::{PieceSet, chunks};
 use crate::cast::protocol::HEAD_BYTES;
 use crate::cast::stamp::Stamp;
@@ -43,19 +44,13 @@ pub struct Device<'a> {
     file: File,
     size: u64,
     holes: &'a [Range<u64>],
-    kind: Kind,
+    /// `None` for an image file.
+    sector_bytes: Option<u64>,
+    watch: Watch,
     /// The start of a pipe, held back until there is enough to inspect. `None` after that.
     head: Option<Vec<u8>>,
     /// Set from the first write until all is well, for whoever has to report a failure.
     half_written: &'a AtomicBool,
-}
-
-enum Kind {
-    Block {
-        sector_bytes: u64,
-    },
-    /// With its stamp after our last write.
-    File(Stamp),
 }
 
 impl<'a> Device<'a> {
@@ -87,14 +82,12 @@ impl<'a> Device<'a> {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => bail!(in_use()),
             opened => opened.with_context(|| cannot_open(path))?,
         };
-        let found = file.metadata()?;
-        let kind = if found.is_file() {
+        let (sector_bytes, watch) = if file.metadata()?.is_file() {
             // Only images are locked: udev locks a block device whenever it probes one.
             ensure!(!matches!(file.try_lock(), Err(TryLockError::WouldBlock)), in_use());
-            Kind::File(Stamp::of(&found))
+            (None, Watch::on(&file)?)
         } else {
-            let sector_bytes = ioctl::sector_bytes(&file).with_context(|| cannot_open(path))?;
-            Kind::Block { sector_bytes }
+            (Some(ioctl::sector_bytes(&file).with_context(|| cannot_open(path))?), Watch::default())
         };
         let size = file.seek(SeekFrom::End(0))?;
         ensure!(
@@ -105,16 +98,12 @@ impl<'a> Device<'a> {
             Size(needed)
         );
         let head = (images == Images::Usable).then(Vec::new);
-        Ok(Self { path, file, size, holes, kind, head, half_written })
+        Ok(Self { path, file, size, holes, sector_bytes, watch, head, half_written })
     }
 
     /// Refuses an image that begins with `head`, if it cannot work here.
     pub fn inspect(&mut self, head: &[u8]) -> Result<()> {
-        let sector_bytes = match self.kind {
-            Kind::Block { sector_bytes } => Some(sector_bytes),
-            Kind::File(_) => None,
-        };
-        let disk = Disk { size: self.size, sector_bytes };
+        let disk = Disk { size: self.size, sector_bytes: self.sector_bytes };
         match self.head.take().and_then(|_| image::flaw(head, disk)) {
             Some(flaw) => bail!(
                 "{} is untouched, because the image {flaw}, or give --force to recv or push",
@@ -141,25 +130,19 @@ impl<'a> Device<'a> {
         self.write_at(0, &head)
     }
 
-    fn change(&mut self, write: impl FnOnce(&Self) -> io::Result<()>) -> Result<()> {
-        self.check_undisturbed(|| self.file.metadata())?;
+    fn change(&mut self, write: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
         self.half_written.store(true, Ordering::SeqCst);
-        write(self).with_context(|| self.cannot_write())?;
-        if let Kind::File(stamp) = &mut self.kind {
-            *stamp = Stamp::of_file(&self.file)?;
-        }
-        Ok(())
+        let written = self.watch.write(&self.file, self.size, || write(&self.file));
+        written.with_context(|| self.cannot_write())
     }
 
-    /// Nothing keeps other programs away from an image file, as `O_EXCL` does from a disk.
-    fn check_undisturbed(&self, look: impl FnOnce() -> io::Result<fs::Metadata>) -> Result<()> {
-        let Kind::File(stamp) = self.kind else { return Ok(()) };
-        ensure!(
-            look().is_ok_and(|now| Stamp::of(&now) == stamp),
-            "another program changed or removed {} during the transfer; stop it, and send again",
-            self.path.display()
-        );
-        Ok(())
+    /// Whether an image file is still under its name, as we wrote it. Nothing keeps other
+    /// programs away from one, as `O_EXCL` does from a disk.
+    fn is_undisturbed(&mut self) -> io::Result<bool> {
+        let ours = Stamp::of_file(&self.file)?;
+        Ok(self.watch.is_undisturbed(&self.file)?
+            && ours.size == self.size
+            && fs::metadata(self.path).is_ok_and(|named| Stamp::of(&named).inode == ours.inode))
     }
 
     /// Has the kernel take up the new partitions. Returns a remark if it may not be asked.
@@ -183,25 +166,6 @@ impl<'a> Device<'a> {
         }
     }
 
-    fn zero(&self, hole: Range<u64>) -> io::Result<()> {
-        let start = hole.start.next_multiple_of(ZEROING_ALIGNMENT);
-        let end = hole.end - hole.end % ZEROING_ALIGNMENT;
-        let how = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        if start < end && fallocate(&self.file, how, start as i64, (end - start) as i64).is_ok() {
-            self.write_zeros(hole.start..start)?;
-            return self.write_zeros(end..hole.end);
-        }
-        self.write_zeros(hole)
-    }
-
-    fn write_zeros(&self, range: Range<u64>) -> io::Result<()> {
-        let mut zeros = Vec::new();
-        chunks(range).try_for_each(|(offset, len)| {
-            zeros.resize(len, 0);
-            self.file.write_all_at(&zeros, offset)
-        })
-    }
-
     fn cannot_write(&self) -> String {
         format!("cannot write to {}", self.path.display())
     }
@@ -222,7 +186,7 @@ impl Sink for Device<'_> {
             self.path.display(),
             self.size
         );
-        self.change(|device| device.file.write_all_at(data, offset))?;
+        self.change(|file| file.write_all_at(data, offset))?;
         write_behind(&self.file, offset..end);
         Ok(())
     }
@@ -230,16 +194,38 @@ impl Sink for Device<'_> {
     fn close(&mut self) -> Result<Vec<String>> {
         self.release_head()?;
         for hole in self.holes {
-            self.change(|device| device.zero(hole.clone()))?;
+            self.change(|file| zero(file, hole.clone()))?;
         }
         self.file.sync_all().with_context(|| self.cannot_write())?;
-        self.check_undisturbed(|| fs::metadata(self.path))?;
+        let is_block_device = self.sector_bytes.is_some();
+        ensure!(
+            is_block_device || self.is_undisturbed()?,
+            "another program changed or removed {} during the transfer; stop it, and send again",
+            self.path.display()
+        );
         self.half_written.store(false, Ordering::SeqCst);
-        Ok(match self.kind {
-            Kind::Block { .. } => self.reread_partitions()?.into_iter().collect(),
-            Kind::File(_) => Vec::new(),
-        })
+        let remark = if is_block_device { self.reread_partitions()? } else { None };
+        Ok(remark.into_iter().collect())
     }
+}
+
+fn zero(file: &File, hole: Range<u64>) -> io::Result<()> {
+    let start = hole.start.next_multiple_of(ZEROING_ALIGNMENT);
+    let end = hole.end - hole.end % ZEROING_ALIGNMENT;
+    let how = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+    if start < end && fallocate(file, how, start as i64, (end - start) as i64).is_ok() {
+        write_zeros(file, hole.start..start)?;
+        return write_zeros(file, end..hole.end);
+    }
+    write_zeros(file, hole)
+}
+
+fn write_zeros(file: &File, range: Range<u64>) -> io::Result<()> {
+    let mut zeros = Vec::new();
+    chunks(range).try_for_each(|(offset, len)| {
+        zeros.resize(len, 0);
+        file.write_all_at(&zeros, offset)
+    })
 }
 
 fn cannot_open(path: &Path) -> String {

@@ -1,76 +1,230 @@
-//! Modes, times and owners, as far as the receiver's user allows them.
+//! Modes, times, owners, ACLs and extended attributes, as far as the receiver allows them.
+//!
+//! Where something cannot be kept, the copy gets less than its source grants, and never more.
 
-use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 
-use nix::fcntl::AtFlags;
-use nix::sys::stat::{FileStat, Mode, SFlag, UtimensatFlags, fchmod, futimens, utimensat};
+use nix::errno::Errno;
+use nix::sys::stat::{FileStat, Mode, SFlag};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{Gid, Uid, fchown, fchownat};
+use nix::unistd::Uid;
 
-use super::spot::{Spot, file_type};
+use super::inode::Inode;
+use super::omissions::Omission;
+use super::spot::{PRIVATE_FILE, file_type, mode_of, private_mode};
+use crate::cast::acl;
 use crate::cast::args::Privileges;
 use crate::cast::manifest::{Attributes, Time};
+use crate::cast::xattrs::{Class, Xattr};
 
 const SET_ID: Mode = Mode::S_ISUID.union(Mode::S_ISGID);
+const GROUP_AND_OTHERS: Mode = Mode::S_IRWXG.union(Mode::S_IRWXO);
+
+/// What holds for every entry of a transfer.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub privileges: Privileges,
+    pub dir_is_set_gid: bool,
+}
 
 /// The attributes that an entry gets on this node.
 pub struct Granted {
-    sent_mode: Mode,
-    mode: Mode,
-    modified: TimeSpec,
-    owner: Option<(Uid, Gid)>,
+    sent: Attributes,
+    xattrs: Vec<Xattr>,
+    policy: Policy,
+}
+
+/// Whether an inode may have extended attributes before it gets the sender's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// We have just made it, in a folder that hands none down.
+    Bare,
+    Unknown,
+}
+
+/// The outcome of [`Granted::put_on`].
+pub struct Applied {
+    pub stat: FileStat,
+    pub omissions: Vec<Omission>,
 }
 
 impl Granted {
-    pub fn new(sent: &Attributes, privileges: Privileges) -> Self {
-        let sent_mode = Mode::from_bits_truncate(sent.mode);
-        let Time(seconds, nanoseconds) = sent.modified;
-        Self {
-            sent_mode,
-            mode: if privileges.special_files { sent_mode } else { sent_mode - SET_ID },
-            modified: TimeSpec::new(seconds, nanoseconds),
-            owner: privileges.owners.then(|| (sent.user.into(), sent.group.into())),
-        }
+    pub fn new(sent: Attributes, xattrs: Vec<Xattr>, policy: Policy) -> Self {
+        Self { sent, xattrs, policy }
     }
 
-    pub fn loses_set_id(&self) -> bool {
-        self.mode != self.sent_mode
+    /// The mode to create a file with, where nobody else can reach it. Mostly it is the final one.
+    pub fn initial_mode(&self) -> Mode {
+        if self.xattrs.is_empty() {
+            (self.sent_mode() - SET_ID) | PRIVATE_FILE
+        } else {
+            PRIVATE_FILE
+        }
     }
 
     /// Set-id bits that are there already may stay, because the file may be the source itself.
-    pub fn are_on(&self, stat: &FileStat) -> bool {
-        let mode = Mode::from_bits_truncate(stat.st_mode);
-        (mode == self.mode || mode == self.sent_mode || file_type(stat) == SFlag::S_IFLNK)
-            && self.modified == TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec)
-            && self.owner.is_none_or(|owner| owner == (stat.st_uid.into(), stat.st_gid.into()))
+    pub fn are_on(&self, inode: Inode, stat: &FileStat) -> io::Result<bool> {
+        let modes = [self.mode_for(stat, &mut Vec::new()), self.sent_mode()];
+        Ok((modes.contains(&mode_of(stat)) || file_type(stat) == SFlag::S_IFLNK)
+            && self.modified() == TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec)
+            && self.has_owner(stat)
+            && self.differences(&inode.xattrs()?).next().is_none())
     }
 
-    pub fn put_on(&self, file: &File) -> io::Result<()> {
-        // The owner goes first, because changing it clears the set-id bits.
-        if let Some((user, group)) = self.owner {
-            fchown(file, Some(user), Some(group))?;
-        }
-        fchmod(file, self.mode)?;
-        Ok(futimens(file, &TimeSpec::UTIME_OMIT, &self.modified)?)
+    /// For a folder that is there already and may be more open than its source: attributes that
+    /// close it to the same people, without opening it to others yet.
+    pub fn closing(mut self, folder: Inode, stat: &FileStat) -> io::Result<Option<Self>> {
+        let (now, present) = (mode_of(stat), folder.xattrs()?);
+        let excess = (now & GROUP_AND_OTHERS) - self.sent_mode();
+        let is_more_open = !excess.is_empty()
+            || !self.has_owner(stat)
+            || self.differences(&present).any(|it| it.class == Class::AccessAcl);
+        self.sent.mode = (now - excess).bits();
+        Ok(is_more_open.then_some(self))
     }
 
-    /// The same for what cannot be opened. A link has no mode of its own.
-    pub fn put_at(&self, spot: &Spot, is_link: bool) -> io::Result<()> {
-        let (folder, name) = (&*spot.folder, &*spot.name);
-        if let Some((user, group)) = self.owner {
-            fchownat(folder, name, Some(user), Some(group), AtFlags::AT_SYMLINK_NOFOLLOW)?;
+    pub fn put_on(&self, inode: Inode, origin: Origin) -> io::Result<Applied> {
+        // The owner goes first, because changing it clears set-id bits and capabilities.
+        if self.policy.privileges.owners {
+            inode.set_owner(self.sent.user.into(), self.sent.group.into())?;
         }
-        if !is_link {
-            spot.set_mode(self.mode)?;
+        let mut omissions = Vec::new();
+        let present = if origin == Origin::Bare { Vec::new() } else { inode.xattrs()? };
+        let mut withheld = Mode::empty();
+        for lost in self.put_xattrs_on(inode, &present)? {
+            omissions.push(self.omission_of(lost.class));
+            withheld |= self.withheld_without(lost);
         }
-        let no_follow = UtimensatFlags::NoFollowSymlink;
-        Ok(utimensat(folder, name, &TimeSpec::UTIME_OMIT, &self.modified, no_follow)?)
+        inode.set_modified(&self.modified())?;
+        let mut stat = inode.stat()?;
+        let mode = self.mode_for(&stat, &mut omissions) - withheld;
+        if mode != mode_of(&stat) && file_type(&stat) != SFlag::S_IFLNK {
+            inode.set_mode(mode)?;
+            stat = inode.stat()?;
+        }
+        Ok(Applied { stat, omissions })
     }
+
+    /// Returns those that the inode does not have afterwards.
+    fn put_xattrs_on(&self, inode: Inode, present: &[Xattr]) -> io::Result<Vec<&Xattr>> {
+        let mut lost: Vec<_> = self.xattrs.iter().filter(|it| !present.contains(it)).collect();
+        if self.differences(present).next().is_none() {
+            return Ok(lost);
+        }
+        let stat = inode.stat()?;
+        if file_type(&stat) != SFlag::S_IFLNK {
+            // Setting attributes needs the right to write. Removing an ACL would give its mask to
+            // the group.
+            let changes_acl = self.differences(present).any(|it| it.class == Class::AccessAcl);
+            let kept = if changes_acl { Mode::empty() } else { mode_of(&stat) };
+            inode.set_mode(kept | private_mode(&stat))?;
+        }
+        self.stale(present).try_for_each(|it| inode.remove_xattr(&it.name))?;
+        // The ACL goes last, because it sets the mode.
+        lost.sort_by_key(|it| it.class == Class::AccessAcl);
+        let mut refused = Vec::new();
+        for xattr in lost {
+            match self.may_set(xattr.class).then(|| inode.set_xattr(xattr)) {
+                Some(Ok(())) => {}
+                Some(Err(error)) if !is_refusal(&error) => return Err(error),
+                _ => refused.push(xattr),
+            }
+        }
+        Ok(refused)
+    }
+
+    /// The attributes to remove, and those to set.
+    fn differences<'a>(&'a self, present: &'a [Xattr]) -> impl Iterator<Item = &'a Xattr> {
+        // An NFSv4 ACL is never set, and always calls for a narrower mode.
+        let matters = |class| self.may_set(class) || class == Class::Nfs4Acl;
+        let missing =
+            self.xattrs.iter().filter(move |it| matters(it.class) && !present.contains(it));
+        self.stale(present).chain(missing)
+    }
+
+    /// Labels and the like are the node's own business, and are never removed.
+    fn stale<'a>(&'a self, present: &'a [Xattr]) -> impl Iterator<Item = &'a Xattr> {
+        let is_ours = |class| !matches!(class, Class::Privileged | Class::Nfs4Acl);
+        present.iter().filter(move |it| is_ours(it.class) && !self.xattrs.contains(it))
+    }
+
+    fn may_set(&self, class: Class) -> bool {
+        match class {
+            Class::User | Class::AccessAcl | Class::DefaultAcl => true,
+            Class::Capability | Class::Privileged => self.policy.privileges.special_files,
+            Class::Nfs4Acl => false,
+        }
+    }
+
+    fn omission_of(&self, class: Class) -> Omission {
+        match class {
+            Class::AccessAcl | Class::Nfs4Acl => Omission::Acl,
+            Class::DefaultAcl => Omission::DefaultAcl,
+            _ if self.may_set(class) => Omission::Xattr,
+            _ => Omission::PrivilegedXattr,
+        }
+    }
+
+    fn withheld_without(&self, lost: &Xattr) -> Mode {
+        let limit = match lost.class {
+            Class::AccessAcl => Some(acl::posix_limit(&lost.value)),
+            Class::Nfs4Acl => acl::nfs4_limit(&lost.value, self.sent.mode),
+            _ => None,
+        };
+        limit.map_or(Mode::empty(), |limit| GROUP_AND_OTHERS - Mode::from_bits_truncate(limit))
+    }
+
+    fn mode_for(&self, stat: &FileStat, omissions: &mut Vec<Omission>) -> Mode {
+        let Policy { privileges: Privileges { special_files, .. }, dir_is_set_gid } = self.policy;
+        let (sent, is_folder) = (self.sent_mode(), file_type(stat) == SFlag::S_IFDIR);
+        let mut mode = if special_files { sent } else { sent - SET_ID };
+        if !is_folder {
+            // Under another owner, these would lend that one's rights, which may be root's.
+            mode.set(Mode::S_ISUID, mode.contains(Mode::S_ISUID) && stat.st_uid == self.sent.user);
+            mode.set(Mode::S_ISGID, mode.contains(Mode::S_ISGID) && stat.st_gid == self.sent.group);
+        } else if dir_is_set_gid || !special_files {
+            // It has inherited the bit, or its owner wants it.
+            mode |= mode_of(stat) & Mode::S_ISGID;
+        }
+        if !mode.contains(sent) {
+            omissions.push(if special_files { Omission::SetIdOfAnother } else { Omission::SetId });
+        }
+        mode
+    }
+
+    fn has_owner(&self, stat: &FileStat) -> bool {
+        !self.policy.privileges.owners
+            || (stat.st_uid, stat.st_gid) == (self.sent.user, self.sent.group)
+    }
+
+    fn sent_mode(&self) -> Mode {
+        Mode::from_bits_truncate(self.sent.mode)
+    }
+
+    fn modified(&self) -> TimeSpec {
+        let Time(seconds, nanoseconds) = self.sent.modified;
+        TimeSpec::new(seconds, nanoseconds)
+    }
+}
+
+/// Removes the ACLs that a new folder has inherited, so that it hands none down.
+pub fn disinherit(folder: Inode) -> io::Result<()> {
+    let is_acl = |it: &Xattr| matches!(it.class, Class::AccessAcl | Class::DefaultAcl);
+    folder.xattrs()?.into_iter().filter(is_acl).try_for_each(|it| folder.remove_xattr(&it.name))
 }
 
 /// Whether this process may change the attributes of what `stat` describes.
 pub fn may_change(stat: &FileStat) -> bool {
     let user = Uid::effective();
     user.is_root() || user.as_raw() == stat.st_uid
+}
+
+/// Whether the file system or our rights rule the attribute out, as opposed to a failing disk.
+/// ext4 answers "no space" to one that does not fit in a block.
+fn is_refusal(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(
+        error.kind(),
+        Unsupported | PermissionDenied | InvalidInput | StorageFull | ArgumentListTooLong
+    ) || error.raw_os_error() == Some(Errno::ERANGE as i32)
 }

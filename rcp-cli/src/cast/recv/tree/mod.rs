@@ -1,65 +1,78 @@
 //! A folder as a destination.
 //!
 //! Everything new is built under temporary names beside its final place. Only when all of it is
-//! verified and synced is it renamed into place, so the old files survive any failure.
+//! verified, synced and found to be still there is it renamed into place, so the old files survive
+//! any failure.
 
 mod attributes;
+mod audit;
+mod builder;
+mod inode;
+mod omissions;
 mod relink;
 mod resume;
 mod salvage;
+mod seals;
 mod site;
 mod spot;
 mod survey;
+mod syncer;
 #[cfg(test)]
 mod tests;
 mod volumes;
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result};
 use nix::fcntl::OFlag;
-use nix::sys::stat::{SFlag, fstat};
-use nix::unistd::close;
 use tracing::warn;
 
-use self::attributes::may_change;
+use self::attributes::{Origin, may_change};
+pub use self::audit::Disturbed;
+use self::audit::audit;
+use self::builder::{Builder, Work};
+use self::inode::Inode;
+use self::omissions::Omission;
 use self::site::{Place, Site};
+use self::spot::Spot;
+use self::survey::Kept;
+use self::syncer::Syncer;
 use self::volumes::Volume;
 use super::compare::Comparison;
-use super::store::{Store, write_behind};
+use super::store::Store;
 use crate::cast::args::Privileges;
-use crate::cast::manifest::{Content, EntryId, Kind, Manifest};
+use crate::cast::manifest::{EntryId, Kind, Manifest};
 use crate::cast::pieces::{Piece, PieceSet};
 
-/// Up to this many entries are synced one by one, which does not wait for other programs' writes.
-/// More are synced with their whole file system, which costs one call. Those that are there
-/// already count too: whoever wrote them may not have synced them.
-const FEW_ENTRIES: usize = 32;
-
 pub struct Tree<'a> {
-    site: Site<'a>,
-    volumes: Vec<Volume>,
-    /// One for each entry. It means nothing for those that are not new.
-    work: Vec<Work>,
-    /// Files that have the right content, but not the right attributes.
-    retouch: Vec<EntryId>,
-    writing: Option<(EntryId, File)>,
-    /// The files and folders to sync one by one, if they are few.
-    to_sync: Option<Vec<Rc<File>>>,
+    builder: Builder<'a>,
+    comparison: Comparison<'a>,
+    kept: Kept,
+    surveyed: Check,
     /// Whether something is staged that the next run could use.
     worth_resuming: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Work {
-    /// Whether it is on disk already, finished or not.
-    exists: bool,
-    pieces_left: u32,
-    is_complete: bool,
+/// A look through DIR. What it saw first is as old at its end as the look took, so doing it
+/// again sooner than that would tell nothing newer.
+struct Check {
+    took: Duration,
+    ended: Instant,
+}
+
+impl Check {
+    fn run<T>(look: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
+        let began = Instant::now();
+        let seen = look()?;
+        Ok((Self { took: began.elapsed(), ended: Instant::now() }, seen))
+    }
+
+    fn is_stale(&self) -> bool {
+        self.ended.elapsed() > self.took
+    }
 }
 
 impl<'a> Tree<'a> {
@@ -69,11 +82,11 @@ impl<'a> Tree<'a> {
         node: &str,
         manifest: &'a Manifest,
         privileges: Privileges,
-        comparison: Comparison,
+        comparison: Comparison<'a>,
     ) -> Result<(Self, PieceSet)> {
         let layout = comparison.layout;
         let mut site = Site::claim(dir, node, manifest, privileges)?;
-        let retouch = survey::survey(&mut site, comparison)?;
+        let (surveyed, kept) = Check::run(|| survey::survey(&mut site, comparison))?;
         let salvage = salvage::salvage(&mut site, comparison)?;
         let volumes = Volume::all(&mut site, layout, &salvage)?;
         volumes.iter().try_for_each(Volume::check_space)?;
@@ -85,195 +98,167 @@ impl<'a> Tree<'a> {
             if !site.is_new(id) {
                 pieces.fill(false);
             }
-            let pieces_left = pieces.count_ones() as u32;
-            Work { exists: salvage.entries.contains(&id), pieces_left, is_complete: false }
+            Work::new(salvage.entries.contains(&id), pieces.count_ones())
         });
         let work = work.collect();
-        let to_sync = (manifest.iter().len() <= FEW_ENTRIES).then(Vec::new);
-        Ok((Self { site, volumes, work, retouch, writing: None, to_sync, worth_resuming }, lacking))
+        let volumes = volumes.into_iter().map(|volume| volume.folder).collect();
+        let builder = Builder::new(site, Syncer::new(manifest.iter().len(), volumes), work);
+        Ok((Self { builder, comparison, kept, surveyed, worth_resuming }, lacking))
     }
 
-    fn open_for_writing(&mut self, id: EntryId) -> io::Result<File> {
-        if let Some((_, file)) = self.writing.take().filter(|&(open, _)| open == id) {
-            return Ok(file);
-        }
-        let spot = self.site.spot(id)?;
-        let existed = std::mem::replace(&mut self.work[id.index()].exists, true);
-        if existed { spot.open(OFlag::O_WRONLY) } else { spot.create_file() }
+    /// Does something to each of these entries, and names the one at which it fails.
+    fn each(
+        &mut self,
+        ids: impl IntoIterator<Item = EntryId>,
+        step: impl Fn(&mut Builder<'a>, EntryId) -> io::Result<()>,
+    ) -> Result<()> {
+        ids.into_iter()
+            .try_for_each(|id| step(&mut self.builder, id).map_err(|error| self.explain(id, error)))
     }
 
-    fn write_piece(&mut self, piece: Piece, data: &[u8]) -> io::Result<()> {
-        let file = self.open_for_writing(piece.file)?;
-        file.write_all_at(data, piece.offset)?;
-        write_behind(&file, piece.offset..piece.end());
-        let work = &mut self.work[piece.file.index()];
-        work.pieces_left -= 1;
-        if work.pieces_left == 0 {
-            return self.complete_file(piece.file, file);
+    fn explain(&self, id: EntryId, error: io::Error) -> Error {
+        let site = &self.builder.site;
+        match error.kind() {
+            ErrorKind::NotFound => Error::new(error).context(Disturbed(site.shown(Some(id)))),
+            _ => Error::new(error).context(site.cannot_store(Some(id))),
         }
-        self.writing = Some((piece.file, file));
-        Ok(())
     }
 
-    fn complete_file(&mut self, id: EntryId, file: File) -> io::Result<()> {
-        if let Kind::File(Content { size, holes }) = &self.site.manifest[id].kind
-            && !holes.is_empty()
-        {
-            file.set_len(*size)?;
-        }
-        self.site.granted(id).put_on(&file)?;
-        self.work[id.index()].is_complete = true;
-        match &mut self.to_sync {
-            Some(to_sync) => to_sync.push(Rc::new(file)),
-            // NFS reports a failed write here.
-            None => close(file)?,
-        }
-        Ok(())
+    fn ids(&self) -> impl DoubleEndedIterator<Item = EntryId> + use<'a> {
+        self.builder.site.manifest.iter().map(|(id, _)| id)
     }
 
-    /// Builds an entry for which no data came.
-    fn complete(&mut self, id: EntryId) -> io::Result<()> {
-        let (spot, granted) = (self.site.spot(id)?, self.site.granted(id));
-        let node = |kind, number| {
-            spot.create_node(kind, number).and_then(|()| granted.put_at(&spot, false))
-        };
-        match &self.site.manifest[id].kind {
-            Kind::Folder => Ok(()),
-            Kind::File(_) => {
-                self.open_for_writing(id).and_then(|file| self.complete_file(id, file))
-            }
-            Kind::Symlink(target) => {
-                spot.create_symlink(target).and_then(|()| granted.put_at(&spot, true))
-            }
-            &Kind::HardLink(file) => {
-                if self.site.is_new(file) && !self.work[file.index()].is_complete {
-                    self.complete(file)?;
-                }
-                spot.create_hard_link(&self.site.spot(file)?)
-            }
-            Kind::Fifo => node(SFlag::S_IFIFO, 0),
-            &Kind::Device { is_block, number } => node(survey::device_type(is_block), number),
-        }
+    fn folders(&self) -> impl DoubleEndedIterator<Item = EntryId> + use<'a> {
+        let manifest = self.builder.site.manifest;
+        self.ids().filter(|&id| manifest[id].kind == Kind::Folder)
     }
 
     fn sync(&mut self) -> Result<()> {
-        let synced = match &self.to_sync {
-            Some(to_sync) => to_sync.iter().try_for_each(|file| file.sync_all()),
-            None => self.volumes.iter().try_for_each(Volume::sync),
-        };
-        // What the disk refused stays in the page cache, where the next run would find it right.
-        self.worth_resuming &= synced.is_ok();
-        synced.with_context(|| self.site.cannot_store(None))
+        let Builder { site, syncer, .. } = &mut self.builder;
+        (syncer.add(|| site.folder(None)).and_then(|()| syncer.sync()))
+            .with_context(|| site.cannot_store(None))
     }
 
-    fn rename_into_place(&mut self) -> Result<()> {
-        for id in self.site.staged() {
-            self.site.with(id, |site| {
-                let (staged, target) = (site.spot(id)?, site.final_spot(id)?);
-                match site.manifest[id].kind {
-                    Kind::HardLink(_) => staged.move_link_to(&target),
-                    _ => staged.move_to(&target),
-                }
-            })?;
-            self.site.set_place(id, Place::Final);
-        }
-        self.site.state.forget();
-        Ok(())
-    }
-
-    /// Gives folders their attributes: last, since filling one changes its time, and from the
-    /// inside out, since its mode may forbid entry. Returns how many belong to someone else.
-    fn finish_folders(&mut self) -> Result<usize> {
-        let mut foreign = 0;
-        for (id, _) in
-            self.site.manifest.iter().rev().filter(|(_, entry)| entry.kind == Kind::Folder)
-        {
-            self.site.with(id, |site| {
-                let (folder, granted) = (site.folder(Some(id))?, site.granted(id));
-                let stat = fstat(&*folder)?;
-                if granted.are_on(&stat) {
-                    return Ok(());
-                }
-                granted.put_on(&folder).or_else(|error| {
-                    foreign += 1;
-                    if may_change(&stat) { Err(error) } else { Ok(()) }
-                })
-            })?;
-        }
-        Ok(foreign)
-    }
-
-    fn count(&self, test: impl Fn(&Site, EntryId) -> bool) -> usize {
-        self.site.manifest.iter().filter(|&(id, _)| test(&self.site, id)).count()
+    fn audit(&mut self) -> Result<Check> {
+        Check::run(|| audit(&mut self.builder.site, self.comparison)).map(|(check, ())| check)
     }
 }
 
 impl Store for Tree<'_> {
     fn begin(&mut self) -> Result<()> {
-        let manifest = self.site.manifest;
-        let staged = self.site.staged().into_iter().map(|id| manifest.path(id)).collect();
-        self.site.state.record(staged).with_context(|| self.site.cannot_store(None))?;
-        if let Some(to_sync) = &mut self.to_sync {
-            to_sync.push(self.site.folder(None)?);
-        }
-        for (id, entry) in manifest.iter() {
-            let is_new = self.site.is_new(id);
-            if is_new && entry.kind == Kind::Folder && !self.work[id.index()].exists {
-                self.site.with(id, |site| site.spot(id)?.create_folder())?;
-            }
-            let Some(to_sync) = &mut self.to_sync else { continue };
-            to_sync.push(match &entry.kind {
-                Kind::Folder => self.site.with(id, |site| site.folder(Some(id)))?,
-                Kind::File(content) if !is_new && content.size > 0 => {
-                    Rc::new(self.site.with(id, |site| site.spot(id)?.open(OFlag::O_RDONLY))?)
-                }
-                _ => continue,
-            });
-        }
-        Ok(())
+        let site = &mut self.builder.site;
+        let staged = site.staged().into_iter().map(|id| site.manifest.path(id)).collect();
+        site.state.record(staged).with_context(|| site.cannot_store(None))?;
+        self.each(self.folders(), |builder, id| match builder.site.is_new(id) {
+            true => builder.prepare_folder(id),
+            false => close_folder(&mut builder.site, id),
+        })
     }
 
     fn write(&mut self, piece: Piece, data: &[u8]) -> Result<()> {
         self.worth_resuming = true;
-        self.write_piece(piece, data).with_context(|| self.site.cannot_store(Some(piece.file)))
+        self.each([piece.file], |builder, _| builder.write(piece, data))
     }
 
     fn finish(&mut self) -> Result<Vec<String>> {
-        for (id, _) in self.site.manifest.iter() {
-            if self.site.is_new(id) && !self.work[id.index()].is_complete {
-                self.complete(id).with_context(|| self.site.cannot_store(Some(id)))?;
-            }
+        if self.surveyed.is_stale() {
+            self.kept.weakly_sealed.iter().for_each(|&id| self.builder.site.seals.doubt(id));
         }
-        let omitted = self.count(|site, id| site.place(id) == Place::Omitted);
-        let stripped = self.count(|site, id| site.is_new(id) && site.granted(id).loses_set_id());
+        self.each(self.ids(), Builder::complete)?;
+        self.each(self.ids(), account_for)?;
         self.sync()?;
-        self.rename_into_place()?;
-        relink::relink(&mut self.site)?;
-        for &id in &self.retouch {
-            self.site
-                .with(id, |site| site.granted(id).put_on(&site.spot(id)?.open(OFlag::O_RDONLY)?))?;
-        }
-        let foreign = self.finish_folders()?;
+        let audited = self.audit()?;
+
+        self.each(self.builder.site.staged(), |builder, id| rename(&mut builder.site, id))?;
+        self.builder.site.state.forget();
+        relink::relink(&mut self.builder.site)?;
+        let to_retouch = std::mem::take(&mut self.kept.retouch);
+        self.each(to_retouch, retouch)?;
+        self.each(self.folders().rev(), finish_folder)?;
         self.sync()?;
 
-        let remarks = [
-            (omitted, "device nodes left out, for want of --special-files"),
-            (stripped, "set-id bits left out, for want of --special-files"),
-            (foreign, "folders that keep their mode and time, being someone else's"),
-        ];
-        let remarks = remarks.into_iter().filter(|&(count, _)| count > 0);
-        Ok(remarks.map(|(count, what)| format!("{what}: {count}")).collect())
+        let Site { manifest, seals, .. } = &self.builder.site;
+        if audited.is_stale() || manifest.files().any(|(id, _)| seals.is_doubted(id)) {
+            self.audit()?;
+        }
+        Ok(self.builder.omissions.remarks(self.builder.site.manifest))
     }
 
     fn abandon(&mut self, cause: &Error) {
         let is_full = cause.downcast_ref::<io::Error>().is_some_and(|error| {
             matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
         });
-        // A full disk hurts the whole node, so it gets its space back.
-        if (is_full || !self.worth_resuming)
-            && let Err(error) = self.site.state.discard(|_| false)
+        // A full disk hurts the whole node, so it gets its space back. What a disk has refused
+        // stays in the page cache, where the next run would find it right.
+        if (is_full || self.builder.syncer.has_failed() || !self.worth_resuming)
+            && let Err(error) = self.builder.site.state.discard(|_| false)
         {
             warn!("cannot remove the unfinished files: {error}");
         }
     }
+}
+
+/// A folder that is there already may be all that guards its files at the sender. So it must
+/// stop being more open before any of them arrives.
+fn close_folder(site: &mut Site, id: EntryId) -> io::Result<()> {
+    let folder = site.folder(Some(id))?;
+    let folder = Inode::Open(&folder);
+    let stat = folder.stat()?;
+    match site.granted(id).closing(folder, &stat)? {
+        Some(closing) if may_change(&stat) => closing.put_on(folder, Origin::Unknown).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// Deals with what the builder has not written. Whoever wrote the files that were there already
+/// may not have synced them.
+fn account_for(builder: &mut Builder, id: EntryId) -> io::Result<()> {
+    let Builder { site, syncer, omissions, .. } = builder;
+    match (&site.manifest[id].kind, site.place(id)) {
+        (Kind::Folder, _) => syncer.add(|| site.folder(Some(id)))?,
+        (Kind::File(_), Place::Final) => {
+            syncer.add(|| site.spot(id)?.open(OFlag::O_RDONLY).map(Rc::new))?;
+        }
+        (_, Place::Omitted) => omissions.add(id, vec![Omission::DeviceNode]),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn rename(site: &mut Site, id: EntryId) -> io::Result<()> {
+    let (staged, target) = (site.spot(id)?, site.final_spot(id)?);
+    let moving = |site: &mut Site, how: fn(&_, &_) -> io::Result<()>| {
+        how(&staged, &target).map(|()| site.set_place(id, Place::Final))
+    };
+    match site.manifest[id].kind {
+        Kind::File(_) => site.resealing(id, |site| moving(site, Spot::move_to)),
+        Kind::HardLink(file) => site.resealing(file, |site| moving(site, Spot::move_link_to)),
+        _ => moving(site, Spot::move_to),
+    }
+}
+
+/// Gives a file that has the right content the right attributes.
+fn retouch(builder: &mut Builder, id: EntryId) -> io::Result<()> {
+    let file = builder.site.spot(id)?.open(OFlag::O_RDONLY)?;
+    let put_on = |site: &mut Site| site.granted(id).put_on(Inode::Open(&file), Origin::Unknown);
+    let applied = builder.site.resealing(id, put_on)?;
+    builder.omissions.add(id, applied.omissions);
+    builder.syncer.add_written(file)
+}
+
+/// Gives a folder its attributes: last, since filling it changes its time, and after those inside
+/// it, since its mode may forbid entry.
+fn finish_folder(builder: &mut Builder, id: EntryId) -> io::Result<()> {
+    let (open, granted) = (builder.site.folder(Some(id))?, builder.site.granted(id));
+    let folder = Inode::Open(&open);
+    let stat = folder.stat()?;
+    if !granted.are_on(folder, &stat)? {
+        let omissions = match granted.put_on(folder, Origin::Unknown) {
+            Ok(applied) => applied.omissions,
+            Err(_) if !may_change(&stat) => vec![Omission::ForeignFolder],
+            Err(error) => return Err(error),
+        };
+        builder.omissions.add(id, omissions);
+    }
+    builder.syncer.add(|| Ok(open))
 }

@@ -9,6 +9,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::SFlag;
 use nix::unistd::Uid;
 
+use super::inode::Inode;
 use super::site::Site;
 use super::spot::{Spot, file_type};
 use crate::cast::manifest::{Content, EntryId, Kind, Names};
@@ -36,7 +37,7 @@ pub fn salvage(site: &mut Site, comparison: Comparison) -> Result<Salvage> {
     let files: Vec<_> = manifest.files().filter(|(id, _)| entries.contains(id)).collect();
     let mut candidates = layout.no_pieces();
     for &(id, content) in &files {
-        let length = site.with(id, |site| usable_length(&site.spot(id)?, content))?;
+        let length = site.with(id, |site| usable_length(site, id, content))?;
         for number in layout.pieces_of(id).take_while(|&at| layout.piece(at).end() <= length) {
             candidates.set(number, true);
         }
@@ -62,7 +63,7 @@ fn prune<'a>(
     let entry = &site.manifest[id];
     // Whoever planted something under our name would own the result.
     let is_ours = stat.st_uid == Uid::effective().as_raw()
-        || site.privileges.owners && stat.st_uid == entry.attributes.user;
+        || site.policy.privileges.owners && stat.st_uid == entry.attributes.user;
     match (&entry.kind, file_type(&stat)) {
         (Kind::Folder, SFlag::S_IFDIR) if is_ours => {
             spot.unlock(&stat)?;
@@ -82,12 +83,14 @@ fn prune<'a>(
 }
 
 /// How much of a staged file is worth comparing.
-fn usable_length(spot: &Spot, content: &Content) -> io::Result<u64> {
+fn usable_length(site: &mut Site, id: EntryId, content: &Content) -> io::Result<u64> {
+    let spot = site.spot(id)?;
     // Writing to a file that has a second name could change something outside DIR.
     let found =
         spot.stat()?.filter(|stat| stat.st_nlink == 1 && stat.st_size as u64 <= content.size);
     let Some(stat) = found else { return Ok(0) };
     spot.unlock(&stat)?;
+    site.seals.set(id, &Inode::At(&spot).stat()?);
     let fits =
         content.holes.is_empty() || is_zero_in(&spot.open(OFlag::O_RDONLY)?, &content.holes)?;
     Ok(if fits { stat.st_size as u64 } else { 0 })

@@ -2,14 +2,18 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use nix::sys::stat::{Mode, fstat};
 
-use super::attributes::Granted;
+use super::attributes::{Granted, Policy};
+use super::inode::Inode;
 use super::resume::ResumeState;
-use super::spot::Spot;
+use super::seals::Seals;
+use super::spot::{Spot, mode_of};
 use crate::cast::args::Privileges;
 use crate::cast::manifest::{EntryId, Manifest};
 
@@ -27,8 +31,9 @@ pub enum Place {
 
 pub struct Site<'a> {
     pub manifest: &'a Manifest,
-    pub privileges: Privileges,
+    pub policy: Policy,
     pub state: ResumeState,
+    pub seals: Seals,
     dir: &'a Path,
     root: Rc<File>,
     places: Vec<Place>,
@@ -52,7 +57,9 @@ impl<'a> Site<'a> {
         let (state, root) =
             claim().with_context(|| format!("cannot write in {}", dir.display()))?;
         let places = vec![Place::Inside; manifest.iter().len()];
-        Ok(Self { manifest, privileges, state, dir, root, places, open: Vec::new() })
+        let dir_is_set_gid = mode_of(&fstat(&*root)?).contains(Mode::S_ISGID);
+        let (policy, seals) = (Policy { privileges, dir_is_set_gid }, Seals::new(places.len()));
+        Ok(Self { manifest, policy, state, seals, dir, root, places, open: Vec::new() })
     }
 
     pub fn place(&self, id: EntryId) -> Place {
@@ -74,7 +81,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn granted(&self, id: EntryId) -> Granted {
-        Granted::new(&self.manifest[id].attributes, self.privileges)
+        Granted::new(self.manifest[id].attributes, self.manifest.xattrs(id), self.policy)
     }
 
     pub fn spot(&mut self, id: EntryId) -> io::Result<Spot> {
@@ -106,6 +113,29 @@ impl<'a> Site<'a> {
             }
         }
         Ok(Rc::clone(&self.open[self.open.len() - 1].1))
+    }
+
+    /// Forgets the open folders, which may have been moved. Returns whether DIR itself has not.
+    pub fn reenter(&mut self) -> bool {
+        self.open.clear();
+        let inode = |found: fs::Metadata| (found.dev(), found.ino());
+        fs::metadata(self.dir)
+            .map(inode)
+            .is_ok_and(|named| self.root.metadata().map(inode).ok() == Some(named))
+    }
+
+    /// Does something that changes the stamp of `file` and not its content, such as a rename.
+    pub fn resealing<T>(
+        &mut self,
+        file: EntryId,
+        work: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let before = Inode::At(&self.spot(file)?).stat()?;
+        let done = work(self)?;
+        let after = Inode::At(&self.spot(file)?).stat()?;
+        let was_intact = self.seals.is_intact(file, &before) && before.st_ino == after.st_ino;
+        self.seals.renew(file, &after, was_intact);
+        Ok(done)
     }
 
     /// The final path, for messages.

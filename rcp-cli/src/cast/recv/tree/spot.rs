@@ -1,21 +1,22 @@
 //! One name in one open folder. Every access to DIR goes through here, and none follows a link.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat, renameat};
-use nix::sys::stat::{
-    FchmodatFlags, FileStat, Mode, SFlag, fchmod, fchmodat, fstat, fstatat, mkdirat, mknodat,
-};
+use nix::sys::stat::{FileStat, Mode, SFlag, fchmod, fstat, fstatat, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 /// Unfinished work is for its owner's eyes only.
-const PRIVATE_FILE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
+pub const PRIVATE_FILE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 const PRIVATE_FOLDER: Mode = Mode::S_IRWXU;
 /// Another receiver that shares DIR may make a folder read-only again just before we change it.
 const UNLOCK_ATTEMPTS: usize = 256;
@@ -28,6 +29,18 @@ pub struct Spot {
 
 pub fn file_type(stat: &FileStat) -> SFlag {
     SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
+}
+
+pub fn mode_of(stat: &FileStat) -> Mode {
+    Mode::from_bits_truncate(stat.st_mode)
+}
+
+/// The mode that admits only the owner. A folder goes on handing down its group.
+pub fn private_mode(stat: &FileStat) -> Mode {
+    match file_type(stat) {
+        SFlag::S_IFDIR => PRIVATE_FOLDER | mode_of(stat) & Mode::S_ISGID,
+        _ => PRIVATE_FILE,
+    }
 }
 
 impl Spot {
@@ -48,7 +61,7 @@ impl Spot {
     }
 
     pub fn open(&self, flags: OFlag) -> io::Result<File> {
-        Ok(self.open_raw(flags)?)
+        Ok(self.open_raw(flags, PRIVATE_FILE)?)
     }
 
     pub fn open_folder(&self) -> io::Result<Rc<File>> {
@@ -68,8 +81,8 @@ impl Spot {
         Ok(children)
     }
 
-    pub fn create_file(&self) -> io::Result<File> {
-        self.change(|| self.open_raw(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL))
+    pub fn create_file(&self, mode: Mode) -> io::Result<File> {
+        self.change(|| self.open_raw(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, mode))
     }
 
     pub fn create_folder(&self) -> io::Result<()> {
@@ -89,13 +102,23 @@ impl Spot {
     }
 
     pub fn set_mode(&self, mode: Mode) -> io::Result<()> {
-        Ok(fchmodat(&*self.folder, &*self.name, mode, FchmodatFlags::NoFollowSymlink)?)
+        // `fchmodat` follows links, and before glibc 2.32 fails if it is told not to.
+        let pinned = self.open(OFlag::O_PATH)?;
+        if pinned.metadata()?.is_symlink() {
+            return Err(Errno::ELOOP.into());
+        }
+        fs::set_permissions(path_of(&pinned), Permissions::from_mode(mode.bits()))
+    }
+
+    /// For calls that take no folder. They must be those that do not follow a link.
+    pub fn path(&self) -> PathBuf {
+        path_of(&self.folder).join(&self.name)
     }
 
     /// Makes sure that the owner can read and write the file or folder that `stat` describes.
     pub fn unlock(&self, stat: &FileStat) -> io::Result<()> {
-        let needed = if file_type(stat) == SFlag::S_IFDIR { PRIVATE_FOLDER } else { PRIVATE_FILE };
-        if Mode::from_bits_truncate(stat.st_mode).contains(needed) {
+        let needed = private_mode(stat);
+        if mode_of(stat).contains(needed) {
             return Ok(());
         }
         self.set_mode(needed)
@@ -135,10 +158,10 @@ impl Spot {
         self.change(|| unlinkat(&*self.folder, &*self.name, how))
     }
 
-    fn open_raw(&self, flags: OFlag) -> nix::Result<File> {
+    fn open_raw(&self, flags: OFlag, mode: Mode) -> nix::Result<File> {
         // Without `O_NONBLOCK`, a FIFO put in a file's place would block for ever.
         let always = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-        openat(&*self.folder, &*self.name, flags | always, PRIVATE_FILE).map(File::from)
+        openat(&*self.folder, &*self.name, flags | always, mode).map(File::from)
     }
 
     /// Changes the folder. One that came read-only in an earlier transfer is writable for just
@@ -147,7 +170,7 @@ impl Spot {
         let mut result = operation();
         for _ in 0..UNLOCK_ATTEMPTS {
             let Err(Errno::EACCES) = result else { break };
-            let mode = Mode::from_bits_truncate(fstat(&*self.folder)?.st_mode);
+            let mode = mode_of(&fstat(&*self.folder)?);
             if fchmod(&*self.folder, mode | PRIVATE_FOLDER).is_err() {
                 break;
             }
@@ -158,6 +181,10 @@ impl Spot {
         }
         Ok(result?)
     }
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 fn is_occupied(error: &io::Error) -> bool {

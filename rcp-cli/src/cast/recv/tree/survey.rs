@@ -1,39 +1,50 @@
 //! Holds the manifest against what DIR has under the final names, and decides what to build.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 
 use anyhow::{Result, bail};
 use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, SFlag};
 
 use super::attributes::may_change;
+use super::inode::Inode;
 use super::site::{Place, Site};
-use super::spot::file_type;
-use crate::cast::manifest::{EntryId, FollowedLink, Kind, Time};
+use super::spot::{Spot, file_type};
+use crate::cast::manifest::{EntryId, FollowedLink, Kind, Manifest, Time};
 use crate::cast::pieces::is_zero_in;
 use crate::cast::recv::compare::{Comparison, GiveUp};
+use crate::cast::stamp::covers_mappings;
 
-/// Gives every entry its place, changing nothing. Returns the files that stay, but need other
-/// attributes.
-pub fn survey(site: &mut Site, comparison: Comparison) -> Result<Vec<EntryId>> {
+/// What is left to do for the files that stay.
+pub struct Kept {
+    /// Those that need other attributes.
+    pub retouch: Vec<EntryId>,
+    /// Those that could be written through a mapping, without breaking their seal.
+    pub weakly_sealed: Vec<EntryId>,
+}
+
+/// Gives every entry its place, changing nothing.
+pub fn survey(site: &mut Site, comparison: Comparison) -> Result<Kept> {
     let manifest = site.manifest;
     let mut found = Found::default();
     for (id, entry) in manifest.iter() {
-        let place = if matches!(entry.kind, Kind::Device { .. }) && !site.privileges.special_files {
-            Place::Omitted
-        } else if entry.parent.is_some_and(|parent| site.is_new(parent)) {
-            Place::Inside
-        } else {
-            found.examine(site, id)?
-        };
+        let place =
+            if matches!(entry.kind, Kind::Device { .. }) && !site.policy.privileges.special_files {
+                Place::Omitted
+            } else if entry.parent.is_some_and(|parent| site.is_new(parent)) {
+                Place::Inside
+            } else {
+                found.examine(site, id)?
+            };
         site.set_place(id, place);
     }
     found.drop_broken_links();
-    let retouch = found.keep_same_files(site, comparison)?;
+    let kept = found.keep_same_files(site, comparison)?;
     for &FoundLink { link, file, .. } in &found.hard_links {
         site.set_place(link, site.place(file));
     }
-    Ok(retouch)
+    Ok(kept)
 }
 
 /// What may be right already, and needs a closer look.
@@ -49,17 +60,18 @@ struct FoundLink {
     link: EntryId,
     /// The file that it should be another name for.
     file: EntryId,
-    inode: Inode,
+    inode: InodeId,
 }
 
-type Inode = (u64, u64);
+type InodeId = (u64, u64);
 
 struct FoundFile {
-    inode: Inode,
+    inode: InodeId,
     has_attributes: bool,
     /// Its names that the manifest does not account for. They may be outside DIR.
     other_names: u64,
     may_change: bool,
+    is_well_sealed: bool,
 }
 
 impl Found {
@@ -68,28 +80,33 @@ impl Found {
             return Ok(Place::Staged);
         };
         check_replaceable(site, id, &stat)?;
-        let has_attributes = site.granted(id).are_on(&stat);
-        let inode = (stat.st_dev, stat.st_ino);
-        let is_right = match (&site.manifest[id].kind, file_type(&stat)) {
-            (Kind::Folder, _) => true,
-            (Kind::File(content), SFlag::S_IFREG) if stat.st_size as u64 == content.size => {
-                let other_names = (stat.st_nlink as usize).saturating_sub(1) as u64;
-                let may_change = may_change(&stat);
-                self.files.insert(id, FoundFile { inode, has_attributes, other_names, may_change });
+        let spot = site.with(id, |site| site.final_spot(id))?;
+        if !site.with(id, |site| has_shape(site.manifest, id, &spot, &stat))? {
+            return Ok(Place::Staged);
+        }
+        let (granted, inode) = (site.granted(id), (stat.st_dev, stat.st_ino));
+        let is_right = match site.manifest[id].kind {
+            Kind::Folder => true,
+            Kind::File(_) => {
+                // One that cannot be opened cannot be compared either.
+                let Ok(file) = spot.open(OFlag::O_RDONLY) else { return Ok(Place::Staged) };
+                let found = FoundFile {
+                    inode,
+                    has_attributes: granted.are_on(Inode::Open(&file), &stat).unwrap_or(false),
+                    other_names: (stat.st_nlink as usize).saturating_sub(1) as u64,
+                    may_change: may_change(&stat),
+                    is_well_sealed: stat.st_size == 0
+                        || covers_mappings(&file, stat.st_size as u64),
+                };
+                self.files.insert(id, found);
+                site.seals.set(id, &stat);
                 false
             }
-            (&Kind::HardLink(file), SFlag::S_IFREG) => {
+            Kind::HardLink(file) => {
                 self.hard_links.push(FoundLink { link: id, file, inode });
                 false
             }
-            (Kind::Symlink(target), SFlag::S_IFLNK) => {
-                has_attributes && site.with(id, |site| site.final_spot(id)?.read_link())? == *target
-            }
-            (Kind::Fifo, SFlag::S_IFIFO) => has_attributes,
-            (&Kind::Device { is_block, number }, found) => {
-                has_attributes && found == device_type(is_block) && stat.st_rdev == number
-            }
-            _ => false,
+            _ => granted.are_on(Inode::At(&spot), &stat).unwrap_or(false),
         };
         Ok(if is_right { Place::Final } else { Place::Staged })
     }
@@ -105,34 +122,67 @@ impl Found {
         });
     }
 
-    /// Leaves in place the files whose content is right. Returns those that need other attributes.
-    fn keep_same_files(&self, site: &mut Site, comparison: Comparison) -> Result<Vec<EntryId>> {
-        let (manifest, layout) = (site.manifest, comparison.layout);
-        let mut open = |id| site.final_spot(id)?.open(OFlag::O_RDONLY);
-        let mut candidates = layout.no_pieces();
-        let mut usable = Vec::new();
-        for (id, content) in manifest.files() {
-            let Some(found) = self.files.get(&id) else { continue };
-            // An empty file is as soon made anew, and nothing would show that it can be opened.
-            let can_retouch = found.may_change && found.other_names == 0 && content.size > 0;
-            let holes = &content.holes;
-            if (found.has_attributes || can_retouch)
-                && (holes.is_empty()
-                    || open(id).and_then(|file| is_zero_in(&file, holes)).unwrap_or(false))
-            {
-                candidates[layout.pieces_of(id)].fill(true);
-                usable.push(id);
-            }
-        }
-        let matching = comparison.matching(candidates, GiveUp::AtAnyDifference, open)?;
-        usable.retain(|&id| matching[layout.pieces_of(id)].all());
+    /// Leaves in place the files whose content is right.
+    fn keep_same_files(&self, site: &mut Site, comparison: Comparison) -> Result<Kept> {
+        let is_usable =
+            |found: &FoundFile| found.has_attributes || found.may_change && found.other_names == 0;
+        let files = site.manifest.files().map(|(id, _)| id);
+        let usable: Vec<_> = files.filter(|id| self.files.get(id).is_some_and(is_usable)).collect();
+        let mut same = with_right_content(site, comparison, &usable, Site::final_spot)?;
         // Names that share an inode here, and not at the sender, must part.
         let mut inodes = HashSet::new();
-        usable.retain(|id| inodes.insert(self.files[id].inode));
-        usable.iter().for_each(|&id| site.set_place(id, Place::Final));
-        usable.retain(|id| !self.files[id].has_attributes);
-        Ok(usable)
+        same.retain(|id| inodes.insert(self.files[id].inode));
+        same.iter().for_each(|&id| site.set_place(id, Place::Final));
+        let those = |test: fn(&FoundFile) -> bool| {
+            same.iter().copied().filter(|id| test(&self.files[id])).collect()
+        };
+        Ok(Kept {
+            retouch: those(|it| !it.has_attributes),
+            weakly_sealed: those(|it| !it.is_well_sealed),
+        })
     }
+}
+
+/// Whether what `stat` found at `spot` has the entry's type, and its size, target or number.
+pub fn has_shape(
+    manifest: &Manifest,
+    id: EntryId,
+    spot: &Spot,
+    stat: &FileStat,
+) -> io::Result<bool> {
+    Ok(match (&manifest[id].kind, file_type(stat)) {
+        (Kind::Folder, SFlag::S_IFDIR) | (Kind::Fifo, SFlag::S_IFIFO) => true,
+        (Kind::File(content), SFlag::S_IFREG) => stat.st_size as u64 == content.size,
+        (&Kind::HardLink(file), _) => has_shape(manifest, file, spot, stat)?,
+        (Kind::Symlink(target), SFlag::S_IFLNK) => spot.read_link()? == *target,
+        (&Kind::Device { is_block, number }, found) => {
+            found == device_type(is_block) && stat.st_rdev == number
+        }
+        _ => false,
+    })
+}
+
+/// Those of `files`, in their order, that equal the sender's where `locate` finds them.
+pub fn with_right_content<'a>(
+    site: &mut Site<'a>,
+    comparison: Comparison,
+    files: &[EntryId],
+    locate: fn(&mut Site<'a>, EntryId) -> io::Result<Spot>,
+) -> Result<Vec<EntryId>> {
+    let (manifest, layout) = (site.manifest, comparison.layout);
+    let mut open = |id| locate(site, id)?.open(OFlag::O_RDONLY);
+    let mut right = files.to_vec();
+    right.retain(|&id| match &manifest[id].kind {
+        Kind::File(content) if !content.holes.is_empty() => {
+            open(id).and_then(|file| is_zero_in(&file, &content.holes)).unwrap_or(false)
+        }
+        _ => true,
+    });
+    let mut candidates = layout.no_pieces();
+    right.iter().for_each(|&id| candidates[layout.pieces_of(id)].fill(true));
+    let matching = comparison.matching(candidates, GiveUp::AtAnyDifference, open)?;
+    right.retain(|&id| matching[layout.pieces_of(id)].all());
+    Ok(right)
 }
 
 fn check_replaceable(site: &Site, id: EntryId, stat: &FileStat) -> Result<()> {

@@ -10,7 +10,8 @@ use std::time::SystemTime;
 use anyhow::{Result, anyhow};
 use tempfile::TempDir;
 
-use super::{FEW_ENTRIES, Tree};
+use super::Tree;
+use super::syncer::FEW_ENTRIES;
 use crate::cast::args::{Privileges, Selection};
 use crate::cast::batch::Batch;
 use crate::cast::manifest::Manifest;
@@ -188,15 +189,16 @@ fn files_that_are_there_already_are_synced_too() {
     let (mut tree, lacking) = offer.plan(to).unwrap();
     assert!(lacking.not_any());
     tree.begin().unwrap();
-    let synced: Vec<_> =
-        tree.to_sync.iter().flatten().map(|it| it.metadata().unwrap().ino()).collect();
-    assert_eq!(synced, ["", "top", "top/kept"].map(|name| to.join(name).metadata().unwrap().ino()));
+    tree.each(tree.ids(), super::account_for).unwrap();
+    let pending = tree.builder.syncer.pending().unwrap();
+    let synced: Vec<_> = pending.iter().map(|it| it.metadata().unwrap().ino()).collect();
+    assert_eq!(synced, ["top", "top/kept"].map(|name| to.join(name).metadata().unwrap().ino()));
 
     (0..FEW_ENTRIES).for_each(|number| on_both_sides(&number.to_string()));
     let offer = Offer::of(top);
     let (tree, lacking) = offer.plan(to).unwrap();
-    assert!(lacking.not_any() && tree.to_sync.is_none());
-    assert_eq!(tree.volumes.len(), 1);
+    assert!(lacking.not_any());
+    assert_eq!(tree.builder.syncer.volumes().len(), 1);
 }
 
 #[test]
@@ -207,7 +209,7 @@ fn what_could_not_be_synced_is_not_resumed() {
     let (mut tree, lacking) = offer.plan(to).unwrap();
     offer.write(&mut tree, lacking.iter_ones());
     let cannot_be_synced = File::open("/dev/null").unwrap();
-    tree.to_sync.as_mut().unwrap().push(Rc::new(cannot_be_synced));
+    tree.builder.syncer.add(|| Ok(Rc::new(cannot_be_synced))).unwrap();
     let failure = tree.finish().unwrap_err();
     tree.abandon(&failure);
     drop(tree);

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::fstatvfs;
-use nix::unistd::{Uid, syncfs};
+use nix::unistd::Uid;
 
 use super::salvage::Salvage;
 use super::site::Site;
@@ -23,7 +23,7 @@ const MAX_BLOCK_BYTES: u64 = 4096;
 
 /// A file system, and what the transfer adds to it.
 pub struct Volume {
-    folder: Rc<File>,
+    pub folder: Rc<File>,
     shown: PathBuf,
     block_bytes: u64,
     bytes: u64,
@@ -91,9 +91,5 @@ impl Volume {
             self.inodes
         );
         Ok(())
-    }
-
-    pub fn sync(&self) -> io::Result<()> {
-        Ok(syncfs(&*self.folder)?)
     }
 }

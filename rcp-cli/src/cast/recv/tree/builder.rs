@@ -1,0 +1,162 @@
+//! Makes the new entries, under their temporary names.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use nix::fcntl::OFlag;
+use nix::sys::stat::{SFlag, fstat};
+
+use super::attributes::{Origin, disinherit};
+use super::inode::Inode;
+use super::omissions::Omissions;
+use super::site::{Place, Site};
+use super::spot::PRIVATE_FILE;
+use super::survey::device_type;
+use super::syncer::Syncer;
+use crate::cast::manifest::{Content, EntryId, Kind};
+use crate::cast::pieces::Piece;
+use crate::cast::recv::store::write_behind;
+use crate::cast::recv::watch::Watch;
+
+pub struct Builder<'a> {
+    pub site: Site<'a>,
+    pub syncer: Syncer,
+    pub omissions: Omissions,
+    /// One for each entry. It means nothing for those that are not new.
+    work: Vec<Work>,
+    writing: Option<Writing>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Work {
+    /// Whether it is on disk already, finished or not.
+    exists: bool,
+    pieces_left: u32,
+    is_complete: bool,
+}
+
+impl Work {
+    pub fn new(exists: bool, pieces_left: usize) -> Self {
+        Self { exists, pieces_left: pieces_left as u32, is_complete: false }
+    }
+}
+
+/// The file that pieces go to at the moment.
+struct Writing {
+    id: EntryId,
+    file: File,
+    origin: Origin,
+    /// Whether it was as we had left it, when we opened it.
+    was_intact: bool,
+    watch: Watch,
+}
+
+impl Writing {
+    fn is_intact(&mut self) -> io::Result<bool> {
+        Ok(self.was_intact && self.watch.is_undisturbed(&self.file)?)
+    }
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(site: Site<'a>, syncer: Syncer, work: Vec<Work>) -> Self {
+        Self { site, syncer, omissions: Omissions::default(), work, writing: None }
+    }
+
+    /// Makes a new folder ready for its contents.
+    pub fn prepare_folder(&mut self, id: EntryId) -> io::Result<()> {
+        let exists = self.work[id.index()].exists;
+        if !exists {
+            self.site.spot(id)?.create_folder()?;
+        }
+        if exists || self.site.place(id) == Place::Staged {
+            disinherit(Inode::Open(&*self.site.folder(Some(id))?))?;
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, piece: Piece, data: &[u8]) -> io::Result<()> {
+        let mut writing = self.open(piece.file)?;
+        let Writing { file, watch, .. } = &mut writing;
+        watch.write(file, piece.end(), || file.write_all_at(data, piece.offset))?;
+        write_behind(file, piece.offset..piece.end());
+        let work = &mut self.work[piece.file.index()];
+        work.pieces_left -= 1;
+        if work.pieces_left == 0 {
+            return self.complete_file(writing);
+        }
+        self.writing = Some(writing);
+        Ok(())
+    }
+
+    /// Builds a new entry for which no data came.
+    pub fn complete(&mut self, id: EntryId) -> io::Result<()> {
+        if !self.site.is_new(id) || self.work[id.index()].is_complete {
+            return Ok(());
+        }
+        let spot = self.site.spot(id)?;
+        match &self.site.manifest[id].kind {
+            Kind::Folder => return Ok(()),
+            Kind::File(_) => return self.open(id).and_then(|file| self.complete_file(file)),
+            &Kind::HardLink(file) => {
+                self.complete(file)?;
+                return self.site.resealing(file, |site| spot.create_hard_link(&site.spot(file)?));
+            }
+            Kind::Symlink(target) => spot.create_symlink(target)?,
+            Kind::Fifo => spot.create_node(SFlag::S_IFIFO, 0)?,
+            &Kind::Device { is_block, number } => {
+                spot.create_node(device_type(is_block), number)?
+            }
+        }
+        let applied = self.site.granted(id).put_on(Inode::At(&spot), self.origin_of_new(id))?;
+        self.omissions.add(id, applied.omissions);
+        Ok(())
+    }
+
+    fn origin_of_new(&self, id: EntryId) -> Origin {
+        if self.site.place(id) == Place::Inside { Origin::Bare } else { Origin::Unknown }
+    }
+
+    fn open(&mut self, id: EntryId) -> io::Result<Writing> {
+        match self.writing.take() {
+            Some(writing) if writing.id == id => return Ok(writing),
+            Some(mut other) => {
+                let is_intact = other.is_intact()?;
+                self.site.seals.renew(other.id, &fstat(&other.file)?, is_intact);
+            }
+            None => {}
+        }
+        let spot = self.site.spot(id)?;
+        let existed = std::mem::replace(&mut self.work[id.index()].exists, true);
+        let (file, origin, was_intact) = if existed {
+            let file = spot.open(OFlag::O_WRONLY)?;
+            let was_intact = self.site.seals.is_intact(id, &fstat(&file)?);
+            (file, Origin::Unknown, was_intact)
+        } else {
+            // A staged folder is private, so its files need not be.
+            let mode = match self.site.place(id) {
+                Place::Inside => self.site.granted(id).initial_mode(),
+                _ => PRIVATE_FILE,
+            };
+            (spot.create_file(mode)?, self.origin_of_new(id), true)
+        };
+        let stays_open = self.work[id.index()].pieces_left > 1;
+        let watch = if stays_open { Watch::on(&file)? } else { Watch::default() };
+        Ok(Writing { id, file, origin, was_intact, watch })
+    }
+
+    fn complete_file(&mut self, mut writing: Writing) -> io::Result<()> {
+        let is_intact = writing.is_intact()?;
+        let Writing { id, file, origin, .. } = writing;
+        if let Kind::File(Content { size, holes }) = &self.site.manifest[id].kind
+            && !holes.is_empty()
+        {
+            file.set_len(*size)?;
+        }
+        let applied = self.site.granted(id).put_on(Inode::Open(&file), origin)?;
+        self.site.seals.renew(id, &applied.stat, is_intact);
+        self.omissions.add(id, applied.omissions);
+        self.work[id.index()].is_complete = true;
+        self.syncer.add_written(file)
+    }
+}
