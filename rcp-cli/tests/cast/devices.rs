@@ -11,7 +11,7 @@ use crate::files::noise;
 use crate::pipes::feed;
 use crate::rack::{self, MIB, Rack, Running, all_end_with, eventually};
 
-fn overwrite(rack: &Rack, host: usize, device: &str) -> Running {
+pub fn overwrite(rack: &Rack, host: usize, device: &str) -> Running {
     rack.start(host, &format!("recv --group disks --device {device}"))
 }
 
@@ -78,13 +78,18 @@ fn a_pipe_goes_onto_a_disk_as_far_as_it_fits() {
 }
 
 /// A block device over a file of the rack's.
-struct Loop(String);
+pub struct Loop(pub String);
 
 impl Loop {
     fn over(rack: &Rack, file: &str, len: usize) -> Self {
         rack.write_noise(file, len);
+        Self::attach(rack, file, &[])
+    }
+
+    pub fn attach(rack: &Rack, file: &str, options: &[&str]) -> Self {
         let made = Command::new("losetup")
             .args(["--find", "--show"])
+            .args(options)
             .arg(rack.path(file))
             .output()
             .unwrap();

@@ -1,12 +1,18 @@
 //! `rcp-cast` as real processes, on hosts of the lab that have no IP address.
 
 mod devices;
+mod disturbances;
 mod failures;
 mod files;
+mod images;
 mod membership;
+mod old_systems;
+mod permissions;
 mod pipes;
 mod push;
 mod rack;
+mod service;
+mod sources;
 mod stragglers;
 mod trees;
 mod usage;

@@ -60,6 +60,21 @@ fn push_needs_no_key_and_no_receiver_and_dir_stays_text() {
 }
 
 #[test]
+fn a_commands_output_is_pushed_onto_a_device_and_force_travels() {
+    rack::test(1, |rack| {
+        let _anchors = install_remote_shell(rack, 1);
+        rack.write("image", b"QFI\xfb");
+        rack.write("h1/disk", "12345");
+        let push = |flags| push(rack, &format!("--rsh ./rsh --device {flags} h1:disk"));
+        push("--exec 'cat image'").ends_with(1).blames("h1", "qcow2");
+        push("--force --exec 'cat gone'").ends_with(1).blames("h1", "`cat gone` failed");
+        assert_eq!(rack.read("h1/disk"), b"12345");
+        push("--force --exec 'cat image'").ends_with(0);
+        assert_eq!(rack.read("h1/disk"), b"QFI\xfb5");
+    });
+}
+
+#[test]
 fn every_node_is_checked_before_anything_is_sent() {
     rack::test(2, |rack| {
         mount_memory(&rack.path("h2"), "size=1m");

@@ -133,6 +133,13 @@ impl Rack {
         staged.map(|child| child.path()).collect()
     }
 
+    /// Waits until the host has begun this file of a new folder, and returns the staged folder.
+    pub fn await_staged_file(&self, host: usize, name: &str) -> PathBuf {
+        let find = || self.unfinished(host).into_iter().find(|it| it.join(name).exists());
+        eventually("the transfer gets under way", || find().is_some());
+        find().unwrap()
+    }
+
     /// Waits until the host has written so far into a single file.
     pub fn await_staged(&self, host: usize, bytes: usize) {
         let is_long = |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.len() >= bytes as u64);
@@ -247,6 +254,14 @@ impl Ended {
 
     pub fn number(&self, field: &str) -> usize {
         self.json()[field].as_u64().unwrap() as usize
+    }
+
+    /// Asserts that the first node's remarks have this text.
+    #[track_caller]
+    pub fn remarks(self, text: &str) -> Self {
+        let remarks = self.json()["receivers"][0]["remarks"].to_string();
+        assert!(remarks.contains(text), "no '{text}' in {self:?}");
+        self
     }
 
     /// The nodes that have the data.
