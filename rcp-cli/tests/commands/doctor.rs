@@ -368,6 +368,37 @@ fn xdp_is_rehearsed_or_attached_and_a_server_on_it_replies() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn hosts_are_probed_through_xdp_unless_another_program_has_it() {
+    lab::test(|| {
+        let lab = Lab::switch(3).ip(Ip::V4).build().unwrap();
+        let _servers = [serve(&lab[1], "--link xdp"), serve(&lab[2], "--link udp")];
+        let visit = doctor(&lab[0], &format!("{PATIENT} --link xdp h1:7000"));
+        visit.assert_host(0, "reach", "ok", &["replies on the xdp link"]);
+        assert_eq!(visit.code, 0, "{:#}", visit.report);
+        doctor(&lab[0], "--link xdp h2")
+            .assert_diagnosis("reach", &["silent on the xdp link", "--link udp"]);
+
+        let _rival = serve(&lab[0], "--link xdp");
+        let visit = doctor(&lab[0], &format!("{PATIENT} --link xdp h1:7000"));
+        visit.assert_here("xdp", "warning", &["already uses XDP"]);
+        visit.assert_host(0, "reach", "ok", &["replies on the packet link"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn xdp_on_a_stacked_device_is_said_to_only_send() {
+    lab::test(|| {
+        let lab = Lab::switch(2).macvlan().build().unwrap();
+        let _server = serve(&lab[1], "--link xdp");
+        let visit = doctor(&lab[0], &format!("{PATIENT} --link xdp h1:7000"));
+        visit.assert_here("xdp", "warning", &["only sends", "macvlan", "--link packet"]);
+        assert_eq!(visit.code, 0, "{:#}", visit.report);
+    });
+}
+
+#[test]
 fn people_read_a_line_for_each_check_and_a_remedy_under_each_failure() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();

@@ -17,6 +17,7 @@
 //! ```
 
 mod listing;
+mod moderation;
 mod prober;
 mod status;
 
@@ -26,6 +27,7 @@ pub use rcp_core::wire::{MIN_FRAME, VERSION as WIRE_VERSION};
 
 pub use self::listing::{Process, processes};
 pub(crate) use self::listing::{listen, may_see};
+pub use self::moderation::{Moderation, interrupt_moderation};
 pub use self::prober::{Cast, Prober, Reply, Sought};
 pub(crate) use self::status::drops_by_name;
 pub use self::status::{EndpointKind, EndpointStatus, LinkStatus, PeerStatus};

@@ -1,6 +1,7 @@
 //! Which network interface to use.
 
 pub(crate) mod netlink;
+mod topology;
 
 use std::io;
 use std::net::IpAddr;
@@ -9,6 +10,7 @@ use pnet::ipnetwork::IpNetwork;
 
 use crate::link::LinkError;
 pub(crate) use netlink::{Device, DeviceWatch};
+pub(crate) use topology::Topology;
 
 /// How container and virtual machine managers name the bridges that stay inside a host.
 const CONTAINER_BRIDGES: [&str; 9] =
@@ -71,7 +73,7 @@ impl Candidate {
             let entries = addressed.iter().filter(|entry| entry.index == device.index);
             Self { networks: entries.flat_map(|entry| entry.ips.clone()).collect(), device }
         };
-        Ok(netlink::devices()?.into_iter().map(with_networks).collect())
+        Ok(netlink::Netlink::routing()?.devices()?.into_iter().map(with_networks).collect())
     }
 
     fn interface(&self) -> Interface {

@@ -3,7 +3,7 @@
 //! Netlink answers for the namespace in which the socket was opened. `/sys` may show another.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::{io, iter};
+use std::{io, iter, mem};
 
 use nix::errno::Errno;
 use nix::sys::socket::{
@@ -15,6 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// The longest datagram that the kernel makes of a listing.
 const DATAGRAM_BYTES: usize = 32 << 10;
 const ROUTING: SockProtocol = SockProtocol::NetlinkRoute;
+const NETNSA_NSID: u16 = 1;
 
 /// `struct nlmsghdr`.
 #[derive(Default, FromBytes, Immutable, IntoBytes)]
@@ -66,9 +67,35 @@ pub(crate) struct Device {
     pub kind: String,
     /// The bond or bridge that takes this device's frames.
     pub master: Option<u32>,
+    /// The device that a VLAN or the like is built on, or the other end of a veth.
+    pub parent: Option<Parent>,
+}
+
+/// A device's index, and whether it is in the same namespace as the one that refers to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Parent {
+    Beside(u32),
+    Elsewhere(u32),
 }
 
 impl Device {
+    /// Whether it gets its frames from other devices, as a bond, a bridge or a VLAN does.
+    pub(crate) fn is_stacked(&self) -> bool {
+        !matches!(self.kind.as_str(), "" | "veth" | "tun")
+    }
+
+    pub(crate) fn is_veth(&self) -> bool {
+        self.kind == "veth"
+    }
+
+    pub(crate) fn is_vlan(&self) -> bool {
+        self.kind == "vlan"
+    }
+
+    pub(crate) fn is_ipvlan(&self) -> bool {
+        matches!(self.kind.as_str(), "ipvlan" | "ipvtap")
+    }
+
     fn parse(message: &[u8]) -> Option<Self> {
         let (header, rest) = DeviceHeader::read_from_prefix(message).ok()?;
         // Bridges report on their ports in messages of the same kinds, under their own family.
@@ -77,6 +104,10 @@ impl Device {
         }
         let info = attribute(rest, libc::IFLA_LINKINFO).unwrap_or_default();
         let takes_frames = text(info, libc::IFLA_INFO_SLAVE_KIND) != "vrf";
+        let parent = match attribute(rest, libc::IFLA_LINK_NETNSID) {
+            Some(_) => Parent::Elsewhere,
+            None => Parent::Beside,
+        };
         Some(Self {
             index: header.index,
             name: text(rest, libc::IFLA_IFNAME),
@@ -88,17 +119,9 @@ impl Device {
             is_loopback: header.hardware == libc::ARPHRD_LOOPBACK,
             kind: text(info, libc::IFLA_INFO_KIND),
             master: value(rest, libc::IFLA_MASTER).filter(|_| takes_frames),
+            parent: value(rest, libc::IFLA_LINK).map(parent),
         })
     }
-}
-
-/// Every device of the calling thread's namespace.
-pub(super) fn devices() -> io::Result<Vec<Device>> {
-    Netlink::open(ROUTING, 0)?.list(
-        libc::RTM_GETLINK,
-        DeviceHeader::default().as_bytes(),
-        Device::parse,
-    )
 }
 
 /// The devices that have a default route, the most preferred first.
@@ -111,8 +134,7 @@ pub(super) fn default_routes() -> io::Result<Vec<u32>> {
         is_default.then_some((header.family, metric, device))
     };
     let request = RouteHeader::default();
-    let mut routes =
-        Netlink::open(ROUTING, 0)?.list(libc::RTM_GETROUTE, request.as_bytes(), parse)?;
+    let mut routes = Netlink::routing()?.list(libc::RTM_GETROUTE, request.as_bytes(), parse)?;
     routes.sort_unstable();
     Ok(routes.into_iter().map(|(_, _, device)| device).collect())
 }
@@ -123,12 +145,13 @@ pub(crate) struct DeviceWatch {
     netlink: Netlink,
     index: u32,
     state: Option<Device>,
+    has_news: bool,
 }
 
 impl DeviceWatch {
     pub(crate) fn open(index: u32) -> io::Result<Self> {
         let netlink = Netlink::open(ROUTING, libc::RTMGRP_LINK as u32)?;
-        let watch = Self { netlink, index, state: None };
+        let watch = Self { netlink, index, state: None, has_news: false };
         watch.ask()?;
         Ok(watch)
     }
@@ -139,6 +162,12 @@ impl DeviceWatch {
         self.netlink.request(libc::RTM_GETLINK, 0, header.as_bytes())
     }
 
+    /// Whether [`Self::current`] has come across a change of the device, or of any VLAN, since the
+    /// last call. A change of offloads counts, though [`Device`] does not show it.
+    pub(crate) fn take_news(&mut self) -> bool {
+        mem::take(&mut self.has_news)
+    }
+
     /// The device as it is now, or `None` once it has been removed.
     pub(crate) fn current(&mut self) -> io::Result<Option<&Device>> {
         let mut missed_notices = false;
@@ -146,10 +175,13 @@ impl DeviceWatch {
             match self.netlink.receive() {
                 Ok(datagram) => {
                     for (kind, message) in messages(datagram) {
-                        let ours = || Device::parse(message).filter(|it| it.index == self.index);
+                        let device = Device::parse(message);
+                        self.has_news |= device.as_ref().is_some_and(Device::is_vlan);
+                        let ours = device.filter(|it| it.index == self.index);
+                        self.has_news |= ours.is_some();
                         match kind {
-                            libc::RTM_NEWLINK => self.state = ours().or(self.state.take()),
-                            libc::RTM_DELLINK if ours().is_some() => self.state = None,
+                            libc::RTM_NEWLINK => self.state = ours.or(self.state.take()),
+                            libc::RTM_DELLINK if ours.is_some() => self.state = None,
                             _ if error_in(kind, message) == Some(Errno::ENODEV) => {
                                 self.state = None;
                             }
@@ -172,7 +204,7 @@ impl DeviceWatch {
 
 impl AsFd for DeviceWatch {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.netlink.socket.as_fd()
+        self.netlink.as_fd()
     }
 }
 
@@ -189,6 +221,29 @@ impl Netlink {
         let socket = socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
         bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
         Ok(Self { socket, buffer: vec![0; DATAGRAM_BYTES] })
+    }
+
+    pub(super) fn routing() -> io::Result<Self> {
+        Self::open(ROUTING, 0)
+    }
+
+    /// Every device of the socket's namespace.
+    pub(super) fn devices(&mut self) -> io::Result<Vec<Device>> {
+        self.list(libc::RTM_GETLINK, DeviceHeader::default().as_bytes(), Device::parse)
+    }
+
+    /// The ids by which the socket's namespace knows others.
+    pub(super) fn namespaces(&mut self) -> io::Result<Vec<i32>> {
+        // A `struct rtgenmsg`, padded.
+        const HEADER: [u8; 4] = [0; 4];
+        self.list(libc::RTM_GETNSID, &HEADER, |it| value(it.get(HEADER.len()..)?, NETNSA_NSID))
+    }
+
+    /// Every device of another namespace. This needs `CAP_NET_ADMIN` there.
+    pub(super) fn devices_in(&mut self, namespace: i32) -> io::Result<Vec<Device>> {
+        let (header, target) = (DeviceHeader::default(), [8, libc::IFLA_TARGET_NETNSID]);
+        let request = [header.as_bytes(), target.as_bytes(), namespace.as_bytes()].concat();
+        self.list(libc::RTM_GETLINK, &request, Device::parse)
     }
 
     fn request(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
@@ -208,7 +263,7 @@ impl Netlink {
     }
 
     fn list<T>(
-        mut self,
+        &mut self,
         kind: u16,
         body: &[u8],
         parse: impl Fn(&[u8]) -> Option<T>,
@@ -236,6 +291,12 @@ impl Netlink {
                 items.extend(parse(message));
             }
         }
+    }
+}
+
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

@@ -8,6 +8,7 @@ use rcp_core::{Host, LinkProfile, Multicast};
 
 use super::{LinkError, NETWORK};
 use crate::interface::{Device, DeviceWatch, Interface};
+use crate::os::ethtool::Ethtool;
 
 pub(super) const HEADER_BYTES: usize = 14;
 pub(super) const SOURCE_OFFSET: usize = 6;
@@ -53,6 +54,7 @@ impl Ethernet {
             Some(device) if !device.is_ethernet && !device.is_loopback => {
                 LinkError::NotEthernet { name }
             }
+            Some(device) if device.is_ipvlan() => LinkError::InterfaceIsIpvlan { name },
             Some(Device { master: Some(_), .. }) => LinkError::InterfaceIsMember { name },
             Some(Device { mtu: mtu @ ..MIN_FRAME, .. }) => LinkError::MtuTooSmall { name, mtu },
             Some(device) => {
@@ -65,6 +67,15 @@ impl Ethernet {
 
     pub(super) fn device(&self) -> &Device {
         &self.device
+    }
+
+    pub(super) fn ethtool(&self) -> Ethtool<'_> {
+        Ethtool::new(&self.watch, &self.device.name)
+    }
+
+    /// See [`DeviceWatch::take_news`].
+    pub(super) fn take_news(&mut self) -> bool {
+        self.watch.take_news()
     }
 
     pub(super) fn ether_type(&self) -> u16 {

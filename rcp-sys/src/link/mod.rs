@@ -95,6 +95,11 @@ pub(crate) trait Link: Send {
     /// Undoes [`Link::join`].
     fn leave(&mut self, set: Multicast);
 
+    /// Why the link works less well than it could: a cause, a semicolon and a remedy.
+    fn caveat(&self) -> Option<String> {
+        None
+    }
+
     /// What the link has dropped so far.
     fn counters(&mut self) -> LinkCounters;
 }

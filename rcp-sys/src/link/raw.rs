@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
+use super::ethernet::Ethernet;
 use super::{buffers, packet};
 use crate::Interface;
 use crate::os::packet::{PacketSocket, ReceiveRing};
@@ -20,6 +21,8 @@ pub const BATCH_FRAMES: usize = GATHERED_FRAMES;
 /// Opens a socket for the frames of one EtherType. It needs `CAP_NET_RAW`.
 pub fn open(interface: &Interface, ether_type: u16) -> io::Result<(Sender, Receiver)> {
     let socket = Arc::new(packet::open_socket()?);
+    // This refuses the interfaces on which the frames would never arrive.
+    Ethernet::open(interface, ether_type)?;
     buffers::grow_for_sending(&socket);
     let ring = ReceiveRing::attach(&socket, interface.mtu)?;
     socket.bind(interface.index, ether_type)?;

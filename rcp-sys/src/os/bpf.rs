@@ -8,6 +8,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE_ELEM: u32 = 2;
+const MAP_DELETE_ELEM: u32 = 3;
 const PROG_LOAD: u32 = 5;
 const LINK_CREATE: u32 = 28;
 
@@ -55,6 +56,11 @@ impl Map<RawFd> {
     pub(crate) fn of_sockets(entries: u32) -> nix::Result<Self> {
         Self::create(MAP_TYPE_XSKMAP, entries)
     }
+
+    /// Empties an entry, whether or not it has a socket.
+    pub(crate) fn remove(&self, key: u32) -> nix::Result<()> {
+        self.change(MAP_DELETE_ELEM, key, None)
+    }
 }
 
 impl<V: IntoBytes + Immutable> Map<V> {
@@ -66,6 +72,10 @@ impl<V: IntoBytes + Immutable> Map<V> {
     }
 
     pub(crate) fn set(&self, key: u32, value: V) -> nix::Result<()> {
+        self.change(MAP_UPDATE_ELEM, key, Some(&value))
+    }
+
+    fn change(&self, command: u32, key: u32, value: Option<&V>) -> nix::Result<()> {
         #[derive(IntoBytes, Immutable)]
         #[repr(C)]
         struct Attributes {
@@ -78,10 +88,10 @@ impl<V: IntoBytes + Immutable> Map<V> {
             map: self.as_raw_fd(),
             padding: 0,
             key: &raw const key as u64,
-            value: &raw const value as u64,
+            value: value.map_or(0, |value| &raw const *value as u64),
         };
         // SAFETY: the key and the value have the sizes with which the map was made.
-        unsafe { bpf(MAP_UPDATE_ELEM, &attributes) }.map(drop)
+        unsafe { bpf(command, &attributes) }.map(drop)
     }
 }
 

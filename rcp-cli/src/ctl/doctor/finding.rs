@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::output::printable;
 
 /// What is checked.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Check {
     Key,
@@ -15,6 +15,7 @@ pub enum Check {
     Privileges,
     Settings,
     Limits,
+    Moderation,
     Xdp,
     Reach,
     Port,
@@ -31,6 +32,7 @@ impl From<Check> for &str {
             Check::Privileges => "privileges",
             Check::Settings => "settings",
             Check::Limits => "limits",
+            Check::Moderation => "moderation",
             Check::Xdp => "xdp",
             Check::Reach => "reach",
             Check::Port => "port",
@@ -53,7 +55,7 @@ enum Verdict {
 /// The outcome of one check.
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    check: Check,
+    pub check: Check,
     verdict: Verdict,
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,7 +91,7 @@ impl Finding {
         if self.has_failed() { Self { verdict: Verdict::Warning, ..self } } else { self }
     }
 
-    fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.verdict == Verdict::Failed
     }
 }

@@ -1,12 +1,12 @@
 //! The checks of this host.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
-use rcp_sys::diagnosis::{self, Prober};
-use rcp_sys::{Config, Interface, LinkError, LinkKind, RcpSocket};
+use rcp_sys::diagnosis::{self, Moderation, Prober};
+use rcp_sys::{Config, Interface, LinkError, LinkKind};
 
 use super::finding::{Check, Finding, Report};
 
@@ -53,10 +53,25 @@ pub fn examine(config: Config, patience: Duration) -> io::Result<(Report, Option
     let interface = interface.ok();
 
     let opened = (interface.is_some() || !needs_interface).then(|| Prober::open(&config, patience));
-    checks.extend(opened.as_ref().map(|opened| check_opening(opened, link)));
+    match &opened {
+        Some(Ok(_)) => checks.push(check_privileges(link)),
+        Some(Err(error)) => {
+            // A script that looks up a check must not find it passed.
+            let refusal = check_refusal(error, link);
+            checks.retain(|earlier| earlier.has_failed() || earlier.check != refusal.check);
+            checks.push(refusal);
+        }
+        None => {}
+    }
     let prober = opened.and_then(Result::ok);
     checks.push(check_limits(prober.as_ref().filter(|_| link == LinkKind::Udp))?);
-    checks.extend(interface.as_ref().map(|interface| check_xdp(interface, &config, link)));
+    if let Some(interface) = &interface {
+        checks.extend(check_moderation(&diagnosis::interrupt_moderation(interface)?));
+        checks.extend(match link {
+            LinkKind::Xdp => prober.as_ref().map(check_xdp),
+            _ => Some(rehearse_xdp(interface, &config)),
+        });
+    }
 
     let outfit =
         prober.map(|prober| Outfit { prober, config, link, interface, is_keyed, patience });
@@ -76,18 +91,26 @@ fn check_interface(interface: &Interface, link: LinkKind) -> Finding {
     }
 }
 
-fn check_opening(opened: &io::Result<Prober>, link: LinkKind) -> Finding {
-    match opened {
-        Ok(_) if link == LinkKind::Udp => Check::Privileges.ok("the udp link needs none"),
-        Ok(_) if geteuid().is_root() => Check::Privileges.ok("raw frames are allowed"),
-        Ok(_) => Check::Privileges
-            .ok("raw frames are allowed to rcp-ctl; `setcap` is needed for each program"),
-        Err(error) => match link_error(error) {
-            Some(LinkError::MissingPrivilege { .. }) => Check::Privileges.failed_with(error),
-            Some(_) => Check::Interface.failed_with(error),
-            None => Check::Settings.failed_with(error),
-        },
-    }
+fn check_privileges(link: LinkKind) -> Finding {
+    Check::Privileges.ok(match link {
+        LinkKind::Udp => "the udp link needs none",
+        _ if geteuid().is_root() => "raw frames are allowed",
+        _ => "raw frames are allowed to rcp-ctl; `setcap` is needed for each program",
+    })
+}
+
+fn check_refusal(error: &io::Error, link: LinkKind) -> Finding {
+    let check = match link_error(error) {
+        Some(LinkError::MissingPrivilege { .. }) if link != LinkKind::Xdp => Check::Privileges,
+        Some(
+            LinkError::MissingPrivilege { .. }
+            | LinkError::XdpUnsupported { .. }
+            | LinkError::MemoryLockLimit { .. },
+        ) => Check::Xdp,
+        Some(_) => Check::Interface,
+        None => Check::Settings,
+    };
+    check.failed_with(error)
 }
 
 /// The other links have rings of their own, which no setting limits.
@@ -109,20 +132,46 @@ fn check_limits(udp: Option<&Prober>) -> io::Result<Finding> {
     })
 }
 
-fn check_xdp(interface: &Interface, config: &Config, link: LinkKind) -> Finding {
-    if link != LinkKind::Xdp {
-        return match diagnosis::rehearse_xdp(interface, config) {
-            Ok(()) => Check::Xdp.ok("available; --link xdp attaches it, and shows the mode"),
-            Err(error) => Check::Xdp.ok(format_args!("not asked for, and not available: {error}")),
+/// A NIC that is not seen from here, or whose driver does not say, is not reported.
+fn check_moderation(nics: &[Moderation]) -> Option<Finding> {
+    let (mut causes, mut commands) = (Vec::new(), Vec::new());
+    for Moderation { nic, rx_usecs, is_adaptive, .. } in nics {
+        let (setting, adaptive_off) = match (is_adaptive, rx_usecs) {
+            (false, 0) => continue,
+            (false, _) => (format!("rx-usecs {rx_usecs}"), ""),
+            // A driver refuses to hear of a setting that it lacks.
+            (true, _) => ("adaptive-rx on".into(), "adaptive-rx off "),
         };
+        let quoted = shlex::try_quote(nic).unwrap_or_default();
+        causes.push(format!("{nic} ({setting})"));
+        commands.push(format!("`sudo ethtool -C {quoted} {adaptive_off}rx-usecs 0`"));
     }
-    match RcpSocket::bind_with(":0", config) {
-        Ok(socket) => Check::Xdp.ok(socket.link().description),
-        // That is most likely the very program that is being looked into.
-        Err(error) if error.kind() == ErrorKind::ResourceBusy => {
-            Check::Xdp.failed_with(error).tolerated()
-        }
-        Err(error) => Check::Xdp.failed_with(error),
+    if causes.is_empty() {
+        return nics.first().map(|_| Check::Moderation.ok("interrupts are not held back"));
+    }
+    Some(Check::Moderation.warning(
+        format_args!(
+            "interrupts are held back on {}, which adds to round trips",
+            causes.join(", ")
+        ),
+        format_args!(
+            "for the shortest round trips, at more CPU time under load, run {}",
+            commands.join(" and ")
+        ),
+    ))
+}
+
+fn check_xdp(prober: &Prober) -> Finding {
+    match prober.caveat() {
+        Some(caveat) => Check::Xdp.failed_with(caveat).tolerated(),
+        None => Check::Xdp.ok(prober.description()),
+    }
+}
+
+fn rehearse_xdp(interface: &Interface, config: &Config) -> Finding {
+    match diagnosis::rehearse_xdp(interface, config) {
+        Ok(()) => Check::Xdp.ok("available; --link xdp attaches it, and shows the mode"),
+        Err(error) => Check::Xdp.ok(format_args!("not asked for, and not available: {error}")),
     }
 }
 

@@ -101,7 +101,10 @@ fn wrong_place(sought: &Sought, best: &Reply, replies: &[Reply]) -> Option<Findi
 fn no_unicast(reply: &Reply, outfit: &Outfit) -> Finding {
     let remedy = match outfit.link {
         LinkKind::Udp => "open that UDP port in its firewall, and check the route to it",
-        _ => "look for a filter at the switch, or a second host with that MAC address",
+        _ => {
+            "run `rcp-ctl doctor` there with the program's flags; if that passes, look for a filter \
+             on the way, or a second host with that MAC address"
+        }
     };
     Check::Reach
         .failed(format_args!("it replies, but nothing sent to {} arrives", reply.addr), remedy)

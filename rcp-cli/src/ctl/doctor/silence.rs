@@ -37,9 +37,10 @@ pub fn explain(outfit: &Outfit, silent: Vec<Silent<'_>>) {
         return;
     }
     let names: Vec<_> = remote.iter().map(|host| host.name).collect();
-    let (places, config, patience) = (other_places(outfit), &outfit.config, outfit.patience);
+    let (places, &Outfit { ref config, link, patience, .. }) = (other_places(outfit), outfit);
     let search = |place: &Place| {
         let config = match place {
+            Place::Here if link == LinkKind::Xdp => config.clone().link(LinkKind::Packet),
             Place::Here => config.clone(),
             Place::Network { link, interface } => config.clone().link(*link).interface(interface),
         };
@@ -66,7 +67,8 @@ fn other_places(outfit: &Outfit) -> Vec<Place> {
         LinkKind::Udp => [LinkKind::Udp, LinkKind::Packet],
         _ => [LinkKind::Packet, LinkKind::Udp],
     };
-    let own = outfit.interface.iter().map(|own| (links[1], own));
+    let own = outfit.interface.iter().flat_map(|own| links.map(|link| (link, own)));
+    let own = own.filter(|&(link, _)| link != outfit.link);
     let others = others.iter().take(MAX_INTERFACES);
     let networks = own
         .chain(links.into_iter().flat_map(|link| others.clone().map(move |other| (link, other))))
@@ -94,13 +96,13 @@ impl Place {
                 format_args!("dial localhost:{}", reply.addr.port()),
             );
         };
-        let is_same_link = (*link == LinkKind::Udp) == (outfit.link == LinkKind::Udp);
+        let has_same_frames = (*link == LinkKind::Udp) == (outfit.link == LinkKind::Udp);
         let is_same_interface = outfit.interface.as_ref().is_some_and(|own| own.name == *interface);
         // Nobody should paste into a shell what another program has chosen as a name.
         let quoted = shlex::try_quote(interface).unwrap_or_default();
-        let (cause, flags) = match (is_same_link, is_same_interface) {
-            (true, _) => ("wrong interface", format!("--interface {quoted}")),
-            (false, true) => ("other link", format!("--link {link}")),
+        let (cause, flags) = match (has_same_frames, is_same_interface) {
+            (true, false) => ("wrong interface", format!("--interface {quoted}")),
+            (_, true) => ("other link", format!("--link {link}")),
             (false, false) => {
                 ("other link and interface", format!("--link {link} --interface {quoted}"))
             }

@@ -96,6 +96,7 @@ pub struct Prober {
     links: Vec<Box<dyn Link>>,
     batches: Vec<Batch>,
     description: String,
+    caveat: Option<String>,
     port: Port,
     patience: Duration,
 }
@@ -103,23 +104,37 @@ pub struct Prober {
 impl Prober {
     /// A prober on the link of `config`, which waits for a silent host for `patience`.
     ///
-    /// The packet link stands in for xdp, whose frames are the same and which has room for one.
+    /// The xdp link has room for one process. If it is taken, the packet link stands in, whose
+    /// frames are the same, and [`Prober::caveat`] says so.
     pub fn open(config: &Config, patience: Duration) -> io::Result<Self> {
-        let mut choices = config.settle()?;
-        if choices.link == LinkKind::Xdp {
-            choices.link = LinkKind::Packet;
+        match Self::open_exactly(config, patience) {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                let stand_in = Self::open_exactly(&config.clone().link(LinkKind::Packet), patience);
+                Ok(Self { caveat: Some(error.to_string()), ..stand_in? })
+            }
+            opened => opened,
         }
+    }
+
+    fn open_exactly(config: &Config, patience: Duration) -> io::Result<Self> {
+        let choices = config.settle()?;
         let site = Site::locate(&choices, Reach::Network)?;
         let (mut links, description) = site.open_links()?;
         let port = open_port(&mut links, 0, &mut None)?;
         links.iter_mut().for_each(|link| link.set_watched(true));
         let batches = links.iter().map(|link| Batch::new(link.profile())).collect();
-        Ok(Self { choices, site, links, batches, description, port, patience })
+        let caveat = links[NETWORK.index()].caveat();
+        Ok(Self { choices, site, links, batches, description, caveat, port, patience })
     }
 
     /// The link in words, such as "the packet link of eth0".
     pub fn description(&self) -> &str {
         &self.description
+    }
+
+    /// Why the link is not all that was asked for: a cause, a semicolon and a remedy.
+    pub fn caveat(&self) -> Option<&str> {
+        self.caveat.as_deref()
     }
 
     /// The longest frame that the link takes.

@@ -69,6 +69,10 @@ impl PacketLink {
         &self.ethernet
     }
 
+    pub(super) fn ethernet_mut(&mut self) -> &mut Ethernet {
+        &mut self.ethernet
+    }
+
     /// Sends frames from the front of a batch. Returns how many, or the error of the first.
     fn transmit(&mut self, batch: &Batch) -> nix::Result<usize> {
         let mut frames = batch.frames();

@@ -15,7 +15,10 @@ fn try_open(host: &lab::Host) -> std::io::Result<XdpLink> {
 }
 
 fn open_at(interface: &Interface, hook: Hook) -> End<XdpLink> {
-    End::new(XdpLink::beside(PacketLink::open(interface, ETHER_TYPE).unwrap(), hook).unwrap(), PORT)
+    End::new(
+        XdpLink::beside(PacketLink::open(interface, ETHER_TYPE).unwrap(), Some(hook)).unwrap(),
+        PORT,
+    )
 }
 
 fn ip(arguments: &str) -> String {
@@ -87,9 +90,10 @@ fn every_receive_queue_is_served() {
         let mut kernel = End::new(PacketLink::open(&near, ETHER_TYPE).unwrap(), PORT);
         for queue in 0..QUEUES {
             // On a veth, a frame arrives on the queue by which it left.
-            let layout = Layout { frame_bytes: 1514, receive_chunks: 8, send_chunks: 8 };
+            let layout =
+                Layout { frame_bytes: 1514, waiting_chunks: 8, send_chunks: 8, nic_chunks: None };
             let mut sender = XdpSocket::open(layout).unwrap();
-            sender.bind(far.index, queue, false).unwrap();
+            sender.bind(far.index, queue).unwrap();
             let frame = frame(PORT, 100);
             assert!(sender.push([&near.mac, &far.mac, &ETHER_TYPE.to_be_bytes(), &frame]));
             sender.flush().unwrap();
@@ -148,7 +152,7 @@ fn the_named_capabilities_are_enough_and_locked_memory_follows_the_limit() {
             })
         };
         let mut xdp = End::new(open_within(2 << 20).unwrap(), PORT);
-        assert!(xdp.link.profile().receive_frames <= 256);
+        assert_eq!(xdp.link.profile().receive_frames, 512);
         exchange(&mut packet::open(&lab[1], PORT), &mut xdp, mac_of(&lab[0]));
         drop(xdp);
         assert!(open_within(64 << 10).unwrap_err().to_string().contains("ulimit -l"));

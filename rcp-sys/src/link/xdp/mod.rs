@@ -1,10 +1,13 @@
 //! Raw Ethernet frames through `AF_XDP`, past the kernel's network stack.
 //!
 //! A packet link works alongside. It hears whatever the program passes on: the frames for shared
-//! ports, which other processes may want too, and those on a queue that was added later.
+//! ports, which other processes may want too, those on a queue that was added later, and during a
+//! [`Detour`] all of them.
 
+mod detour;
 mod program;
 mod setup;
+mod sockets;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,9 +17,10 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rcp_core::{Batch, Host, LinkProfile, Multicast, Port};
 
 use super::{Link, LinkCounters, LinkError, PacketLink, ethernet};
-use crate::interface::Interface;
+use crate::interface::{Interface, Topology};
 use crate::link::Stamp;
 use crate::os::bpf::Hook;
+use detour::Detour;
 use setup::Attachment;
 
 fn missing_privilege() -> LinkError {
@@ -29,7 +33,8 @@ pub(crate) struct XdpLink {
     xdp: Attachment,
     packet: PacketLink,
     epoll: Epoll,
-    is_zero_copy: bool,
+    topology: Topology,
+    detour: Option<Detour>,
     /// Whether frames wait in the send ring for another system call.
     is_stalled: bool,
     /// Which socket is read first. It moves on, so that no queue starves the others.
@@ -40,9 +45,13 @@ pub(crate) struct XdpLink {
 impl XdpLink {
     pub(crate) fn open(interface: &Interface, ether_type: u16) -> io::Result<Self> {
         let packet = open_packet_link(interface, ether_type)?;
-        // A veth's own hook is the slower of the two, and turns off its other end's offloads.
-        let is_veth = packet.ethernet().device().kind == "veth";
-        Self::beside(packet, if is_veth { Hook::Generic } else { Hook::Driver })
+        let hook = match packet.ethernet().device() {
+            device if device.is_stacked() => None,
+            // A veth's own hook is the slower of the two, and turns off its other end's offloads.
+            device if device.is_veth() => Some(Hook::Generic),
+            _ => Some(Hook::Driver),
+        };
+        Self::beside(packet, hook)
     }
 
     /// Takes the steps of [`Self::open`] that leave the interface as it is.
@@ -50,31 +59,46 @@ impl XdpLink {
         Attachment::rehearse(open_packet_link(interface, ether_type)?.ethernet())
     }
 
-    pub(super) fn beside(packet: PacketLink, hook: Hook) -> io::Result<Self> {
+    pub(super) fn beside(packet: PacketLink, hook: Option<Hook>) -> io::Result<Self> {
         let xdp = Attachment::new(packet.ethernet(), hook)?;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let others = [packet.descriptor(), packet.ethernet().as_fd()];
         for descriptor in xdp.sockets.iter().map(AsFd::as_fd).chain(others) {
             epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
-        Ok(Self {
-            is_zero_copy: xdp.sockets[0].is_zero_copy(),
+        let mut link = Self {
             xdp,
             packet,
             epoll,
+            topology: Topology::open()?,
+            detour: None,
             is_stalled: false,
             first_queue: 0,
             send_failures: 0,
-        })
+        };
+        link.choose_path()?;
+        Ok(link)
     }
 
     /// How frames reach this process, in words for the user.
     pub(crate) fn mode(&self) -> &'static str {
-        match (self.is_zero_copy, self.xdp.hook) {
-            (true, _) => "zero-copy",
-            (false, Hook::Driver) => "copy mode",
-            (false, Hook::Generic) => "copy mode, generic hook",
+        match self.xdp.hook {
+            _ if self.detour.is_some() => "sending only",
+            _ if self.xdp.sockets[0].layout().is_zero_copy() => "zero-copy",
+            Some(Hook::Generic) => "copy mode, generic hook",
+            _ => "copy mode",
         }
+    }
+
+    /// Steers frames to the sockets, unless the interface as it is now calls for a detour.
+    fn choose_path(&mut self) -> io::Result<()> {
+        let detour = Detour::find(self.packet.ethernet(), &mut self.topology)?;
+        self.xdp.set_steering(detour.is_none())?;
+        if let Some(new) = detour.as_ref().filter(|_| detour != self.detour) {
+            tracing::warn!("{new}");
+        }
+        self.detour = detour;
+        Ok(())
     }
 
     /// Gets the kernel to take what is in the send ring. A zero-copy driver needs one call and
@@ -84,7 +108,7 @@ impl XdpLink {
         let mut before = u32::MAX;
         let is_stalled = loop {
             self.send_failures += u64::from(socket.flush() == Err(Errno::EBUSY));
-            let unsent = if self.is_zero_copy { 0 } else { socket.unsent_chunks() };
+            let unsent = if socket.layout().is_zero_copy() { 0 } else { socket.unsent_chunks() };
             if unsent == 0 || unsent >= before {
                 break unsent > 0;
             }
@@ -109,8 +133,8 @@ fn open_packet_link(interface: &Interface, ether_type: u16) -> io::Result<Packet
 impl Link for XdpLink {
     fn profile(&self) -> LinkProfile {
         let profile = self.packet.profile();
-        let receive_frames = profile.receive_frames.min(self.xdp.layout.receive_frames() as u32);
-        LinkProfile { receive_frames, ..profile }
+        let ours = self.xdp.sockets[0].layout().receive_frames() as u32;
+        LinkProfile { receive_frames: profile.receive_frames.min(ours), ..profile }
     }
 
     fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
@@ -156,7 +180,11 @@ impl Link for XdpLink {
         if self.xdp.sockets[0].unsent_chunks() > 0 || self.is_stalled {
             self.flush();
         }
-        self.packet.maintain()
+        let has_changed = self.packet.maintain()?;
+        if self.packet.ethernet_mut().take_news() {
+            self.choose_path()?;
+        }
+        Ok(has_changed)
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -184,6 +212,10 @@ impl Link for XdpLink {
 
     fn leave(&mut self, set: Multicast) {
         self.packet.leave(set);
+    }
+
+    fn caveat(&self) -> Option<String> {
+        self.detour.as_ref().map(Detour::to_string)
     }
 
     fn counters(&mut self) -> LinkCounters {

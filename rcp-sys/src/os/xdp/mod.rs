@@ -11,7 +11,7 @@ use std::{io, ptr, slice};
 
 use libc::{SOL_XDP, xdp_desc};
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, recv, send};
+use nix::sys::socket::{MsgFlags, send};
 
 use super::mapping::{CACHE_LINE, Mapping};
 use super::socket::{bind, option, set_option};
@@ -23,40 +23,47 @@ const LARGE_CHUNK: usize = 4096;
 /// What the kernel keeps free in front of a received frame, `XDP_PACKET_HEADROOM`.
 const HEADROOM: usize = 256;
 
+/// Whether a frame of this length may span chunks.
+pub(crate) fn is_multi_buffer(frame_bytes: usize) -> bool {
+    frame_bytes > SMALL_CHUNK - HEADROOM
+}
+
 /// How a socket's memory is divided.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
     /// The longest Ethernet frame.
     pub frame_bytes: usize,
-    /// Both counts are powers of two.
-    pub receive_chunks: u32,
+    /// How many chunks can wait to be read. This and the next are powers of two.
+    pub waiting_chunks: u32,
     pub send_chunks: u32,
+    /// Asks for zero-copy, with this many more chunks for the NIC to receive into.
+    pub nic_chunks: Option<u32>,
 }
 
 impl Layout {
-    /// Whether a frame may span chunks.
-    pub(crate) fn is_multi_buffer(&self) -> bool {
-        self.frame_bytes > SMALL_CHUNK - HEADROOM
-    }
-
     /// How many of the longest frames can wait to be received.
     pub(crate) fn receive_frames(&self) -> usize {
-        self.waiting_chunks() as usize / self.frame_bytes.div_ceil(self.chunk_bytes() - HEADROOM)
+        self.waiting_chunks as usize / self.frame_bytes.div_ceil(self.chunk_bytes() - HEADROOM)
     }
 
     /// How much memory is locked.
     pub(crate) fn bytes(&self) -> usize {
-        (self.receive_chunks + self.send_chunks) as usize * self.chunk_bytes()
+        (self.receive_chunks() + self.send_chunks) as usize * self.chunk_bytes()
     }
 
-    /// How many chunks the receive ring holds. In zero-copy mode all of a queue's traffic lands in
-    /// our chunks first, so a process that has stopped must not be able to hold them all.
-    fn waiting_chunks(&self) -> u32 {
-        self.receive_chunks / 2
+    /// Whether the NIC itself reads and writes the socket's memory.
+    pub(crate) fn is_zero_copy(&self) -> bool {
+        self.nic_chunks.is_some()
     }
 
+    fn receive_chunks(&self) -> u32 {
+        self.waiting_chunks + self.nic_chunks.unwrap_or(0)
+    }
+
+    /// Some NICs use only whole KiB of a buffer, which leaves 1,024 bytes of a small chunk.
     fn chunk_bytes(&self) -> usize {
-        if self.is_multi_buffer() { LARGE_CHUNK } else { SMALL_CHUNK }
+        let is_large = is_multi_buffer(self.frame_bytes) || self.is_zero_copy();
+        if is_large { LARGE_CHUNK } else { SMALL_CHUNK }
     }
 }
 
@@ -94,7 +101,8 @@ impl XdpSocket {
         };
         set_option(&socket, SOL_XDP, libc::XDP_UMEM_REG, &registration)?;
 
-        let (receive, waiting) = (layout.receive_chunks, layout.waiting_chunks());
+        let (receive, waiting) =
+            (layout.receive_chunks().next_power_of_two(), layout.waiting_chunks);
         // At twice the size the send ring is never half full, so the socket is always writable.
         let send = 2 * layout.send_chunks.max(1);
         set_option(&socket, SOL_XDP, libc::XDP_UMEM_FILL_RING, &receive)?;
@@ -107,7 +115,7 @@ impl XdpSocket {
 
         let mut chunks = (0..layout.bytes() as u64).step_by(layout.chunk_bytes());
         let mut fill = Ring::map(&socket, libc::XDP_UMEM_PGOFF_FILL_RING, at.fr, receive)?;
-        chunks.by_ref().take(receive as usize).for_each(|chunk| fill.push(chunk));
+        chunks.by_ref().take(layout.receive_chunks() as usize).for_each(|chunk| fill.push(chunk));
         fill.publish();
         Ok(Self {
             received: Ring::map(&socket, libc::XDP_PGOFF_RX_RING as u64, at.rx, waiting)?,
@@ -122,13 +130,16 @@ impl XdpSocket {
         })
     }
 
-    /// Takes a queue. If allowed, the kernel tries zero-copy and falls back to copying by itself.
-    pub(crate) fn bind(&self, interface: u32, queue: u32, may_share: bool) -> nix::Result<()> {
-        let copy = if may_share { 0 } else { libc::XDP_COPY };
-        let multi_buffer = if self.layout.is_multi_buffer() { libc::XDP_USE_SG } else { 0 };
+    /// Takes a queue. Zero-copy fails where the driver has none.
+    ///
+    /// It does not set `XDP_USE_NEED_WAKEUP`. With that flag, Intel's drivers stop a whole queue
+    /// while our receive ring is full, instead of dropping our frames.
+    pub(crate) fn bind(&self, interface: u32, queue: u32) -> nix::Result<()> {
+        let mode = if self.layout.is_zero_copy() { libc::XDP_ZEROCOPY } else { libc::XDP_COPY };
+        let spans = if is_multi_buffer(self.layout.frame_bytes) { libc::XDP_USE_SG } else { 0 };
         let address = libc::sockaddr_xdp {
             sxdp_family: libc::AF_XDP as u16,
-            sxdp_flags: libc::XDP_USE_NEED_WAKEUP | copy | multi_buffer,
+            sxdp_flags: mode | spans,
             sxdp_ifindex: interface,
             sxdp_queue_id: queue,
             sxdp_shared_umem_fd: 0,
@@ -136,11 +147,9 @@ impl XdpSocket {
         bind(self, &address)
     }
 
-    /// Whether the device itself reads and writes the socket's memory.
-    pub(crate) fn is_zero_copy(&self) -> bool {
-        // SAFETY: the structure is one integer.
-        unsafe { option::<libc::xdp_options>(self, SOL_XDP, libc::XDP_OPTIONS) }
-            .is_ok_and(|options| options.flags & libc::XDP_OPTIONS_ZEROCOPY != 0)
+    #[inline]
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout
     }
 
     /// How many frames have found no room.
@@ -153,7 +162,7 @@ impl XdpSocket {
     /// Lends `read` the frames in the next `limit` chunks.
     #[inline]
     pub(crate) fn receive(&mut self, limit: usize, mut read: impl FnMut(&[u8])) {
-        // The kernel fills chunks in the order in which it got them.
+        // In copy mode, the kernel fills chunks in the order in which it got them.
         let next_frame = self.fill.oldest() as usize + HEADROOM;
         self.memory.prefetch(next_frame);
         self.memory.prefetch(next_frame + CACHE_LINE);
@@ -176,9 +185,6 @@ impl XdpSocket {
         });
         if chunks > 0 {
             self.fill.publish();
-        }
-        if self.fill.needs_wakeup() {
-            let _ = recv(self.socket.as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT);
         }
     }
 
@@ -219,10 +225,7 @@ impl XdpSocket {
     #[inline]
     pub(crate) fn flush(&mut self) -> nix::Result<()> {
         self.sending.publish();
-        let mut result = Ok(0);
-        if self.sending.needs_wakeup() {
-            result = send(self.socket.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT);
-        }
+        let result = send(self.socket.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT);
         self.reclaim();
         result.map(drop)
     }

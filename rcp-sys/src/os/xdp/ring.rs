@@ -3,7 +3,7 @@
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use libc::xdp_ring_offset;
 
@@ -15,7 +15,6 @@ pub(super) struct Ring<T> {
     memory: Mapping,
     producer: usize,
     consumer: usize,
-    flags: usize,
     entries: usize,
     /// A power of two.
     capacity: u32,
@@ -38,7 +37,6 @@ impl<T: Copy> Ring<T> {
             memory: Mapping::shared(socket, page_offset, len)?,
             producer: layout.producer as usize,
             consumer: layout.consumer as usize,
-            flags: layout.flags as usize,
             entries,
             capacity,
             position: 0,
@@ -63,12 +61,6 @@ impl<T: Copy> Ring<T> {
     #[inline]
     pub(super) fn untaken(&self) -> u32 {
         self.position.wrapping_sub(self.memory.word(self.consumer).load(Acquire))
-    }
-
-    /// Whether the driver has stopped looking at the ring until a system call tells it to.
-    #[inline]
-    pub(super) fn needs_wakeup(&self) -> bool {
-        self.memory.word(self.flags).load(Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
     }
 
     /// Takes up to `limit` of the entries that the kernel has published.

@@ -1,0 +1,56 @@
+//! When frames must come through the kernel's stack, though they leave by `AF_XDP`.
+
+use std::{fmt, io};
+
+use crate::interface::Topology;
+use crate::link::error::shell_word;
+use crate::link::ethernet::Ethernet;
+
+/// Why no frame is steered to the sockets of an interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Detour {
+    /// A bond's own hook runs on its members, whose frames a socket on the bond refuses. And the
+    /// generic hook of a stacked device would copy every packet that the NIC has merged for the
+    /// host, with nothing left to bypass.
+    Stacked { name: String, kind: String },
+    /// A VLAN shares its parent's address, so without the tag its frames look like ours.
+    StrippedTags { name: String },
+    /// The same on a veth, which passes a tag beside the frame whatever it is told.
+    VethWithVlan { name: String },
+}
+
+impl Detour {
+    pub(super) fn find(ethernet: &Ethernet, topology: &mut Topology) -> io::Result<Option<Self>> {
+        let device = ethernet.device();
+        let name = device.name.clone();
+        let with_a_vlan = if device.is_stacked() {
+            return Ok(Some(Self::Stacked { name, kind: device.kind.clone() }));
+        } else if device.is_veth() {
+            Self::VethWithVlan { name }
+        } else if ethernet.ethtool().strips_vlan_tags() != Some(false) {
+            Self::StrippedTags { name }
+        } else {
+            return Ok(None);
+        };
+        Ok(topology.has_vlan_on(device.index)?.then_some(with_a_vlan))
+    }
+}
+
+/// The cause, a semicolon and the remedy, as in an error.
+impl fmt::Display for Detour {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the xdp link only sends, and receives through the kernel, because ")?;
+        match self {
+            Self::Stacked { name, kind } => {
+                write!(f, "{name:?} ({kind}) gets its frames from another device; name a NIC, or ")
+            }
+            Self::StrippedTags { name } => write!(
+                f,
+                "{name:?} has a VLAN and strips its tags; run `sudo ethtool -K {} rxvlan off`, or ",
+                shell_word(name)
+            ),
+            Self::VethWithVlan { name } => write!(f, "{name:?} has a VLAN and hides its tags; "),
+        }?;
+        f.write_str("use --link packet")
+    }
+}
