@@ -91,7 +91,7 @@ impl Finding {
         if self.has_failed() { Self { verdict: Verdict::Warning, ..self } } else { self }
     }
 
-    pub fn has_failed(&self) -> bool {
+    fn has_failed(&self) -> bool {
         self.verdict == Verdict::Failed
     }
 }

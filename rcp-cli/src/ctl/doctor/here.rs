@@ -43,27 +43,27 @@ pub fn examine(config: Config, patience: Duration) -> io::Result<(Report, Option
         _ => (false, config.open()),
     };
 
+    // First, because the xdp link waits for a NIC that it, or the last program on it, has reset.
+    let opened = Prober::open(&config, patience);
     let interface = Interface::choose(wanted.as_deref());
     let needs_interface = link != LinkKind::Udp || wanted.is_some();
-    checks.push(match &interface {
-        Ok(interface) => check_interface(interface, link),
-        Err(error) if needs_interface => Check::Interface.failed_with(error),
-        Err(error) => Check::Interface.failed_with(error).tolerated(),
-    });
-    let interface = interface.ok();
-
-    let opened = (interface.is_some() || !needs_interface).then(|| Prober::open(&config, patience));
-    match &opened {
-        Some(Ok(_)) => checks.push(check_privileges(link)),
-        Some(Err(error)) => {
-            // A script that looks up a check must not find it passed.
-            let refusal = check_refusal(error, link);
-            checks.retain(|earlier| earlier.has_failed() || earlier.check != refusal.check);
-            checks.push(refusal);
+    match &interface {
+        Err(error) if needs_interface => checks.push(Check::Interface.failed_with(error)),
+        Err(error) => {
+            checks.push(Check::Interface.failed_with(error).tolerated());
+            checks.push(check_opening(&opened, link));
         }
-        None => {}
+        Ok(interface) => {
+            let opening = check_opening(&opened, link);
+            // An interface that the link refuses must not also be listed as passed.
+            if opening.check != Check::Interface {
+                checks.push(check_interface(interface, link));
+            }
+            checks.push(opening);
+        }
     }
-    let prober = opened.and_then(Result::ok);
+    let interface = interface.ok();
+    let prober = opened.ok();
     checks.push(check_limits(prober.as_ref().filter(|_| link == LinkKind::Udp))?);
     if let Some(interface) = &interface {
         checks.extend(check_moderation(&diagnosis::interrupt_moderation(interface)?));
@@ -91,16 +91,18 @@ fn check_interface(interface: &Interface, link: LinkKind) -> Finding {
     }
 }
 
-fn check_privileges(link: LinkKind) -> Finding {
-    Check::Privileges.ok(match link {
-        LinkKind::Udp => "the udp link needs none",
-        _ if geteuid().is_root() => "raw frames are allowed",
-        _ => "raw frames are allowed to rcp-ctl; `setcap` is needed for each program",
-    })
+fn check_opening(opened: &io::Result<Prober>, link: LinkKind) -> Finding {
+    match opened {
+        Ok(_) if link == LinkKind::Udp => Check::Privileges.ok("the udp link needs none"),
+        Ok(_) if geteuid().is_root() => Check::Privileges.ok("raw frames are allowed"),
+        Ok(_) => Check::Privileges
+            .ok("raw frames are allowed to rcp-ctl; `setcap` is needed for each program"),
+        Err(error) => check_that_fails(error, link).failed_with(error),
+    }
 }
 
-fn check_refusal(error: &io::Error, link: LinkKind) -> Finding {
-    let check = match link_error(error) {
+fn check_that_fails(error: &io::Error, link: LinkKind) -> Check {
+    match link_error(error) {
         Some(LinkError::MissingPrivilege { .. }) if link != LinkKind::Xdp => Check::Privileges,
         Some(
             LinkError::MissingPrivilege { .. }
@@ -109,8 +111,7 @@ fn check_refusal(error: &io::Error, link: LinkKind) -> Finding {
         ) => Check::Xdp,
         Some(_) => Check::Interface,
         None => Check::Settings,
-    };
-    check.failed_with(error)
+    }
 }
 
 /// The other links have rings of their own, which no setting limits.

@@ -162,13 +162,14 @@ impl UdpLink {
         let is_shared = socket.is_shared();
         let mut delivered = 0;
         for _ in 0..=budget / DATAGRAMS_PER_CALL {
-            let has_more = socket.receive(&mut self.buffers, &mut self.tables, |source, frame, stamp| {
-                // The kernel loops broadcasts back, but the same-host link has delivered those.
-                if !(is_shared && self.own_hosts.contains(&source)) {
-                    sink(source, frame, stamp);
-                    delivered += 1;
-                }
-            });
+            let has_more =
+                socket.receive(&mut self.buffers, &mut self.tables, |source, frame, stamp| {
+                    // The kernel loops broadcasts back, but the same-host link has delivered those.
+                    if !(is_shared && self.own_hosts.contains(&source)) {
+                        sink(source, frame, stamp);
+                        delivered += 1;
+                    }
+                });
             if !has_more || delivered >= budget {
                 break;
             }

@@ -13,7 +13,7 @@ use crate::link::{LinkError, buffers};
 use crate::os::bpf::{Hook, Map, Program};
 use crate::os::xdp::{XdpSocket, is_multi_buffer};
 
-/// Some drivers reset the NIC for a new program, and then it negotiates its link anew.
+/// Some drivers reset the NIC when a program comes or goes, and then it negotiates its link anew.
 const CARRIER_PATIENCE: Duration = Duration::from_secs(10);
 const CARRIER_POLL: Duration = Duration::from_millis(20);
 
@@ -68,7 +68,7 @@ impl Attachment {
             sockets::bind(socket, ethernet, queue)?;
         }
         buffers::grow_for_sending(&sockets[0]);
-        if is_in_driver && device.has_carrier {
+        if is_in_driver {
             await_carrier(device.index)?;
         }
         Ok(Self { _program: attached, hook, ports, by_queue, sockets })
