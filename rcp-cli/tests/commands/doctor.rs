@@ -301,6 +301,23 @@ fn a_stale_table_and_a_shared_name_are_named() {
 }
 
 #[test]
+fn on_udp_two_addresses_of_a_host_are_told_from_two_hosts() {
+    lab::test(|| {
+        let lab = Lab::switch(4).ip(Ip::V4).names(["h0", "h1", "twin", "twin"]).build().unwrap();
+        let udp = || open().link(LinkKind::Udp);
+        let _sockets = [1, 2, 3].map(|host| bind(&lab[host], ":7000", udp()));
+        lab[1].add_address("eth0", "198.18.0.77/24".parse().unwrap()).unwrap();
+        let _confined = bind(&lab[1], "198.18.0.77:7001", udp());
+        let visit = doctor(&lab[0], &format!("{PATIENT} --link udp h1:7001 h1"));
+        visit.assert_host(0, "reach", "ok", &["198.18.0.77"]);
+        visit.assert_host(1, "reach", "ok", &[]);
+
+        let report = || doctor(&lab[0], "--link udp twin").report.to_string();
+        eventually(|| report().contains("claim this name"));
+    });
+}
+
+#[test]
 fn a_narrow_port_is_measured_and_a_smaller_mtu_is_noted() {
     lab::test(|| {
         let lab = Lab::switch(3).mtu(9000).relays([1]).build().unwrap();

@@ -3,7 +3,7 @@
 use std::io;
 
 use rcp_sys::diagnosis::{Cast, MIN_FRAME, Prober, Reply, Sought, WIRE_VERSION};
-use rcp_sys::{Hint, LinkKind, RcpAddr};
+use rcp_sys::{Hint, LinkKind, RcpAddr, RcpSocket};
 
 use super::finding::{Check, Finding, Report};
 use super::here::Outfit;
@@ -21,7 +21,7 @@ pub fn examine(mut outfit: Outfit, names: &[String]) -> io::Result<Vec<Report>> 
                 silent.push(Silent { name, sought, checks });
             }
             Ok((sought, replies)) => {
-                if let Err(error) = check_host(&mut outfit, sought, &replies, checks) {
+                if let Err(error) = check_host(&mut outfit, name, sought, &replies, checks) {
                     checks.push(Check::Reach.failed(error, "check its link, and try again"));
                 }
             }
@@ -38,6 +38,7 @@ pub fn unexamined(name: &str) -> Report {
 
 fn check_host(
     outfit: &mut Outfit,
+    name: &str,
     sought: &Sought,
     replies: &[Reply],
     checks: &mut Vec<Finding>,
@@ -47,7 +48,7 @@ fn check_host(
         (!sought.is_source_of(reply), !sought.is_bound_by(reply), reply.mismatch.is_some())
     };
     let Some(best) = replies.iter().min_by_key(demerits) else { return Ok(()) };
-    let obstacle = match wrong_place(sought, best, replies) {
+    let obstacle = match wrong_place(sought, best, replies, || is_one_host(outfit, name, best)) {
         None if !outfit.prober.reaches(best, Cast::Unicast, 0)? => Some(no_unicast(best, outfit)),
         obstacle => obstacle,
     };
@@ -72,7 +73,12 @@ fn check_host(
 }
 
 /// Why a socket would not send to where the reply comes from.
-fn wrong_place(sought: &Sought, best: &Reply, replies: &[Reply]) -> Option<Finding> {
+fn wrong_place(
+    sought: &Sought,
+    best: &Reply,
+    replies: &[Reply],
+    is_one_host: impl Fn() -> bool,
+) -> Option<Finding> {
     let host = host_of(best.addr);
     match sought.addr {
         Some(_) if sought.is_source_of(best) => None,
@@ -89,13 +95,24 @@ fn wrong_place(sought: &Sought, best: &Reply, replies: &[Reply]) -> Option<Findi
         )),
         None => {
             let is_rival = |reply: &&Reply| reply.mismatch.is_none() && host_of(reply.addr) != host;
-            let rival = replies.iter().find(is_rival).filter(|_| best.mismatch.is_none())?;
+            let rival = replies
+                .iter()
+                .find(is_rival)
+                .filter(|_| best.mismatch.is_none() && !is_one_host())?;
             Some(Check::Reach.failed(
                 format_args!("both {host} and {} claim this name", host_of(rival.addr)),
                 "rename one with --name or RCP_NAME, or list the right one in the host table",
             ))
         }
     }
+}
+
+/// On UDP, the programs of one host can be bound to different addresses. A socket's look-up
+/// tells that from two hosts with one name.
+fn is_one_host(outfit: &Outfit, sought: &str, reply: &Reply) -> bool {
+    let name = sought.split_once(':').map_or(sought, |(name, _)| name);
+    let look_up = || RcpSocket::bind_with(":0", &outfit.config)?.resolve((name, reply.addr.port()));
+    outfit.link == LinkKind::Udp && look_up().is_ok()
 }
 
 fn no_unicast(reply: &Reply, outfit: &Outfit) -> Finding {
