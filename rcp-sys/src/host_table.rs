@@ -299,6 +299,22 @@ mod tests {
     }
 
     #[test]
+    fn no_noise_hides_a_good_line_or_reaches_the_terminal() {
+        let pieces =
+            ["2:0:0:0:0:2", "x", "İ", ":", "+", "#", " ", "\r", "\n", "\0", "\x1b", "\u{feff}"];
+        for seed in 0..2000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut noise = || (0..30).map(|_| rng.choice(pieces).unwrap()).collect::<String>();
+            let text = format!("{}\n2:0:0:0:0:1 node\n{}", noise(), noise());
+            let table = HostTable::parse(&text, Path::new("ethers"));
+            assert_eq!(table.mac_of("node"), Some([2, 0, 0, 0, 0, 1]), "seed {seed}");
+            for message in table.bad_lines.iter().map(|bad| table.error_for(bad).to_string()) {
+                assert!(!message.contains(char::is_control), "seed {seed}");
+            }
+        }
+    }
+
+    #[test]
     fn a_comment_need_not_be_utf8() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, b"2:0:0:0:0:1 node # caf\xe9\n").unwrap();
