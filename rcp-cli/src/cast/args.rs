@@ -116,9 +116,9 @@ pub struct RecvArgs {
 #[command(override_usage = "rcp-cast push [OPTIONS] <PATH>... <HOSTS:DIR>
        rcp-cast push [OPTIONS] --device --exec <COMMAND> <HOSTS:DEVICE>")]
 pub struct PushArgs {
-    /// Files, folders or block devices; with --device, - is standard input. Last come the nodes
-    /// and the folder on each: 'node[01-16,20]:/data' or @FILE:/data
-    #[arg(required = true, value_name = "PATH... HOSTS:DIR")]
+    /// Files, folders or block devices; with --device, - is standard input. Last comes HOSTS:DIR,
+    /// the nodes and the folder on each: 'node[01-16,20]:/data' or @FILE:/data
+    #[arg(required = true, value_name = "PATH")]
     pub operands: Vec<PathBuf>,
 
     /// DIR is a block device or disk image to overwrite

@@ -107,7 +107,7 @@ pub struct Manifest {
     entries: Vec<Entry>,
     pub followed: HashMap<EntryId, FollowedLink>,
     /// Each different set once, since whole trees tend to share one ACL or label.
-    pub xattr_sets: Vec<XattrSet>,
+    xattr_sets: Vec<XattrSet>,
 }
 
 /// Finds an entry by its parent and name.
@@ -125,6 +125,16 @@ impl Manifest {
 
     pub fn replace(&mut self, id: EntryId, entry: Entry) {
         self.entries[id.index()] = entry;
+    }
+
+    /// Gives entries their extended attributes, as indices into `sets`.
+    pub fn set_xattrs(
+        &mut self,
+        sets: Vec<XattrSet>,
+        owners: impl Iterator<Item = (EntryId, u32)>,
+    ) {
+        self.xattr_sets = sets;
+        owners.for_each(|(id, set)| self.entries[id.index()].attributes.xattrs = Some(set));
     }
 
     /// Every entry, each after its parent.

@@ -11,7 +11,7 @@ use bitvec::vec::BitVec;
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 
-use super::manifest::{EntryId, Manifest};
+use super::manifest::{EntryId, Kind, Manifest};
 
 /// Small enough to stay in the processor's cache between decryption, hashing and writing.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -50,7 +50,8 @@ impl Piece {
 #[derive(Debug)]
 pub struct Layout {
     extents: Vec<Extent>,
-    count: usize,
+    /// For each entry, how many pieces come before it; and last, how many there are.
+    bounds: Vec<u32>,
 }
 
 #[derive(Debug)]
@@ -62,42 +63,45 @@ struct Extent {
 
 impl Layout {
     pub fn of(manifest: &Manifest) -> Result<Self> {
-        let mut layout = Self { extents: Vec::new(), count: 0 };
-        for (file, content) in manifest.files() {
-            for bytes in content.data() {
-                let pieces = (bytes.end - bytes.start).div_ceil(PIECE_BYTES as u64);
-                ensure!(
-                    pieces <= (MAX_PIECES - layout.count) as u64,
-                    "a transfer holds at most 16 TiB of data; send it in parts"
-                );
-                layout.extents.push(Extent { file, bytes, first_piece: layout.count });
-                layout.count += pieces as usize;
+        let (mut extents, mut bounds, mut count) = (Vec::new(), vec![0], 0);
+        for (file, entry) in manifest.iter() {
+            if let Kind::File(content) = &entry.kind {
+                for bytes in content.data() {
+                    let pieces = (bytes.end - bytes.start).div_ceil(PIECE_BYTES as u64);
+                    ensure!(
+                        pieces <= (MAX_PIECES - count) as u64,
+                        "a transfer holds at most 16 TiB of data; send it in parts"
+                    );
+                    extents.push(Extent { file, bytes, first_piece: count });
+                    count += pieces as usize;
+                }
             }
+            bounds.push(count as u32);
         }
-        Ok(layout)
+        Ok(Self { extents, bounds })
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        self.bounds[self.bounds.len() - 1] as usize
     }
 
     /// The piece with this number, which must be below [`count`](Self::count).
     pub fn piece(&self, number: usize) -> Piece {
-        let after = self.extents.partition_point(|extent| extent.first_piece <= number);
-        let Extent { file, bytes, first_piece } = &self.extents[after - 1];
+        // Every extent has a piece, so in a tree of small files there is little to search.
+        let first = number.saturating_sub(self.count() - self.extents.len());
+        let near = &self.extents[first..self.extents.len().min(number + 1)];
+        let after = near.partition_point(|extent| extent.first_piece <= number);
+        let Extent { file, bytes, first_piece } = &near[after - 1];
         let offset = bytes.start + (number - first_piece) as u64 * PIECE_BYTES as u64;
         Piece { file: *file, offset, len: (bytes.end - offset).min(PIECE_BYTES as u64) as usize }
     }
 
     pub fn pieces_of(&self, file: EntryId) -> Range<usize> {
-        let first_piece_at =
-            |at: usize| self.extents.get(at).map_or(self.count, |extent| extent.first_piece);
-        first_piece_at(self.extents.partition_point(|extent| extent.file < file))
-            ..first_piece_at(self.extents.partition_point(|extent| extent.file <= file))
+        self.bounds[file.index()] as usize..self.bounds[file.index() + 1] as usize
     }
 
     pub fn no_pieces(&self) -> PieceSet {
-        PieceSet::repeat(false, self.count)
+        PieceSet::repeat(false, self.count())
     }
 
     pub fn total_bytes(&self) -> u64 {

@@ -64,7 +64,8 @@ fn a_command_that_fails_fails_everywhere() {
                 (overwrite(rack, 1, "disk"), rack.start(2, "recv --group disks -"));
             collect(&mut reader);
             let sender = rack.send(&format!("--group disks --to h1,h2 --exec '{command}'"));
-            sender.ends_with(1).blames("h1", status).blames("h2", status);
+            let sent = sender.ends_with(1).blames("h1", status).blames("h2", status);
+            assert_eq!(sent.output.contains("may be partly overwritten"), damage);
             reader.ends_with(1).said(status);
             let is_changed = rack.read("disk") != noise("disk", DISK_BYTES);
             let is_admitted = disk.ends_with(1).said(status).errors.contains("partly overwritten");

@@ -2,6 +2,7 @@
 
 mod display;
 mod exclude;
+mod extended;
 mod fingerprints;
 mod generated;
 mod links;

@@ -17,7 +17,7 @@ use super::scan::changed;
 use crate::cast::args::Selection;
 use crate::cast::pieces::PIECE_BYTES;
 use crate::cast::protocol::PipeEnd;
-use crate::cast::stamp::Stamp;
+use crate::cast::stamp::{Stamp, covers_mappings};
 
 const STDIN: &str = "standard input";
 const EXIT_POLL: Duration = Duration::from_millis(5);
@@ -59,6 +59,10 @@ impl Pipe {
         let mut input = self.open().with_context(cannot_read)?;
         // A larger pipe gives fuller batches. Other kinds of input refuse, and need none.
         let _ = fcntl(&input, FcntlArg::F_SETPIPE_SZ(PIECE_BYTES as i32));
+        if let Some(stamp) = self.stamp {
+            // Where this fails, the stamp still shows every write but those through a mapping.
+            covers_mappings(&input, stamp.size);
+        }
         let (mut buffer, mut total) = (vec![0; PIECE_BYTES], 0);
         loop {
             let len = input.read(&mut buffer).with_context(cannot_read)?;

@@ -11,20 +11,18 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use indexmap::IndexSet;
 use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, Uid, eaccess};
 
 use super::exclude::Excludes;
-use super::{generated, links};
+use super::{extended, generated, links};
 use crate::cast::args::Selection;
 use crate::cast::manifest::{
     Attributes, Content, Entry, EntryId, FollowedLink, Kind, MAX_DEPTH, Manifest, Time, is_reserved,
 };
+use crate::cast::note;
 use crate::cast::pieces::{PIECE_BYTES, stored_ranges};
 use crate::cast::stamp::Stamp;
-use crate::cast::xattrs::{self, Class, XattrSet};
-use crate::cast::{acl, note};
 
 /// The manifest, and where on this host each entry came from.
 #[derive(Debug, Default)]
@@ -45,7 +43,6 @@ impl Scan {
             scan: Self::default(),
             excludes: Excludes::new(&selection.exclude)?,
             first_names: HashMap::new(),
-            xattr_sets: IndexSet::new(),
             user: Uid::effective().as_raw(),
             snapshot_room: generated::MAX_TOTAL_BYTES,
         };
@@ -58,7 +55,7 @@ impl Scan {
         if !selection.keep_links {
             scanner.settle_dangling_links(selection.follow_links)?;
         }
-        scanner.scan.manifest.xattr_sets = scanner.xattr_sets.into_iter().collect();
+        extended::attach(&mut scanner.scan)?;
         Ok(scanner.scan)
     }
 
@@ -83,7 +80,6 @@ struct Scanner {
     excludes: Excludes,
     /// For each inode with several names, the entry that carries its data.
     first_names: HashMap<(u64, u64), EntryId>,
-    xattr_sets: IndexSet<XattrSet>,
     user: u32,
     snapshot_room: u64,
 }
@@ -127,7 +123,7 @@ impl Scanner {
             opened => opened.with_context(|| cannot_read(path))?,
         };
         let kind = Kind::File(Content { size: device.seek(SeekFrom::End(0))?, holes: Vec::new() });
-        let attributes = Attributes { mode: 0o600, ..basic_attributes(metadata) };
+        let attributes = Attributes { mode: 0o600, ..attributes(metadata) };
         let id = self.push(Entry { parent: None, name, kind, attributes }, metadata)?;
         self.scan.devices.insert(id, device);
         Ok(id)
@@ -141,8 +137,8 @@ impl Scanner {
         metadata: &Metadata,
     ) -> Result<EntryId> {
         let kind = self.kind(path, metadata).with_context(|| cannot_read(path))?;
-        let attributes = self.attributes(path, metadata).with_context(|| cannot_read(path))?;
-        let id = self.push(Entry { parent, name, kind, attributes }, metadata)?;
+        let id =
+            self.push(Entry { parent, name, kind, attributes: attributes(metadata) }, metadata)?;
         self.share_data(id, metadata);
         self.take_snapshot(id, path, metadata)?;
         Ok(id)
@@ -253,21 +249,6 @@ impl Scanner {
         })
     }
 
-    fn attributes(&mut self, path: &Path, metadata: &Metadata) -> Result<Attributes> {
-        // `metadata` is that of the target, where a link is followed.
-        let mut found = if metadata.is_symlink() {
-            xattrs::read(xattr::list(path), |name| xattr::get(path, name))
-        } else {
-            xattrs::read(xattr::list_deref(path), |name| xattr::get_deref(path, name))
-        }?;
-        found.retain(|it| {
-            it.class != Class::Nfs4Acl || acl::nfs4_limit(&it.value, metadata.mode()).is_some()
-        });
-        let set = (!found.is_empty()).then(|| XattrSet::new(&found)).transpose()?;
-        let xattrs = set.map(|set| self.xattr_sets.insert_full(set).0 as u32);
-        Ok(Attributes { xattrs, ..basic_attributes(metadata) })
-    }
-
     fn settle_dangling_links(&mut self, follow: bool) -> Result<()> {
         // A followed link may bring in a folder with more links.
         loop {
@@ -296,9 +277,9 @@ impl Scanner {
         let link = fs::symlink_metadata(&path).with_context(|| cannot_read(&path))?;
         let metadata = target_of(&path)?;
         let kind = self.kind(&path, &metadata).with_context(|| cannot_read(&path))?;
-        let attributes = self.attributes(&path, &metadata).with_context(|| cannot_read(&path))?;
         let Scan { manifest, stamps, .. } = &mut self.scan;
-        manifest.replace(id, Entry { kind, attributes, ..manifest[id].clone() });
+        manifest
+            .replace(id, Entry { kind, attributes: attributes(&metadata), ..manifest[id].clone() });
         manifest.followed.insert(id, followed_link(&link));
         stamps[id.index()] = Stamp::of(&metadata);
         self.share_data(id, &metadata);
@@ -360,7 +341,7 @@ fn followed_link(link: &Metadata) -> FollowedLink {
     FollowedLink { inode: link.ino(), changed: Time(link.ctime(), link.ctime_nsec()) }
 }
 
-fn basic_attributes(metadata: &Metadata) -> Attributes {
+fn attributes(metadata: &Metadata) -> Attributes {
     Attributes {
         mode: metadata.mode() & 0o7777,
         modified: Time(metadata.mtime(), metadata.mtime_nsec()),

@@ -74,6 +74,11 @@ impl Sender {
             let shared = Arc::clone(&shared);
             move || shared.fail("interrupted".to_owned())
         })?;
+        // The first read of a long file syncs it or reads it ahead, while the receivers gather.
+        shared.spawn("read ahead", |shared| match &shared.payload {
+            Payload::Files(source) => source.reader().head().map(drop),
+            Payload::Pipe(_) => Ok(()),
+        })?;
         shared.spawn("greet", |shared| greet(shared))?;
         shared.spawn("accept", move |shared| accept(shared, &listener))?;
         shared.spawn("invite", move |shared| {
@@ -148,7 +153,7 @@ impl Sender {
             State::Absent => NodeResult::failure(&seat.name, absence.to_owned()),
             State::Planning | State::Receiving { .. } => {
                 let is_device = board.connected.get(&at).is_some_and(|it| it.overwrites_device);
-                let damage = board.device_warning(is_device);
+                let damage = board.device_warning(&self.shared.payload, is_device);
                 NodeResult::failure(
                     &seat.name,
                     format!("{}{damage}", error.as_deref().unwrap_or_default()),

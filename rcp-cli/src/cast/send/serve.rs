@@ -60,7 +60,8 @@ fn serve(shared: &Shared, line: &Arc<Line>, peer: RcpAddr, hello: Hello, expecte
             let mut service =
                 Service { shared, line, ticket, wanted_bytes: None, compared: Vec::new() };
             let result = service.converse().unwrap_or_else(|error| {
-                let damage = shared.board().device_warning(hello.overwrites_device);
+                let damage =
+                    shared.board().device_warning(&shared.payload, hello.overwrites_device);
                 State::Failed(format!("{error:#}{damage}"))
             });
             shared.post(|board| board.roster.update(ticket, result));

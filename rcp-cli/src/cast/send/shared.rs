@@ -77,9 +77,13 @@ pub struct Board {
 
 impl Board {
     /// What to add to the failure of a receiver that could not report it itself.
-    pub fn device_warning(&self, overwrites_device: bool) -> &'static str {
-        let has_begun = overwrites_device && self.phase > Phase::Gathering;
-        if has_begun { "; its device may be partly overwritten" } else { "" }
+    pub fn device_warning(&self, payload: &Payload, overwrites_device: bool) -> &'static str {
+        let has_begun = match payload {
+            // A receiver zeroes an image's holes without being sent anything.
+            Payload::Files(_) => self.phase > Phase::Gathering,
+            Payload::Pipe(_) => self.multicast_bytes > 0,
+        };
+        if overwrites_device && has_begun { "; its device may be partly overwritten" } else { "" }
     }
 }
 

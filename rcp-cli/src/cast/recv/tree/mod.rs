@@ -157,7 +157,7 @@ impl Store for Tree<'_> {
 
     fn write(&mut self, piece: Piece, data: &[u8]) -> Result<()> {
         self.worth_resuming = true;
-        self.each([piece.file], |builder, _| builder.write(piece, data))
+        self.builder.write(piece, data).map_err(|error| self.explain(piece.file, error))
     }
 
     fn finish(&mut self) -> Result<Vec<String>> {
