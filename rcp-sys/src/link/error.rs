@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use rcp_core::wire::MIN_FRAME;
 
 use super::privilege::Situation;
-pub(super) use super::shell::shell_word;
+use super::shell::shell_word;
 
 /// A fault of the interface or of this process's rights. Each message ends with its remedy.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::time::Duration;
 
 use rcp_sys::lab::{self, Direction, INTERFACE, Ip, Keep, Rate, Refuse};
 use rcp_sys::{Config, RcpSocket};
@@ -117,7 +118,7 @@ fn hosts_that_die_with_open_windows(bed: &Bed, count: u8, bytes: usize) {
             bed.third.host.add_address(INTERFACE, address.into()).unwrap();
             let config = bed.third.settings.config();
             let socket = bed.third.host.run(|| RcpSocket::bind_with(":0", &config)).unwrap();
-            socket.set_linger(Some(MOMENT)).unwrap();
+            socket.set_linger(Some(Duration::ZERO)).unwrap();
             (SocketAddr::new(address, socket.local_addr().unwrap().port()), socket)
         })
         .collect();

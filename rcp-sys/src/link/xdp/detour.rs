@@ -3,8 +3,8 @@
 use std::{fmt, io};
 
 use crate::interface::Topology;
-use crate::link::error::shell_word;
 use crate::link::ethernet::Ethernet;
+use crate::link::shell::shell_word;
 
 /// Why no frame is steered to the sockets of an interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
