@@ -29,3 +29,13 @@ done
 stop "$server"
 check "ipvlan, udp: rcp-cat" cat_arrives h1 h2 --link udp
 check "ipvlan, udp: rcp-cast" cast_arrives h1 h2 --link udp
+
+# The containers' own host may have its address on a bridge.
+give_nic 3 h3
+ip -n h3 link add br0 type bridge
+ip -n h3 link set eth0 master br0 up
+bring_up h3 br0
+await_ping h1 10.0.0.3
+for link in packet udp xdp; do
+    check "bridge, $link: rcp-cat" cat_arrives h1 h3 --link "$link"
+done

@@ -26,7 +26,7 @@ apt_in() {
 debian_mirror() {
     # shellcheck disable=SC2016 # This is apt's own notation.
     apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' 'Component: main' |
-        grep --max-count=1 . || {
+        sed -n 1p | grep . || {
         echo "apt has no source for bookworm, and the guest suite needs Debian 12" >&2
         return 1
     }

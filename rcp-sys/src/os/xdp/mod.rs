@@ -132,8 +132,8 @@ impl XdpSocket {
 
     /// Takes a queue. Zero-copy fails where the driver has none.
     ///
-    /// It does not set `XDP_USE_NEED_WAKEUP`. With that flag, Intel's drivers stop a whole queue
-    /// while our receive ring is full, instead of dropping our frames.
+    /// It does not set `XDP_USE_NEED_WAKEUP`. That flag allows Intel's drivers to stop a whole
+    /// queue while our receive ring is full, instead of dropping our frames.
     pub(crate) fn bind(&self, interface: u32, queue: u32) -> nix::Result<()> {
         let mode = if self.layout.is_zero_copy() { libc::XDP_ZEROCOPY } else { libc::XDP_COPY };
         let spans = if is_multi_buffer(self.layout.frame_bytes) { libc::XDP_USE_SG } else { 0 };
