@@ -154,6 +154,12 @@ impl<'a> Frame<'a> {
         Self { waited, waited_at_most, ..self }
     }
 
+    /// The length of the whole frame, without padding.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.header.len.get().into()
+    }
+
     /// The port that the frame is for.
     pub fn destination(&self) -> Port {
         Port(self.header.to.get())

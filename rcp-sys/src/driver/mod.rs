@@ -7,6 +7,7 @@
 mod attendance;
 mod background;
 mod bell;
+mod cadence;
 mod call;
 mod echoes;
 mod engine;

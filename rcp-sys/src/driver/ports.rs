@@ -54,6 +54,7 @@ impl Driver {
             waiters: Default::default(),
             spinner: Spinner::new(choices.wait),
             frames: 0,
+            cadence: Default::default(),
         };
         state.board.names.add(&slot);
         let id = state.board.slots.insert(slot);

@@ -3,6 +3,7 @@
 use rcp_core::query::Topic;
 use rcp_core::{Multicast, Port};
 
+use super::cadence::Cadence;
 use super::inquiries::Inquiry;
 use super::spin::Spinner;
 use super::waiters::Waiters;
@@ -26,6 +27,7 @@ pub(crate) struct Slot {
     pub(super) spinner: Spinner,
     /// Counts arrivals, so that a waiting thread can tell that its port is busy.
     pub(super) frames: u64,
+    pub(super) cadence: Cadence,
 }
 
 impl Slot {

@@ -55,6 +55,7 @@ impl Switchboard {
         for &id in recipients {
             let slot = &mut self.slots[id];
             slot.frames += 1;
+            slot.cadence.on_frame(now, frame.size());
             if !slot.take_answer(host, &frame) {
                 slot.engine.machine().handle_frame(now, host, &frame);
             }

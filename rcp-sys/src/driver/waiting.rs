@@ -17,6 +17,8 @@ use crate::Error;
 /// this long. A multicast frame would otherwise wake every member for itself.
 const FEW_FRAMES: u64 = 16;
 const NAP: Nanos = Nanos::from_micros(400);
+/// The same for bulk on a slow link, whose sender may be waiting for acknowledgements.
+const SHORT_NAP: Nanos = Nanos::from_micros(50);
 
 struct Unparker(Thread);
 
@@ -117,9 +119,12 @@ impl Call<'_> {
             if now >= deadline || self.state.links.have_failed() || self.slot().is_closed() {
                 break self.check_open().map(|()| false);
             }
-            if self.slot().engine.is_amid_bulk() && arrived < FEW_FRAMES && spinner.may_nap(now) {
+            if let Some(length) = self.nap_length(now)
+                && arrived < FEW_FRAMES
+                && spinner.may_nap(now)
+            {
                 was_spinning = true;
-                self.nap(now, deadline);
+                self.nap(now, deadline.min(now + length));
             } else if spinner.should_spin(now) {
                 was_spinning = true;
                 // A wait that has been long will be longer, so the alarm need not be set so often.
@@ -136,8 +141,19 @@ impl Call<'_> {
         outcome
     }
 
-    fn nap(&mut self, now: Time, deadline: Time) {
-        let until = (now + NAP).min(deadline).min(self.state.deadline()).max(now);
+    /// For how long to let frames gather, if bulk is coming in.
+    #[inline]
+    fn nap_length(&mut self, now: Time) -> Option<Nanos> {
+        let slot = self.slot();
+        if slot.engine.is_amid_bulk() {
+            Some(NAP)
+        } else {
+            slot.cadence.is_slow_bulk(now).then_some(SHORT_NAP)
+        }
+    }
+
+    fn nap(&mut self, now: Time, until: Time) {
+        let until = until.min(self.state.deadline()).max(now);
         self.attend_unlocked(now, until, || thread::sleep((until - now).into()));
     }
 
