@@ -110,7 +110,7 @@ fn a_group_member_shows_its_loss_of_multicast_frames_at_both_ends() {
             [1, 2].map(|k| lab[k].run(|| GroupReceiver::join_with("a", &config)).unwrap());
         sender.wait_for_count(2, Duration::from_secs(10)).unwrap();
         lab[2].set_loss(ToHost, 0.1).unwrap();
-        sender.send(&vec![1; 4 << 20]).unwrap();
+        sender.send(vec![1; 4 << 20]).unwrap();
         sender.flush().unwrap();
 
         let at_sender = stat(&lab[0])[0]["endpoints"][0]["peers"].take();

@@ -63,6 +63,11 @@ impl<T: Cargo> Flight<T> {
         self.controller.window()
     }
 
+    /// The window, or what is in flight if the sender's own link holds it well below that.
+    pub fn used_window(&self) -> u32 {
+        self.window().min(self.frames.in_flight().max(self.window() / 2)).max(1)
+    }
+
     /// How many frames the path may hold, beyond those that wait at the receiver.
     #[inline]
     pub fn path_frames(&self) -> u32 {
@@ -144,7 +149,7 @@ impl<T: Cargo> Flight<T> {
         }
         self.pacing.on_run_sent(now, self.controller.pacing_gap(), frames as u64);
         if self.is_full() {
-            self.pacing.on_window_filled();
+            self.pacing.on_window_filled(self.window());
         }
         self.probe.start(now, self.patience());
     }

@@ -1,7 +1,5 @@
 //! Spreads frames over time, so that a burst does not overrun a shallow switch buffer.
 
-use std::mem;
-
 use crate::{Nanos, Time};
 
 /// What may leave back to back: so many frames, or so much time's worth if that is more.
@@ -13,13 +11,20 @@ struct Burst {
 
 /// After a pause of the sender's own. A driver cannot keep finer appointments than this.
 const AFTER_PAUSE: Burst = Burst { frames: 32, time: Nanos::from_micros(100) };
-/// After waiting for the window. The path is then full, and one acknowledgement can free many frames.
-const AFTER_FULL_WINDOW: Burst = Burst { frames: 4, time: Nanos::from_micros(5) };
+
+impl Burst {
+    /// After waiting for the window. The path is then full, and one acknowledgement can free many
+    /// frames. A longer burst would overrun a shallow queue, and a shorter cost more system calls.
+    fn after_full(window: u32) -> Self {
+        Self { frames: (window / 8).clamp(4, 16).into(), time: Nanos::from_micros(5) }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Pacing {
     next: Time,
-    has_filled_window: bool,
+    /// The window, if the last frame has filled it.
+    filled_window: Option<u32>,
 }
 
 impl Pacing {
@@ -29,8 +34,8 @@ impl Pacing {
     }
 
     /// The last frame has filled the window.
-    pub fn on_window_filled(&mut self) {
-        self.has_filled_window = true;
+    pub fn on_window_filled(&mut self, window: u32) {
+        self.filled_window = Some(window);
     }
 
     /// Accounts for a frame that should be followed by a pause of `gap`.
@@ -42,8 +47,7 @@ impl Pacing {
     /// The same for several frames at once.
     #[inline]
     pub fn on_run_sent(&mut self, now: Time, gap: Nanos, frames: u64) {
-        let burst =
-            if mem::take(&mut self.has_filled_window) { AFTER_FULL_WINDOW } else { AFTER_PAUSE };
+        let burst = self.filled_window.take().map_or(AFTER_PAUSE, Burst::after_full);
         self.next = self.next.max(now - burst.time.max(gap * (burst.frames - 1))) + gap * frames;
     }
 

@@ -10,14 +10,14 @@ pub(crate) struct Receiver {
     pub queue_frames: u32,
     /// For how long it may hold an acknowledgement back.
     pub ack_delay: Nanos,
-    /// About how many frames one acknowledgement frees while the window is small.
+    /// About how many frames leave together on one acknowledgement.
     pub frames_per_ack: u32,
 }
 
 impl Receiver {
     /// The member that acknowledges for a group. It does so seldom, to keep the feedback low.
     pub const OF_GROUP: Self =
-        Self { queue_frames: MAX_RECEIVE_QUEUE_FRAMES, ack_delay: ACK_DELAY, frames_per_ack: 8 };
+        Self { queue_frames: MAX_RECEIVE_QUEUE_FRAMES, ack_delay: ACK_DELAY, frames_per_ack: 16 };
 
     /// A peer that has offered these terms.
     pub fn of_session(queue_frames: u32, ack_delay: Nanos) -> Self {

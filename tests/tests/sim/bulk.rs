@@ -1,7 +1,7 @@
 //! Senders that always have more to send, and receivers that read at once.
 
 use rcp_core::group::{Next, Receiver, Sender, Slow};
-use rcp_core::{Channel, Counters, Endpoint, FlowStats, Haste, Nanos};
+use rcp_core::{Channel, Counters, Endpoint, Haste, Nanos};
 use rcp_tests::sim::{Cable, Network, Node, open, payload};
 
 /// The part of a cable's time that full frames spend on payload.
@@ -15,8 +15,8 @@ pub trait Transfer {
     /// How many bytes have been read, by the receiver that has read the least.
     fn received(&self) -> usize;
 
-    /// The sender's totals, and the state of its flow.
-    fn sender_state(&self, net: &Network) -> (Counters, Option<FlowStats>);
+    /// The first sender's totals.
+    fn counters(&self, net: &Network) -> Counters;
 
     /// Changes the cable of every receiver.
     fn rewire(&self, net: &mut Network, cable: Cable);
@@ -76,9 +76,8 @@ impl Transfer for Unicast {
         self.received.iter().sum()
     }
 
-    fn sender_state(&self, net: &Network) -> (Counters, Option<FlowStats>) {
-        let sender = &net[self.senders[0]];
-        (sender.counters(), sender.flows().next())
+    fn counters(&self, net: &Network) -> Counters {
+        net[self.senders[0]].counters()
     }
 
     fn rewire(&self, net: &mut Network, cable: Cable) {
@@ -129,8 +128,8 @@ impl Transfer for Multicast {
         *self.received.iter().min().unwrap()
     }
 
-    fn sender_state(&self, net: &Network) -> (Counters, Option<FlowStats>) {
-        (net[self.sender].counters(), net[self.sender].flows().next())
+    fn counters(&self, net: &Network) -> Counters {
+        net[self.sender].counters()
     }
 
     fn rewire(&self, net: &mut Network, cable: Cable) {

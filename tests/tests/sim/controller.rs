@@ -72,7 +72,7 @@ impl Load {
             used: total / self.capacity(),
             resent: (after[1] - before[1]) / (after[0] - before[0]),
             fairness: total * total / squares / self.senders as f64,
-            round_trip: transfer.sender_state(&net).1.unwrap().round_trip,
+            round_trip: net[transfer.senders[0]].flows().next().unwrap().round_trip,
         }
     }
 
@@ -181,6 +181,21 @@ fn a_long_path_is_filled() {
         ("1 Gb/s, 10 ms", long(1_000, 10_000, 0.0, 800), [0.9, 0.01, 1.0]),
         ("1 Gb/s, 10 ms, 0.1% loss", long(1_000, 10_000, 0.001, 800), [0.7, 0.01, 1.0]),
         ("1 Gb/s, 50 ms", long(1_000, 50_000, 0.0, 3200), [0.9, 0.01, 1.0]),
+    ]));
+}
+
+#[test]
+fn latecomers_share_a_congested_port() {
+    let into = |megabits, queue_kib: u64, millis| Load {
+        receiver: Cable { queue_bytes: queue_kib << 10, ..Cable::megabits(megabits) },
+        stagger: Nanos::from_millis(millis) / 16,
+        // A sender as fast as the port would take each place in the queue the moment it is free.
+        ..Load::new(8, Cable::megabits(25_000), millis)
+    };
+    assert_snapshot!(table(&[
+        ("8 into 500 Mb/s, 128 KiB", into(500, 128, 4000), [0.9, 0.03, 0.9]),
+        ("8 into 10 Gb/s, 256 KiB", into(10_000, 256, 300), [0.9, 0.03, 0.8]),
+        ("8 into 10 Gb/s, 64 KiB", into(10_000, 64, 100), [0.9, 0.05, 0.8]),
     ]));
 }
 

@@ -5,6 +5,7 @@ mod bulk;
 mod controller;
 mod frame_sizes;
 mod fuzzing;
+mod grid;
 mod group_load;
 mod group_promise;
 mod ledger;

@@ -1,76 +1,91 @@
 //! The round trip of the path with empty queues.
 
+use super::round::Delays;
 use crate::Nanos;
 
+/// Less extra delay than this comes from batching and scheduling as readily as from a queue.
+const MIN_QUEUE_DELAY: Nanos = Nanos::from_micros(20);
 /// Flows that share a queue keep it moving, so a delay that is steady for this long is the path's.
 const STEADY_ROUNDS: u32 = 32;
+/// For this long after a rise has proved wrong, the delay is taken to be other flows' queue.
+const SHARED_ROUNDS: u32 = 128;
 
-/// How much extra delay is not taken for a queue: a time, or a share of the base if that is more.
+/// How much extra delay is not taken for a queue, as the number that divides the base.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tolerance {
-    least: Nanos,
-    divisor: u64,
-}
-
-impl Tolerance {
-    /// Less than this comes from batching and scheduling as readily as from a queue.
-    pub const TIGHT: Self = Self { least: Nanos::from_micros(30), divisor: 16 };
-    /// A short queue keeps the link busy through the hiccups of the hosts.
-    pub const LOOSE: Self = Self { least: Nanos::from_micros(200), divisor: 3 };
+pub(super) enum Tolerance {
+    Tight = 16,
+    /// Enough to keep the link busy through jitter and the hiccups of the hosts.
+    Loose = 6,
 }
 
 /// The least of the rounds' mean round trips. By going by means it includes the jitter.
 #[derive(Debug)]
 pub(super) struct BaseDelay {
     base: Nanos,
-    /// The time of this many of the flow's own frames is no queue.
-    harmless_frames: f64,
-    /// The least and the greatest mean of the last rounds, which have been about alike.
+    /// The base before it last rose, in case that proves wrong.
+    fallback: Option<Nanos>,
+    shared_rounds_left: u32,
+    /// The range of the last rounds' least round trips, which have been about alike.
     steady: (Nanos, Nanos),
     steady_rounds: u32,
 }
 
 impl BaseDelay {
-    pub fn new(frames_per_ack: u32) -> Self {
-        Self {
-            base: Nanos(u64::MAX),
-            // Those that leave together queue, and one more, since a ping is quicker than a full frame.
-            harmless_frames: f64::from(frames_per_ack + 1),
-            steady: (Nanos::ZERO, Nanos::ZERO),
-            steady_rounds: 0,
-        }
-    }
+    pub const UNKNOWN: Self = Self {
+        base: Nanos(u64::MAX),
+        fallback: None,
+        shared_rounds_left: 0,
+        steady: (Nanos::ZERO, Nanos::ZERO),
+        steady_rounds: 0,
+    };
 
     #[inline]
     pub fn get(&self) -> Nanos {
         self.base
     }
 
-    /// Whether so long a round trip shows a queue, with this many frames in flight.
     #[inline]
-    pub fn is_exceeded_by(&self, delay: Nanos, tolerance: Tolerance, window: f64) -> bool {
-        let queue = delay - self.base;
-        queue > tolerance.least.max(self.base / tolerance.divisor)
-            && queue.0 as f64 * window > self.harmless_frames * delay.0 as f64
+    pub fn is_exceeded_by(&self, delay: Nanos, tolerance: Tolerance) -> bool {
+        delay - self.base > MIN_QUEUE_DELAY.max(self.base / tolerance as u64)
+    }
+
+    /// Takes in a round in which this flow has sent as much as before. A path does not get shorter
+    /// for a moment, so if the delay is far below the base, other flows have let their queue drain.
+    pub fn on_even_round(&mut self, mean: Nanos) {
+        if let Some(fallback) = self.fallback.take_if(|_| mean < self.base - self.base / 8) {
+            (self.base, self.shared_rounds_left) = (fallback.min(self.base), SHARED_ROUNDS);
+        }
     }
 
     #[inline]
-    pub fn on_round(&mut self, mean: Nanos) {
+    pub fn on_round(&mut self, Delays { least: latest, mean }: Delays) {
+        self.shared_rounds_left = self.shared_rounds_left.saturating_sub(1);
         self.base = self.base.min(mean);
-        let (least, most) = (self.steady.0.min(mean), self.steady.1.max(mean));
-        let is_steady = most - least <= least / 16;
+        let (least, most) = (self.steady.0.min(latest), self.steady.1.max(latest));
+        let is_steady = most - least <= least / 8;
         if is_steady && self.steady_rounds == STEADY_ROUNDS {
-            self.base = least;
+            self.raise(least.max(self.base));
         }
         (self.steady, self.steady_rounds) = if is_steady && self.steady_rounds < STEADY_ROUNDS {
             ((least, most), self.steady_rounds + 1)
         } else {
-            ((mean, mean), 1)
+            ((latest, latest), 1)
         };
     }
 
-    /// This delay has proved to be the path's own.
-    pub fn reset(&mut self, delay: Nanos) {
+    /// A queue that keeps overflowing is steady too.
+    pub fn on_congestion(&mut self) {
+        self.steady_rounds = 0;
+    }
+
+    /// Whether other flows have lately been seen to keep a queue.
+    pub fn is_shared(&self) -> bool {
+        self.shared_rounds_left > 0
+    }
+
+    /// This delay seems to be the path's own.
+    pub fn raise(&mut self, delay: Nanos) {
+        self.fallback = Some(self.fallback.map_or(self.base, |lower| lower.min(self.base)));
         self.base = delay;
     }
 }
@@ -80,14 +95,22 @@ mod tests {
     use super::*;
 
     fn base_after(millis: impl IntoIterator<Item = u64>) -> Nanos {
-        let mut base = BaseDelay::new(1);
-        [20].into_iter().chain(millis).for_each(|mean| base.on_round(Nanos::from_millis(mean)));
+        let mut base = BaseDelay::UNKNOWN;
+        for mean in [20].into_iter().chain(millis).map(Nanos::from_millis) {
+            base.on_even_round(mean);
+            base.on_round(Delays { least: mean, mean });
+        }
         base.get()
     }
 
     #[test]
     fn the_least_round_trip_expires_for_a_steady_delay_and_not_for_a_sawtooth() {
         assert_eq!(base_after([100; 40]), Nanos::from_millis(100));
-        assert_eq!(base_after((85..100).cycle().take(1000)), Nanos::from_millis(20));
+        assert_eq!(base_after((80..100).cycle().take(1000)), Nanos::from_millis(20));
+    }
+
+    #[test]
+    fn a_rise_is_taken_back_when_the_delay_dips() {
+        assert_eq!(base_after([100; 40].into_iter().chain([80])), Nanos::from_millis(20));
     }
 }

@@ -7,6 +7,7 @@
 
 mod base_delay;
 mod cubic;
+mod drain;
 mod loss_rate;
 mod round;
 
@@ -15,6 +16,7 @@ use std::ops::Range;
 
 use self::base_delay::{BaseDelay, Tolerance};
 use self::cubic::{BETA, Cubic, MIN_WINDOW};
+use self::drain::{Drain, Load};
 use self::loss_rate::LossRate;
 use self::round::{Delays, Round};
 use super::receiver::Receiver;
@@ -33,9 +35,8 @@ const PACING_GAIN: f64 = 1.125;
 const SHALLOW_BETA: f64 = 7.0 / 8.0;
 /// A round with a queue leaves between these shares of the window.
 const DRAIN: (f64, f64) = (0.5, 15.0 / 16.0);
-/// If the first share of the frames in flight has the second share of the delay, that is no queue of
-/// this flow's. It is jitter, a longer route or interrupt moderation, or else the flow hardly counts.
-const DRAIN_TEST: (f64, f64) = (0.85, 0.97);
+/// A futile drain is undone, by up to this factor.
+const MAX_RESTORE: f64 = 6.0;
 
 /// What an acknowledgement has newly confirmed.
 #[derive(Clone, Copy, Debug)]
@@ -56,13 +57,6 @@ struct Windows {
     knee: Option<f64>,
 }
 
-impl Windows {
-    /// A small surplus is no sign of random loss: a flow among many in one queue has that too.
-    fn is_mostly_surplus(&self) -> bool {
-        self.total >= INITIAL_WINDOW.max(1.5 * self.cubic.window())
-    }
-}
-
 /// The losses of one window, which count as one event.
 #[derive(Debug)]
 struct Episode {
@@ -73,25 +67,21 @@ struct Episode {
     is_congestion: bool,
 }
 
-/// The last round before a drain, to see from what follows whether the queue is this flow's.
-#[derive(Clone, Copy, Debug)]
-struct Drain {
-    window: f64,
-    delivered: u32,
-    delay: Nanos,
-}
-
 #[derive(Debug)]
 pub(super) struct Controller {
     windows: Windows,
     /// How many frames can wait at the receiver.
     receive_queue: u32,
+    /// So many frames of this flow's are no queue: those that leave together, and one more, since a
+    /// ping is quicker than a full frame.
+    harmless_frames: f64,
     /// The bandwidth-delay product in frames, as of the last round that the window limited.
     pipe: u32,
     loss_rate: LossRate,
     episode: Option<Box<Episode>>,
     round: Round,
     last_mean_delay: Nanos,
+    last_delivered: u32,
     base_delay: BaseDelay,
     /// The least of the last few round trips: a standing queue raises it, a hiccup does not.
     latest_delays: [Nanos; 4],
@@ -105,12 +95,14 @@ impl Controller {
         Self {
             windows: Windows { total, cubic: Cubic::new(total), knee: None },
             receive_queue,
+            harmless_frames: (receiver.frames_per_ack + 1).into(),
             pipe: 0,
             loss_rate: LossRate::default(),
             episode: None,
             round: Round::new(Time(0), FrameNumber::FIRST),
             last_mean_delay: Nanos(u64::MAX),
-            base_delay: BaseDelay::new(receiver.frames_per_ack),
+            last_delivered: 0,
+            base_delay: BaseDelay::UNKNOWN,
             latest_delays: [Nanos(u64::MAX); 4],
             drain: None,
         }
@@ -174,7 +166,11 @@ impl Controller {
         if delivery.newest >= self.round.ends_with {
             let round = mem::replace(&mut self.round, Round::new(now, next));
             let Some(delays) = round.delays() else { return };
-            self.base_delay.on_round(delays.mean);
+            let before = mem::replace(&mut self.last_delivered, round.delivered);
+            if round.is_window_limited && round.delivered >= before - before / 8 {
+                self.base_delay.on_even_round(delays.mean);
+            }
+            self.base_delay.on_round(delays);
             self.last_mean_delay = delays.mean;
             if round.is_window_limited {
                 self.on_full_round(now - round.began, round.delivered, delays);
@@ -206,6 +202,7 @@ impl Controller {
             let beta = if is_queueing { BETA } else { SHALLOW_BETA };
             *total = total.min(before.total * arrived * beta).max(cubic.window());
             self.drain = None;
+            self.base_delay.on_congestion();
         } else if is_queueing && knee.is_some() {
             *total -= old.window() - cubic.window();
         }
@@ -239,11 +236,22 @@ impl Controller {
         self.shows_queue(self.standing_delay())
     }
 
-    /// Where random loss leaves TCP no share to defend, a little more queue is allowed.
     fn shows_queue(&self, delay: Nanos) -> bool {
-        let is_lossy = self.loss_rate.is_lossy() && self.windows.is_mostly_surplus();
-        let tolerance = if is_lossy { Tolerance::LOOSE } else { Tolerance::TIGHT };
-        self.base_delay.is_exceeded_by(delay, tolerance, self.windows.total)
+        let own_frames = self.windows.total * (1.0 - ratio(self.base_delay.get(), delay));
+        self.base_delay.is_exceeded_by(delay, self.tolerance()) && own_frames > self.harmless_frames
+    }
+
+    /// Where random loss leaves TCP no share to defend, a little more queue is allowed.
+    fn tolerance(&self) -> Tolerance {
+        let is_lossy = self.loss_rate.is_lossy() && self.lives_on_surplus();
+        if is_lossy { Tolerance::Loose } else { Tolerance::Tight }
+    }
+
+    /// Whether it is random loss that keeps CUBIC's part small. A flow among many in one queue can
+    /// have a small surplus too, or a large one if it has never seen that queue empty.
+    fn lives_on_surplus(&self) -> bool {
+        let Windows { total, cubic, .. } = &self.windows;
+        *total >= INITIAL_WINDOW.max(1.5 * cubic.window()) && !self.base_delay.is_shared()
     }
 
     fn grow(&mut self, delivery: Delivery) {
@@ -292,31 +300,28 @@ impl Controller {
 
     /// Gives up the part of the surplus that is only queueing.
     fn drain_surplus(&mut self, delivered: u32, delays: Delays) {
-        if !self.shows_queue(delays.mean) {
+        let (total, fair) = (self.windows.total, self.windows.cubic.window());
+        let load = Load { delivered, delay: delays.mean };
+        if !self.base_delay.is_exceeded_by(delays.mean, self.tolerance())
+            || self.base_delay.is_shared()
+        {
             self.drain = None;
+        }
+        if let Some(futile) = self.drain.take_if(|drain| drain.on_round(load)) {
+            self.base_delay.raise(delays.mean);
+            self.windows.total = futile.window_before().clamp(total, total * MAX_RESTORE);
             return;
         }
-        let (total, fair) = (self.windows.total, self.windows.cubic.window());
         let least = delays.least.min(self.standing_delay());
-        let share = |drain: &Drain| f64::from(delivered) / f64::from(drain.delivered);
-        if let Some(drain) = self.drain.take_if(|drain| share(drain) <= DRAIN_TEST.0)
-            && ratio(delays.mean, drain.delay) >= DRAIN_TEST.1
-        {
-            self.base_delay.reset(delays.mean);
-            self.windows.total = total.max(drain.window);
-        } else if total < fair + 1.0 {
-            // What CUBIC's own cuts do to the delay is no test: other flows take up the room.
-            self.drain.take_if(|drain| total > drain.window * DRAIN_TEST.0);
-        } else if self.shows_queue(least) {
-            self.drain.take_if(|drain| share(drain) > 1.0);
-            if self.windows.is_mostly_surplus() {
-                self.drain.get_or_insert(Drain { window: total, delivered, delay: delays.mean });
+        if total >= fair + 1.0 && self.shows_queue(least) {
+            if self.lives_on_surplus() {
+                self.drain.get_or_insert(Drain::new(total, load));
             }
             // The delay is that of the frames that were in flight, whatever the window is now.
             let kept = ratio(self.base_delay.get(), least).clamp(DRAIN.0, DRAIN.1);
             let drained = (f64::from(delivered) * kept).clamp(total * DRAIN.0, total * DRAIN.1);
             self.windows.total = drained.max(fair);
-            self.windows.knee = Some(self.drain.map_or(total, |drain| drain.window));
+            self.windows.knee = Some(self.drain.as_ref().map_or(total, Drain::window_before));
         }
     }
 }

@@ -111,7 +111,7 @@ fn a_surplus_that_only_queues_is_given_up() {
 #[test]
 fn a_delay_that_a_smaller_window_does_not_shorten_is_the_paths_own() {
     let mut flow = Flow::with_surplus();
-    assert_eq!([40, 40].map(|millis| flow.round(millis)), [64, 128]);
+    assert_eq!([40, 40, 40].map(|millis| flow.round(millis)), [64, 32, 128]);
     assert!(!flow.controller.is_queueing());
 }
 

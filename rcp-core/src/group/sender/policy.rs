@@ -45,7 +45,7 @@ impl Slow {
             // A pacer that has gone quiet must not stop the clock for the others.
             return hearing().max_by_key(|member| member.horizon);
         }
-        let strain = |member: &Member| member.strain(outlet.flight().window());
+        let strain = |member: &Member| member.strain(outlet.flight().used_window());
         let deciding = self.deciding(hearing(), |a, b| strain(b).total_cmp(&strain(a)))?;
         hearing()
             .find(|member| Some(member.peer) == current)
