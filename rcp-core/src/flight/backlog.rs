@@ -73,6 +73,11 @@ impl Backlog {
         if is_plausible && self.expects_absence() { at } else { Time::NEVER }
     }
 
+    /// The longest recent absence.
+    pub fn absence(&self) -> Nanos {
+        self.longest_absence.length
+    }
+
     fn expects_absence(&self) -> bool {
         self.last_ack - self.longest_absence.at < ABSENCE_MEMORY
     }

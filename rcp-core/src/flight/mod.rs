@@ -148,7 +148,7 @@ impl<T: Cargo> Flight<T> {
             self.last_well_used = first + frames as u64 - 1;
         }
         self.pacing.on_run_sent(now, self.controller.pacing_gap(), frames as u64);
-        if self.is_full() {
+        if self.is_full() && !self.controller.meets_bursts() {
             self.pacing.on_window_filled(self.window());
         }
         self.probe.start(now, self.patience());
@@ -237,8 +237,10 @@ impl<T: Cargo> Flight<T> {
 
     /// While the receiver is away, a frame makes room once it should have been acknowledged.
     fn opens_unanswered_at(&self) -> Time {
-        let sent_at = self.frames.sent_at(self.window());
-        let Some(sent_at) = sent_at.filter(|_| self.frames.in_flight() < self.controller.limit())
+        // A longer queue keeps the link busy meanwhile, and itself explains a silence.
+        let would_idle = self.backlog.absence() > self.controller.queue_delay();
+        let has_room = self.frames.in_flight() < self.controller.limit();
+        let Some(sent_at) = self.frames.sent_at(self.window()).filter(|_| would_idle && has_room)
         else {
             return Time::NEVER;
         };

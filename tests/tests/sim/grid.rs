@@ -21,8 +21,6 @@ const QUICK_PIPE_FRAMES: u64 = 1_000;
 /// Under loss the receiver's memory must hold several round trips. It is enough for pipes of this
 /// many frames, about what TCP's default send buffer allows on a clean path.
 const LOSSY_PIPE_FRAMES: u64 = 2_000;
-/// The least share on a clean path, and on any other.
-const LEAST_SHARE: (f64, f64) = (0.95, 0.6);
 const MESSAGE_LEN: usize = 16 << 10;
 const MEMBERS: usize = 3;
 const WARM_UP_ROUND_TRIPS: u64 = 20;
@@ -87,8 +85,10 @@ impl Path {
         self.queue((self.round_trip / 50).max(Nanos::from_micros(10)), 32 << 10)
     }
 
+    /// With a little jitter, so that the members' policers do not all drop the same frames.
     fn policed(self) -> Self {
-        self.queue(self.round_trip / 4, 64 << 10)
+        self.each_way(|cable| Cable { jitter: self.frame_time(), ..cable })
+            .queue(self.round_trip / 4, 64 << 10)
             .at_receiver(|cable| Cable { is_policed: true, ..cable })
     }
 
@@ -213,8 +213,14 @@ fn table<T: Transfer>(start: impl Fn(&mut Network, Cable, Cable) -> T) -> String
     row("Mb/s", &|path| (path.receiver.bits_per_second / 1_000_000).to_string());
     row("round trip, ms", &|path| (path.round_trip.0 as f64 / 1e6).to_string());
     for &(name, condition) in CONDITIONS {
-        let least = if name == "clean" { LEAST_SHARE.0 } else { LEAST_SHARE.1 };
         row(name, &|path| {
+            let least = match name {
+                "clean" => 0.95,
+                // A flow of a dozen frames cannot tell all three from a crowd in a full queue, and
+                // must then be content with TCP's window.
+                "  and jitter" if path.pipe_frames() < 32 => 0.3,
+                _ => 0.6,
+            };
             let path = condition(path);
             let [used, resent] = path.measure(&start);
             let mark = if used < least * path.share_within_memory() { "!" } else { "" };

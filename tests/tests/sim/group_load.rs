@@ -145,7 +145,7 @@ fn a_change_of_pacer_does_not_stall_the_window() {
     const POLL: u8 = 4;
     let mut group = Group::new(Slow::Wait, &open(), &[gigabit().with_loss(0.05); 8]);
     group.net.capture();
-    group.measure(16 * MIB);
+    group.measure(48 * MIB);
     let sent = of_kind(&group.net.capture(), kind::GROUP);
     let heads = Vec::from_iter(sent.iter().map(|packet| frames::body(&packet.bytes)));
     let changes = heads.windows(2).filter(|pair| pair[0][1..3] != pair[1][1..3]).count();

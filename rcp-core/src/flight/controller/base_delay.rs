@@ -1,6 +1,6 @@
 //! The round trip of the path with empty queues.
 
-use super::round::Delays;
+use super::round::Round;
 use crate::Nanos;
 
 /// Less extra delay than this comes from batching and scheduling as readily as from a queue.
@@ -49,17 +49,17 @@ impl BaseDelay {
         delay - self.base > MIN_QUEUE_DELAY.max(self.base / tolerance as u64)
     }
 
-    /// Takes in a round in which this flow has sent as much as before. A path does not get shorter
-    /// for a moment, so if the delay is far below the base, other flows have let their queue drain.
-    pub fn on_even_round(&mut self, mean: Nanos) {
-        if let Some(fallback) = self.fallback.take_if(|_| mean < self.base - self.base / 8) {
+    #[inline]
+    pub fn on_round(&mut self, round: &Round) {
+        let (latest, mean) = (round.least_delay, round.mean_delay);
+        self.shared_rounds_left = self.shared_rounds_left.saturating_sub(1);
+        // A path does not get shorter for a moment. If the delay dips though this flow sends as
+        // much as before, other flows have let their queue drain.
+        let has_dipped =
+            round.is_window_limited && round.has_kept_pace && mean < self.base - self.base / 8;
+        if let Some(fallback) = self.fallback.take_if(|_| has_dipped) {
             (self.base, self.shared_rounds_left) = (fallback.min(self.base), SHARED_ROUNDS);
         }
-    }
-
-    #[inline]
-    pub fn on_round(&mut self, Delays { least: latest, mean }: Delays) {
-        self.shared_rounds_left = self.shared_rounds_left.saturating_sub(1);
         self.base = self.base.min(mean);
         let (least, most) = (self.steady.0.min(latest), self.steady.1.max(latest));
         let is_steady = most - least <= least / 8;
@@ -97,8 +97,14 @@ mod tests {
     fn base_after(millis: impl IntoIterator<Item = u64>) -> Nanos {
         let mut base = BaseDelay::UNKNOWN;
         for mean in [20].into_iter().chain(millis).map(Nanos::from_millis) {
-            base.on_even_round(mean);
-            base.on_round(Delays { least: mean, mean });
+            base.on_round(&Round {
+                length: mean,
+                delivered: 100,
+                is_window_limited: true,
+                has_kept_pace: true,
+                least_delay: mean,
+                mean_delay: mean,
+            });
         }
         base.get()
     }

@@ -44,10 +44,10 @@ impl Cubic {
         self.growth_per_round = (slope * seconds).min(self.window / 4.0).max(RENO_GROWTH);
     }
 
-    /// The window that follows if only this `share` of it got through.
-    pub fn after_loss(self, share: f64) -> Self {
+    /// The window that follows if only this `share` of it got through, and `beta` of that is kept.
+    pub fn after_loss(self, share: f64, beta: f64) -> Self {
         let arrived = self.window * share;
-        let window = (arrived * BETA).max(MIN_WINDOW);
+        let window = (arrived * beta).max(MIN_WINDOW);
         // Fast convergence: a loss short of the plateau means that a new flow needs room.
         let plateau = if self.past_plateau < 0.0 { window.midpoint(arrived) } else { arrived };
         Self { past_plateau: -((plateau - window).max(0.0) / C).cbrt(), ..Self::new(window) }
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_short_path_grows_like_reno_and_a_long_one_by_the_clock() {
-        let cut = Cubic::new(10_000.0).after_loss(1.0);
+        let cut = Cubic::new(10_000.0).after_loss(1.0, BETA);
         assert_eq!(after_rounds(cut, 100, Nanos::from_micros(100)), 7_053.0);
         // The RFC's K for this window is 19.6 s.
         let at_k = after_rounds(cut, 196, Nanos::from_millis(100));

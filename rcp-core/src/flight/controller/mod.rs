@@ -11,14 +11,14 @@ mod drain;
 mod loss_rate;
 mod round;
 
-use std::mem;
 use std::ops::Range;
 
 use self::base_delay::{BaseDelay, Tolerance};
 use self::cubic::{BETA, Cubic, MIN_WINDOW};
-use self::drain::{Drain, Load};
+use self::drain::Drain;
 use self::loss_rate::LossRate;
-use self::round::{Delays, Round};
+pub(super) use self::round::Delivery;
+use self::round::{Round, Rounds};
 use super::receiver::Receiver;
 use crate::limits::MAX_WINDOW_FRAMES;
 use crate::sequence::FrameNumber;
@@ -26,26 +26,21 @@ use crate::{Nanos, Time};
 
 const INITIAL_WINDOW: f64 = 16.0;
 /// The window may be this many bandwidth-delay products more than the receiver's queue.
-const PIPES: u32 = 4;
+const PIPES: f64 = 4.0;
 /// Slow start ends when a round trip is a quarter, and this much, longer than in the last round.
 const SLOW_START_DELAY: Nanos = Nanos::from_micros(30);
-/// Frames leave this much faster than a window in a round trip.
-const PACING_GAIN: f64 = 1.125;
-/// Congestion that shows no queue leaves this much of what arrived. Less would idle the link.
-const SHALLOW_BETA: f64 = 7.0 / 8.0;
+/// Frames leave this much faster than a window in a round trip: as a rule, and beside a rival's bursts.
+const PACING_GAIN: (f64, f64) = (1.125, 2.0);
+/// What is left of the window where there is no queue to drain, or only a rival's burst.
+const GENTLE_BETA: f64 = 7.0 / 8.0;
+/// A burst that is over sooner than this is no worse than the flow's own.
+const BURST_DELAY: Nanos = Nanos::from_micros(100);
 /// A round with a queue leaves between these shares of the window.
 const DRAIN: (f64, f64) = (0.5, 15.0 / 16.0);
+/// On a short lossy path so many frames may queue for so long, to bridge the hiccups of the hosts.
+const HICCUP: (f64, Nanos) = (12.0, Nanos::from_micros(200));
 /// A futile drain is undone, by up to this factor.
 const MAX_RESTORE: f64 = 6.0;
-
-/// What an acknowledgement has newly confirmed.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Delivery {
-    pub frames: u32,
-    pub newest: FrameNumber,
-    /// An application that never fills the window has proved nothing about the path.
-    pub is_window_limited: bool,
-}
 
 /// The part of the state that a loss changes, and that is restored if the loss was spurious.
 #[derive(Clone, Copy, Debug)]
@@ -76,15 +71,11 @@ pub(super) struct Controller {
     /// ping is quicker than a full frame.
     harmless_frames: f64,
     /// The bandwidth-delay product in frames, as of the last round that the window limited.
-    pipe: u32,
+    pipe: f64,
     loss_rate: LossRate,
     episode: Option<Box<Episode>>,
-    round: Round,
-    last_mean_delay: Nanos,
-    last_delivered: u32,
+    rounds: Rounds,
     base_delay: BaseDelay,
-    /// The least of the last few round trips: a standing queue raises it, a hiccup does not.
-    latest_delays: [Nanos; 4],
     drain: Option<Drain>,
 }
 
@@ -96,14 +87,11 @@ impl Controller {
             windows: Windows { total, cubic: Cubic::new(total), knee: None },
             receive_queue,
             harmless_frames: (receiver.frames_per_ack + 1).into(),
-            pipe: 0,
+            pipe: 0.0,
             loss_rate: LossRate::default(),
             episode: None,
-            round: Round::new(Time(0), FrameNumber::FIRST),
-            last_mean_delay: Nanos(u64::MAX),
-            last_delivered: 0,
+            rounds: Rounds::default(),
             base_delay: BaseDelay::UNKNOWN,
-            latest_delays: [Nanos(u64::MAX); 4],
             drain: None,
         }
     }
@@ -122,7 +110,7 @@ impl Controller {
     /// queue. The window stops growing there.
     #[inline]
     pub fn path_frames(&self) -> u32 {
-        self.pipe.saturating_mul(PIPES).min(MAX_WINDOW_FRAMES)
+        ((self.pipe * PIPES) as u32).min(MAX_WINDOW_FRAMES)
     }
 
     /// The most frames in flight that the path and the receiver's queue can hold.
@@ -132,24 +120,33 @@ impl Controller {
 
     /// The mean of the last round's round trips, without the time spent in either host.
     pub fn mean_delay(&self) -> Nanos {
-        self.last_mean_delay
+        self.rounds.mean_delay()
+    }
+
+    /// The part of that which was spent in queues.
+    pub fn queue_delay(&self) -> Nanos {
+        self.mean_delay() - self.base_delay.get()
     }
 
     /// The pause after each frame. Pacing smooths bursts, and the window sets the speed.
     #[inline]
     pub fn pacing_gap(&self) -> Nanos {
-        match self.standing_delay() {
-            Nanos(u64::MAX) => Nanos::ZERO,
-            Nanos(delay) => Nanos((delay as f64 / (PACING_GAIN * self.windows.total)) as u64),
-        }
+        let gain = if self.meets_bursts() { PACING_GAIN.1 } else { PACING_GAIN.0 };
+        Nanos((self.standing_delay().0 as f64 / (gain * self.windows.total)) as u64)
+    }
+
+    /// Whether a rival sends bursts into the queue, as Linux's TCP does with 64 KiB. A steady flow
+    /// meets each of them, and so has a loss in far more round trips than the rival does.
+    #[inline]
+    pub fn meets_bursts(&self) -> bool {
+        self.rounds.does_delay_swing()
+            && self.queue_delay() > BURST_DELAY.max(self.base_delay.get() / 4)
     }
 
     /// Takes in bounds on the part of a round trip that was spent outside the two hosts.
     #[inline]
     pub fn on_round_trip(&mut self, at_least: Nanos, at_most: Nanos) {
-        self.round.record(at_least, at_most);
-        let [_, second, third, fourth] = self.latest_delays;
-        self.latest_delays = [second, third, fourth, at_least];
+        self.rounds.on_round_trip(at_least, at_most);
     }
 
     /// `next` is the first frame that has not been sent.
@@ -157,31 +154,22 @@ impl Controller {
     pub fn on_delivered(&mut self, now: Time, delivery: Delivery, next: FrameNumber) {
         self.loss_rate.on_delivered(delivery.frames.into(), self.windows.total);
         if delivery.is_window_limited {
-            self.round.is_window_limited = true;
             // A receiver that has been away answers for many windows in one round.
-            let frames = delivery.frames.min(self.window().saturating_sub(self.round.delivered));
+            let frames = delivery.frames.min(self.window().saturating_sub(self.rounds.delivered()));
             self.grow(Delivery { frames, ..delivery });
         }
-        self.round.delivered = self.round.delivered.saturating_add(delivery.frames);
-        if delivery.newest >= self.round.ends_with {
-            let round = mem::replace(&mut self.round, Round::new(now, next));
-            let Some(delays) = round.delays() else { return };
-            let before = mem::replace(&mut self.last_delivered, round.delivered);
-            if round.is_window_limited && round.delivered >= before - before / 8 {
-                self.base_delay.on_even_round(delays.mean);
-            }
-            self.base_delay.on_round(delays);
-            self.last_mean_delay = delays.mean;
+        if let Some(round) = self.rounds.on_delivered(now, delivery, next) {
+            self.base_delay.on_round(&round);
             if round.is_window_limited {
-                self.on_full_round(now - round.began, round.delivered, delays);
+                self.on_full_round(&round);
             }
         }
     }
 
     /// Frame `lost` must be resent; `next` is the first that has not been sent yet.
     pub fn on_lost(&mut self, lost: FrameNumber, next: FrameNumber) {
-        let is_queueing = self.is_queueing();
-        self.episode.take_if(|episode| episode.lost == 0 || lost >= episode.frames.end);
+        let (is_queueing, meets_bursts) = (self.is_queueing(), self.meets_bursts());
+        self.episode.take_if(|episode| lost >= episode.frames.end);
         let episode = self.episode.get_or_insert_with(|| {
             let before = self.windows;
             Box::new(Episode { frames: lost..next, lost: 0, before, is_congestion: false })
@@ -195,11 +183,12 @@ impl Controller {
         }
 
         let arrived = (1.0 - f64::from(episode.lost) / sent).max(0.5);
-        let (old, new) = (*cubic, before.cubic.after_loss(arrived));
+        let beta = if meets_bursts { GENTLE_BETA } else { BETA };
+        let (old, new) = (*cubic, before.cubic.after_loss(arrived, beta));
         *cubic = if new.window() < old.window() { new } else { old };
         if episode.is_congestion {
             *knee = Some(before.total * arrived);
-            let beta = if is_queueing { BETA } else { SHALLOW_BETA };
+            let beta = if is_queueing { BETA } else { GENTLE_BETA };
             *total = total.min(before.total * arrived * beta).max(cubic.window());
             self.drain = None;
             self.base_delay.on_congestion();
@@ -213,7 +202,7 @@ impl Controller {
         self.loss_rate.on_spurious(self.windows.total);
         let is_its_own = |episode: &&mut Box<Episode>| episode.frames.contains(&frame);
         let Some(episode) = self.episode.as_mut().filter(is_its_own) else { return };
-        episode.lost = episode.lost.saturating_sub(1);
+        episode.lost -= 1;
         if let Some(undone) = self.episode.take_if(|episode| episode.lost == 0) {
             let total = self.windows.total.max(undone.before.total);
             self.windows = Windows { total, ..undone.before };
@@ -229,7 +218,7 @@ impl Controller {
 
     #[inline]
     fn standing_delay(&self) -> Nanos {
-        self.latest_delays.into_iter().fold(self.latest_delays[0], Nanos::min)
+        self.rounds.standing_delay().unwrap_or(Nanos::ZERO)
     }
 
     fn is_queueing(&self) -> bool {
@@ -237,8 +226,14 @@ impl Controller {
     }
 
     fn shows_queue(&self, delay: Nanos) -> bool {
-        let own_frames = self.windows.total * (1.0 - ratio(self.base_delay.get(), delay));
-        self.base_delay.is_exceeded_by(delay, self.tolerance()) && own_frames > self.harmless_frames
+        let (base, tolerance) = (self.base_delay.get(), self.tolerance());
+        let own_frames = self.windows.total * (1.0 - ratio(base, delay));
+        let is_hiccup = matches!(tolerance, Tolerance::Loose)
+            && own_frames <= HICCUP.0
+            && delay - base <= HICCUP.1.min(base / 2);
+        self.base_delay.is_exceeded_by(delay, tolerance)
+            && own_frames > self.harmless_frames
+            && !is_hiccup
     }
 
     /// Where random loss leaves TCP no share to defend, a little more queue is allowed.
@@ -256,7 +251,7 @@ impl Controller {
 
     fn grow(&mut self, delivery: Delivery) {
         let (limit, is_queueing) = (f64::from(self.limit()), self.is_queueing());
-        let has_slowed = self.standing_delay() > self.last_mean_delay * 5 / 4 + SLOW_START_DELAY;
+        let has_slowed = self.standing_delay() > self.mean_delay() * 5 / 4 + SLOW_START_DELAY;
         let episode = self.episode.as_ref().filter(|episode| delivery.newest < episode.frames.end);
         let Windows { total, cubic, knee } = &mut self.windows;
         if *total >= limit || episode.is_some_and(|episode| episode.is_congestion) {
@@ -285,41 +280,40 @@ impl Controller {
     }
 
     /// A round has ended in which the window limited the flow.
-    fn on_full_round(&mut self, length: Nanos, delivered: u32, delays: Delays) {
-        let base = self.base_delay.get();
-        self.pipe = (f64::from(delivered) * ratio(base, length)) as u32;
+    fn on_full_round(&mut self, round: &Round) {
+        self.pipe = f64::from(round.delivered) * ratio(self.base_delay.get(), round.length);
         if self.windows.knee.is_none() {
             return;
         }
         if self.window() < self.limit() {
             // A round that includes a stop of either end says nothing about the path.
-            self.windows.cubic.on_round(length.min(delays.mean * 2));
+            self.windows.cubic.on_round(round.length.min(round.mean_delay * 2));
         }
-        self.drain_surplus(delivered, delays);
+        self.drain_surplus(round);
     }
 
     /// Gives up the part of the surplus that is only queueing.
-    fn drain_surplus(&mut self, delivered: u32, delays: Delays) {
+    fn drain_surplus(&mut self, round: &Round) {
         let (total, fair) = (self.windows.total, self.windows.cubic.window());
-        let load = Load { delivered, delay: delays.mean };
-        if !self.base_delay.is_exceeded_by(delays.mean, self.tolerance())
+        if !self.base_delay.is_exceeded_by(round.mean_delay, self.tolerance())
             || self.base_delay.is_shared()
         {
             self.drain = None;
         }
-        if let Some(futile) = self.drain.take_if(|drain| drain.on_round(load)) {
-            self.base_delay.raise(delays.mean);
+        if let Some(futile) = self.drain.take_if(|drain| drain.on_round(round)) {
+            self.base_delay.raise(round.mean_delay);
             self.windows.total = futile.window_before().clamp(total, total * MAX_RESTORE);
             return;
         }
-        let least = delays.least.min(self.standing_delay());
+        let least = round.least_delay.min(self.standing_delay());
         if total >= fair + 1.0 && self.shows_queue(least) {
             if self.lives_on_surplus() {
-                self.drain.get_or_insert(Drain::new(total, load));
+                self.drain.get_or_insert(Drain::new(total, round));
             }
             // The delay is that of the frames that were in flight, whatever the window is now.
             let kept = ratio(self.base_delay.get(), least).clamp(DRAIN.0, DRAIN.1);
-            let drained = (f64::from(delivered) * kept).clamp(total * DRAIN.0, total * DRAIN.1);
+            let drained =
+                (f64::from(round.delivered) * kept).clamp(total * DRAIN.0, total * DRAIN.1);
             self.windows.total = drained.max(fair);
             self.windows.knee = Some(self.drain.as_ref().map_or(total, Drain::window_before));
         }

@@ -25,7 +25,7 @@ impl Sender {
         let gaps = <[Gap]>::ref_from_bytes(note).map_err(|_| DropReason::Malformed)?;
         let end = self.history.end();
         let member = self.roster.get_mut(peer).ok_or(DropReason::UnknownSession)?;
-        if !member.on_report(now, report, !gaps.is_empty(), (end, self.outlet.next_frame())) {
+        if !member.on_report(now, report, gaps, (end, self.outlet.next_frame())) {
             return Err(DropReason::Duplicate);
         }
         self.is_surveyed = false;

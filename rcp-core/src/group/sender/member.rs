@@ -1,8 +1,10 @@
 //! What a sender knows about one member.
 
+use std::mem;
+
 use super::history::History;
 use crate::group::FIRST_ALLOWANCE;
-use crate::group::wire::{Report, Start};
+use crate::group::wire::{Gap, Report, Start};
 use crate::sequence::{FrameNumber, SegmentNumber};
 use crate::{Addr, Nanos, PeerId, Time};
 
@@ -10,7 +12,8 @@ use crate::{Addr, Nanos, PeerId, Time};
 /// cannot hear multicast or its long frames.
 const STALL: Nanos = Nanos::from_millis(40);
 const FRUITLESS_ROUND_TRIPS: u32 = 8;
-/// Multicast serves a member again once it has heard this many segments with little loss.
+/// Multicast serves a member again once it has heard this many segments with little more loss
+/// than the pacer.
 const SEGMENTS_TO_RETURN: u64 = 512;
 const LOSS_TO_RETURN: f64 = 0.05;
 
@@ -52,6 +55,8 @@ pub(super) struct Member {
     pub loss: f64,
     unread_bytes: u64,
     pub has_gaps: bool,
+    /// How many rows it holds for its first gap.
+    parity_rows: u8,
     pub last_report: Time,
     pub forwarding: Option<Forwarding>,
     /// It has kept a dropping sender waiting, which no longer does.
@@ -83,6 +88,7 @@ impl Member {
             loss: 0.0,
             unread_bytes: 0,
             has_gaps: false,
+            parity_rows: 0,
             last_report: now,
             forwarding: None,
             is_passed_over: false,
@@ -102,7 +108,7 @@ impl Member {
         &mut self,
         now: Time,
         report: &Report,
-        has_gaps: bool,
+        gaps: &[Gap],
         (end, frame): (SegmentNumber, FrameNumber),
     ) -> bool {
         let (next, horizon) = (end.expand(report.next.get()), frame.expand(report.horizon.get()));
@@ -112,7 +118,10 @@ impl Member {
         {
             return false;
         }
-        if next > self.next || !has_gaps || !self.has_gaps {
+        let (has_gaps, rows) = (!gaps.is_empty(), gaps.first().map_or(0, |gap| gap.parity_rows));
+        // On a slow link a block's rows take long to come, and `next` moves only with the last.
+        let has_more_rows = rows > mem::replace(&mut self.parity_rows, rows);
+        if next > self.next || has_more_rows || !has_gaps || !self.has_gaps {
             (self.last_progress, self.fruitless, self.round_trip_ends) = (now, 0, frame);
         } else if horizon > self.round_trip_ends {
             (self.fruitless, self.round_trip_ends) = (self.fruitless + 1, frame);
@@ -157,10 +166,11 @@ impl Member {
         self.fruitless >= FRUITLESS_ROUND_TRIPS && now - self.last_progress >= STALL
     }
 
-    pub fn hears_multicast_again(&self) -> bool {
+    pub fn hears_multicast_again(&self, pacer_loss: f64) -> bool {
         let since = self.forwarding.and_then(|forwarding| forwarding.since);
-        self.loss < LOSS_TO_RETURN
-            && since.is_some_and(|since| self.heard.min(self.next) - since >= SEGMENTS_TO_RETURN)
+        self.loss < pacer_loss + LOSS_TO_RETURN
+            && since
+                .is_some_and(|since| self.next > since && self.heard - since >= SEGMENTS_TO_RETURN)
     }
 
     pub fn start_forwarding(&mut self, since: Option<SegmentNumber>) {

@@ -82,7 +82,8 @@ impl Sender {
     }
 
     pub(super) fn survey(&mut self, now: Time) {
-        self.slow.reassign(&mut self.roster, now, self.history.end());
+        let pacer_loss = self.outlet.flight().loss_share();
+        self.slow.reassign(&mut self.roster, now, self.history.end(), pacer_loss);
         self.drop_laggards(now);
         let report_interval = (self.roster.len() as u64 * FRAMES_PER_REPORT)
             .clamp(MIN_REPORT_INTERVAL, u16::MAX.into()) as u16;

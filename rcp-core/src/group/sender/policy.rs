@@ -54,7 +54,13 @@ impl Slow {
     }
 
     /// Moves members between multicast and their own sessions. `end` is the next new segment.
-    pub(super) fn reassign(self, roster: &mut Roster, now: Time, end: SegmentNumber) {
+    pub(super) fn reassign(
+        self,
+        roster: &mut Roster,
+        now: Time,
+        end: SegmentNumber,
+        pacer_loss: f64,
+    ) {
         let losses = roster.members().map(|member| member.loss);
         let Some(usual_loss) = self.deciding(losses, |a, b| b.total_cmp(a)) else { return };
         roster.update(|member| {
@@ -63,7 +69,7 @@ impl Slow {
                 member.start_forwarding(Some(end));
                 return Some(Change::ServedByUnicast);
             }
-            if member.hears_multicast_again() {
+            if member.hears_multicast_again(pacer_loss) {
                 member.stop_forwarding();
             }
             None
