@@ -12,6 +12,7 @@
 #include <linux/if_tun.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,9 +24,9 @@
 #include <unistd.h>
 
 // Frames wait in a timing wheel, which spans two seconds.
-enum { TICK_US = 16, TICKS = 1 << 17, MAX_FRAME = 1600, READS_PER_TURN = 32 };
+enum { TICK_US = 16, TICKS = 1 << 17, MAX_FRAME = 1600, READS_PER_TURN = 256 };
 // The longest that the wheel waits, in ticks, and the shortest, which spares the cores.
-enum { LONGEST_SLEEP = 1024, SHORTEST_SLEEP = 3 };
+enum { LONGEST_SLEEP = 1024, SHORTEST_SLEEP = 2 };
 
 struct frame {
     struct frame *next;
@@ -84,12 +85,14 @@ static void carry(struct direction *way, double now) {
     spare = NULL;
 }
 
-static void take_in(struct direction *way) {
+// Returns whether there was a frame.
+static bool take_in(struct direction *way) {
     for (int turn = 0; turn < READS_PER_TURN; turn++) {
         if (!spare && !(spare = malloc(sizeof *spare))) err(1, "no memory for a frame");
-        if ((spare->length = read(way->from, spare->bytes, MAX_FRAME)) < 0) return;
+        if ((spare->length = read(way->from, spare->bytes, MAX_FRAME)) < 0) return turn > 0;
         carry(way, micros());
     }
+    return true;
 }
 
 static void deliver_due(void) {
@@ -117,13 +120,12 @@ int main(int count, char **words) {
     fflush(stdout);
 
     for (;;) {
+        bool is_busy = take_in(&ways[0]) | take_in(&ways[1]);
         deliver_due();
         long ticks = 0;
-        while (ticks < LONGEST_SLEEP && !wheel[(cursor + ticks) % TICKS].first) ticks++;
+        while (!is_busy && ticks < LONGEST_SLEEP && !wheel[(cursor + ticks) % TICKS].first) ticks++;
         struct timespec sleep = {.tv_nsec = MAX(ticks + 1, SHORTEST_SLEEP) * TICK_US * 1000};
-        ppoll(polled, 2, &sleep, NULL);
-        for (int index = 0; index < 2; index++) {
-            if (polled[index].revents) take_in(&ways[index]);
-        }
+        // Woken by every frame, the cable would take the core from a sender in mid-batch.
+        ppoll(polled, is_busy ? 0 : 2, &sleep, NULL);
     }
 }

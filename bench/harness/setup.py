@@ -18,12 +18,12 @@ TOOLS = {
     "ethtool": "ethtool",
     "procps": "sysctl",
     "util-linux": "unshare",
+    "gcc": "cc",
 }
 PEERS = {
     "sockperf": "sockperf",
     "iperf3": "iperf3",
     "ucx-utils": "ucx_perftest",
-    "gcc": "cc",
     "libzmq3-dev": "/usr/include/zmq.h",
     "uftp": "uftp",
     "udpcast": "udp-sender",

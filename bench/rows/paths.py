@@ -37,7 +37,7 @@ class Case:
     def seconds(self, session: Session) -> float:
         """Long enough for the start not to decide the result."""
         round_trip = max(self.cable.round_trip, self.cable.later_round_trip) / 1000
-        return float(session.time) + 60 * round_trip
+        return float(session.time) + 50 * round_trip
 
 
 def _mbps(session: Session, pair: LongPair, case: Case, transport: list[str]) -> float:
