@@ -3,8 +3,7 @@
 use super::{Commons, PeerId};
 use crate::handshake::Dial;
 use crate::limits::{MIN_ADMITTED_BYTES, credit_cost};
-use crate::receive::{Grant, Inbox, Parcel, Reader, Reassembly, Receipt};
-use crate::receive::{Request, Standing, Update};
+use crate::receive::{Grant, Inbox, Parcel, Reassembly, Receipt, Request, Standing, Update};
 use crate::send::Outbox;
 use crate::session::{Opened, Session};
 use crate::wire::{Ask, Flags, Record, Service};
@@ -111,18 +110,21 @@ impl Peer {
             .ok_or(DropReason::UnknownSession)?;
         session.on_ack(now, opened, &mut self.outbox)?;
         if opened.flags.has(Flags::HUNGRY) {
-            let reader = if self.unread_parcels == 0 { Reader::UpToDate } else { Reader::Behind };
-            self.grant.on_hunger(reader);
+            self.grant.on_hunger();
             if opened.record == Some(Record::Ping) {
                 self.grant.on_starvation();
             }
         }
         match &opened.record {
             Some(Record::Slice(head, bytes)) => {
+                let mut delivered_cost = 0;
                 let deliver = |parcel: Parcel| {
                     self.unread_parcels += 1;
-                    self.unread_admitted_bytes +=
-                        if parcel.receipt.admitted { parcel.receipt.len.into() } else { 0 };
+                    if parcel.receipt.admitted {
+                        self.unread_admitted_bytes += u64::from(parcel.receipt.len);
+                    } else {
+                        delivered_cost += credit_cost(parcel.receipt.len);
+                    }
                     // The next parcel of its channel may be waiting for admission.
                     commons.admissions.release(0);
                     match &mut shared_inbox {
@@ -130,7 +132,10 @@ impl Peer {
                         None => self.connection.inbox.push((), parcel),
                     }
                 };
-                self.reassembly.on_slice(head, bytes, &mut self.grant, &commons.pool, deliver)?;
+                let stored =
+                    self.reassembly.on_slice(head, bytes, &mut self.grant, &commons.pool, deliver);
+                self.grant.on_delivered(delivered_cost);
+                stored?;
                 if head.admitted {
                     self.last_progress = now;
                 }

@@ -1,21 +1,21 @@
 //! Frames in flight: when the next may leave, and what became of the earlier ones.
 
+mod acker;
 mod backlog;
 mod controller;
 mod frame_size;
 mod loss;
 mod pacing;
 mod probe;
-mod receiver;
 mod rtt;
 
+pub(crate) use self::acker::Acker;
 use self::backlog::Backlog;
 use self::controller::{Controller, Delivery};
 pub(crate) use self::frame_size::FrameSizer;
 use self::loss::LossDetector;
 pub(crate) use self::pacing::Pacing;
 pub(crate) use self::probe::{ProbeTimer, keepalive_interval};
-pub(crate) use self::receiver::Receiver;
 use self::rtt::Rtt;
 use crate::sequence::FrameNumber;
 use crate::wire::Ack;
@@ -42,15 +42,15 @@ pub(crate) struct Flight<T> {
 }
 
 impl<T: Cargo> Flight<T> {
-    pub fn new(receiver: Receiver, peer_timeout: Nanos) -> Self {
+    pub fn new(acker: Acker, peer_timeout: Nanos) -> Self {
         Self {
             frames: LossDetector::default(),
             rtt: Rtt::default(),
             backlog: Backlog::default(),
-            controller: Controller::new(receiver),
+            controller: Controller::new(acker),
             pacing: Pacing::default(),
             probe: ProbeTimer::new(peer_timeout),
-            peer_ack_delay: receiver.ack_delay,
+            peer_ack_delay: acker.ack_delay,
             last_well_used: FrameNumber(0),
         }
     }
@@ -268,7 +268,7 @@ mod tests {
     }
 
     fn probes_for_an_overtaken(cargo: IsData) -> bool {
-        let mut flight = Flight::new(Receiver::of_session(64, Nanos::ZERO), Nanos::from_secs(10));
+        let mut flight = Flight::new(Acker::of_session(64, Nanos::ZERO), Nanos::from_secs(10));
         let (first, batch) = (FrameNumber::FIRST, crate::testing::batch());
         flight.on_run_sent(Time(0), &batch, first, [cargo, IsData(false)].into_iter());
         let (largest, delay, bitmap) = ((first + 1).wire(), Nanos::ZERO, BitSlice::empty());

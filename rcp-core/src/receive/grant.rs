@@ -8,6 +8,8 @@ use crate::sequence::CreditMark;
 const BUDGET: u64 = 64 << 20;
 /// What a session gets when it first asks for more than the base.
 const BULK_CREDIT: u64 = 4 << 20;
+/// An application that has less than this to read is keeping up: frames come in batches.
+const UNREAD_IN_PASSING: u64 = BULK_CREDIT / 4;
 
 #[derive(Debug)]
 pub(crate) struct CreditBudget {
@@ -29,18 +31,13 @@ pub(crate) enum Update {
     Reliably,
 }
 
-/// Whether the application has read every whole parcel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reader {
-    UpToDate,
-    Behind,
-}
-
 #[derive(Debug)]
 pub(crate) struct Grant {
     limit: CreditMark,
     arrived: CreditMark,
     consumed: CreditMark,
+    /// The cost of the whole parcels that wait for the application.
+    unread: u64,
     released: u32,
     /// This session's part of the budget.
     borrowed: u64,
@@ -60,6 +57,7 @@ impl Default for Grant {
             limit: first + BASE_CREDIT,
             arrived: first,
             consumed: first,
+            unread: 0,
             released: 0,
             borrowed: 0,
             window: BASE_CREDIT,
@@ -83,8 +81,8 @@ impl Grant {
 
     /// The sender could use more. If the reader keeps up and yet a bulk window is not enough, the
     /// path is long, and the window doubles as TCP's receive buffer would.
-    pub fn on_hunger(&mut self, reader: Reader) {
-        let is_path_long = reader == Reader::UpToDate && self.consumed >= self.may_double_at;
+    pub fn on_hunger(&mut self) {
+        let is_path_long = self.unread < UNREAD_IN_PASSING && self.consumed >= self.may_double_at;
         if self.wanted == BASE_CREDIT || is_path_long {
             self.wanted = (self.wanted * 2).clamp(BULK_CREDIT, BUDGET);
             self.may_double_at = self.arrived + self.wanted / 2;
@@ -96,10 +94,16 @@ impl Grant {
         self.starved = true;
     }
 
+    /// Parcels of this cost are whole, and wait for the application.
+    #[inline]
+    pub fn on_delivered(&mut self, cost: u64) {
+        self.unread += cost;
+    }
+
     /// The application has read a parcel.
     #[inline]
     pub fn on_consumed(&mut self, cost: u64) -> Update {
-        self.consumed = self.consumed + cost;
+        (self.consumed, self.unread) = (self.consumed + cost, self.unread - cost);
         let worthwhile = (self.consumed + self.window) - self.limit >= self.window / 4;
         if self.starved && (worthwhile || self.consumed == self.arrived) {
             self.starved = false;
@@ -147,7 +151,7 @@ mod tests {
 
     fn hungry(budget: &mut CreditBudget) -> Grant {
         let mut grant = Grant::default();
-        grant.on_hunger(Reader::Behind);
+        grant.on_hunger();
         grant.advertise(budget);
         grant
     }
@@ -164,18 +168,21 @@ mod tests {
 
     #[test]
     fn a_window_doubles_only_for_a_reader_that_keeps_up() {
-        let window_after_bulk = |reader| {
+        let window_after_bulk = |unread| {
             let mut budget = CreditBudget::default();
             let mut grant = hungry(&mut budget);
+            grant.charge(unread).unwrap();
+            grant.on_delivered(unread);
             for _ in 0..100 {
                 grant.charge(1 << 20).unwrap();
+                grant.on_delivered(1 << 20);
                 grant.on_consumed(1 << 20);
-                grant.on_hunger(reader);
+                grant.on_hunger();
                 grant.advertise(&mut budget);
             }
             grant.window
         };
-        let windows = [Reader::Behind, Reader::UpToDate].map(window_after_bulk);
+        let windows = [2 << 20, 100_000].map(window_after_bulk);
         assert_eq!(windows, [BULK_CREDIT, BASE_CREDIT + BUDGET / 2]);
     }
 
@@ -193,7 +200,8 @@ mod tests {
     fn a_stopped_sender_is_told_as_soon_as_everything_is_read() {
         let mut grant = Grant::default();
         grant.charge(200).unwrap();
-        grant.on_hunger(Reader::Behind);
+        grant.on_delivered(200);
+        grant.on_hunger();
         grant.on_starvation();
         assert_eq!(
             [100, 100].map(|cost| grant.on_consumed(cost)),

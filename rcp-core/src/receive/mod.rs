@@ -9,7 +9,7 @@ mod reassembly;
 
 pub(crate) use self::admission::{Admissions, Decision, Request, STALL, Standing};
 pub(crate) use self::arrivals::{ACK_DELAY, Arrivals};
-pub(crate) use self::grant::{CreditBudget, Grant, Reader, Update};
+pub(crate) use self::grant::{CreditBudget, Grant, Update};
 pub use self::inbox::Body;
 pub(crate) use self::inbox::{Inbox, Parcel, Receipt};
 pub(crate) use self::partial::Partial;

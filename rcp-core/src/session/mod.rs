@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use self::liveness::{Chore, Liveness};
 pub use self::stats::{FlowStats, Limit};
 use crate::crypto::{Opener, Sealer};
-use crate::flight::{Cargo, Flight, FrameSizer, Receiver};
+use crate::flight::{Acker, Cargo, Flight, FrameSizer};
 use crate::handshake::Agreement;
 use crate::receive::{ACK_DELAY, Arrivals, Update};
 use crate::send::{Allowance, Chunk, Outbox};
@@ -117,7 +117,7 @@ impl Session {
     ) -> Self {
         let Agreement { local, peer, sending, receiving } = agreed;
         let peer_ack_delay = Nanos::from_micros(peer.ack_delay_micros.get().into());
-        let receiver = Receiver::of_session(peer.window_frames.get().into(), peer_ack_delay);
+        let acker = Acker::of_session(peer.window_frames.get().into(), peer_ack_delay);
         Self {
             id: local,
             peer_id: SessionId(peer.session.get()),
@@ -126,7 +126,7 @@ impl Session {
             sealer: Sealer::new(sending),
             opener: Opener::new(receiving),
             arrivals: Arrivals::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
-            flight: Flight::new(receiver, peer_timeout),
+            flight: Flight::new(acker, peer_timeout),
             sizer: FrameSizer::new(
                 link.usual_frame,
                 link.max_frame.min(peer.max_frame.get().into()),

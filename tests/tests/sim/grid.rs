@@ -18,8 +18,9 @@ const ROUND_TRIP_MICROS: [u64; 5] = [20, 200, 2_000, 20_000, 100_000];
 const FRAME_BYTES: u64 = 1538;
 /// A cell with more frames than this in its pipe takes seconds to simulate.
 const QUICK_PIPE_FRAMES: u64 = 1_000;
-/// Under loss the receiver's memory must hold several round trips. It is enough for pipes of this
-/// many frames, about what TCP's default send buffer allows on a clean path.
+/// The longest pipe that every receiver has the memory to fill, which a member's 16 MiB set.
+const FULL_PIPE_FRAMES: u64 = 10_000;
+/// The same under loss, when that memory must hold several round trips.
 const LOSSY_PIPE_FRAMES: u64 = 2_000;
 const MESSAGE_LEN: usize = 16 << 10;
 const MEMBERS: usize = 3;
@@ -61,11 +62,12 @@ impl Path {
         self.round_trip.0 / self.frame_time().0
     }
 
-    /// The part of the pipe, or of the window's limit, that is to be filled in spite of loss.
+    /// The part of the pipe, or of the window's limit, that is to be filled.
     fn share_within_memory(&self) -> f64 {
         let pipe = self.pipe_frames().min(MAX_WINDOW_FRAMES.into());
         let is_lossy = self.receiver.faults.loss > 0.0;
-        if is_lossy { (LOSSY_PIPE_FRAMES as f64 / pipe as f64).min(1.0) } else { 1.0 }
+        let longest = if is_lossy { LOSSY_PIPE_FRAMES } else { FULL_PIPE_FRAMES };
+        (longest as f64 / pipe as f64).min(1.0)
     }
 
     fn each_way(self, change: impl Fn(Cable) -> Cable) -> Self {

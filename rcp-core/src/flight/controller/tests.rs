@@ -11,7 +11,7 @@ struct Flow {
 
 impl Flow {
     fn with_window_of_128() -> Self {
-        let controller = Controller::new(Receiver::of_session(2048, Nanos::ZERO));
+        let controller = Controller::new(Acker::of_session(2048, Nanos::ZERO));
         let mut flow = Self { controller, now: Time(0), next: FrameNumber::FIRST };
         assert_eq!([(); 3].map(|()| flow.round(BASE_MILLIS)), [32, 64, 128]);
         flow

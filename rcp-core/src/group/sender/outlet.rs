@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use super::history::History;
 use super::prompts::Poll;
 use crate::crypto::{Payload, Sealer, Secret};
-use crate::flight::{Cargo, Flight, Pacing, Receiver};
+use crate::flight::{Acker, Cargo, Flight, Pacing};
 use crate::group::MAX_SEGMENT_LEN;
 use crate::group::wire::{GroupHead, PARITY_OVERHEAD, Start};
 use crate::sequence::{FrameNumber, SegmentNumber};
@@ -101,7 +101,7 @@ impl Outlet {
 
     /// How many frames may follow the last that a member has reported, without overfilling its link.
     pub fn unreported_allowance(&self) -> u64 {
-        let frames = Receiver::OF_GROUP.queue_frames + self.flight.path_frames();
+        let frames = Acker::OF_GROUP.queue_frames + self.flight.path_frames();
         u64::from(frames) + u64::from(self.report_interval)
     }
 
@@ -246,7 +246,7 @@ impl Outlet {
 }
 
 fn new_flight(peer_timeout: Nanos) -> Flight<GroupFrame> {
-    Flight::new(Receiver::OF_GROUP, peer_timeout)
+    Flight::new(Acker::OF_GROUP, peer_timeout)
 }
 
 /// Writes what follows the group head, and returns the part that need not be copied.
