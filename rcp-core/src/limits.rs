@@ -11,18 +11,18 @@ pub const MAX_MESSAGE_LIMIT: usize = 1 << 31;
 /// The lowest message limit that can be set.
 pub const MIN_MESSAGE_LIMIT: usize = 32 << 10;
 
-/// The longest pack of short messages.
-pub(crate) const MAX_PACK_BYTES: usize = 24 << 10;
-/// The credit that a session always has, once its messages are read. Any pack fits in it.
+/// The longest bundle of short messages.
+pub(crate) const MAX_BUNDLE_BYTES: usize = 24 << 10;
+/// The credit that a session always has, once its messages are read. Any bundle fits in it.
 pub(crate) const BASE_CREDIT: u64 = 32 << 10;
-/// A parcel longer than this needs admission; a shorter one may spend credit.
+/// A chunk longer than this needs admission; a shorter one may spend credit.
 pub(crate) const MAX_CREDITED_BYTES: u32 = 256 << 10;
-/// A parcel shorter than this always finds credit, and so is never asked for.
+/// A chunk shorter than this always finds credit, and so is never asked for.
 pub(crate) const MIN_ADMITTED_BYTES: usize = 16 << 10;
-/// How far past a channel's oldest unfinished parcel a sender may go.
-pub(crate) const PARCEL_WINDOW: usize = 4096;
+/// How far past a channel's oldest unfinished chunk a sender may go.
+pub(crate) const CHUNK_WINDOW: usize = 4096;
 
-/// The credit that a parcel costs: its bytes and its bookkeeping.
+/// The credit that a chunk costs: its bytes and its bookkeeping.
 pub(crate) fn credit_cost(len: u32) -> u64 {
     u64::from(len) + 192
 }

@@ -3,7 +3,7 @@
 use crate::{Batch, Frame, Host, LinkProfile, Multicast, Port, Settings, Time};
 
 /// What a driver builds a machine from.
-pub struct Foundation<'a> {
+pub struct MachineConfig<'a> {
     /// The port that the machine owns.
     pub port: Port,
     /// What the application has chosen.
@@ -19,12 +19,12 @@ pub struct Foundation<'a> {
 /// What a call by the application leaves for the driver to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
-    /// Nothing, as when a message joins a pack that was held already.
+    /// Nothing, as when a message joins a bundle that was held already.
     None,
     /// There may be frames to transmit.
     Transmit,
-    /// The same, and nothing is held but the pack that has just been begun.
-    TransmitAndHoldAnew,
+    /// The same, and nothing is held but the bundle that has just been begun.
+    TransmitAndCorkAnew,
 }
 
 /// The protocol behind one port. Input comes through `handle_*`, and output through `poll_*`.
@@ -42,7 +42,7 @@ pub trait Machine {
     fn handle_links(&mut self, links: &[LinkProfile]);
 
     /// Lets go of the messages that were held for company.
-    fn release_held(&mut self);
+    fn uncork(&mut self);
 
     /// Adds frames to the links' batches. Returns whether more wait for room there.
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool;

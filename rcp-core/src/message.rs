@@ -7,9 +7,9 @@ use bytes::Bytes;
 
 use crate::Pool;
 
-/// A longer message gets a parcel of its own. Up to here, a copy into a pack costs less than the
+/// A longer message gets a chunk of its own. Up to here, a copy into a bundle costs less than the
 /// half-empty frame and the system call that a message of its own does.
-const MAX_PACKED: usize = 12 << 10;
+const MAX_BUNDLED: usize = 12 << 10;
 
 const MAX_QUICK_COPY: usize = 128 << 10;
 
@@ -70,10 +70,10 @@ impl Message<'_> {
         self.len() == 0
     }
 
-    /// Whether the message shares a parcel with other short ones.
+    /// Whether the message shares a chunk with other short ones.
     #[inline]
-    pub fn is_packed(&self) -> bool {
-        self.len() <= MAX_PACKED
+    pub fn is_bundled(&self) -> bool {
+        self.len() <= MAX_BUNDLED
     }
 
     /// Whether the payload is borrowed, and so long that copying it would hold other work up.

@@ -12,7 +12,7 @@ const MIN_CAPACITY: usize = 128;
 /// keeps a few of those at hand.
 const SIZES_AT_HAND: usize = 5;
 const KEPT_AT_HAND: usize = 8;
-/// Large, because a pack that grows at all mostly grows to the full.
+/// Large, because a bundle that grows at all mostly grows to the full.
 const GROWTH: usize = 16;
 /// Past this many spare bytes, a buffer is kept only if its size has hardly any spares.
 const SPARE_BYTES: usize = 16 << 20;

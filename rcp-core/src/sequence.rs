@@ -56,8 +56,8 @@ sequence! {
     FrameNumber, starts 256 early
 }
 sequence! {
-    /// Names a parcel on its channel.
-    ParcelNumber, starts 16 early
+    /// Names a chunk on its channel.
+    ChunkNumber, starts 16 early
 }
 sequence! {
     /// A place in the running total of credit that a session has been given.
@@ -65,7 +65,7 @@ sequence! {
 }
 
 sequence! {
-    /// Names one slice of a group's data, however often it is sent.
+    /// Names one fragment of a group's data, however often it is sent.
     SegmentNumber, starts 256 early
 }
 sequence! {

@@ -10,8 +10,7 @@ impl Endpoint {
             let peer = &mut self.peers[request.peer.0];
             let decision = admissions.decide(request.len, peer.standing(request));
             if decision == Decision::Admit
-                && let Some(admission) =
-                    peer.reassembly.admit(request.channel, request.parcel, pool)
+                && let Some(admission) = peer.reassembly.admit(request.channel, request.chunk, pool)
                 && let Some(session) = &mut peer.session
             {
                 session.send_admission(admission);

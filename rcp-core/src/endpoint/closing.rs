@@ -5,7 +5,7 @@ use std::mem;
 use super::{Endpoint, PeerId};
 use crate::receive::Receipt;
 use crate::wire::Service;
-use crate::{Cause, Haste, Time};
+use crate::{Cause, SendMode, Time};
 
 impl Endpoint {
     /// Takes no more calls, and throws away what has not been read or accepted. Each message
@@ -38,7 +38,7 @@ impl Endpoint {
     pub(super) fn leave(&mut self, id: PeerId) {
         let peer = &mut self.peers[id.0];
         peer.is_leaving = true;
-        peer.outbox.hasten(Haste::Awaited);
+        peer.outbox.hasten(SendMode::AckNow);
         if peer.ending.is_none() && peer.session.is_none() && peer.outbox.is_empty() {
             return self.end(id, Cause::Abandoned);
         }

@@ -10,7 +10,7 @@ use bytes::BufMut;
 use super::{Endpoint, PeerId};
 use crate::session::Session;
 use crate::wire::Service;
-use crate::{Addr, Cause, Channel, Failure, Haste, Message, SendError, Work};
+use crate::{Addr, Cause, Channel, Failure, Message, SendError, SendMode, Work};
 
 /// One write stops after about this much, so that frames leave while the rest is copied.
 const MAX_WRITE: usize = 256 << 10;
@@ -37,7 +37,7 @@ impl Endpoint {
     }
 
     /// A connection that something has happened to since it was last returned here.
-    pub fn poll_news(&mut self) -> Option<PeerId> {
+    pub fn poll_changed(&mut self) -> Option<PeerId> {
         self.news.pop()
     }
 
@@ -88,7 +88,7 @@ impl Endpoint {
         &mut self,
         id: PeerId,
         parts: &[IoSlice<'_>],
-        haste: Haste,
+        mode: SendMode,
     ) -> Result<(usize, Work), SendError> {
         self.check_write(id)?;
         let (mut written, mut work) = (0, Work::None);
@@ -98,7 +98,7 @@ impl Endpoint {
                 let (piece, later) =
                     rest.split_at(rest.len().min(self.peers[id.0].outbox.stream_piece_len()));
                 work =
-                    work.max(self.queue(id, Channel::DEFAULT, Message::Slice(piece), true, haste));
+                    work.max(self.queue(id, Channel::DEFAULT, Message::Slice(piece), true, mode));
                 (rest, written) = (later, written + piece.len());
             }
         }
@@ -108,7 +108,7 @@ impl Endpoint {
     /// Ends this direction of a stream. The peer reads that as end of file.
     pub fn finish(&mut self, id: PeerId) {
         if matches!(self.check_write(id), Ok(()) | Err(SendError::Full)) {
-            self.queue(id, Channel::DEFAULT, Message::Slice(&[]), true, Haste::Awaited);
+            self.queue(id, Channel::DEFAULT, Message::Slice(&[]), true, SendMode::AckNow);
         }
         self.peers[id.0].connection.has_finished_writing = true;
         self.publish(id);

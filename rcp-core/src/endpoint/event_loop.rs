@@ -5,7 +5,7 @@ use std::mem;
 use super::{Commons, Endpoint, PeerId};
 use crate::session::Upkeep;
 use crate::wire::{Kind, Record, Refusal, Service};
-use crate::{Addr, Batch, Cause, DropReason, Frame, Haste, Host, LinkProfile, Machine, Time};
+use crate::{Addr, Batch, Cause, DropReason, Frame, Host, LinkProfile, Machine, SendMode, Time};
 
 impl Machine for Endpoint {
     #[inline]
@@ -32,8 +32,8 @@ impl Machine for Endpoint {
     }
 
     #[inline]
-    fn release_held(&mut self) {
-        self.hasten_held(Haste::Now);
+    fn uncork(&mut self) {
+        self.hasten_held(SendMode::Now);
     }
 
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
@@ -41,13 +41,13 @@ impl Machine for Endpoint {
         if self.commons.admissions.has_changed() {
             self.admit_waiting();
         }
-        while let Some((to, frame)) = self.loose_frames.front()
+        while let Some((to, frame)) = self.stateless_frames.front()
             && batches[to.host.link.index()].push(self.port, *to, frame)
         {
             self.commons.counters.frames_sent += 1;
-            self.loose_frames.pop_front();
+            self.stateless_frames.pop_front();
         }
-        let mut more = !self.loose_frames.is_empty();
+        let mut more = !self.stateless_frames.is_empty();
         for (link, batch) in batches.iter_mut().enumerate() {
             while !batch.is_full()
                 && let Some(id) = self.ready[link].pop()
@@ -68,7 +68,7 @@ impl Machine for Endpoint {
     #[inline]
     fn is_quiet(&self, now: Time) -> bool {
         let is_quiet = |id: PeerId| self.peers.get(id.0).is_none_or(|peer| peer.is_quiet(now));
-        self.loose_frames.is_empty()
+        self.stateless_frames.is_empty()
             && !self.commons.admissions.has_changed()
             && self.ready.iter().all(|ready| ready.iter().all(is_quiet))
     }
@@ -79,7 +79,7 @@ impl Machine for Endpoint {
     }
 
     fn is_finished(&self) -> bool {
-        self.is_closed && self.peers.is_empty() && self.loose_frames.is_empty()
+        self.is_closed && self.peers.is_empty() && self.stateless_frames.is_empty()
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Endpoint, PeerId};
 use crate::receive::Receipt;
 use crate::session::Session;
-use crate::{Addr, Body, Channel, Failure, Haste, Message, Outcome, SendError, Ticket, Work};
+use crate::{Addr, Body, Channel, Failure, Message, Outcome, SendError, SendMode, Ticket, Work};
 
 /// A channel takes another message, of any length, while it has less unacknowledged than its path
 /// may hold, taken between these bounds.
@@ -16,7 +16,7 @@ const MAX_UNSEEN_FAILURES: usize = 1 << 16;
 
 /// Leave to send one message, good until the endpoint is next used.
 #[derive(Debug)]
-pub struct Clearance {
+pub struct SendPermit {
     to: Addr,
     channel: Channel,
     peer: Option<PeerId>,
@@ -35,7 +35,7 @@ impl Endpoint {
         to: Addr,
         channel: Channel,
         len: usize,
-    ) -> Result<Clearance, SendError> {
+    ) -> Result<SendPermit, SendError> {
         let id = self.find(to);
         let session = id.and_then(|id| self.peers[id.0].session.as_ref());
         let limit = session
@@ -56,20 +56,21 @@ impl Endpoint {
             // It broke the protocol, and is being told goodbye.
             Some(id) if self.peers[id.0].is_leaving => {
                 self.end(id, crate::Cause::Violation);
-                Ok(Clearance { to, channel, peer: None })
+                Ok(SendPermit { to, channel, peer: None })
             }
             Some(id) if !self.has_room_for(id, channel) => Err(SendError::Full),
-            peer => Ok(Clearance { to, channel, peer }),
+            peer => Ok(SendPermit { to, channel, peer }),
         }
     }
 
-    /// Adds a short message to a pack that is held for company, if it fits one. It then needs no
+    /// Adds a short message to a bundle that is held for company, if it fits one. It then needs no
     /// checks and no transmission: a failure or a close would have ended the holding, and a full
-    /// queue is overfilled by one pack at most.
+    /// queue is overfilled by one bundle at most.
     #[inline(always)]
-    pub fn join_held(&mut self, to: Addr, channel: Channel, message: &Message<'_>) -> bool {
-        let Some(id) = self.find(to).filter(|_| message.is_packed()) else { return false };
-        let has_joined = self.peers[id.0].outbox.join_held(channel, message, &self.commons.pool);
+    pub fn append_corked(&mut self, to: Addr, channel: Channel, message: &Message<'_>) -> bool {
+        let Some(id) = self.find(to).filter(|_| message.is_bundled()) else { return false };
+        let has_joined =
+            self.peers[id.0].outbox.append_corked(channel, message, &self.commons.pool);
         if has_joined {
             self.commons.counters.count_sent(message.len());
         }
@@ -83,31 +84,31 @@ impl Endpoint {
         to: Addr,
         channel: Channel,
         message: Message<'_>,
-        haste: Haste,
+        mode: SendMode,
     ) -> Result<Work, SendError> {
-        if haste == Haste::Hold && self.join_held(to, channel, &message) {
+        if mode == SendMode::Cork && self.append_corked(to, channel, &message) {
             return Ok(Work::None);
         }
-        let clearance = self.check_send(to, channel, message.len())?;
-        self.send_checked(clearance, message, haste)
+        let permit = self.check_send(to, channel, message.len())?;
+        self.send_checked(permit, message, mode)
     }
 
     /// Queues the message that [`Endpoint::check_send`] has just cleared.
     #[inline]
     pub fn send_checked(
         &mut self,
-        clearance: Clearance,
+        permit: SendPermit,
         message: Message<'_>,
-        haste: Haste,
+        mode: SendMode,
     ) -> Result<Work, SendError> {
-        let Clearance { to, channel, peer } = clearance;
+        let SendPermit { to, channel, peer } = permit;
         let id = match peer {
             Some(id) => id,
             None => self.call(to)?,
         };
         self.unflushed.push(id);
-        let packed = message.is_packed();
-        Ok(self.queue(id, channel, message, packed, haste))
+        let bundled = message.is_bundled();
+        Ok(self.queue(id, channel, message, bundled, mode))
     }
 
     /// A ticket for the newest message to this peer and channel, unless that is settled already.
@@ -146,7 +147,7 @@ impl Endpoint {
 
     /// Hurries everything queued, and returns tickets that between them stand for all of it.
     pub fn start_flush(&mut self) -> Vec<Ticket> {
-        self.hasten_held(Haste::Awaited);
+        self.hasten_held(SendMode::AckNow);
         let mut tickets = Vec::new();
         for _ in 0..self.unflushed.len() {
             let Some(id) = self.unflushed.pop() else { break };
@@ -187,7 +188,7 @@ impl Endpoint {
         Some((taken, finished.map_or(Work::None, |((id, _), receipt)| self.settle(id, receipt))))
     }
 
-    /// Gives back what a parcel held, and says whether that leaves anything to transmit.
+    /// Gives back what a chunk held, and says whether that leaves anything to transmit.
     #[inline]
     pub(super) fn settle(&mut self, id: PeerId, receipt: Receipt) -> Work {
         let has_work = self.on_consumed(id, receipt) || self.commons.admissions.has_changed();
@@ -200,18 +201,18 @@ impl Endpoint {
         id: PeerId,
         channel: Channel,
         message: Message<'_>,
-        packed: bool,
-        haste: Haste,
+        bundled: bool,
+        mode: SendMode,
     ) -> Work {
         self.commons.counters.count_sent(message.len());
         let work =
-            self.peers[id.0].outbox.push(channel, message, packed, haste, &self.commons.pool);
+            self.peers[id.0].outbox.push(channel, message, bundled, mode, &self.commons.pool);
         if work == Work::None {
             return work;
         }
         self.trimming.on_moved();
         self.wake(id);
-        if haste == Haste::Hold {
+        if mode == SendMode::Cork {
             self.held.push(id);
         }
         if self.held.len() > 1 { Work::Transmit } else { work }
@@ -230,10 +231,10 @@ impl Endpoint {
     }
 
     #[inline]
-    pub(super) fn hasten_held(&mut self, haste: Haste) {
+    pub(super) fn hasten_held(&mut self, mode: SendMode) {
         while let Some(id) = self.held.pop() {
             if let Some(peer) = self.peers.get_mut(id.0) {
-                peer.outbox.hasten(haste);
+                peer.outbox.hasten(mode);
                 self.wake(id);
             }
         }

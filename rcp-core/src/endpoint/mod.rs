@@ -18,19 +18,19 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use slab::Slab;
 
-pub use self::messages::Clearance;
+pub use self::messages::SendPermit;
 use self::peer::Peer;
 use self::trimming::Trimming;
 use crate::handshake::HalfOpen;
 use crate::receive::{Admissions, CreditBudget, Inbox};
-use crate::schedule::{Timers, Turns};
+use crate::schedule::{RunQueue, Timers};
 use crate::send::Fate;
 use crate::wire::{Service, SessionId};
 use crate::{Addr, Counters, FlowStats, LinkProfile};
-use crate::{Foundation, Pool, Port, Settings, Time};
+use crate::{MachineConfig, Pool, Port, Settings, Time};
 
 /// The most frames that wait to go out on behalf of no session.
-const MAX_LOOSE_FRAMES: usize = 2048;
+const MAX_STATELESS_FRAMES: usize = 2048;
 
 /// Names a peer within its endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -82,34 +82,34 @@ pub struct Endpoint {
     half_open: HalfOpen,
     timers: Timers<PeerId>,
     /// For each link, the peers that may have frames for it.
-    ready: Vec<Turns<PeerId>>,
-    held: Turns<PeerId>,
-    loose_frames: VecDeque<(Addr, Vec<u8>)>,
+    ready: Vec<RunQueue<PeerId>>,
+    held: RunQueue<PeerId>,
+    stateless_frames: VecDeque<(Addr, Vec<u8>)>,
     plaintext: Vec<u8>,
     queued_bytes: usize,
     trimming: Trimming,
 
     inbox: Inbox<(PeerId, Addr)>,
-    unflushed: Turns<PeerId>,
+    unflushed: RunQueue<PeerId>,
     last_addressed: PeerId,
     /// The failures that the application has yet to see.
     failures: HashMap<Addr, Fate>,
 
     backlog: VecDeque<PeerId>,
-    news: Turns<PeerId>,
+    news: RunQueue<PeerId>,
 }
 
 impl Endpoint {
     /// An endpoint with no peers yet.
-    pub fn new(role: Role, foundation: Foundation<'_>) -> Self {
+    pub fn new(role: Role, config: MachineConfig<'_>) -> Self {
         let service = if role == Role::Messages { Service::Messages } else { Service::Stream };
-        Self::for_service(service, role != Role::Connector, foundation)
+        Self::for_service(service, role != Role::Connector, config)
     }
 
     pub(crate) fn for_service(
         service: Service,
         takes_calls: bool,
-        Foundation { port, settings, links, seed, .. }: Foundation<'_>,
+        MachineConfig { port, settings, links, seed, .. }: MachineConfig<'_>,
     ) -> Self {
         let admissions = Admissions::new(settings.max_message);
         let (pool, credit, counters) = Default::default();
@@ -127,18 +127,18 @@ impl Endpoint {
             by_session: HashMap::default(),
             half_open: HalfOpen::default(),
             timers: Timers::default(),
-            ready: links.iter().map(|_| Turns::default()).collect(),
-            held: Turns::default(),
-            loose_frames: VecDeque::new(),
+            ready: links.iter().map(|_| RunQueue::default()).collect(),
+            held: RunQueue::default(),
+            stateless_frames: VecDeque::new(),
             plaintext: Vec::new(),
             queued_bytes: 0,
             trimming: Trimming::IDLE,
             inbox: Inbox::default(),
-            unflushed: Turns::default(),
+            unflushed: RunQueue::default(),
             last_addressed: PeerId(0),
             failures: HashMap::default(),
             backlog: VecDeque::new(),
-            news: Turns::default(),
+            news: RunQueue::default(),
         }
     }
 
@@ -176,9 +176,9 @@ impl Endpoint {
     }
 
     /// Queues a frame that belongs to no session. It is as likely as any to get lost.
-    pub(crate) fn send_loose(&mut self, to: Addr, frame: Vec<u8>) {
-        if self.loose_frames.len() < MAX_LOOSE_FRAMES {
-            self.loose_frames.push_back((to, frame));
+    pub(crate) fn send_stateless(&mut self, to: Addr, frame: Vec<u8>) {
+        if self.stateless_frames.len() < MAX_STATELESS_FRAMES {
+            self.stateless_frames.push_back((to, frame));
         }
     }
 }

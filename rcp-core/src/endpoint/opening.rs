@@ -26,7 +26,7 @@ impl Endpoint {
 
     pub(super) fn on_hello(&mut self, from: Addr, frame: &Frame<'_>) -> Result<(), DropReason> {
         if let Some(offer) = self.half_open.made_to(from, frame) {
-            self.send_loose(from, offer.welcome.clone());
+            self.send_stateless(from, offer.welcome.clone());
             return Ok(());
         }
         let caller = Caller::read(frame, self.commons.settings.key.as_ref()).map_err(|reason| {
@@ -57,7 +57,7 @@ impl Endpoint {
         let verdict = self.verdict(from, hello.service);
         let terms = terms(self.fresh_id(), &self.commons.settings, &self.links[link]);
         let (welcome, agreement) = caller.answer(&Welcome { terms, verdict });
-        self.send_loose(from, welcome.clone());
+        self.send_stateless(from, welcome.clone());
         if verdict == Verdict::Accepted {
             self.half_open.insert(Offer {
                 peer: from,
@@ -138,7 +138,7 @@ impl Endpoint {
     }
 
     pub(super) fn refuse(&mut self, from: Addr, frame: &Frame<'_>, reason: Refusal) {
-        self.send_loose(from, refusal(frame, reason));
+        self.send_stateless(from, refusal(frame, reason));
     }
 
     fn on_reply(&mut self, id: PeerId, reply: Reply) {
@@ -190,7 +190,7 @@ impl Endpoint {
         self.peers[id.0].is_leaving = self.is_closed;
         if let Some(outbox) = carried {
             self.peers[id.0].outbox = outbox;
-            self.peers[id.0].outbox.hasten(crate::Haste::Now);
+            self.peers[id.0].outbox.hasten(crate::SendMode::Now);
             self.unflushed.push(id);
         }
         id
@@ -202,7 +202,7 @@ impl Endpoint {
         let limit = session.peer_max_message();
         self.by_session.insert(session.ids().0, id);
         peer.session = Some(session);
-        if peer.outbox.longest_parcel() > limit {
+        if peer.outbox.longest_chunk() > limit {
             self.give_up_outbox(id, Cause::TooLong { limit });
         }
         self.wake(id);

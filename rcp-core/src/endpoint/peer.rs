@@ -3,7 +3,7 @@
 use super::{Commons, PeerId};
 use crate::handshake::Dial;
 use crate::limits::{MIN_ADMITTED_BYTES, credit_cost};
-use crate::receive::{Grant, Inbox, Parcel, Reassembly, Receipt, Request, Standing, Update};
+use crate::receive::{Chunk, Grant, Inbox, Reassembly, Receipt, Request, Standing, Update};
 use crate::send::Outbox;
 use crate::session::{Opened, Session};
 use crate::wire::{Ask, Flags, Record, Service};
@@ -35,9 +35,9 @@ pub(super) struct Peer {
     pub reassembly: Reassembly,
     pub grant: Grant,
     pub connection: Connection,
-    /// When an admitted parcel was last begun or added to.
+    /// When an admitted chunk was last begun or added to.
     pub last_progress: Time,
-    unread_parcels: usize,
+    unread_chunks: usize,
     unread_admitted_bytes: u64,
 }
 
@@ -56,19 +56,19 @@ impl Peer {
             grant: Grant::default(),
             connection: Connection::default(),
             last_progress: Time(0),
-            unread_parcels: 0,
+            unread_chunks: 0,
             unread_admitted_bytes: 0,
         })
     }
 
     /// A peer stays while its messages wait, so that coming and going cannot evade its credit.
     pub fn is_removable(&self) -> bool {
-        self.ending.is_some() && self.unread_parcels == 0 && !self.connection.is_owned
+        self.ending.is_some() && self.unread_chunks == 0 && !self.connection.is_owned
     }
 
     /// Whether a new session with the same address would leave no entry behind.
     pub fn would_make_way(&self) -> bool {
-        self.session.is_none() || (self.unread_parcels == 0 && !self.connection.is_owned)
+        self.session.is_none() || (self.unread_chunks == 0 && !self.connection.is_owned)
     }
 
     /// Whether its death must be noticed, even while the session is quiet.
@@ -87,13 +87,13 @@ impl Peer {
 
     pub fn standing(&self, request: &Request) -> Standing {
         Standing {
-            is_next: self.reassembly.is_next(request.channel, request.parcel),
+            is_next: self.reassembly.is_next(request.channel, request.chunk),
             filling_bytes: self.reassembly.filling_bytes(),
             unread_bytes: self.unread_admitted_bytes,
         }
     }
 
-    /// Acts on an opened frame. Parcels go to `shared_inbox` if there is one.
+    /// Acts on an opened frame. Chunks go to `shared_inbox` if there is one.
     #[inline]
     pub fn on_frame(
         &mut self,
@@ -116,24 +116,29 @@ impl Peer {
             }
         }
         match &opened.record {
-            Some(Record::Slice(head, bytes)) => {
+            Some(Record::Fragment(head, bytes)) => {
                 let mut delivered_cost = 0;
-                let deliver = |parcel: Parcel| {
-                    self.unread_parcels += 1;
-                    if parcel.receipt.admitted {
-                        self.unread_admitted_bytes += u64::from(parcel.receipt.len);
+                let deliver = |chunk: Chunk| {
+                    self.unread_chunks += 1;
+                    if chunk.receipt.admitted {
+                        self.unread_admitted_bytes += u64::from(chunk.receipt.len);
                     } else {
-                        delivered_cost += credit_cost(parcel.receipt.len);
+                        delivered_cost += credit_cost(chunk.receipt.len);
                     }
-                    // The next parcel of its channel may be waiting for admission.
+                    // The next chunk of its channel may be waiting for admission.
                     commons.admissions.release(0);
                     match &mut shared_inbox {
-                        Some(inbox) => inbox.push((id, self.addr), parcel),
-                        None => self.connection.inbox.push((), parcel),
+                        Some(inbox) => inbox.push((id, self.addr), chunk),
+                        None => self.connection.inbox.push((), chunk),
                     }
                 };
-                let stored =
-                    self.reassembly.on_slice(head, bytes, &mut self.grant, &commons.pool, deliver);
+                let stored = self.reassembly.on_fragment(
+                    head,
+                    bytes,
+                    &mut self.grant,
+                    &commons.pool,
+                    deliver,
+                );
                 self.grant.on_delivered(delivered_cost);
                 stored?;
                 if head.admitted {
@@ -157,10 +162,10 @@ impl Peer {
         Ok(())
     }
 
-    /// A parcel has been read or thrown away. Returns whether the peer is owed a frame.
+    /// A chunk has been read or thrown away. Returns whether the peer is owed a frame.
     #[inline]
     pub fn on_consumed(&mut self, now: Time, receipt: Receipt, commons: &mut Commons) -> bool {
-        self.unread_parcels -= 1;
+        self.unread_chunks -= 1;
         if receipt.admitted {
             self.unread_admitted_bytes -= u64::from(receipt.len);
             commons.admissions.release(receipt.len.into());
@@ -191,11 +196,11 @@ fn on_ask(
         return Err(DropReason::Violation);
     }
     commons.admissions.check_room_to_wait()?;
-    if let Some(parcel) = reassembly.on_ask(ask)? {
+    if let Some(chunk) = reassembly.on_ask(ask)? {
         commons.admissions.enqueue(Request {
             peer,
-            channel: ask.parcel.channel(),
-            parcel,
+            channel: ask.chunk.channel(),
+            chunk,
             len: ask.len,
         });
     }

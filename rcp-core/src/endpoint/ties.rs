@@ -3,7 +3,7 @@
 use std::io::IoSlice;
 
 use super::{Endpoint, PeerId};
-use crate::{Channel, Counters, Haste, LinkProfile, Message, Port, Settings};
+use crate::{Channel, Counters, LinkProfile, Message, Port, SendMode, Settings};
 
 impl Endpoint {
     pub(crate) fn port(&self) -> Port {
@@ -42,24 +42,24 @@ impl Endpoint {
     }
 
     /// Queues a short message reliably, unless the connection is ending.
-    pub(crate) fn send_letter(&mut self, id: PeerId, parts: [&[u8]; 4]) {
+    pub(crate) fn send_control(&mut self, id: PeerId, parts: [&[u8]; 4]) {
         if self.peers[id.0].ending.is_none() && !self.peers[id.0].is_leaving {
             self.queue(
                 id,
                 Channel::DEFAULT,
                 Message::Parts(&parts.map(IoSlice::new)),
                 true,
-                Haste::Now,
+                SendMode::Now,
             );
         }
     }
 
     /// Sends a few bytes once, ahead of everything else.
-    pub(crate) fn send_note(&mut self, id: PeerId, note: &[u8]) {
+    pub(crate) fn send_datagram(&mut self, id: PeerId, note: &[u8]) {
         if let Some(session) =
             self.peers[id.0].session.as_mut().filter(|session| !session.is_closing())
         {
-            session.send_note(note);
+            session.send_datagram(note);
             self.wake(id);
         }
     }

@@ -19,7 +19,7 @@ use crate::sequence::SegmentNumber;
 
 /// Parity is computed over this many segments, starting at a multiple of it.
 const BLOCK: u64 = 64;
-/// A segment must fit a pack, for members that get it over their session.
+/// A segment must fit a bundle, for members that get it over their session.
 const MAX_SEGMENT_LEN: usize = 12 << 10;
 /// How many segments a new member takes before its first report.
 const FIRST_ALLOWANCE: u64 = 1024;

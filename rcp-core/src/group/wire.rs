@@ -23,7 +23,7 @@ pub(super) struct GroupHead {
 }
 
 impl GroupHead {
-    /// A slice follows, which is this segment.
+    /// A fragment follows, which is this segment.
     pub const DATA: u8 = 1;
     /// The same, and the sender has nothing more for now: report a gap at once.
     pub const LAST_DATA: u8 = 2;
@@ -54,7 +54,7 @@ pub(super) struct Report {
     pub horizon: U32,
     /// The recent share of frames lost, in 65,535ths.
     pub loss: U16,
-    /// What waits for its application, apart from the newest parcel.
+    /// What waits for its application, apart from the newest chunk.
     pub unread_bytes: U32,
 }
 
@@ -135,10 +135,10 @@ impl<'a> Letter<'a> {
         let parts: [&[u8]; 4] = match self {
             Self::Join(topic, name) => [&[1], topic.as_bytes(), name.as_bytes(), rest],
             Self::Start(start) => [&[2], start.as_bytes(), &[], rest],
-            Self::Segment(number, slice) => [&[3], &number.to_be_bytes(), slice, rest],
+            Self::Segment(number, fragment) => [&[3], &number.to_be_bytes(), fragment, rest],
             Self::Dropped => [&[4], &[], &[], rest],
             Self::End => [&[5], &[], &[], rest],
         };
-        endpoint.send_letter(peer, parts);
+        endpoint.send_control(peer, parts);
     }
 }

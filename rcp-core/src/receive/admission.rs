@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::sequence::ParcelNumber;
+use crate::sequence::ChunkNumber;
 use crate::{Channel, DropReason, Nanos, PeerId, Time};
 
 /// While others wait, an admitted peer that sends nothing for this long loses its admissions.
@@ -16,7 +16,7 @@ const MAX_WAITING: usize = 1 << 16;
 pub(crate) struct Request {
     pub peer: PeerId,
     pub channel: Channel,
-    pub parcel: ParcelNumber,
+    pub chunk: ChunkNumber,
     pub len: u32,
 }
 

@@ -16,7 +16,7 @@ const REPEATS: usize = 6;
 const WINDOW: u64 = REPLAY_WINDOW_FRAMES as u64;
 
 #[derive(Debug)]
-pub(crate) struct Arrivals {
+pub(crate) struct ReceivedFrames {
     /// A ring over the last `WINDOW` frame numbers.
     seen: BitArr!(for WINDOW as usize, in u64),
     /// One past the largest frame number seen.
@@ -33,7 +33,7 @@ pub(crate) struct Arrivals {
 
 const NO_NEWS: FrameNumber = FrameNumber(u64::MAX);
 
-impl Arrivals {
+impl ReceivedFrames {
     /// Expects frames from `first` on.
     pub fn new(first: FrameNumber) -> Self {
         Self {
@@ -138,8 +138,8 @@ mod tests {
 
     const FIRST: FrameNumber = FrameNumber::FIRST;
 
-    fn with(frames: impl IntoIterator<Item = u64>) -> Arrivals {
-        let mut arrivals = Arrivals::new(FIRST);
+    fn with(frames: impl IntoIterator<Item = u64>) -> ReceivedFrames {
+        let mut arrivals = ReceivedFrames::new(FIRST);
         frames.into_iter().for_each(|frame| arrivals.record(micros(0), FIRST + frame));
         arrivals
     }

@@ -36,7 +36,7 @@ pub(crate) struct Grant {
     limit: CreditMark,
     arrived: CreditMark,
     consumed: CreditMark,
-    /// The cost of the whole parcels that wait for the application.
+    /// The cost of the whole chunks that wait for the application.
     unread: u64,
     released: u32,
     /// This session's part of the budget.
@@ -69,7 +69,7 @@ impl Default for Grant {
 }
 
 impl Grant {
-    /// The first slice of a parcel has come.
+    /// The first fragment of a chunk has come.
     #[inline]
     pub fn charge(&mut self, cost: u64) -> Result<(), DropReason> {
         if cost > self.limit - self.arrived {
@@ -94,13 +94,13 @@ impl Grant {
         self.starved = true;
     }
 
-    /// Parcels of this cost are whole, and wait for the application.
+    /// Chunks of this cost are whole, and wait for the application.
     #[inline]
     pub fn on_delivered(&mut self, cost: u64) {
         self.unread += cost;
     }
 
-    /// The application has read a parcel.
+    /// The application has read a chunk.
     #[inline]
     pub fn on_consumed(&mut self, cost: u64) -> Update {
         (self.consumed, self.unread) = (self.consumed + cost, self.unread - cost);

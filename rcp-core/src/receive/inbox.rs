@@ -1,14 +1,14 @@
-//! Whole parcels that wait for the application, which reads them a message at a time.
+//! Whole chunks that wait for the application, which reads them a message at a time.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, Range};
 
 use bytes::Bytes;
 
-use crate::wire::pack;
+use crate::wire::bundle;
 use crate::{Buffer, Channel, DropReason};
 
-/// What a parcel holds of its receiver's memory, to be given back once it is read.
+/// What a chunk holds of its receiver's memory, to be given back once it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
     pub len: u32,
@@ -16,26 +16,26 @@ pub(crate) struct Receipt {
 }
 
 #[derive(Debug)]
-pub(crate) struct Parcel {
+pub(crate) struct Chunk {
     pub channel: Channel,
     pub receipt: Receipt,
     buffer: Buffer,
-    packed: bool,
+    bundled: bool,
     /// What is left of the next message.
     unread: Range<usize>,
 }
 
-impl Parcel {
+impl Chunk {
     #[inline]
     pub fn new(
         channel: Channel,
         buffer: Buffer,
-        packed: bool,
+        bundled: bool,
         admitted: bool,
     ) -> Result<Self, DropReason> {
-        let unread = match packed {
-            true => pack::payload_at(&buffer, 0)
-                .filter(|_| pack::is_valid(&buffer))
+        let unread = match bundled {
+            true => bundle::payload_at(&buffer, 0)
+                .filter(|_| bundle::is_valid(&buffer))
                 .ok_or(DropReason::Violation)?,
             false => 0..buffer.len(),
         };
@@ -43,7 +43,7 @@ impl Parcel {
             channel,
             receipt: Receipt { len: buffer.len() as u32, admitted },
             buffer,
-            packed,
+            bundled,
             unread,
         })
     }
@@ -52,9 +52,9 @@ impl Parcel {
 /// A received message's payload.
 #[derive(Debug)]
 pub enum Body<'a> {
-    /// A short message, in the pack that it came in.
-    Packed(&'a [u8]),
-    /// A long message, in the buffer that its slices were written to.
+    /// A short message, in the bundle that it came in.
+    Bundled(&'a [u8]),
+    /// A long message, in the buffer that its fragments were written to.
     Whole(Buffer),
 }
 
@@ -64,7 +64,7 @@ impl Deref for Body<'_> {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Packed(bytes) => bytes,
+            Self::Bundled(bytes) => bytes,
             Self::Whole(buffer) => buffer,
         }
     }
@@ -73,74 +73,74 @@ impl Deref for Body<'_> {
 impl From<Body<'_>> for Bytes {
     fn from(body: Body<'_>) -> Self {
         match body {
-            Body::Packed(bytes) => Self::copy_from_slice(bytes),
+            Body::Bundled(bytes) => Self::copy_from_slice(bytes),
             Body::Whole(buffer) => Self::from_owner(buffer),
         }
     }
 }
 
-/// A queue of parcels, each with a note `S` of where it came from.
+/// A queue of chunks, each with a note `S` of where it came from.
 #[derive(Debug)]
 pub(crate) struct Inbox<S> {
-    parcels: VecDeque<(S, Parcel)>,
+    chunks: VecDeque<(S, Chunk)>,
 }
 
 impl<S> Default for Inbox<S> {
     fn default() -> Self {
-        Self { parcels: VecDeque::new() }
+        Self { chunks: VecDeque::new() }
     }
 }
 
 impl<S> Inbox<S> {
     #[inline]
-    pub fn push(&mut self, source: S, parcel: Parcel) {
-        self.parcels.push_back((source, parcel));
+    pub fn push(&mut self, source: S, chunk: Chunk) {
+        self.chunks.push_back((source, chunk));
     }
 
     /// What is left of the next message.
     #[inline]
     pub fn peek(&self) -> Option<&[u8]> {
-        self.parcels.front().map(|(_, parcel)| &parcel.buffer[parcel.unread.clone()])
+        self.chunks.front().map(|(_, chunk)| &chunk.buffer[chunk.unread.clone()])
     }
 
     /// Passes over the start of the next message, which must be longer than `len`.
     pub fn skip(&mut self, len: usize) {
-        if let Some((_, parcel)) = self.parcels.front_mut() {
-            parcel.unread.start += len;
+        if let Some((_, chunk)) = self.chunks.front_mut() {
+            chunk.unread.start += len;
         }
     }
 
-    /// Hands the next message to `take`. The last message of a parcel also yields its receipt.
+    /// Hands the next message to `take`. The last message of a chunk also yields its receipt.
     #[inline(always)]
     pub fn pop<T>(
         &mut self,
         take: impl FnOnce(&mut S, Channel, Body<'_>) -> T,
     ) -> Option<(T, Option<(S, Receipt)>)> {
-        let (source, parcel) = self.parcels.front_mut()?;
-        if parcel.packed
-            && let Some(following) = pack::payload_at(&parcel.buffer, parcel.unread.end)
+        let (source, chunk) = self.chunks.front_mut()?;
+        if chunk.bundled
+            && let Some(following) = bundle::payload_at(&chunk.buffer, chunk.unread.end)
         {
-            let message = std::mem::replace(&mut parcel.unread, following);
+            let message = std::mem::replace(&mut chunk.unread, following);
             return Some((
-                take(source, parcel.channel, Body::Packed(&parcel.buffer[message])),
+                take(source, chunk.channel, Body::Bundled(&chunk.buffer[message])),
                 None,
             ));
         }
-        let (mut source, Parcel { channel, receipt, buffer, packed, unread }) =
-            self.parcels.pop_front()?;
-        let taken = match packed {
-            true => take(&mut source, channel, Body::Packed(&buffer[unread])),
+        let (mut source, Chunk { channel, receipt, buffer, bundled, unread }) =
+            self.chunks.pop_front()?;
+        let taken = match bundled {
+            true => take(&mut source, channel, Body::Bundled(&buffer[unread])),
             false => take(&mut source, channel, Body::Whole(buffer)),
         };
         Some((taken, Some((source, receipt))))
     }
 
-    /// Throws the oldest parcel away unread.
+    /// Throws the oldest chunk away unread.
     pub fn discard(&mut self) -> Option<(S, Receipt)> {
-        self.parcels.pop_front().map(|(source, parcel)| (source, parcel.receipt))
+        self.chunks.pop_front().map(|(source, chunk)| (source, chunk.receipt))
     }
 
     pub fn shrink(&mut self) {
-        self.parcels.shrink_to_fit();
+        self.chunks.shrink_to_fit();
     }
 }

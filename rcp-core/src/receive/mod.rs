@@ -8,9 +8,9 @@ mod partial;
 mod reassembly;
 
 pub(crate) use self::admission::{Admissions, Decision, Request, STALL, Standing};
-pub(crate) use self::arrivals::{ACK_DELAY, Arrivals};
+pub(crate) use self::arrivals::{ACK_DELAY, ReceivedFrames};
 pub(crate) use self::grant::{CreditBudget, Grant, Update};
 pub use self::inbox::Body;
-pub(crate) use self::inbox::{Inbox, Parcel, Receipt};
+pub(crate) use self::inbox::{Chunk, Inbox, Receipt};
 pub(crate) use self::partial::Partial;
 pub(crate) use self::reassembly::Reassembly;

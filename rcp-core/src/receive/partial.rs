@@ -1,4 +1,4 @@
-//! A parcel of which some slices have come.
+//! A chunk of which some fragments have come.
 
 use std::ops::Range;
 
@@ -23,7 +23,7 @@ impl Partial {
         self.buffer.len() as u32
     }
 
-    /// Stores a slice, which must lie inside the parcel.
+    /// Stores a fragment, which must lie inside the chunk.
     #[inline]
     pub fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), DropReason> {
         let mut range = offset..offset + bytes.len() as u32;
@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn overlapping_slices_in_any_order_make_it_whole_exactly_when_they_cover_it() {
+    fn overlapping_fragments_in_any_order_make_it_whole_exactly_when_they_cover_it() {
         for seed in 0..500 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let message: Vec<u8> = (0..60).map(|_| rng.u8(..)).collect();

@@ -1,15 +1,15 @@
-//! Putting one session's parcels together, and releasing them in each channel's order.
+//! Putting one session's chunks together, and releasing them in each channel's order.
 
 use std::collections::VecDeque;
 use std::mem;
 
-use super::{Grant, Parcel, Partial};
-use crate::limits::{MAX_CREDITED_BYTES, MAX_PACK_BYTES, PARCEL_WINDOW, credit_cost};
-use crate::sequence::ParcelNumber;
-use crate::wire::{Admission, Ask, ParcelName, SliceHead};
+use super::{Chunk, Grant, Partial};
+use crate::limits::{CHUNK_WINDOW, MAX_BUNDLE_BYTES, MAX_CREDITED_BYTES, credit_cost};
+use crate::sequence::ChunkNumber;
+use crate::wire::{Admission, Ask, ChunkName, FragmentHead};
 use crate::{Channel, DropReason, Pool};
 
-/// How many of a session's parcels may wait for admission, so that no peer can fill the queue.
+/// How many of a session's chunks may wait for admission, so that no peer can fill the queue.
 /// An honest sender asks for what it has queued, which is about 1,000 at most.
 const MAX_ASKED: usize = 4096;
 
@@ -20,17 +20,17 @@ enum Stage {
     /// Its admission was taken back, and must be asked for again.
     Revoked,
     Filling(Partial),
-    /// It waits for an earlier parcel.
-    Whole(Parcel),
-    /// It is unordered, and went ahead of an earlier parcel.
+    /// It waits for an earlier chunk.
+    Whole(Chunk),
+    /// It is unordered, and went ahead of an earlier chunk.
     Delivered,
 }
 
 #[derive(Debug)]
 struct Slot {
-    number: ParcelNumber,
+    number: ChunkNumber,
     len: u32,
-    /// Which try at admission this is; `None` for a parcel that spends credit.
+    /// Which try at admission this is; `None` for a chunk that spends credit.
     attempt: Option<u16>,
     stage: Stage,
 }
@@ -39,24 +39,24 @@ struct Slot {
 struct Lane {
     channel: Channel,
     /// Everything below this has been delivered.
-    next: ParcelNumber,
+    next: ChunkNumber,
     /// Sorted by number.
     slots: VecDeque<Slot>,
 }
 
 impl Lane {
-    /// The parcel's full number, or `None` if it is done with.
+    /// The chunk's full number, or `None` if it is done with.
     #[inline]
-    fn locate(&self, wire_number: u32) -> Result<Option<ParcelNumber>, DropReason> {
+    fn locate(&self, wire_number: u32) -> Result<Option<ChunkNumber>, DropReason> {
         let number = self.next.expand(wire_number);
-        if number - self.next >= PARCEL_WINDOW as u64 {
+        if number - self.next >= CHUNK_WINDOW as u64 {
             return Err(DropReason::Violation);
         }
         Ok((number >= self.next).then_some(number))
     }
 
     #[inline]
-    fn find(&self, number: ParcelNumber) -> Result<usize, usize> {
+    fn find(&self, number: ChunkNumber) -> Result<usize, usize> {
         match self.slots.front() {
             Some(oldest) if oldest.number == number => Ok(0),
             None => Err(0),
@@ -68,9 +68,9 @@ impl Lane {
 #[derive(Debug, Default)]
 pub(crate) struct Reassembly {
     lanes: Vec<Lane>,
-    /// The lengths of the admitted parcels that are not whole yet.
+    /// The lengths of the admitted chunks that are not whole yet.
     filling_bytes: u64,
-    /// How many parcels are asked for or revoked.
+    /// How many chunks are asked for or revoked.
     unadmitted: usize,
 }
 
@@ -79,19 +79,19 @@ impl Reassembly {
         self.filling_bytes
     }
 
-    /// Stores a slice, and hands the parcels that it makes deliverable to `deliver`.
+    /// Stores a fragment, and hands the chunks that it makes deliverable to `deliver`.
     #[inline]
-    pub fn on_slice(
+    pub fn on_fragment(
         &mut self,
-        head: &SliceHead,
+        head: &FragmentHead,
         bytes: &[u8],
         grant: &mut Grant,
         pool: &Pool,
-        mut deliver: impl FnMut(Parcel),
+        mut deliver: impl FnMut(Chunk),
     ) -> Result<(), DropReason> {
         let lane = lane(&mut self.lanes, head.channel);
-        let Some(number) = lane.locate(head.parcel)? else { return Ok(()) };
-        let longest = if head.packed { MAX_PACK_BYTES as u32 } else { MAX_CREDITED_BYTES };
+        let Some(number) = lane.locate(head.chunk)? else { return Ok(()) };
+        let longest = if head.bundled { MAX_BUNDLE_BYTES as u32 } else { MAX_CREDITED_BYTES };
         let place = match lane.find(number) {
             Ok(place) => place,
             Err(_) if head.admitted || head.len > longest => return Err(DropReason::Violation),
@@ -102,7 +102,7 @@ impl Reassembly {
                 {
                     let mut buffer = pool.take(bytes.len());
                     buffer.copy_from_slice(bytes);
-                    deliver(Parcel::new(head.channel, buffer, head.packed, false)?);
+                    deliver(Chunk::new(head.channel, buffer, head.bundled, false)?);
                     lane.next = number + 1;
                     return Ok(());
                 }
@@ -126,29 +126,29 @@ impl Reassembly {
             }
         }
         if let Stage::Filling(partial) = mem::replace(&mut slot.stage, Stage::Delivered) {
-            let parcel =
-                Parcel::new(head.channel, partial.into_buffer(), head.packed, head.admitted)?;
+            let chunk =
+                Chunk::new(head.channel, partial.into_buffer(), head.bundled, head.admitted)?;
             self.filling_bytes -= if head.admitted { head.len.into() } else { 0 };
             if number == lane.next || lane.channel == Channel::UNORDERED {
-                deliver(parcel);
+                deliver(chunk);
             } else {
-                slot.stage = Stage::Whole(parcel);
+                slot.stage = Stage::Whole(chunk);
             }
         }
         let is_done = |slot: &Slot| matches!(slot.stage, Stage::Whole(_) | Stage::Delivered);
         while lane.slots.front().is_some_and(|slot| slot.number == lane.next && is_done(slot)) {
             lane.next = lane.next + 1;
-            if let Some(Slot { stage: Stage::Whole(parcel), .. }) = lane.slots.pop_front() {
-                deliver(parcel);
+            if let Some(Slot { stage: Stage::Whole(chunk), .. }) = lane.slots.pop_front() {
+                deliver(chunk);
             }
         }
         Ok(())
     }
 
-    /// Notes a request for admission. Returns the parcel's number unless the request is a repeat.
-    pub fn on_ask(&mut self, ask: &Ask) -> Result<Option<ParcelNumber>, DropReason> {
-        let lane = lane(&mut self.lanes, ask.parcel.channel());
-        let Some(number) = lane.locate(ask.parcel.number())? else { return Ok(None) };
+    /// Notes a request for admission. Returns the chunk's number unless the request is a repeat.
+    pub fn on_ask(&mut self, ask: &Ask) -> Result<Option<ChunkNumber>, DropReason> {
+        let lane = lane(&mut self.lanes, ask.chunk.channel());
+        let Some(number) = lane.locate(ask.chunk.number())? else { return Ok(None) };
         let asked = Slot { number, len: ask.len, attempt: Some(ask.attempt), stage: Stage::Asked };
         match lane.find(number) {
             Err(_) if self.unadmitted >= MAX_ASKED => return Err(DropReason::NoRoom),
@@ -166,17 +166,17 @@ impl Reassembly {
         Ok(Some(number))
     }
 
-    /// Whether the parcel can be delivered as soon as it is whole.
-    pub fn is_next(&self, channel: Channel, number: ParcelNumber) -> bool {
+    /// Whether the chunk can be delivered as soon as it is whole.
+    pub fn is_next(&self, channel: Channel, number: ChunkNumber) -> bool {
         channel == Channel::UNORDERED
             || self.lanes.iter().any(|lane| lane.channel == channel && lane.next == number)
     }
 
-    /// Makes room for a parcel that was asked for, and returns the answer to send.
+    /// Makes room for a chunk that was asked for, and returns the answer to send.
     pub fn admit(
         &mut self,
         channel: Channel,
-        number: ParcelNumber,
+        number: ChunkNumber,
         pool: &Pool,
     ) -> Option<Admission> {
         let lane = lane(&mut self.lanes, channel);
@@ -186,20 +186,20 @@ impl Reassembly {
         self.filling_bytes += u64::from(slot.len);
         self.unadmitted -= 1;
         Some(Admission {
-            parcel: ParcelName::new(channel, number.wire()),
+            chunk: ChunkName::new(channel, number.wire()),
             attempt: slot.attempt?,
             granted: true,
         })
     }
 
-    /// Throws away every admitted parcel that is not whole. Returns the bytes that this frees.
+    /// Throws away every admitted chunk that is not whole. Returns the bytes that this frees.
     pub fn revoke(&mut self, mut notify: impl FnMut(Admission)) -> u64 {
         for lane in &mut self.lanes {
             for slot in &mut lane.slots {
                 if let (Stage::Filling(_), Some(attempt)) = (&slot.stage, &mut slot.attempt) {
                     *attempt = attempt.wrapping_add(1);
-                    let parcel = ParcelName::new(lane.channel, slot.number.wire());
-                    notify(Admission { parcel, attempt: *attempt, granted: false });
+                    let chunk = ChunkName::new(lane.channel, slot.number.wire());
+                    notify(Admission { chunk, attempt: *attempt, granted: false });
                     slot.stage = Stage::Revoked;
                     self.unadmitted += 1;
                 }
@@ -217,9 +217,9 @@ impl Reassembly {
         filling_bytes + whole.map(|slot| u64::from(slot.len)).sum::<u64>()
     }
 
-    /// Each channel's first parcel that has not been delivered.
-    pub fn watermarks(&self) -> impl Iterator<Item = ParcelName> {
-        self.lanes.iter().map(|lane| ParcelName::new(lane.channel, lane.next.wire()))
+    /// Each channel's first chunk that has not been delivered.
+    pub fn watermarks(&self) -> impl Iterator<Item = ChunkName> {
+        self.lanes.iter().map(|lane| ChunkName::new(lane.channel, lane.next.wire()))
     }
 
     pub fn shrink(&mut self) {
@@ -231,7 +231,7 @@ impl Reassembly {
 fn lane(lanes: &mut Vec<Lane>, channel: Channel) -> &mut Lane {
     let index = lanes.iter().position(|lane| lane.channel == channel).unwrap_or_else(|| {
         lanes.reserve_exact(1);
-        lanes.push(Lane { channel, next: ParcelNumber::FIRST, slots: VecDeque::new() });
+        lanes.push(Lane { channel, next: ChunkNumber::FIRST, slots: VecDeque::new() });
         lanes.len() - 1
     });
     &mut lanes[index]
@@ -248,19 +248,19 @@ mod tests {
     }
 
     impl Receiver {
-        /// Feeds the first `have` bytes of a parcel, and returns the lengths of those delivered.
+        /// Feeds the first `have` bytes of a chunk, and returns the lengths of those delivered.
         fn feed(
             &mut self,
             channel: Channel,
-            parcel: u64,
+            chunk: u64,
             (have, len): (u32, u32),
             admitted: bool,
         ) -> Result<Vec<u32>, DropReason> {
-            let parcel = (ParcelNumber::FIRST + parcel).wire();
-            let head = SliceHead { channel, parcel, len, offset: 0, packed: false, admitted };
+            let chunk = (ChunkNumber::FIRST + chunk).wire();
+            let head = FragmentHead { channel, chunk, len, offset: 0, bundled: false, admitted };
             let mut delivered = Vec::new();
-            let deliver = |parcel: Parcel| delivered.push(parcel.receipt.len);
-            self.reassembly.on_slice(
+            let deliver = |chunk: Chunk| delivered.push(chunk.receipt.len);
+            self.reassembly.on_fragment(
                 &head,
                 &vec![0; have as usize],
                 &mut self.grant,
@@ -270,30 +270,30 @@ mod tests {
             Ok(delivered)
         }
 
-        fn whole(&mut self, channel: Channel, parcel: u64) -> Vec<u32> {
-            let len = parcel as u32 + 100;
-            self.feed(channel, parcel, (len, len), false).unwrap()
+        fn whole(&mut self, channel: Channel, chunk: u64) -> Vec<u32> {
+            let len = chunk as u32 + 100;
+            self.feed(channel, chunk, (len, len), false).unwrap()
         }
     }
 
     #[test]
-    fn future_parcels_wait_and_old_and_repeated_ones_are_ignored() {
+    fn future_chunks_wait_and_old_and_repeated_ones_are_ignored() {
         let mut receiver = Receiver::default();
-        let delivered = [1, 1, 0, 0, 1, 2].map(|parcel| receiver.whole(Channel::DEFAULT, parcel));
+        let delivered = [1, 1, 0, 0, 1, 2].map(|chunk| receiver.whole(Channel::DEFAULT, chunk));
         assert_eq!(delivered, [vec![], vec![], vec![100, 101], vec![], vec![], vec![102]]);
     }
 
     #[test]
-    fn unordered_parcels_wait_for_nothing_and_come_once() {
+    fn unordered_chunks_wait_for_nothing_and_come_once() {
         let mut receiver = Receiver::default();
-        let delivered = [1, 1, 0, 1].map(|parcel| receiver.whole(Channel::UNORDERED, parcel));
+        let delivered = [1, 1, 0, 1].map(|chunk| receiver.whole(Channel::UNORDERED, chunk));
         assert_eq!(delivered, [vec![101], vec![], vec![100], vec![]]);
     }
 
     #[test]
     fn what_is_not_paid_for_is_a_violation() {
-        let refused = |parcel, len, admitted| {
-            Receiver::default().feed(Channel::DEFAULT, parcel, (1, len), admitted)
+        let refused = |chunk, len, admitted| {
+            Receiver::default().feed(Channel::DEFAULT, chunk, (1, len), admitted)
         };
         for outcome in
             [refused(0, 40_000, false), refused(0, 1 << 30, true), refused(5_000, 1, false)]
@@ -303,10 +303,10 @@ mod tests {
     }
 
     #[test]
-    fn a_stale_request_does_not_revive_a_revoked_parcel() {
-        let (mut receiver, first) = (Receiver::default(), ParcelNumber::FIRST);
+    fn a_stale_request_does_not_revive_a_revoked_chunk() {
+        let (mut receiver, first) = (Receiver::default(), ChunkNumber::FIRST);
         let ask =
-            Ask { parcel: ParcelName::new(Channel::DEFAULT, first.wire()), attempt: 0, len: 500 };
+            Ask { chunk: ChunkName::new(Channel::DEFAULT, first.wire()), attempt: 0, len: 500 };
         receiver.reassembly.on_ask(&ask).unwrap();
         receiver.reassembly.admit(Channel::DEFAULT, first, &Pool::default()).unwrap();
         assert_eq!(receiver.reassembly.revoke(|notice| assert_eq!(notice.attempt, 1)), 500);

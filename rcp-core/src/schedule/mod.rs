@@ -2,8 +2,8 @@
 //!
 //! Both structures are keyed by small indices, and cost the same for one entry as for thousands.
 
+mod run_queue;
 mod timers;
-mod turns;
 
+pub use self::run_queue::RunQueue;
 pub use self::timers::Timers;
-pub use self::turns::Turns;

@@ -9,7 +9,7 @@ pub(crate) struct Allowance {
     limit: CreditMark,
     /// The running total given back unspent.
     released: u32,
-    /// A parcel has not fitted since the limit last rose.
+    /// A chunk has not fitted since the limit last rose.
     starved: bool,
     starvation_announced: bool,
 }

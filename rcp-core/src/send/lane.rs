@@ -1,4 +1,4 @@
-//! One channel's queue of parcels.
+//! One channel's queue of chunks.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -6,15 +6,15 @@ use std::ops::Range;
 use super::ticket::Remainder;
 use super::{Allowance, Content};
 use crate::crypto::Payload;
-use crate::limits::{BASE_CREDIT, MAX_CREDITED_BYTES, PARCEL_WINDOW, credit_cost};
-use crate::sequence::ParcelNumber;
-use crate::wire::{Admission, Ask, ParcelName, SliceHead, pack};
+use crate::limits::{BASE_CREDIT, CHUNK_WINDOW, MAX_CREDITED_BYTES, credit_cost};
+use crate::sequence::ChunkNumber;
+use crate::wire::{Admission, Ask, ChunkName, FragmentHead, bundle};
 use crate::{Channel, Message, Pool};
 
-/// Admission is asked for this many parcels ahead, so that its round trip costs no time.
+/// Admission is asked for this many chunks ahead, so that its round trip costs no time.
 const ASK_AHEAD: usize = 256;
 
-/// What entitles a parcel to the receiver's memory.
+/// What entitles a chunk to the receiver's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Funding {
     Nothing,
@@ -24,7 +24,7 @@ enum Funding {
 }
 
 #[derive(Debug)]
-struct Parcel {
+struct Chunk {
     serial: u64,
     content: Content,
     funding: Funding,
@@ -34,22 +34,22 @@ struct Parcel {
     acked: u32,
 }
 
-/// The part of a parcel that one frame carries, or a run of frames.
+/// The part of a chunk that one frame carries, or a run of frames.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Chunk {
+pub(crate) struct Extent {
     pub(super) lane: u16,
     attempt: u16,
-    parcel: ParcelNumber,
+    chunk: ChunkNumber,
     offset: u32,
     len: u32,
 }
 
-impl Chunk {
+impl Extent {
     fn range(&self) -> Range<u32> {
         self.offset..self.offset + self.len
     }
 
-    /// The chunks of `room` bytes that a run is made of.
+    /// The extents of `room` bytes that a run is made of.
     #[inline]
     pub fn pieces(self, room: u32) -> impl ExactSizeIterator<Item = Self> {
         (0..self.len / room).map(move |index| Self {
@@ -59,16 +59,16 @@ impl Chunk {
         })
     }
 
-    /// Takes in a chunk that begins where this one ends. Returns false for any other.
+    /// Takes in a extent that begins where this one ends. Returns false for any other.
     #[inline]
     pub fn absorb(&mut self, next: &Self) -> bool {
-        let follows = (self.parcel, self.lane, self.attempt, self.range().end)
-            == (next.parcel, next.lane, next.attempt, next.offset);
+        let follows = (self.chunk, self.lane, self.attempt, self.range().end)
+            == (next.chunk, next.lane, next.attempt, next.offset);
         self.len += if follows { next.len } else { 0 };
         follows
     }
 
-    /// Cuts the chunk down to `room`, and returns the rest if there is any.
+    /// Cuts the extent down to `room`, and returns the rest if there is any.
     pub(super) fn split_off(&mut self, room: u32) -> Option<Self> {
         let rest = self.len.checked_sub(room).filter(|rest| *rest > 0)?;
         self.len = room;
@@ -79,8 +79,8 @@ impl Chunk {
 /// What an outbox wants in the next frame.
 #[derive(Debug)]
 pub(crate) enum Next {
-    New(Chunk),
-    Resent(Chunk),
+    New(Extent),
+    Resent(Extent),
     Ask(Ask),
 }
 
@@ -88,19 +88,19 @@ pub(crate) enum Next {
 pub(super) struct Lane {
     index: u16,
     channel: Channel,
-    parcels: VecDeque<Parcel>,
-    first: ParcelNumber,
-    /// The place of the first parcel that has unsent bytes.
+    chunks: VecDeque<Chunk>,
+    first: ChunkNumber,
+    /// The place of the first chunk that has unsent bytes.
     cursor: usize,
-    /// No parcel before this one waits to be asked for ahead of its turn.
-    next_to_ask: ParcelNumber,
+    /// No chunk before this one waits to be asked for ahead of its turn.
+    next_to_ask: ChunkNumber,
     unacked_bytes: usize,
 }
 
 impl Lane {
     pub fn new(index: u16, channel: Channel) -> Self {
-        let (parcels, first) = (VecDeque::new(), ParcelNumber::FIRST);
-        Self { index, channel, parcels, first, cursor: 0, next_to_ask: first, unacked_bytes: 0 }
+        let (chunks, first) = (VecDeque::new(), ChunkNumber::FIRST);
+        Self { index, channel, chunks, first, cursor: 0, next_to_ask: first, unacked_bytes: 0 }
     }
 
     pub fn channel(&self) -> Channel {
@@ -111,45 +111,45 @@ impl Lane {
         self.unacked_bytes
     }
 
-    pub fn parcel_count(&self) -> usize {
-        self.parcels.len()
+    pub fn chunk_count(&self) -> usize {
+        self.chunks.len()
     }
 
     pub fn has_unsent(&self) -> bool {
-        self.cursor < self.parcels.len()
+        self.cursor < self.chunks.len()
     }
 
-    /// The serial numbers of the oldest and the newest unacknowledged parcel.
+    /// The serial numbers of the oldest and the newest unacknowledged chunk.
     pub fn serials(&self) -> Option<(u64, u64)> {
-        Some((self.parcels.front()?.serial, self.parcels.back()?.serial))
+        Some((self.chunks.front()?.serial, self.chunks.back()?.serial))
     }
 
-    pub fn longest_parcel(&self) -> usize {
-        self.parcels.iter().map(|parcel| parcel.content.len() as usize).max().unwrap_or(0)
+    pub fn longest_chunk(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.content.len() as usize).max().unwrap_or(0)
     }
 
-    /// The length of the last pack, if more can still join it.
-    pub fn open_pack_len(&self) -> Option<usize> {
+    /// The length of the last bundle, if more can still join it.
+    pub fn open_bundle_len(&self) -> Option<usize> {
         let last = self
-            .parcels
+            .chunks
             .back()
-            .filter(|last| last.funding == Funding::Nothing && last.content.is_pack())?;
+            .filter(|last| last.funding == Funding::Nothing && last.content.is_bundle())?;
         Some(last.content.len() as usize)
     }
 
-    /// Adds the message to the last pack if that is open and has room. Returns the bytes added.
+    /// Adds the message to the last bundle if that is open and has room. Returns the bytes added.
     #[inline(always)]
     pub fn append(
         &mut self,
         message: &Message<'_>,
-        pack_limit: usize,
+        bundle_limit: usize,
         pool: &Pool,
     ) -> Option<usize> {
-        let last = self.parcels.back_mut().filter(|last| last.funding == Funding::Nothing)?;
+        let last = self.chunks.back_mut().filter(|last| last.funding == Funding::Nothing)?;
         let added = last
             .content
-            .append(message, pack_limit, pool)
-            .then(|| pack::packed_len(message.len()))?;
+            .append(message, bundle_limit, pool)
+            .then(|| bundle::bundled_len(message.len()))?;
         self.unacked_bytes += added;
         Some(added)
     }
@@ -157,7 +157,7 @@ impl Lane {
     #[inline]
     pub fn push(&mut self, serial: u64, content: Content) {
         self.unacked_bytes += content.len() as usize;
-        self.parcels.push_back(Parcel {
+        self.chunks.push_back(Chunk {
             serial,
             content,
             funding: Funding::Nothing,
@@ -167,87 +167,87 @@ impl Lane {
         });
     }
 
-    /// The next thing to send, if credit and admission allow. An open pack stays while `hold`.
+    /// The next thing to send, if credit and admission allow. An open bundle stays while `hold`.
     #[inline]
     pub fn next(&mut self, room: u32, allowance: &mut Allowance, hold: bool) -> Option<Next> {
         while let Some(place) = self.place_to_ask() {
             self.next_to_ask = self.first + place as u64 + 1;
-            if self.parcels[place].needs_asking() {
+            if self.chunks[place].needs_asking() {
                 return Some(self.ask(place));
             }
         }
-        let (place, is_last) = (self.cursor, self.cursor + 1 == self.parcels.len());
-        let parcel = self.parcels.get_mut(place).filter(|_| place < PARCEL_WINDOW)?;
-        let len = parcel.content.len();
-        match parcel.funding {
+        let (place, is_last) = (self.cursor, self.cursor + 1 == self.chunks.len());
+        let chunk = self.chunks.get_mut(place).filter(|_| place < CHUNK_WINDOW)?;
+        let len = chunk.content.len();
+        match chunk.funding {
             Funding::Credit | Funding::Admitted => {}
             Funding::Asked => return None,
-            Funding::Nothing if hold && is_last && parcel.content.is_pack() => return None,
+            Funding::Nothing if hold && is_last && chunk.content.is_bundle() => return None,
             Funding::Nothing if allowance.spend(credit_cost(len)) => {
-                parcel.funding = Funding::Credit
+                chunk.funding = Funding::Credit
             }
-            // Credit above the base may never come, so such a parcel does not wait for it.
+            // Credit above the base may never come, so such a chunk does not wait for it.
             Funding::Nothing if credit_cost(len) > BASE_CREDIT => return Some(self.ask(place)),
             Funding::Nothing => return None,
         }
-        let len = room.min(len - parcel.sent);
+        let len = room.min(len - chunk.sent);
         Some(Next::New(self.cut(len)))
     }
 
-    /// Up to `frames` times `room` bytes from the middle of the parcel that is under way.
+    /// Up to `frames` times `room` bytes from the middle of the chunk that is under way.
     #[inline]
-    pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Chunk> {
-        let parcel = self.parcels.get(self.cursor).filter(|parcel| parcel.sent > 0)?;
-        let frames = frames.min((parcel.content.len() - parcel.sent - 1) / room);
+    pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Extent> {
+        let chunk = self.chunks.get(self.cursor).filter(|chunk| chunk.sent > 0)?;
+        let frames = frames.min((chunk.content.len() - chunk.sent - 1) / room);
         (frames > 0 && self.place_to_ask().is_none()).then(|| self.cut(frames * room))
     }
 
-    /// The head and the bytes of a chunk, unless it has been overtaken by events.
+    /// The head and the bytes of a extent, unless it has been overtaken by events.
     #[inline]
-    pub fn slice(&self, chunk: &Chunk) -> Option<(SliceHead, Payload<'_>)> {
-        let parcel = &self.parcels[self.place_of(chunk)?];
-        let head = SliceHead {
+    pub fn fragment(&self, extent: &Extent) -> Option<(FragmentHead, Payload<'_>)> {
+        let chunk = &self.chunks[self.place_of(extent)?];
+        let head = FragmentHead {
             channel: self.channel,
-            parcel: chunk.parcel.wire(),
-            len: parcel.content.len(),
-            offset: chunk.offset,
-            packed: parcel.content.is_pack(),
-            admitted: parcel.funding == Funding::Admitted,
+            chunk: extent.chunk.wire(),
+            len: chunk.content.len(),
+            offset: extent.offset,
+            bundled: chunk.content.is_bundle(),
+            admitted: chunk.funding == Funding::Admitted,
         };
-        Some((head, parcel.content.payload(chunk.range())))
+        Some((head, chunk.content.payload(extent.range())))
     }
 
     #[inline]
-    pub fn on_arrived(&mut self, chunk: &Chunk) {
-        let Some(place) = self.place_of(chunk) else { return };
-        self.parcels[place].acked += chunk.len;
-        self.unacked_bytes -= chunk.len as usize;
-        // A later parcel is of no use to the receiver until the earlier ones are there too.
-        while self.parcels.front().is_some_and(|oldest| oldest.acked == oldest.content.len()) {
+    pub fn on_arrived(&mut self, extent: &Extent) {
+        let Some(place) = self.place_of(extent) else { return };
+        self.chunks[place].acked += extent.len;
+        self.unacked_bytes -= extent.len as usize;
+        // A later chunk is of no use to the receiver until the earlier ones are there too.
+        while self.chunks.front().is_some_and(|oldest| oldest.acked == oldest.content.len()) {
             self.pop_oldest();
         }
     }
 
-    /// The receiver has every parcel below this one.
+    /// The receiver has every chunk below this one.
     pub fn on_watermark(&mut self, wire_number: u32) {
         let watermark = self.first.expand(wire_number);
-        while self.first < watermark && self.parcels.front().is_some_and(Parcel::is_sent) {
+        while self.first < watermark && self.chunks.front().is_some_and(Chunk::is_sent) {
             self.pop_oldest();
         }
     }
 
     pub fn on_admission(&mut self, admission: &Admission) {
-        let number = self.first.expand(admission.parcel.number());
+        let number = self.first.expand(admission.chunk.number());
         let place = (number - self.first) as usize;
-        let Some(parcel) = self.parcels.get_mut(place).filter(|_| number >= self.first) else {
+        let Some(chunk) = self.chunks.get_mut(place).filter(|_| number >= self.first) else {
             return;
         };
-        match (parcel.funding, admission.granted, admission.attempt.wrapping_sub(parcel.attempt)) {
-            (Funding::Asked, true, 0) => parcel.funding = Funding::Admitted,
+        match (chunk.funding, admission.granted, admission.attempt.wrapping_sub(chunk.attempt)) {
+            (Funding::Asked, true, 0) => chunk.funding = Funding::Admitted,
             (Funding::Asked | Funding::Admitted, false, 1) => {
-                self.unacked_bytes += parcel.acked as usize;
-                (parcel.funding, parcel.attempt) = (Funding::Nothing, admission.attempt);
-                (parcel.sent, parcel.acked) = (0, 0);
+                self.unacked_bytes += chunk.acked as usize;
+                (chunk.funding, chunk.attempt) = (Funding::Nothing, admission.attempt);
+                (chunk.sent, chunk.acked) = (0, 0);
                 self.cursor = self.cursor.min(place);
                 self.next_to_ask = self.next_to_ask.min(number);
             }
@@ -255,14 +255,14 @@ impl Lane {
         }
     }
 
-    /// Numbers the parcels for a new session. None of them may have been offered to the old one.
+    /// Numbers the chunks for a new session. None of them may have been offered to the old one.
     pub fn renumber(&mut self) {
-        (self.first, self.next_to_ask) = (ParcelNumber::FIRST, ParcelNumber::FIRST);
+        (self.first, self.next_to_ask) = (ChunkNumber::FIRST, ChunkNumber::FIRST);
     }
 
     pub fn remainder(&self) -> Option<Remainder> {
-        let first = self.parcels.front()?.serial;
-        let last_sent = self.parcels.iter().rfind(|parcel| parcel.may_have_arrived());
+        let first = self.chunks.front()?.serial;
+        let last_sent = self.chunks.iter().rfind(|chunk| chunk.may_have_arrived());
         Some(Remainder {
             channel: self.channel,
             first,
@@ -271,49 +271,49 @@ impl Lane {
     }
 
     pub fn shrink(&mut self) {
-        self.parcels.shrink_to_fit();
+        self.chunks.shrink_to_fit();
     }
 
-    /// The next parcel to look at, if it is near enough to its turn to be asked for.
+    /// The next chunk to look at, if it is near enough to its turn to be asked for.
     #[inline]
     fn place_to_ask(&self) -> Option<usize> {
-        let end = self.parcels.len().min(self.cursor + ASK_AHEAD).min(PARCEL_WINDOW);
+        let end = self.chunks.len().min(self.cursor + ASK_AHEAD).min(CHUNK_WINDOW);
         Some((self.next_to_ask - self.first) as usize).filter(|place| *place < end)
     }
 
     fn ask(&mut self, place: usize) -> Next {
-        let parcel = &mut self.parcels[place];
-        parcel.funding = Funding::Asked;
-        let name = ParcelName::new(self.channel, (self.first + place as u64).wire());
-        Next::Ask(Ask { parcel: name, attempt: parcel.attempt, len: parcel.content.len() })
+        let chunk = &mut self.chunks[place];
+        chunk.funding = Funding::Asked;
+        let name = ChunkName::new(self.channel, (self.first + place as u64).wire());
+        Next::Ask(Ask { chunk: name, attempt: chunk.attempt, len: chunk.content.len() })
     }
 
-    /// The next `len` unsent bytes, of a parcel that is funded.
+    /// The next `len` unsent bytes, of a chunk that is funded.
     #[inline]
-    fn cut(&mut self, len: u32) -> Chunk {
-        let (parcel, number) = (&mut self.parcels[self.cursor], self.first + self.cursor as u64);
-        let chunk = Chunk {
+    fn cut(&mut self, len: u32) -> Extent {
+        let (chunk, number) = (&mut self.chunks[self.cursor], self.first + self.cursor as u64);
+        let extent = Extent {
             lane: self.index,
-            attempt: parcel.attempt,
-            parcel: number,
-            offset: parcel.sent,
+            attempt: chunk.attempt,
+            chunk: number,
+            offset: chunk.sent,
             len,
         };
-        parcel.sent += len;
-        if parcel.is_sent() {
+        chunk.sent += len;
+        if chunk.is_sent() {
             self.skip_sent();
         }
-        chunk
+        extent
     }
 
     fn skip_sent(&mut self) {
-        while self.parcels.get(self.cursor).is_some_and(Parcel::is_sent) {
+        while self.chunks.get(self.cursor).is_some_and(Chunk::is_sent) {
             self.cursor += 1;
         }
     }
 
     fn pop_oldest(&mut self) {
-        if let Some(oldest) = self.parcels.pop_front() {
+        if let Some(oldest) = self.chunks.pop_front() {
             self.unacked_bytes -= (oldest.content.len() - oldest.acked) as usize;
             self.first = self.first + 1;
             self.cursor -= 1;
@@ -321,18 +321,18 @@ impl Lane {
     }
 
     #[inline]
-    fn place_of(&self, chunk: &Chunk) -> Option<usize> {
-        let place = chunk.parcel.0.checked_sub(self.first.0)? as usize;
-        (self.parcels.get(place)?.attempt == chunk.attempt).then_some(place)
+    fn place_of(&self, extent: &Extent) -> Option<usize> {
+        let place = extent.chunk.0.checked_sub(self.first.0)? as usize;
+        (self.chunks.get(place)?.attempt == extent.attempt).then_some(place)
     }
 }
 
-impl Parcel {
+impl Chunk {
     fn is_sent(&self) -> bool {
         self.sent == self.content.len()
     }
 
-    /// Slices do not say which attempt they belong to, so late ones can complete a later attempt.
+    /// Fragments do not say which attempt they belong to, so late ones can complete a later attempt.
     fn may_have_arrived(&self) -> bool {
         self.is_sent() || self.attempt > 0
     }

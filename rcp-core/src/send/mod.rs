@@ -1,4 +1,4 @@
-//! Messages on their way out: queued, packed or split, funded, and kept until acknowledged.
+//! Messages on their way out: queued, bundled or split, funded, and kept until acknowledged.
 
 mod allowance;
 mod content;
@@ -7,9 +7,9 @@ mod outbox;
 mod ticket;
 
 pub(crate) use self::allowance::Allowance;
-pub(crate) use self::content::{Content, pack_limit};
-pub(crate) use self::lane::{Chunk, Next};
-pub use self::outbox::Haste;
+pub(crate) use self::content::{Content, bundle_limit};
+pub(crate) use self::lane::{Extent, Next};
 pub(crate) use self::outbox::Outbox;
+pub use self::outbox::SendMode;
 pub(crate) use self::ticket::Fate;
 pub use self::ticket::{Outcome, Ticket};

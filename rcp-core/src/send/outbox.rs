@@ -5,21 +5,21 @@ use std::mem;
 
 use super::lane::Lane;
 use super::ticket::Ending;
-use super::{Allowance, Chunk, Content, Fate, Next, Ticket, pack_limit};
+use super::{Allowance, Content, Extent, Fate, Next, Ticket, bundle_limit};
 use crate::crypto::Payload;
-use crate::limits::{MAX_PACK_BYTES, PARCEL_WINDOW};
-use crate::wire::{Admission, ParcelName, SliceHead};
+use crate::limits::{CHUNK_WINDOW, MAX_BUNDLE_BYTES};
+use crate::wire::{Admission, ChunkName, FragmentHead};
 use crate::{Addr, Cause, Channel, Failure, Message, Pool, Work};
 
 /// How soon a message should leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Haste {
+pub enum SendMode {
     /// A short message may wait for company, until the held ones are released.
-    Hold,
+    Cork,
     /// As soon as the window allows.
     Now,
     /// The same, and the peer is asked to acknowledge it without delay.
-    Awaited,
+    AckNow,
 }
 
 #[derive(Debug)]
@@ -27,13 +27,13 @@ pub(crate) struct Outbox {
     lanes: Vec<Lane>,
     /// The lanes that have unsent bytes, in the order of their turns.
     turns: VecDeque<u16>,
-    resends: VecDeque<Chunk>,
+    resends: VecDeque<Extent>,
     next_serial: u64,
     unacked_bytes: usize,
-    /// How many bytes a slice has in a full frame.
-    slice_room: usize,
-    pack_limit: usize,
-    haste: Haste,
+    /// How many bytes a fragment has in a full frame.
+    fragment_room: usize,
+    bundle_limit: usize,
+    mode: SendMode,
     /// Some of what is queued has been offered to a session, and can go to no other.
     committed: bool,
     fate: Fate,
@@ -47,9 +47,9 @@ impl Default for Outbox {
             resends: VecDeque::new(),
             next_serial: 0,
             unacked_bytes: 0,
-            slice_room: 0,
-            pack_limit: MAX_PACK_BYTES,
-            haste: Haste::Now,
+            fragment_room: 0,
+            bundle_limit: MAX_BUNDLE_BYTES,
+            mode: SendMode::Now,
             committed: false,
             fate: Fate::default(),
         }
@@ -73,26 +73,26 @@ impl Outbox {
         &self.fate
     }
 
-    /// Whether the channel has less than `limit` queued, and not too many parcels.
+    /// Whether the channel has less than `limit` queued, and not too many chunks.
     #[inline]
     pub fn has_room(&self, channel: Channel, limit: usize) -> bool {
         self.lane(channel).is_none_or(|lane| {
-            lane.unacked_bytes() < limit && lane.parcel_count() < 2 * PARCEL_WINDOW
+            lane.unacked_bytes() < limit && lane.chunk_count() < 2 * CHUNK_WINDOW
         })
     }
 
-    /// How many bytes of a stream fill the open pack, or else a new one.
+    /// How many bytes of a stream fill the open bundle, or else a new one.
     pub fn stream_piece_len(&self) -> usize {
         const PREFIX_LEN: usize = 2;
-        let open = self.lane(Channel::DEFAULT).and_then(Lane::open_pack_len);
-        let left = open.map_or(0, |len| self.pack_limit.saturating_sub(len));
-        (if left > PREFIX_LEN { left } else { self.pack_limit }) - PREFIX_LEN
+        let open = self.lane(Channel::DEFAULT).and_then(Lane::open_bundle_len);
+        let left = open.map_or(0, |len| self.bundle_limit.saturating_sub(len));
+        (if left > PREFIX_LEN { left } else { self.bundle_limit }) - PREFIX_LEN
     }
 
-    /// Adds a short message to the channel's last pack, if that is held for company and has room.
+    /// Adds a short message to the channel's last bundle, if that is held for company and has room.
     #[inline(always)]
-    pub fn join_held(&mut self, channel: Channel, message: &Message<'_>, pool: &Pool) -> bool {
-        self.haste == Haste::Hold
+    pub fn append_corked(&mut self, channel: Channel, message: &Message<'_>, pool: &Pool) -> bool {
+        self.mode == SendMode::Cork
             && self.index_of(channel).is_some_and(|index| self.append(index, message, pool))
     }
 
@@ -101,8 +101,8 @@ impl Outbox {
         &mut self,
         channel: Channel,
         message: Message<'_>,
-        packed: bool,
-        haste: Haste,
+        bundled: bool,
+        mode: SendMode,
         pool: &Pool,
     ) -> Work {
         let index = self.index_of(channel).unwrap_or_else(|| {
@@ -110,57 +110,57 @@ impl Outbox {
             self.lanes.push(Lane::new(self.lanes.len() as u16, channel));
             self.lanes.len() - 1
         });
-        let was_held = mem::replace(&mut self.haste, haste) == Haste::Hold;
-        if packed && self.append(index, &message, pool) {
-            return if was_held && haste == Haste::Hold { Work::None } else { Work::Transmit };
+        let was_held = mem::replace(&mut self.mode, mode) == SendMode::Cork;
+        if bundled && self.append(index, &message, pool) {
+            return if was_held && mode == SendMode::Cork { Work::None } else { Work::Transmit };
         }
         let lane = &mut self.lanes[index];
         if !lane.has_unsent() {
             self.turns.push_back(index as u16);
         }
-        let content = Content::new(message, packed, pool);
+        let content = Content::new(message, bundled, pool);
         self.unacked_bytes += content.len() as usize;
         lane.push(self.next_serial, content);
         self.next_serial += 1;
-        if self.turns.len() == 1 { Work::TransmitAndHoldAnew } else { Work::Transmit }
+        if self.turns.len() == 1 { Work::TransmitAndCorkAnew } else { Work::Transmit }
     }
 
     /// Ends any holding.
-    pub fn hasten(&mut self, haste: Haste) {
-        if self.haste != Haste::Awaited {
-            self.haste = haste;
+    pub fn hasten(&mut self, mode: SendMode) {
+        if self.mode != SendMode::AckNow {
+            self.mode = mode;
         }
     }
 
     /// Whether somebody waits for the answer to the frame that has just emptied the queue.
     pub fn is_awaited(&self) -> bool {
-        self.haste == Haste::Awaited && !self.has_unsent()
+        self.mode == SendMode::AckNow && !self.has_unsent()
     }
 
-    /// Says how many bytes a slice has in a full frame, so that packs end with a frame.
+    /// Says how many bytes a fragment has in a full frame, so that bundles end with a frame.
     #[inline]
-    pub fn fit_packs_to(&mut self, room: usize) {
-        if room != self.slice_room {
-            (self.slice_room, self.pack_limit) = (room, pack_limit(room));
+    pub fn fit_bundles_to(&mut self, room: usize) {
+        if room != self.fragment_room {
+            (self.fragment_room, self.bundle_limit) = (room, bundle_limit(room));
         }
     }
 
-    /// What to put in a frame that has `room` bytes for a slice. Resends go first.
+    /// What to put in a frame that has `room` bytes for a fragment. Resends go first.
     #[inline]
     pub fn next(&mut self, room: u32, allowance: &mut Allowance) -> Option<Next> {
         self.committed |= !self.is_empty();
-        while let Some(mut chunk) = self.resends.pop_front() {
-            if self.slice(&chunk).is_some() {
-                if let Some(rest) = chunk.split_off(room) {
+        while let Some(mut extent) = self.resends.pop_front() {
+            if self.fragment(&extent).is_some() {
+                if let Some(rest) = extent.split_off(room) {
                     self.resends.push_front(rest);
                 }
-                return Some(Next::Resent(chunk));
+                return Some(Next::Resent(extent));
             }
         }
         for _ in 0..self.turns.len() {
             let index = self.turns.pop_front()?;
             let lane = &mut self.lanes[usize::from(index)];
-            let next = lane.next(room, allowance, self.haste == Haste::Hold);
+            let next = lane.next(room, allowance, self.mode == SendMode::Cork);
             if lane.has_unsent() {
                 self.turns.push_back(index);
             }
@@ -171,30 +171,30 @@ impl Outbox {
         None
     }
 
-    /// Up to `frames` more full slices of one parcel, if nothing else waits for a turn.
+    /// Up to `frames` more full fragments of one chunk, if nothing else waits for a turn.
     #[inline]
-    pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Chunk> {
+    pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Extent> {
         let only =
             self.turns.front().filter(|_| self.turns.len() == 1 && self.resends.is_empty())?;
         self.lanes[usize::from(*only)].next_run(room, frames)
     }
 
     #[inline]
-    pub fn slice(&self, chunk: &Chunk) -> Option<(SliceHead, Payload<'_>)> {
-        self.lanes[usize::from(chunk.lane)].slice(chunk)
+    pub fn fragment(&self, extent: &Extent) -> Option<(FragmentHead, Payload<'_>)> {
+        self.lanes[usize::from(extent.lane)].fragment(extent)
     }
 
     #[inline]
-    pub fn on_arrived(&mut self, chunk: &Chunk) {
-        self.change_lane(chunk.lane.into(), |lane| lane.on_arrived(chunk));
+    pub fn on_arrived(&mut self, extent: &Extent) {
+        self.change_lane(extent.lane.into(), |lane| lane.on_arrived(extent));
     }
 
-    pub fn on_lost(&mut self, chunk: Chunk) {
-        self.resends.push_back(chunk);
+    pub fn on_lost(&mut self, extent: Extent) {
+        self.resends.push_back(extent);
     }
 
     pub fn on_admission(&mut self, admission: &Admission) {
-        let Some(index) = self.index_of(admission.parcel.channel()) else { return };
+        let Some(index) = self.index_of(admission.chunk.channel()) else { return };
         let had_unsent = self.lanes[index].has_unsent();
         self.change_lane(index, |lane| lane.on_admission(admission));
         if !had_unsent && self.lanes[index].has_unsent() {
@@ -202,7 +202,7 @@ impl Outbox {
         }
     }
 
-    pub fn on_watermark(&mut self, first_missing: ParcelName) {
+    pub fn on_watermark(&mut self, first_missing: ChunkName) {
         if let Some(index) = self.index_of(first_missing.channel()) {
             self.change_lane(index, |lane| lane.on_watermark(first_missing.number()));
         }
@@ -225,8 +225,8 @@ impl Outbox {
             .is_some_and(|(oldest, _)| oldest <= ticket.serial)
     }
 
-    pub fn longest_parcel(&self) -> usize {
-        self.lanes.iter().map(Lane::longest_parcel).max().unwrap_or(0)
+    pub fn longest_chunk(&self) -> usize {
+        self.lanes.iter().map(Lane::longest_chunk).max().unwrap_or(0)
     }
 
     /// Takes the queue for a new session with the same address, if none of it was meant for the old.
@@ -254,7 +254,7 @@ impl Outbox {
 
     #[inline(always)]
     fn append(&mut self, lane: usize, message: &Message<'_>, pool: &Pool) -> bool {
-        let added = self.lanes[lane].append(message, self.pack_limit, pool);
+        let added = self.lanes[lane].append(message, self.bundle_limit, pool);
         added.inspect(|added| self.unacked_bytes += added).is_some()
     }
 
@@ -284,39 +284,39 @@ mod tests {
     use crate::Outcome;
     use crate::testing::addr;
 
-    fn queue(outbox: &mut Outbox, channel: u8, len: usize, haste: Haste) -> Ticket {
+    fn queue(outbox: &mut Outbox, channel: u8, len: usize, mode: SendMode) -> Ticket {
         let (channel, bytes) = (Channel::ordered(channel), vec![channel; len]);
         let message = Message::Slice(&bytes);
-        let packed = message.is_packed();
-        outbox.push(channel, message, packed, haste, &Pool::default());
+        let bundled = message.is_bundled();
+        outbox.push(channel, message, bundled, mode, &Pool::default());
         outbox.ticket(addr(1), channel).unwrap()
     }
 
-    fn next_chunk(outbox: &mut Outbox, allowance: &mut Allowance) -> Option<Chunk> {
+    fn next_extent(outbox: &mut Outbox, allowance: &mut Allowance) -> Option<Extent> {
         match outbox.next(1000, allowance)? {
-            Next::New(chunk) | Next::Resent(chunk) => Some(chunk),
+            Next::New(extent) | Next::Resent(extent) => Some(extent),
             Next::Ask(ask) => panic!("unexpected {ask:?}"),
         }
     }
 
     #[test]
-    fn held_messages_share_a_slice_once_released() {
+    fn held_messages_share_a_fragment_once_released() {
         let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
-        (0..10).for_each(|_| drop(queue(&mut outbox, 0, 64, Haste::Hold)));
-        assert!(next_chunk(&mut outbox, &mut allowance).is_none());
-        outbox.hasten(Haste::Now);
-        let chunk = next_chunk(&mut outbox, &mut allowance).unwrap();
-        assert_eq!(outbox.slice(&chunk).unwrap().1.bytes().len(), 650);
+        (0..10).for_each(|_| drop(queue(&mut outbox, 0, 64, SendMode::Cork)));
+        assert!(next_extent(&mut outbox, &mut allowance).is_none());
+        outbox.hasten(SendMode::Now);
+        let extent = next_extent(&mut outbox, &mut allowance).unwrap();
+        assert_eq!(outbox.fragment(&extent).unwrap().1.bytes().len(), 650);
     }
 
     #[test]
     fn a_short_message_overtakes_a_long_one_on_another_channel() {
         let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
-        queue(&mut outbox, 1, 20_000, Haste::Now);
-        queue(&mut outbox, 2, 10, Haste::Now);
-        let chunks = [(); 3].map(|()| next_chunk(&mut outbox, &mut allowance).unwrap());
+        queue(&mut outbox, 1, 20_000, SendMode::Now);
+        queue(&mut outbox, 2, 10, SendMode::Now);
+        let extents = [(); 3].map(|()| next_extent(&mut outbox, &mut allowance).unwrap());
         assert_eq!(
-            chunks.map(|chunk| outbox.slice(&chunk).unwrap().0.channel.number().unwrap()),
+            extents.map(|extent| outbox.fragment(&extent).unwrap().0.channel.number().unwrap()),
             [1, 2, 1]
         );
     }
@@ -325,13 +325,13 @@ mod tests {
     fn an_ending_tells_the_three_outcomes_apart() {
         let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
         let mut send = |outbox: &mut Outbox| {
-            (queue(outbox, 0, 10, Haste::Now), next_chunk(outbox, &mut allowance).unwrap())
+            (queue(outbox, 0, 10, SendMode::Now), next_extent(outbox, &mut allowance).unwrap())
         };
-        let [(first, first_chunk), (second, _), (third, third_chunk)] =
+        let [(first, first_extent), (second, _), (third, third_extent)] =
             [(); 3].map(|()| send(&mut outbox));
-        let fourth = queue(&mut outbox, 0, 10, Haste::Now);
-        outbox.on_arrived(&first_chunk);
-        outbox.on_arrived(&third_chunk);
+        let fourth = queue(&mut outbox, 0, 10, SendMode::Now);
+        outbox.on_arrived(&first_extent);
+        outbox.on_arrived(&third_extent);
         assert!(outbox.carry_over().is_none());
         assert!(outbox.end(addr(1), Cause::Silent).0.in_doubt);
         assert_eq!(
@@ -343,16 +343,19 @@ mod tests {
     #[test]
     fn a_revoked_message_starts_again_and_old_acknowledgements_do_not_count() {
         let (mut outbox, mut allowance) = (Outbox::default(), Allowance::default());
-        queue(&mut outbox, 0, 300_000, Haste::Now);
+        queue(&mut outbox, 0, 300_000, SendMode::Now);
         let Some(Next::Ask(ask)) = outbox.next(1000, &mut allowance) else { panic!("no request") };
-        outbox.on_admission(&Admission { parcel: ask.parcel, attempt: 0, granted: true });
-        let chunk = next_chunk(&mut outbox, &mut allowance).unwrap();
-        outbox.on_admission(&Admission { parcel: ask.parcel, attempt: 1, granted: false });
-        outbox.on_arrived(&chunk);
+        outbox.on_admission(&Admission { chunk: ask.chunk, attempt: 0, granted: true });
+        let extent = next_extent(&mut outbox, &mut allowance).unwrap();
+        outbox.on_admission(&Admission { chunk: ask.chunk, attempt: 1, granted: false });
+        outbox.on_arrived(&extent);
         assert_eq!(outbox.unacked_bytes(), 300_000);
         assert!(
             matches!(outbox.next(1000, &mut allowance), Some(Next::Ask(again)) if again.attempt == 1)
         );
-        assert!(outbox.end(addr(1), Cause::Silent).0.in_doubt, "late slices may yet complete it");
+        assert!(
+            outbox.end(addr(1), Cause::Silent).0.in_doubt,
+            "late fragments may yet complete it"
+        );
     }
 }

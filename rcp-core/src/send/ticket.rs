@@ -17,7 +17,7 @@ pub enum Outcome {
     InDoubt,
 }
 
-/// The parcels of one channel that were left when an outbox failed, by serial number.
+/// The chunks of one channel that were left when an outbox failed, by serial number.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Remainder {
     pub channel: Channel,

@@ -11,10 +11,10 @@ pub use self::stats::{FlowStats, Limit};
 use crate::crypto::{Opener, Sealer};
 use crate::flight::{Acker, Cargo, Flight, FrameSizer};
 use crate::handshake::Agreement;
-use crate::receive::{ACK_DELAY, Arrivals, Update};
-use crate::send::{Allowance, Chunk, Outbox};
+use crate::receive::{ACK_DELAY, ReceivedFrames, Update};
+use crate::send::{Allowance, Extent, Outbox};
 use crate::sequence::FrameNumber;
-use crate::wire::{Ack, Admission, Ask, Flags, Frame, ParcelName, Record, SessionId};
+use crate::wire::{Ack, Admission, Ask, ChunkName, Flags, Frame, Record, SessionId};
 use crate::{Addr, Cause, DropReason, LinkProfile, Nanos, Port, Time};
 
 /// For how long a close is repeated, so that the acknowledgement it carries gets through.
@@ -34,7 +34,7 @@ enum Control {
 
 #[derive(Clone, Copy, Debug)]
 enum Load {
-    Chunk(Chunk),
+    Extent(Extent),
     Control(Control),
     Ping(Ping),
 }
@@ -63,7 +63,7 @@ impl Cargo for Sent {
 #[derive(Debug)]
 struct Farewell {
     until: Time,
-    watermarks: Vec<ParcelName>,
+    watermarks: Vec<ChunkName>,
 }
 
 /// An authentic frame that has not been seen before.
@@ -93,7 +93,7 @@ pub(crate) struct Session {
     peer_max_message: usize,
     sealer: Sealer,
     opener: Opener,
-    arrivals: Arrivals,
+    arrivals: ReceivedFrames,
     flight: Flight<Sent>,
     sizer: FrameSizer,
     allowance: Allowance,
@@ -125,7 +125,7 @@ impl Session {
             peer_max_message: (peer.max_message.get() as usize).max(crate::MIN_MESSAGE_LIMIT),
             sealer: Sealer::new(sending),
             opener: Opener::new(receiving),
-            arrivals: Arrivals::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
+            arrivals: ReceivedFrames::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
             flight: Flight::new(acker, peer_timeout),
             sizer: FrameSizer::new(
                 link.usual_frame,
@@ -188,13 +188,13 @@ impl Session {
         outbox: &mut Outbox,
     ) -> Result<(), DropReason> {
         let Some(ack) = &opened.ack else { return Ok(()) };
-        // Chunks that lie in a row are settled as one.
-        let mut run: Option<Chunk> = None;
+        // Extents that lie in a row are settled as one.
+        let mut run: Option<Extent> = None;
         self.flight.on_ack(now, ack, opened.waited, self.sealer.next_number(), |sent| {
             self.sizer.on_arrived(sent.frame_len.into());
-            if let Load::Chunk(chunk) = sent.load
-                && !run.as_mut().is_some_and(|run| run.absorb(&chunk))
-                && let Some(ended) = run.replace(chunk)
+            if let Load::Extent(extent) = sent.load
+                && !run.as_mut().is_some_and(|run| run.absorb(&extent))
+                && let Some(ended) = run.replace(extent)
             {
                 outbox.on_arrived(&ended);
             }
@@ -216,7 +216,7 @@ impl Session {
         self.liveness.on_heard(now, opened.waited_at_most);
         match opened.record {
             None | Some(Record::Note(_) | Record::Close(_)) => {}
-            Some(Record::Slice(..)) => {
+            Some(Record::Fragment(..)) => {
                 let delay = if opened.flags.has(Flags::ACK_NOW) { Nanos::ZERO } else { ACK_DELAY };
                 self.arrivals.owe_ack(now, opened.number, delay);
                 self.liveness.on_work(now);
@@ -234,7 +234,7 @@ impl Session {
     }
 
     /// Sends these bytes once, in place of any note that has not left yet.
-    pub fn send_note(&mut self, note: &[u8]) {
+    pub fn send_datagram(&mut self, note: &[u8]) {
         note.clone_into(&mut self.note);
     }
 
@@ -262,7 +262,7 @@ impl Session {
     }
 
     /// From now on the session only says goodbye. A peer that is long silent hears it once.
-    pub fn close(&mut self, now: Time, watermarks: impl Iterator<Item = ParcelName>) {
+    pub fn close(&mut self, now: Time, watermarks: impl Iterator<Item = ChunkName>) {
         let until = if self.liveness.is_fresh(now) { now + CLOSE_GRACE } else { now };
         self.farewell =
             Some(Farewell { until, watermarks: watermarks.take(MAX_WATERMARKS).collect() });
@@ -344,9 +344,9 @@ impl Session {
             self.flight.pop_lost(now, self.sealer.next_number())
         {
             match load {
-                Load::Chunk(chunk) => {
+                Load::Extent(extent) => {
                     longest = longest.max(frame_len);
-                    outbox.on_lost(chunk);
+                    outbox.on_lost(extent);
                 }
                 Load::Control(control) => self.controls.push_back(control),
                 Load::Ping(Ping::Credit) => self.send_ping(Ping::Credit),

@@ -5,7 +5,7 @@ use std::mem;
 use super::{Control, Load, Ping, Sent, Session};
 use crate::crypto::Payload;
 use crate::send::{Next, Outbox};
-use crate::wire::{Flags, HEADER_LEN, Header, Kind, Record, SliceHead, Writer};
+use crate::wire::{Flags, FragmentHead, HEADER_LEN, Header, Kind, Record, Writer};
 use crate::{Batch, Counters, Time};
 
 /// What a frame has besides the bytes that have been written.
@@ -108,7 +108,7 @@ impl Session {
         };
         contents.flags = contents.flags | Flags::HAS_ACK.when(has_ack);
 
-        let has_slice = matches!(contents.load, Some(Load::Chunk(_)));
+        let has_slice = matches!(contents.load, Some(Load::Extent(_)));
         if self.finish_frame(now, out.position(), contents, batch) == frame_limit
             && !batch.is_full()
         {
@@ -144,7 +144,7 @@ impl Session {
         Some(Contents::NONE)
     }
 
-    /// Writes the next control record or slice, if credit and admission allow one.
+    /// Writes the next control record or fragment, if credit and admission allow one.
     #[inline]
     fn write_load<'a>(
         &mut self,
@@ -152,48 +152,49 @@ impl Session {
         frame_limit: usize,
         out: &mut Writer<'_>,
     ) -> Option<Contents<'a>> {
-        let (room, ack_len) = (self.slice_room(frame_limit), out.position() - HEADER_LEN);
-        outbox.fit_packs_to(room);
+        let (room, ack_len) = (self.fragment_room(frame_limit), out.position() - HEADER_LEN);
+        outbox.fit_bundles_to(room);
         let next = match self.controls.pop_front() {
             Some(control) => return Some(control.write(out)),
             None => outbox.next((room - ack_len) as u32, &mut self.allowance)?,
         };
         self.frames_resent += u64::from(matches!(next, Next::Resent(_)));
-        let chunk = match next {
+        let extent = match next {
             Next::Ask(ask) => return Some(Control::Ask(ask).write(out)),
-            Next::New(chunk) | Next::Resent(chunk) => chunk,
+            Next::New(extent) | Next::Resent(extent) => extent,
         };
-        let (head, payload) = outbox.slice(&chunk).expect("the outbox has just chosen this chunk");
+        let (head, payload) =
+            outbox.fragment(&extent).expect("the outbox has just chosen this extent");
         head.write(out);
         let is_awaited = self.flight.needs_prompt_ack() || outbox.is_awaited();
         let flags =
             Flags::ACK_NOW.when(is_awaited) | Flags::HUNGRY.when(self.allowance.is_hungry());
-        Some(Contents { flags, payload, load: Some(Load::Chunk(chunk)) })
+        Some(Contents { flags, payload, load: Some(Load::Extent(extent)) })
     }
 
-    /// Follows a full slice with more of its parcel. These frames differ only in their bytes, so
+    /// Follows a full fragment with more of its chunk. These frames differ only in their bytes, so
     /// one decision serves for all.
     #[inline(never)]
     fn write_run(&mut self, now: Time, frame_len: usize, outbox: &mut Outbox, batch: &mut Batch) {
         let first = self.sealer.next_number();
         let frames = self.flight.room_for_run(now).min(batch.room() as u64) as u32;
-        let room = self.slice_room(frame_len);
+        let room = self.fragment_room(frame_len);
         let Some(run) = outbox.next_run(room as u32, frames) else { return };
-        let (head, payload) = outbox.slice(&run).expect("the outbox has just chosen this run");
-        let (header, chunks) =
+        let (head, payload) = outbox.fragment(&run).expect("the outbox has just chosen this run");
+        let (header, extents) =
             (self.header(Flags::HUNGRY.when(self.allowance.is_hungry())), run.pieces(room as u32));
-        self.sealer.seal_run(header, chunks.len(), self.route, batch, |index, out| {
+        self.sealer.seal_run(header, extents.len(), self.route, batch, |index, out| {
             let start = index * room;
-            SliceHead { offset: head.offset + start as u32, ..head }.write(out);
+            FragmentHead { offset: head.offset + start as u32, ..head }.write(out);
             payload.part(start..start + room)
         });
-        let sent = |chunk| Sent { frame_len: frame_len as u16, load: Load::Chunk(chunk) };
-        self.flight.on_run_sent(now, batch, first, chunks.map(sent));
+        let sent = |extent| Sent { frame_len: frame_len as u16, load: Load::Extent(extent) };
+        self.flight.on_run_sent(now, batch, first, extents.map(sent));
     }
 
-    /// How many bytes a slice has in a frame of this length that has no acknowledgement.
-    fn slice_room(&self, frame_len: usize) -> usize {
-        frame_len - HEADER_LEN - SliceHead::WIRE_LEN - self.sealer.trailer_len()
+    /// How many bytes a fragment has in a frame of this length that has no acknowledgement.
+    fn fragment_room(&self, frame_len: usize) -> usize {
+        frame_len - HEADER_LEN - FragmentHead::WIRE_LEN - self.sealer.trailer_len()
     }
 
     fn header(&self, flags: Flags) -> Header {
@@ -228,7 +229,7 @@ impl Session {
         if let Some(load) = load {
             self.flight.on_sent(now, batch, number, Sent { frame_len: frame_len as u16, load });
             self.liveness.on_asked(now);
-            if let Load::Chunk(_) = load {
+            if let Load::Extent(_) = load {
                 self.liveness.on_work(now);
             }
         }

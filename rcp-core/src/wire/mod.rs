@@ -3,9 +3,9 @@
 //! Parsers borrow from the frame and never panic. Writers are given enough room by their callers.
 
 mod ack;
+pub(crate) mod bundle;
 mod frame;
 mod greeting;
-pub(crate) mod pack;
 mod record;
 
 use std::mem;
@@ -19,7 +19,7 @@ pub(crate) use self::frame::{
     plain_frame,
 };
 pub(crate) use self::greeting::{Hello, Refusal, Service, Terms, Verdict, Welcome};
-pub(crate) use self::record::{Admission, Ask, ParcelName, Record, SliceHead};
+pub(crate) use self::record::{Admission, Ask, ChunkName, FragmentHead, Record};
 use crate::DropReason;
 
 /// The first byte of every frame.
@@ -38,7 +38,7 @@ pub const FROM_PORT_OFFSET: usize = 6;
 pub const MIN_FRAME: usize = 512;
 
 /// The longest note that fits any frame, which then has no acknowledgement.
-pub(crate) const MAX_NOTE_LEN: usize = MIN_FRAME - HEADER_LEN - 1 - TAG_LEN;
+pub(crate) const MAX_DATAGRAM_LEN: usize = MIN_FRAME - HEADER_LEN - 1 - TAG_LEN;
 
 /// Takes a fixed layout off the front of `bytes`.
 #[inline]

@@ -13,32 +13,32 @@ const REVOKE: u8 = 4;
 const RELEASE: u8 = 5;
 const CLOSE: u8 = 6;
 const NOTE: u8 = 7;
-/// A slice's type is this, with the three flags below.
-const SLICE: u8 = 0x10;
-const SLICE_PACKED: u8 = 1;
-const SLICE_ADMITTED: u8 = 2;
-const SLICE_UNORDERED: u8 = 4;
-const LAST_SLICE: u8 = SLICE | SLICE_PACKED | SLICE_ADMITTED | SLICE_UNORDERED;
+/// A fragment's type is this, with the three flags below.
+const FRAGMENT: u8 = 0x10;
+const FRAGMENT_BUNDLED: u8 = 1;
+const FRAGMENT_ADMITTED: u8 = 2;
+const FRAGMENT_UNORDERED: u8 = 4;
+const LAST_FRAGMENT: u8 = FRAGMENT | FRAGMENT_BUNDLED | FRAGMENT_ADMITTED | FRAGMENT_UNORDERED;
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
-struct SliceLayout {
+struct FragmentLayout {
     channel: u8,
-    parcel: U32,
+    chunk: U32,
     len: U32,
     offset: U32,
 }
 
-/// Names a parcel.
+/// Names a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
-pub(crate) struct ParcelName {
+pub(crate) struct ChunkName {
     unordered: u8,
     channel: u8,
     number: U32,
 }
 
-impl ParcelName {
+impl ChunkName {
     pub fn new(channel: Channel, number: u32) -> Self {
         let unordered = (channel == Channel::UNORDERED).into();
         Self { unordered, channel: channel.number().unwrap_or(0), number: number.into() }
@@ -53,22 +53,22 @@ impl ParcelName {
     }
 }
 
-/// Where a slice belongs.
+/// Where a fragment belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SliceHead {
+pub(crate) struct FragmentHead {
     pub channel: Channel,
-    pub parcel: u32,
-    /// Of the whole parcel.
+    pub chunk: u32,
+    /// Of the whole chunk.
     pub len: u32,
     pub offset: u32,
-    /// The parcel is a pack of short messages, not one long message.
-    pub packed: bool,
-    /// The parcel was admitted, and spends no credit.
+    /// The chunk is a bundle of short messages, not one long message.
+    pub bundled: bool,
+    /// The chunk was admitted, and spends no credit.
     pub admitted: bool,
 }
 
-impl SliceHead {
-    pub const WIRE_LEN: usize = 1 + size_of::<SliceLayout>();
+impl FragmentHead {
+    pub const WIRE_LEN: usize = 1 + size_of::<FragmentLayout>();
 
     #[inline]
     pub fn write(&self, out: &mut Writer<'_>) {
@@ -79,13 +79,13 @@ impl SliceHead {
     pub fn to_bytes(self) -> [u8; Self::WIRE_LEN] {
         let flag = |bit: u8, set: bool| if set { bit } else { 0 };
         let mut bytes = [0; Self::WIRE_LEN];
-        bytes[0] = SLICE
-            | flag(SLICE_PACKED, self.packed)
-            | flag(SLICE_ADMITTED, self.admitted)
-            | flag(SLICE_UNORDERED, self.channel == Channel::UNORDERED);
-        let layout = SliceLayout {
+        bytes[0] = FRAGMENT
+            | flag(FRAGMENT_BUNDLED, self.bundled)
+            | flag(FRAGMENT_ADMITTED, self.admitted)
+            | flag(FRAGMENT_UNORDERED, self.channel == Channel::UNORDERED);
+        let layout = FragmentLayout {
             channel: self.channel.number().unwrap_or(0),
-            parcel: self.parcel.into(),
+            chunk: self.chunk.into(),
             len: self.len.into(),
             offset: self.offset.into(),
         };
@@ -97,7 +97,7 @@ impl SliceHead {
 /// A request for room for a long message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ask {
-    pub parcel: ParcelName,
+    pub chunk: ChunkName,
     pub attempt: u16,
     pub len: u32,
 }
@@ -105,22 +105,22 @@ pub(crate) struct Ask {
 /// The answer to an [`Ask`]. A revocation names the attempt that must be asked for next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Admission {
-    pub parcel: ParcelName,
+    pub chunk: ChunkName,
     pub attempt: u16,
     pub granted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {
-    Slice(SliceHead, &'a [u8]),
+    Fragment(FragmentHead, &'a [u8]),
     /// Asks for an acknowledgement. Padding may follow, to prove a frame size.
     Ping,
     Ask(Ask),
     Admission(Admission),
     /// The running total of credit that the sender has given back unspent.
     Release(u32),
-    /// The sender has gone, and these are the first parcels of their channels that it lacks.
-    Close(&'a [ParcelName]),
+    /// The sender has gone, and these are the first chunks of their channels that it lacks.
+    Close(&'a [ChunkName]),
     /// Bytes for the layer above, neither acknowledged nor resent.
     Note(&'a [u8]),
 }
@@ -130,27 +130,27 @@ impl<'a> Record<'a> {
     pub fn parse(mut body: &'a [u8]) -> Result<Option<Self>, DropReason> {
         let Some(&kind) = body.split_off_first() else { return Ok(None) };
         Ok(Some(match kind {
-            SLICE..=LAST_SLICE => {
-                let fixed: &SliceLayout = take(&mut body)?;
-                let head = SliceHead {
-                    channel: channel(kind & SLICE_UNORDERED, fixed.channel),
-                    parcel: fixed.parcel.get(),
+            FRAGMENT..=LAST_FRAGMENT => {
+                let fixed: &FragmentLayout = take(&mut body)?;
+                let head = FragmentHead {
+                    channel: channel(kind & FRAGMENT_UNORDERED, fixed.channel),
+                    chunk: fixed.chunk.get(),
                     len: fixed.len.get(),
                     offset: fixed.offset.get(),
-                    packed: kind & SLICE_PACKED != 0,
-                    admitted: kind & SLICE_ADMITTED != 0,
+                    bundled: kind & FRAGMENT_BUNDLED != 0,
+                    admitted: kind & FRAGMENT_ADMITTED != 0,
                 };
                 if body.is_empty() || u64::from(head.offset) + body.len() as u64 > head.len.into() {
                     return Err(DropReason::Malformed);
                 }
-                Self::Slice(head, body)
+                Self::Fragment(head, body)
             }
             ASK | ADMIT | REVOKE => {
-                let (parcel, attempt) = (*take(&mut body)?, take::<U16>(&mut body)?.get());
+                let (chunk, attempt) = (*take(&mut body)?, take::<U16>(&mut body)?.get());
                 if kind == ASK {
-                    Self::Ask(Ask { parcel, attempt, len: take::<U32>(&mut body)?.get() })
+                    Self::Ask(Ask { chunk, attempt, len: take::<U32>(&mut body)?.get() })
                 } else {
-                    Self::Admission(Admission { parcel, attempt, granted: kind == ADMIT })
+                    Self::Admission(Admission { chunk, attempt, granted: kind == ADMIT })
                 }
             }
             PING => Self::Ping,
@@ -165,17 +165,17 @@ impl<'a> Record<'a> {
 
     pub fn write(&self, out: &mut Writer<'_>) {
         match *self {
-            Self::Slice(head, bytes) => {
+            Self::Fragment(head, bytes) => {
                 head.write(out);
                 out.put(bytes);
             }
             Self::Ping => out.put(&PING),
-            Self::Ask(Ask { parcel, attempt, len }) => {
-                write_attempt(ASK, parcel, attempt, out);
+            Self::Ask(Ask { chunk, attempt, len }) => {
+                write_attempt(ASK, chunk, attempt, out);
                 out.put(&U32::new(len));
             }
-            Self::Admission(Admission { parcel, attempt, granted }) => {
-                write_attempt(if granted { ADMIT } else { REVOKE }, parcel, attempt, out);
+            Self::Admission(Admission { chunk, attempt, granted }) => {
+                write_attempt(if granted { ADMIT } else { REVOKE }, chunk, attempt, out);
             }
             Self::Release(total) => {
                 out.put(&RELEASE);
@@ -197,9 +197,9 @@ fn channel(unordered: u8, number: u8) -> Channel {
     if unordered == 0 { Channel::ordered(number) } else { Channel::UNORDERED }
 }
 
-fn write_attempt(kind: u8, parcel: ParcelName, attempt: u16, out: &mut Writer<'_>) {
+fn write_attempt(kind: u8, chunk: ChunkName, attempt: u16, out: &mut Writer<'_>) {
     out.put(&kind);
-    out.put(&parcel);
+    out.put(&chunk);
     out.put(&U16::new(attempt));
 }
 
@@ -210,20 +210,20 @@ mod tests {
 
     #[test]
     fn records_have_these_bytes() {
-        let (channel, parcel, attempt) = (Channel::ordered(3), 0x0A0B_0C0D, 2);
+        let (channel, chunk, attempt) = (Channel::ordered(3), 0x0A0B_0C0D, 2);
         let head =
-            SliceHead { channel, parcel, len: 0x100, offset: 5, packed: true, admitted: false };
+            FragmentHead { channel, chunk, len: 0x100, offset: 5, bundled: true, admitted: false };
         let unordered =
-            SliceHead { channel: Channel::UNORDERED, packed: false, admitted: true, ..head };
-        let parcel = ParcelName::new(channel, parcel);
-        let admission = |granted| Record::Admission(Admission { parcel, attempt, granted });
-        let watermarks = [parcel];
+            FragmentHead { channel: Channel::UNORDERED, bundled: false, admitted: true, ..head };
+        let chunk = ChunkName::new(channel, chunk);
+        let admission = |granted| Record::Admission(Admission { chunk, attempt, granted });
+        let watermarks = [chunk];
         let vectors: [(Record<'_>, &[u8]); 9] = [
-            (Record::Slice(head, b"hi"), b"\x11\x03\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
-            (Record::Slice(unordered, b"hi"), b"\x16\0\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
+            (Record::Fragment(head, b"hi"), b"\x11\x03\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
+            (Record::Fragment(unordered, b"hi"), b"\x16\0\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
             (Record::Ping, b"\x01"),
             (
-                Record::Ask(Ask { parcel, attempt, len: 1 << 20 }),
+                Record::Ask(Ask { chunk, attempt, len: 1 << 20 }),
                 b"\x02\0\x03\x0a\x0b\x0c\x0d\0\x02\0\x10\0\0",
             ),
             (admission(true), b"\x03\0\x03\x0a\x0b\x0c\x0d\0\x02"),
@@ -243,7 +243,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slice_cannot_reach_past_its_parcel() {
+    fn a_fragment_cannot_reach_past_its_chunk() {
         let past_the_end = b"\x10\0\0\0\0\0\0\0\0\x02\0\0\0\x01hi";
         assert_eq!(Record::parse(past_the_end), Err(DropReason::Malformed));
     }

@@ -90,7 +90,7 @@ impl Driver {
     }
 
     fn answer_alarm(&self, state: &mut MutexGuard<'_, State>, now: Time) {
-        state.release_held();
+        state.uncork();
         if !self.confirm_absence(&mut state.attendance) {
             return;
         }

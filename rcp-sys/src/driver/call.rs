@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use parking_lot::MutexGuard;
-use rcp_core::{Counters, Haste, Message, Time, Work};
+use rcp_core::{Counters, Message, SendMode, Time, Work};
 
 use super::state::State;
 use super::{Condition, Driver, Slot, SlotId, Subject};
@@ -97,17 +97,17 @@ impl<'a> Call<'a> {
 
     /// How soon a short message should leave, if the socket allows holding it.
     #[inline]
-    pub fn haste(&mut self) -> Haste {
+    pub fn haste(&mut self) -> SendMode {
         let is_held = self.state.holding.is_holding() || {
             let now = self.look_at_clock();
             self.state.holding.is_back_to_back(now)
         };
-        if is_held { Haste::Hold } else { Haste::Now }
+        if is_held { SendMode::Cork } else { SendMode::Now }
     }
 
     /// Follows up the queueing of a message. A long one may leave more than the window takes.
     #[inline]
-    pub fn after_send(&mut self, work: Work, haste: Haste, is_long: bool) {
+    pub fn after_send(&mut self, work: Work, haste: SendMode, is_long: bool) {
         if work != Work::None {
             self.send_queued(work, haste, is_long);
         }
@@ -115,9 +115,9 @@ impl<'a> Call<'a> {
 
     /// A call that receives or flushes begins: nothing is held back any longer.
     #[inline]
-    pub fn release_held(&mut self) {
+    pub fn uncork(&mut self) {
         let was_holding = self.state.holding.is_holding();
-        self.state.release_held();
+        self.state.uncork();
         if was_holding {
             self.drive();
         }
@@ -206,13 +206,13 @@ impl<'a> Call<'a> {
         *self.now.insert(clock::now())
     }
 
-    fn send_queued(&mut self, work: Work, haste: Haste, is_long: bool) {
+    fn send_queued(&mut self, work: Work, haste: SendMode, is_long: bool) {
         let now = self.now.unwrap_or_else(clock::now);
         let state = &mut *self.state;
-        if haste == Haste::Hold {
+        if haste == SendMode::Cork {
             state.attendance.on_backlog(now);
-            if state.holding.on_held(now, self.slot, work == Work::TransmitAndHoldAnew) {
-                state.release_held();
+            if state.holding.on_held(now, self.slot, work == Work::TransmitAndCorkAnew) {
+                state.uncork();
             }
         }
         state.board.touched.push(self.slot);

@@ -28,9 +28,9 @@ impl Engine {
 
     /// A stream that something has happened to.
     #[inline]
-    pub fn poll_news(&mut self) -> Option<PeerId> {
+    pub fn poll_changed(&mut self) -> Option<PeerId> {
         match self {
-            Self::Unicast(endpoint) => endpoint.poll_news(),
+            Self::Unicast(endpoint) => endpoint.poll_changed(),
             Self::Sender(_) | Self::Receiver(_) => None,
         }
     }

@@ -1,6 +1,6 @@
 //! Holding short messages back for company, so that back-to-back sends share frames.
 
-use rcp_core::schedule::Turns;
+use rcp_core::schedule::RunQueue;
 use rcp_core::{Nanos, Time};
 
 use super::SlotId;
@@ -13,7 +13,7 @@ const LONGEST_ACTIVE_HOLD: Nanos = Nanos(BRIEF_ABSENCE.0 * 2 / 3);
 
 #[derive(Debug, Default)]
 pub(super) struct Holding {
-    slots: Turns<SlotId>,
+    slots: RunQueue<SlotId>,
     since: Option<Time>,
     back_to_back_until: Time,
     last_sent: Time,

@@ -19,7 +19,7 @@ pub(crate) enum Patience<'a> {
 }
 
 impl<'a> Patience<'a> {
-    /// Turns a condition that is not met yet into `WouldBlock`, unless the time to wait is over.
+    /// RunQueue a condition that is not met yet into `WouldBlock`, unless the time to wait is over.
     pub fn postpone(self, is_met: bool) -> io::Result<bool> {
         if is_met || matches!(self, Self::Block(_)) {
             Ok(is_met)

@@ -138,10 +138,10 @@ impl State {
     }
 
     #[inline]
-    pub fn release_held(&mut self) {
+    pub fn uncork(&mut self) {
         for id in self.holding.release() {
             if let Some(slot) = self.board.slots.get_mut(id) {
-                slot.engine.machine().release_held();
+                slot.engine.machine().uncork();
                 self.board.touched.push(id);
             }
         }
@@ -191,12 +191,12 @@ impl State {
             return self.unbind(id);
         }
         if slot.waiters.is_empty() {
-            while slot.engine.poll_news().is_some() {}
+            while slot.engine.poll_changed().is_some() {}
             return;
         }
         let mut waiters = mem::take(&mut slot.waiters);
         waiters.wake_satisfied(None, slot);
-        while let Some(stream) = slot.engine.poll_news() {
+        while let Some(stream) = slot.engine.poll_changed() {
             waiters.wake_satisfied(Some(stream), slot);
         }
         slot.waiters = waiters;

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use rcp_core::schedule::Turns;
+use rcp_core::schedule::RunQueue;
 use rcp_core::{DropReason, Drops, Frame, Host, Multicast, Nanos, Port, Time};
 use slab::Slab;
 
@@ -20,7 +20,7 @@ pub(super) struct Switchboard {
     pub by_port: HashMap<Port, SlotId>,
     pub listeners: HashMap<Port, Vec<SlotId>>,
     /// The slots that may have frames to send, waiters to wake or a new deadline.
-    pub touched: Turns<SlotId>,
+    pub touched: RunQueue<SlotId>,
     pub names: Names,
     pub known_names: KnownNames,
     pub echoes: Echoes,

@@ -57,7 +57,7 @@ impl Call<'_> {
         let (mut now, mut spinner) = (self.look_at_clock(), self.slot().spinner);
         spinner.await_answer(self.state.holding.last_sent());
         self.state.tasks.have_waited = true;
-        self.state.release_held();
+        self.state.uncork();
 
         let turn_ends = now + TURN;
         let is_busy = loop {

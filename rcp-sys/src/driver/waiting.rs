@@ -82,7 +82,7 @@ impl Call<'_> {
         is_met: impl Condition,
     ) -> io::Result<bool> {
         let now = self.look_at_clock();
-        self.state.release_held();
+        self.state.uncork();
         self.state.round(now);
         if is_met(self.slot()) {
             return Ok(true);
@@ -106,7 +106,7 @@ impl Call<'_> {
         let (mut spinner, mut was_spinning) = (self.slot().spinner, true);
         spinner.count_frames(now, self.slot().frames);
         spinner.begin(now);
-        self.state.release_held();
+        self.state.uncork();
         let outcome = loop {
             let is_busy = self.state.round_for(&spinner, now, self.slot, &is_met);
             let arrived = spinner.count_frames(now, self.slot().frames);

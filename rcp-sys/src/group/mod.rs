@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use rcp_core::group::GroupName;
-use rcp_core::{Foundation, Multicast, Port};
+use rcp_core::{MachineConfig, Multicast, Port};
 
 pub use self::receiver::{GroupReceiver, Origin};
 #[cfg(feature = "tokio")]
@@ -39,7 +39,7 @@ impl Group {
         &self,
         config: &Config,
         heard: fn(&GroupName) -> Multicast,
-        make: impl FnOnce(GroupName, &str, Foundation<'_>) -> Engine,
+        make: impl FnOnce(GroupName, &str, MachineConfig<'_>) -> Engine,
     ) -> io::Result<Arc<Binding>> {
         let bad = |value: &str, expected| Error::BadSetting {
             setting: "a group",

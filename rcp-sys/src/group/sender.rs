@@ -218,7 +218,7 @@ impl Broadcaster {
         channel: Channel,
         mut message: Message<'_>,
     ) -> io::Result<u64> {
-        let (len, is_short) = (message.len(), message.is_packed());
+        let (len, is_short) = (message.len(), message.is_bundled());
         let mut call = self.handle.call()?;
         call.check_links()?;
         loop {
@@ -241,7 +241,7 @@ impl Broadcaster {
     pub fn start_flush(&self) -> io::Result<u64> {
         let mut call = self.handle.call()?;
         let mark = call.slot().engine.sender_mut().start_flush();
-        call.release_held();
+        call.uncork();
         call.drive();
         Ok(mark)
     }

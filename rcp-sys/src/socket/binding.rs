@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rcp_core::{Cause, Endpoint, Failure, Foundation, Multicast, Role, SendError};
+use rcp_core::{Cause, Endpoint, Failure, MachineConfig, Multicast, Role, SendError};
 
 use super::address_book::AddressBook;
 use crate::addr::{Named, Node, Written, bad_address};
@@ -52,10 +52,10 @@ impl Binding {
         port: u16,
         set: Option<Multicast>,
         choices: Choices,
-        make: impl FnOnce(Foundation<'_>) -> Engine,
+        make: impl FnOnce(MachineConfig<'_>) -> Engine,
     ) -> io::Result<Arc<Self>> {
         let slot = driver.bind(port, set, &choices, |port, links, multicast_hosts| {
-            make(Foundation {
+            make(MachineConfig {
                 port,
                 settings: choices.protocol.clone(),
                 links,

@@ -105,7 +105,7 @@ macro_rules! sending_methods {
             /// back to back share frames, leaving at the next receive or flush or within 200 us.
             pub fn set_nodelay(&self, nodelay: bool) -> std::io::Result<()> {
                 self.0.handle.options.set_nodelay(nodelay);
-                self.0.handle.call()?.release_held();
+                self.0.handle.call()?.uncork();
                 Ok(())
             }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rcp_core::Haste;
+use rcp_core::SendMode;
 
 use super::beacon::{Beacon, Reason};
 use super::binding::Binding;
@@ -85,11 +85,11 @@ impl Handle {
 
     /// How soon a message should leave. Only a short one is ever held.
     #[inline]
-    pub fn haste(&self, call: &mut Call<'_>, is_short: bool) -> Haste {
+    pub fn haste(&self, call: &mut Call<'_>, is_short: bool) -> SendMode {
         if is_short && self.binding.choices.background && !self.options.nodelay() {
             call.haste()
         } else {
-            Haste::Now
+            SendMode::Now
         }
     }
 
@@ -102,7 +102,7 @@ impl Handle {
     ) -> io::Result<T> {
         let (is_readable, subject) = (self.is_readable, self.subject);
         let mut call = self.call()?;
-        call.release_held();
+        call.uncork();
         let is_polled = self.beacon.descriptor().is_some();
         if is_polled {
             // What this call takes need not light the lamp.

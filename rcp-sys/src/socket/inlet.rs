@@ -52,7 +52,7 @@ pub(crate) trait Inlet {
         buffer: &mut [u8],
     ) -> io::Result<(usize, Self::Envelope)> {
         let ((len, long), envelope) = self.take(patience, buffer.len(), |body| match body {
-            Body::Packed(bytes) => {
+            Body::Bundled(bytes) => {
                 buffer[..bytes.len()].copy_from_slice(bytes);
                 (bytes.len(), None)
             }
@@ -101,7 +101,7 @@ impl Taken {
     pub fn new(body: Body<'_>) -> Self {
         match body {
             Body::Whole(buffer) => Self::Long(buffer),
-            Body::Packed(bytes) => {
+            Body::Bundled(bytes) => {
                 let mut copy = SPARE.take();
                 bytes.clone_into(&mut copy);
                 Self::Short(copy)

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rcp_core::{Addr, Body, Endpoint, Haste, Role, SendError, Work};
+use rcp_core::{Addr, Body, Endpoint, Role, SendError, SendMode, Work};
 
 use super::binding::Binding;
 use super::handle::Handle;
@@ -78,7 +78,7 @@ impl RcpSocket {
         let to = self.0.handle.binding.route(addr.written())?;
         let patience = Patience::Block(self.0.handle.options.write_timeout.get());
         let ticket =
-            self.0.send(patience, to, Channel::DEFAULT, message.into(), Some(Haste::Awaited))?;
+            self.0.send(patience, to, Channel::DEFAULT, message.into(), Some(SendMode::AckNow))?;
         self.0.wait(patience, &ticket).map(|()| message.len())
     }
 
@@ -169,13 +169,13 @@ impl Messages {
         patience: Patience<'_>,
         (to, channel): (Addr, Channel),
         message: Message<'_>,
-        haste: Option<Haste>,
+        haste: Option<SendMode>,
         then: impl FnOnce(&Endpoint) -> T,
     ) -> io::Result<T> {
         let mut call = self.handle.call()?;
         call.check_links()?;
         let endpoint = call.slot().engine.endpoint_mut();
-        if haste.is_none() && endpoint.join_held(to, channel, &message) {
+        if haste.is_none() && endpoint.append_corked(to, channel, &message) {
             return Ok(then(endpoint));
         }
         self.check_and_queue(&mut call, patience, (to, channel), message, haste, then)
@@ -188,14 +188,14 @@ impl Messages {
         patience: Patience<'_>,
         (to, channel): (Addr, Channel),
         mut message: Message<'_>,
-        haste: Option<Haste>,
+        haste: Option<SendMode>,
         then: impl FnOnce(&Endpoint) -> T,
     ) -> io::Result<T> {
-        let (len, is_short) = (message.len(), message.is_packed());
-        let clearance = loop {
+        let (len, is_short) = (message.len(), message.is_bundled());
+        let permit = loop {
             match call.slot().engine.endpoint_mut().check_send(to, channel, len) {
                 Ok(_) if message.is_worth_copying_ahead() => message = call.copy_ahead(message),
-                Ok(clearance) => break clearance,
+                Ok(permit) => break permit,
                 Err(SendError::Full) => call.wait(patience, None, move |slot| {
                     slot.engine.endpoint().has_room(to, channel)
                 })?,
@@ -204,7 +204,7 @@ impl Messages {
         };
         let haste = haste.unwrap_or_else(|| self.handle.haste(call, is_short));
         let endpoint = call.slot().engine.endpoint_mut();
-        match endpoint.send_checked(clearance, message, haste) {
+        match endpoint.send_checked(permit, message, haste) {
             Ok(work) => {
                 let result = then(endpoint);
                 call.after_send(work, haste, !is_short);
@@ -220,7 +220,7 @@ impl Messages {
         to: Addr,
         channel: Channel,
         message: Message<'_>,
-        haste: Option<Haste>,
+        haste: Option<SendMode>,
     ) -> io::Result<Ticket> {
         let ticket = self.queue(patience, (to, channel), message, haste, |endpoint| {
             endpoint.ticket(to, channel)
@@ -239,7 +239,7 @@ impl Messages {
     pub fn start_flush(&self) -> io::Result<Vec<rcp_core::Ticket>> {
         let mut call = self.handle.call()?;
         let tickets = call.slot().engine.endpoint_mut().start_flush();
-        call.release_held();
+        call.uncork();
         Ok(tickets)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
-use rcp_core::{Addr, Cause, Endpoint, Failure, Haste, PeerId, Role, SendError};
+use rcp_core::{Addr, Cause, Endpoint, Failure, PeerId, Role, SendError, SendMode};
 
 use super::binding::Binding;
 use super::handle::Handle;
@@ -142,7 +142,7 @@ impl Write for &RcpStream {
 
     /// Lets held bytes go. As with TCP, it does not wait for the peer.
     fn flush(&mut self) -> io::Result<()> {
-        self.0.handle.call()?.release_held();
+        self.0.handle.call()?.uncork();
         Ok(())
     }
 }
@@ -209,7 +209,7 @@ impl Stream {
         call.check_links()?;
         let is_short = parts.iter().map(|part| part.len()).sum::<usize>() < LONG_WRITE;
         loop {
-            let haste = if is_short { self.handle.haste(&mut call, true) } else { Haste::Now };
+            let haste = if is_short { self.handle.haste(&mut call, true) } else { SendMode::Now };
             match call.slot().engine.endpoint_mut().write(id, parts, haste) {
                 Ok((len, work)) => {
                     call.after_send(work, haste, !is_short);

@@ -23,8 +23,8 @@ pub mod flag {
 pub const HEADER_LEN: usize = 18;
 /// The number of a session's first frame.
 pub const FIRST_FRAME: u32 = 0u32.wrapping_sub(256);
-/// The number of a channel's first parcel.
-pub const FIRST_PARCEL: u32 = 0u32.wrapping_sub(16);
+/// The number of a channel's first chunk.
+pub const FIRST_CHUNK: u32 = 0u32.wrapping_sub(16);
 
 /// A frame's header, without the magic byte and the length.
 #[allow(missing_docs, reason = "the specification names them")]
@@ -89,13 +89,13 @@ pub const PING: &[u8] = &[1];
 pub const CLOSE: &[u8] = &[6];
 
 /// A record with the start of a message of `len` bytes that spends credit.
-pub fn slice(channel: u8, parcel: u32, len: u32, bytes: &[u8]) -> Vec<u8> {
-    [&[0x10, channel][..], &parcel.to_be_bytes(), &len.to_be_bytes(), &[0; 4], bytes].concat()
+pub fn fragment(channel: u8, chunk: u32, len: u32, bytes: &[u8]) -> Vec<u8> {
+    [&[0x10, channel][..], &chunk.to_be_bytes(), &len.to_be_bytes(), &[0; 4], bytes].concat()
 }
 
 /// A record that asks for room for a message of `len` bytes.
-pub fn ask(channel: u8, parcel: u32, len: u32) -> Vec<u8> {
-    [&[2, 0, channel][..], &parcel.to_be_bytes(), &[0; 2], &len.to_be_bytes()].concat()
+pub fn ask(channel: u8, chunk: u32, len: u32) -> Vec<u8> {
+    [&[2, 0, channel][..], &chunk.to_be_bytes(), &[0; 2], &len.to_be_bytes()].concat()
 }
 
 /// A frame in one line, for traces.

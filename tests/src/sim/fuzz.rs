@@ -9,7 +9,7 @@ use std::io::IoSlice;
 use bytes::Buf;
 use rcp_core::group::{Next, Slow};
 use rcp_core::query::{self, Question};
-use rcp_core::{Channel, Frame, Haste, Machine, Nanos, Role, Settings};
+use rcp_core::{Channel, Frame, Machine, Nanos, Role, SendMode, Settings};
 
 use super::frames::{HEADER_LEN, Header};
 use super::{Cable, Network, Packet, addr_of, keyed, open, payload};
@@ -43,17 +43,17 @@ pub fn endpoint(bytes: &[u8]) {
     let mut streams = [None; 2];
     streams[0] = is_stream.then(|| script.net[nodes[0]].connect(nodes[1].addr()).unwrap());
     while let Some(action) = script.next_action() {
-        let (side, channel, haste, message) =
-            (script.byte() % 2, script.channel(), script.haste(), script.message());
+        let (side, channel, mode, message) =
+            (script.byte() % 2, script.channel(), script.mode(), script.message());
         let (endpoint, other) = (&mut script.net[nodes[side]], nodes[1 - side].addr());
         streams[side] = streams[side].or_else(|| endpoint.accept());
         match (action, streams[side]) {
-            (0..10, None) if !is_stream => _ = endpoint.send(other, channel, message.into(), haste),
-            (0..9, Some(id)) => _ = endpoint.write(id, &[IoSlice::new(&message)], haste),
+            (0..10, None) if !is_stream => _ = endpoint.send(other, channel, message.into(), mode),
+            (0..9, Some(id)) => _ = endpoint.write(id, &[IoSlice::new(&message)], mode),
             (9, Some(id)) => endpoint.finish(id),
             (10..13, None) => while endpoint.receive(|_, _, _| ()).is_some() {},
             (10..13, Some(id)) => _ = endpoint.read(id, &mut [0; 30_000][..]),
-            (13, _) => endpoint.release_held(),
+            (13, _) => endpoint.uncork(),
             (14, Some(id)) => endpoint.disconnect(id),
             (14, None) => _ = endpoint.start_flush(),
             _ if message.is_empty() => endpoint.close(),
@@ -77,12 +77,11 @@ pub fn group(bytes: &[u8]) {
     let members = [cables[1], cables[2]].map(|cable| script.net.member(cable, &settings()));
     script.pause(Nanos::from_millis(20));
     while let Some(action) = script.next_action() {
-        let (member, haste, message) =
-            (members[script.byte() % 2], script.haste(), script.message());
+        let (member, mode, message) = (members[script.byte() % 2], script.mode(), script.message());
         let channel = [Channel::DEFAULT, Channel::UNORDERED][script.byte() % 2];
         let net = &mut script.net;
         match action {
-            0..10 => _ = net[sender].send(channel, message.into(), haste),
+            0..10 => _ = net[sender].send(channel, message.into(), mode),
             10..13 => {
                 while let Some(Next::Message(_)) = net[member].peek() {
                     net[member].receive(|_, _| ());
@@ -146,8 +145,8 @@ impl<'a> Script<'a> {
         [Channel::DEFAULT, Channel::ordered(1), Channel::UNORDERED][self.byte() % 3]
     }
 
-    fn haste(&mut self) -> Haste {
-        [Haste::Now, Haste::Hold, Haste::Awaited][self.byte() % 3]
+    fn mode(&mut self) -> SendMode {
+        [SendMode::Now, SendMode::Cork, SendMode::AckNow][self.byte() % 3]
     }
 
     fn message(&mut self) -> bytes::Bytes {

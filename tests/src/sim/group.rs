@@ -12,12 +12,12 @@ fn name() -> GroupName {
 impl Site {
     /// A sender to the one group that there is.
     pub fn sender(self, slow: Slow, settings: &Settings) -> Sender {
-        Sender::new(name(), slow, self.foundation(settings))
+        Sender::new(name(), slow, self.config(settings))
     }
 
     /// A member of that group.
     pub fn member(self, settings: &Settings) -> Receiver {
-        Receiver::new(name(), "member", self.foundation(settings))
+        Receiver::new(name(), "member", self.config(settings))
     }
 }
 

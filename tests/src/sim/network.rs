@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::{env, mem};
 
 use fastrand::Rng;
-use rcp_core::schedule::{Timers, Turns};
+use rcp_core::schedule::{RunQueue, Timers};
 use rcp_core::{Addr, Machine, Multicast, Nanos, Time};
 
 use super::station::{Station, index_of};
@@ -89,7 +89,7 @@ pub struct Network {
     underway: Underway,
     wakes: Timers<usize>,
     /// The hosts that may have frames to send.
-    touched: Turns<usize>,
+    touched: RunQueue<usize>,
     /// For each host, the time of its last turn and how many it has had at that time.
     last_wakes: Vec<(Time, u32)>,
     cuts: BTreeSet<(usize, usize)>,
@@ -119,7 +119,7 @@ impl Network {
             stations: Vec::new(),
             underway: Underway::default(),
             wakes: Timers::default(),
-            touched: Turns::default(),
+            touched: RunQueue::default(),
             last_wakes: Vec::new(),
             cuts: BTreeSet::new(),
             capture: None,

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 
-use rcp_core::{Addr, Batch, Foundation, Frame, Host, LinkId, LinkProfile, Machine, Multicast};
+use rcp_core::{Addr, Batch, Frame, Host, LinkId, LinkProfile, Machine, MachineConfig, Multicast};
 use rcp_core::{Nanos, Port, Settings, Time};
 
 use super::cable::Downlink;
@@ -46,8 +46,8 @@ pub struct Site {
 }
 
 impl Site {
-    pub(super) fn foundation(&self, settings: &Settings) -> Foundation<'_> {
-        Foundation {
+    pub(super) fn config(&self, settings: &Settings) -> MachineConfig<'_> {
+        MachineConfig {
             port: self.port,
             settings: settings.clone(),
             links: &self.links,

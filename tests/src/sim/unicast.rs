@@ -1,7 +1,7 @@
 //! Shorthands for tests of unicast endpoints.
 
 use bytes::Bytes;
-use rcp_core::{Addr, Channel, ClusterKey, Endpoint, Failure, Haste, Nanos, Outcome};
+use rcp_core::{Addr, Channel, ClusterKey, Endpoint, Failure, Nanos, Outcome, SendMode};
 use rcp_core::{Role, Settings, Ticket};
 
 use super::{Cable, Network, Node, Site, payload};
@@ -19,7 +19,7 @@ pub fn keyed() -> Settings {
 impl Site {
     /// A unicast endpoint for this site.
     pub fn endpoint(self, role: Role, settings: &Settings) -> Endpoint {
-        Endpoint::new(role, self.foundation(settings))
+        Endpoint::new(role, self.config(settings))
     }
 }
 
@@ -38,7 +38,7 @@ impl Network {
     #[track_caller]
     pub fn send(&mut self, from: Node<Endpoint>, to: Addr, len: usize) -> (Bytes, Ticket) {
         let bytes = payload(&mut self.rng, len);
-        self[from].send(to, Channel::DEFAULT, bytes.clone().into(), Haste::Awaited).unwrap();
+        self[from].send(to, Channel::DEFAULT, bytes.clone().into(), SendMode::AckNow).unwrap();
         (bytes, self[from].ticket(to, Channel::DEFAULT).unwrap())
     }
 

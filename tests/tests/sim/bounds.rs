@@ -3,9 +3,9 @@
 use std::io::IoSlice;
 use std::iter;
 
-use rcp_core::{Cause, Channel, DropReason, Endpoint, Haste, Hint, Machine, Nanos, Outcome};
+use rcp_core::{Cause, Channel, DropReason, Endpoint, Hint, Machine, Nanos, Outcome, SendMode};
 use rcp_core::{Role, SendError, Settings};
-use rcp_tests::sim::frames::{self, FIRST_PARCEL};
+use rcp_tests::sim::frames::{self, FIRST_CHUNK};
 use rcp_tests::sim::{Cable, Impostor, Network, Node, addr_of, keyed, open, payload};
 
 use crate::heap_of;
@@ -20,7 +20,7 @@ fn fill(net: &mut Network, from: Node<Endpoint>, to: Node<Endpoint>, len: usize)
     while net[from].has_room(to.addr(), Channel::DEFAULT) {
         while net[from].has_room(to.addr(), Channel::DEFAULT) {
             let message = payload(&mut net.rng, len).into();
-            net[from].send(to.addr(), Channel::DEFAULT, message, Haste::Now).unwrap();
+            net[from].send(to.addr(), Channel::DEFAULT, message, SendMode::Now).unwrap();
             count += 1;
             assert!(count * len < 40 * MIB, "nothing holds the sender back");
         }
@@ -71,7 +71,7 @@ fn an_unread_stream_holds_up_no_other() {
     let bytes = payload(&mut net.rng, 100_000);
     let written = [one, other].map(|client| {
         let (id, mut written) = (net[client].connect(listener.addr()).unwrap(), 0);
-        while let Ok((len, _)) = net[client].write(id, &[IoSlice::new(&bytes)], Haste::Now) {
+        while let Ok((len, _)) = net[client].write(id, &[IoSlice::new(&bytes)], SendMode::Now) {
             written += len;
             assert!(written < 9 * MIB, "nothing holds the writer back");
             net.run_for(MILLISECOND);
@@ -88,7 +88,7 @@ fn peers_that_announce_huge_messages_and_send_nothing_lose_their_room() {
     for index in 100..103 {
         let mut impostor = Impostor::dial(&mut net, addr_of(index), victim.addr());
         (0..100).for_each(|channel| {
-            impostor.send(&mut net, &frames::ask(channel, FIRST_PARCEL, 64 << 20));
+            impostor.send(&mut net, &frames::ask(channel, FIRST_CHUNK, 64 << 20));
         });
     }
     assert!(net.deliver(honest, victim, 1000) < MILLISECOND);
@@ -104,8 +104,8 @@ fn one_peer_cannot_fill_the_queue_for_admission() {
     let [honest, victim] = net.sockets(&open());
     let mut impostor = Impostor::dial(&mut net, addr_of(100), victim.addr());
     for step in 0..5_000 {
-        let parcel = FIRST_PARCEL.wrapping_add(step / 2);
-        impostor.send(&mut net, &frames::ask(step as u8 % 2, parcel, 64 << 20));
+        let chunk = FIRST_CHUNK.wrapping_add(step / 2);
+        impostor.send(&mut net, &frames::ask(step as u8 % 2, chunk, 64 << 20));
     }
     assert!(net[victim].counters().drops.of(DropReason::NoRoom) > 0);
     assert!(net.deliver(honest, victim, MIB) < MILLISECOND * 2);
@@ -113,12 +113,15 @@ fn one_peer_cannot_fill_the_queue_for_admission() {
 
 #[test]
 fn a_peer_that_takes_more_than_it_was_given_is_cut_off() {
-    let next = FIRST_PARCEL + 1;
+    let next = FIRST_CHUNK + 1;
     for records in [
-        vec![frames::slice(0, FIRST_PARCEL, 20_000, b"x"), frames::slice(0, next, 20_000, b"x")],
-        vec![frames::slice(0, FIRST_PARCEL.wrapping_add(4096), 1, b"x")],
-        vec![frames::ask(0, FIRST_PARCEL, (64 << 20) + 1)],
-        vec![frames::ask(0, FIRST_PARCEL, 1)],
+        vec![
+            frames::fragment(0, FIRST_CHUNK, 20_000, b"x"),
+            frames::fragment(0, next, 20_000, b"x"),
+        ],
+        vec![frames::fragment(0, FIRST_CHUNK.wrapping_add(4096), 1, b"x")],
+        vec![frames::ask(0, FIRST_CHUNK, (64 << 20) + 1)],
+        vec![frames::ask(0, FIRST_CHUNK, 1)],
     ] {
         let mut net = Network::new(1);
         let [honest, victim] = net.sockets(&open());
@@ -138,7 +141,7 @@ fn a_full_endpoint_turns_new_peers_away_but_not_one_that_has_restarted() {
     let [a, b, c] = net.sockets(&keyed());
     net.deliver(a, full, 10);
     net.deliver(b, full, 10);
-    let refused = net[full].send(c.addr(), Channel::DEFAULT, b"hi".into(), Haste::Now);
+    let refused = net[full].send(c.addr(), Channel::DEFAULT, b"hi".into(), SendMode::Now);
     assert_eq!(refused, Err(SendError::TooManyPeers { limit: 2 }));
     let (_, ticket) = net.send(c, full.addr(), 10);
     assert_eq!(net.settle(c, &ticket).unwrap_err().cause, Cause::Unreachable(Some(Hint::Busy)));
@@ -227,7 +230,7 @@ fn an_idle_stream_gives_back_what_a_burst_took() {
         held_when_idle([Role::Connector, Role::Listener], |net, [client, listener]| {
             let id = net[client].connect(listener.addr()).unwrap();
             for piece in payload(&mut net.rng, len).chunks(3_000) {
-                net[client].write(id, &[IoSlice::new(piece)], Haste::Now).unwrap();
+                net[client].write(id, &[IoSlice::new(piece)], SendMode::Now).unwrap();
             }
             net.run_until(SECOND, |net| net[client].queued_to(id) == 0);
             let id = net[listener].accept().unwrap();

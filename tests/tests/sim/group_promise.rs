@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use fastrand::Rng;
 use rcp_core::group::{Change, Interruption, Next, Origin, Receiver, Sender, Slow};
-use rcp_core::{Addr, Channel, Haste, Machine, Message, Nanos, SendError, Settings};
+use rcp_core::{Addr, Channel, Machine, Message, Nanos, SendError, SendMode, Settings};
 use rcp_tests::sim::{Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform};
 use rcp_tests::sim::{open, payload};
 
@@ -175,15 +175,15 @@ impl<'a> Scenario<'a> {
             let bytes = payload(rng, len);
             let channel = if chance(rng, 0.2) { Channel::UNORDERED } else { Channel::DEFAULT };
             let message = if rng.bool() { Message::Slice(&bytes) } else { bytes.clone().into() };
-            let haste = rng.choice([Haste::Hold, Haste::Now]).unwrap();
-            match self.net[*node].send(channel, message, haste) {
+            let mode = rng.choice([SendMode::Cork, SendMode::Now]).unwrap();
+            match self.net[*node].send(channel, message, mode) {
                 Ok((index, _)) => assert_eq!(index, messages.len() as u64),
                 Err(SendError::Full) => break,
                 Err(error) => panic!("{error:?}"),
             }
             messages.push((bytes, channel));
         }
-        self.net[*node].release_held();
+        self.net[*node].uncork();
     }
 
     fn run_for(&mut self, span: Nanos) {
@@ -306,7 +306,7 @@ fn a_member_that_has_yet_to_hear_of_its_eviction_does_not_read_past_what_went_to
     let mut net = Network::new(1);
     let sender = net.sender(Cable::default(), Slow::Wait, &open());
     let send = |net: &mut Network| {
-        net[sender].send(Channel::DEFAULT, b"tick".into(), Haste::Now).unwrap();
+        net[sender].send(Channel::DEFAULT, b"tick".into(), SendMode::Now).unwrap();
         net.run_for(Nanos::from_millis(1));
     };
     let evicted = net.member(Cable::default(), &open());

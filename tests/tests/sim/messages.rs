@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::IoSlice;
 
 use fastrand::Rng;
-use rcp_core::{Channel, Endpoint, Failure, Haste, Machine, Message, Nanos, Role};
+use rcp_core::{Channel, Endpoint, Failure, Machine, Message, Nanos, Role, SendMode};
 use rcp_core::{SendError, Settings};
 use rcp_tests::sim::{Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform};
 use rcp_tests::sim::{open, payload};
@@ -76,7 +76,7 @@ impl Scenario {
         for _ in 0..=log_uniform(&mut self.net.rng, 12) {
             self.send(from, to);
         }
-        self.net[from].release_held();
+        self.net[from].uncork();
     }
 
     fn send(&mut self, from: Node<Endpoint>, to: Node<Endpoint>) {
@@ -96,8 +96,8 @@ impl Scenario {
         let parts = [IoSlice::new(start), IoSlice::new(end)];
         let forms = [Message::Slice(&bytes), Message::Parts(&parts), bytes.clone().into()];
         let message = rng.choice(forms).unwrap();
-        let haste = rng.choice([Haste::Hold, Haste::Now, Haste::Awaited]).unwrap();
-        let sent = self.net[from].send(flow.to, channel, message, haste);
+        let mode = rng.choice([SendMode::Cork, SendMode::Now, SendMode::AckNow]).unwrap();
+        let sent = self.net[from].send(flow.to, channel, message, mode);
         let (sender, receiver) = (from.index(), to.index());
         self.net.trace(format_args!("{sender} to {receiver}, {channel:?}, {len} bytes: {sent:?}"));
         match sent {

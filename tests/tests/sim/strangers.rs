@@ -1,7 +1,7 @@
 //! What a host without the key can do with the frames that it makes up or overhears.
 
 use rcp_core::group::{Next, Slow};
-use rcp_core::{Channel, DropReason, Endpoint, Haste, Nanos, Role};
+use rcp_core::{Channel, DropReason, Endpoint, Nanos, Role, SendMode};
 use rcp_tests::sim::frames::{self, CLOSE, HEADER_LEN, Header, flag, kind};
 use rcp_tests::sim::{Cable, Network, Node, Packet, addr_of, keyed, open, payload};
 
@@ -70,7 +70,7 @@ fn a_group_frame_whose_tag_fails_is_ignored() {
     net.run_for(MILLISECOND * 20);
     net.cut(sender, member);
     net.capture();
-    net[sender].send(Channel::DEFAULT, b"tick".into(), Haste::Now).unwrap();
+    net[sender].send(Channel::DEFAULT, b"tick".into(), SendMode::Now).unwrap();
     net.run_for(MILLISECOND);
     let genuine = of_kind(&net.capture(), kind::GROUP).remove(0);
     let forgeries = replay_altered(&mut net, &genuine);

@@ -5,7 +5,7 @@ use std::io::IoSlice;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use rcp_core::{Endpoint, Haste, Machine, Nanos, PeerId, Role, SendError, Settings};
+use rcp_core::{Endpoint, Machine, Nanos, PeerId, Role, SendError, SendMode, Settings};
 use rcp_tests::sim::{Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform};
 use rcp_tests::sim::{open, payload};
 
@@ -47,9 +47,9 @@ impl End {
     fn write(&mut self, net: &mut Network) {
         let Some(id) = self.id else { return };
         while self.written < self.wanted {
-            let haste = net.rng.choice([Haste::Hold, Haste::Now]).unwrap();
+            let mode = net.rng.choice([SendMode::Cork, SendMode::Now]).unwrap();
             let parts = [IoSlice::new(&self.source[self.written..self.wanted])];
-            match net[self.node].write(id, &parts, haste) {
+            match net[self.node].write(id, &parts, mode) {
                 Ok((len, _)) => self.written += len,
                 Err(SendError::Full) => break,
                 Err(_) => self.wanted = self.written,
@@ -59,7 +59,7 @@ impl End {
             net[self.node].finish(id);
             self.has_finished = true;
         }
-        net[self.node].release_held();
+        net[self.node].uncork();
     }
 
     fn read(&mut self, net: &mut Network, writer: &Self) {

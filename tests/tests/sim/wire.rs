@@ -6,8 +6,8 @@ use bytes::Buf;
 use insta::assert_snapshot;
 use rcp_core::group::Slow;
 use rcp_core::query::{Question, Target, Topic};
-use rcp_core::{Channel, Haste, Nanos, Port, Role};
-use rcp_tests::sim::frames::{self, FIRST_FRAME, FIRST_PARCEL, HEADER_LEN, Header, flag, kind};
+use rcp_core::{Channel, Nanos, Port, Role, SendMode};
+use rcp_tests::sim::frames::{self, FIRST_CHUNK, FIRST_FRAME, HEADER_LEN, Header, flag, kind};
 use rcp_tests::sim::{Cable, Network, Packet, addr_of, keyed, open};
 
 /// A frame as header, body and checksum.
@@ -16,14 +16,14 @@ fn spelt_out(frame: &[u8]) -> String {
     [&frame[..HEADER_LEN], body, checksum].map(hex::encode).join(" ")
 }
 
-/// Hello, welcome, ping, acknowledgement, a pack, its acknowledgement, close and refusal.
+/// Hello, welcome, ping, acknowledgement, a bundle, its acknowledgement, close and refusal.
 #[test]
 fn an_open_session_has_these_frames() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&open());
     net.capture();
-    let (channel, haste) = (Channel::ordered(3), Haste::Awaited);
-    net[a].send(b.addr(), channel, b"hello".into(), haste).unwrap();
+    let (channel, mode) = (Channel::ordered(3), SendMode::AckNow);
+    net[a].send(b.addr(), channel, b"hello".into(), mode).unwrap();
     net[a].close();
     net.run_for(Nanos::from_millis(1));
     let frames = Vec::from_iter(net.capture().iter().map(|sent| spelt_out(&sent.bytes)));
@@ -54,7 +54,7 @@ fn a_group_has_these_frames() {
     net.member(Cable::default(), &open());
     net.capture();
     net.run_for(Nanos::from_millis(1));
-    net[sender].send(Channel::DEFAULT, b"tick".into(), Haste::Now).unwrap();
+    net[sender].send(Channel::DEFAULT, b"tick".into(), SendMode::Now).unwrap();
     let mark = net[sender].start_flush();
     net.run_until(Nanos::from_millis(1), |net| net[sender].is_flushed(mark));
     net[sender].close();
@@ -103,7 +103,7 @@ fn a_second_implementation_of_the_keys_is_understood() {
     assert_eq!(hex::encode(&buffer[4..len]), "0400000005dc0800003200");
     let (sending, receiving) = noise.dangerously_get_raw_split();
 
-    let mut body = frames::slice(0, FIRST_PARCEL, 5, b"hello");
+    let mut body = frames::fragment(0, FIRST_CHUNK, 5, b"hello");
     let session = (&buffer[..]).get_u32();
     let header = Header { kind: kind::SESSION, session, number: FIRST_FRAME, ..header };
     let header = header.bytes(HEADER_LEN + body.len() + 16);

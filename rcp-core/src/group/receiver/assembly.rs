@@ -1,9 +1,9 @@
-//! From one sender's segments to its parcels.
+//! From one sender's segments to its chunks.
 
-use crate::limits::{MAX_PACK_BYTES, credit_cost};
-use crate::receive::{Parcel, Partial};
+use crate::limits::{MAX_BUNDLE_BYTES, credit_cost};
+use crate::receive::{Chunk, Partial};
 use crate::sequence::MessageIndex;
-use crate::wire::SliceHead;
+use crate::wire::FragmentHead;
 use crate::{DropReason, Pool};
 
 #[derive(Debug)]
@@ -12,7 +12,7 @@ pub(super) struct Assembly {
     first: MessageIndex,
     latest: MessageIndex,
     max_message: usize,
-    /// The ordered parcel in progress, and unordered ones with gaps; sorted by their first message.
+    /// The ordered chunk in progress, and unordered ones with gaps; sorted by their first message.
     partials: Vec<(MessageIndex, Partial)>,
     partial_bytes: u64,
 }
@@ -22,22 +22,22 @@ impl Assembly {
         Self { first, latest: first, max_message, partials: Vec::new(), partial_bytes: 0 }
     }
 
-    /// The length of the parcels that have begun to arrive.
+    /// The length of the chunks that have begun to arrive.
     pub fn partial_bytes(&self) -> u64 {
         self.partial_bytes
     }
 
-    /// Stores a slice, which comes only once, and returns the parcel that it completes.
+    /// Stores a fragment, which comes only once, and returns the chunk that it completes.
     /// `window_bytes` is how much the sender may have sent beyond the first gap.
     #[inline]
     pub fn add(
         &mut self,
-        head: &SliceHead,
+        head: &FragmentHead,
         bytes: &[u8],
         window_bytes: u64,
         pool: &Pool,
-    ) -> Result<Option<(MessageIndex, Parcel)>, DropReason> {
-        let index = self.latest.expand(head.parcel);
+    ) -> Result<Option<(MessageIndex, Chunk)>, DropReason> {
+        let index = self.latest.expand(head.chunk);
         if index < self.first {
             return Ok(None);
         }
@@ -46,8 +46,8 @@ impl Assembly {
             Ok(place) => place,
             Err(place) => {
                 self.partial_bytes += credit_cost(head.len);
-                let longest = if head.packed { MAX_PACK_BYTES } else { self.max_message };
-                // Only the parcels at the two ends of the window can reach beyond it.
+                let longest = if head.bundled { MAX_BUNDLE_BYTES } else { self.max_message };
+                // Only the chunks at the two ends of the window can reach beyond it.
                 if head.len as usize > longest
                     || self.partial_bytes > 2 * (window_bytes + self.max_message as u64)
                 {
@@ -66,6 +66,6 @@ impl Assembly {
         }
         self.partial_bytes -= credit_cost(head.len);
         let buffer = self.partials.remove(place).1.into_buffer();
-        Ok(Some((index, Parcel::new(head.channel, buffer, head.packed, false)?)))
+        Ok(Some((index, Chunk::new(head.channel, buffer, head.bundled, false)?)))
     }
 }

@@ -1,9 +1,9 @@
-//! What waits for a member's application: the parcels of all feeds, and the errors between them.
+//! What waits for a member's application: the chunks of all feeds, and the errors between them.
 
 use std::collections::VecDeque;
 
 use super::feed::Sink;
-use crate::receive::{Inbox, Parcel};
+use crate::receive::{Chunk, Inbox};
 use crate::sequence::MessageIndex;
 use crate::{Addr, Body, Cause, Pool};
 
@@ -37,11 +37,11 @@ pub enum Next {
     Interruption(Interruption),
 }
 
-/// Tells one feed's parcels from those of all others, its sender's earlier ones included.
+/// Tells one feed's chunks from those of all others, its sender's earlier ones included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Serial(u64);
 
-/// A parcel of which the last message has been read.
+/// A chunk of which the last message has been read.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Consumed {
     pub feed: Serial,
@@ -50,7 +50,7 @@ pub(super) struct Consumed {
 
 #[derive(Debug)]
 struct Ending {
-    after_parcels: u64,
+    after_chunks: u64,
     /// None for a feed that ended well, which only counts towards the bound.
     interruption: Option<Interruption>,
 }
@@ -74,22 +74,22 @@ impl Deliveries {
         self.last_serial
     }
 
-    /// Where a feed puts its parcels.
+    /// Where a feed puts its chunks.
     pub fn sink<'a>(
         &'a mut self,
         feed: Serial,
         sender: Addr,
         pool: &'a Pool,
-    ) -> Sink<'a, impl FnMut(MessageIndex, Parcel)> {
-        let deliver = move |index: MessageIndex, parcel| {
+    ) -> Sink<'a, impl FnMut(MessageIndex, Chunk)> {
+        let deliver = move |index: MessageIndex, chunk| {
             self.pushed += 1;
-            self.inbox.push((feed, Origin { sender, index: index.count() }), parcel);
+            self.inbox.push((feed, Origin { sender, index: index.count() }), chunk);
         };
         Sink { pool, deliver }
     }
 
     pub fn end_feed(&mut self, interruption: Option<Interruption>) {
-        self.endings.push_back(Ending { after_parcels: self.pushed, interruption });
+        self.endings.push_back(Ending { after_chunks: self.pushed, interruption });
         self.pass_good_endings();
     }
 
@@ -114,9 +114,9 @@ impl Deliveries {
         &mut self,
         take: impl FnOnce(Body<'_>, Origin) -> T,
     ) -> Option<(T, Option<Consumed>)> {
-        let (taken, finished) = self.inbox.pop(|(_, next_in_parcel), _, body| {
-            let origin = *next_in_parcel;
-            next_in_parcel.index += 1;
+        let (taken, finished) = self.inbox.pop(|(_, next_in_chunk), _, body| {
+            let origin = *next_in_chunk;
+            next_in_chunk.index += 1;
             take(body, origin)
         })?;
         let Some(((feed, _), receipt)) = finished else { return Some((taken, None)) };
@@ -127,7 +127,7 @@ impl Deliveries {
 
     #[inline]
     fn reached_ending(&self) -> Option<&Ending> {
-        self.endings.front().filter(|ending| ending.after_parcels <= self.popped)
+        self.endings.front().filter(|ending| ending.after_chunks <= self.popped)
     }
 
     #[inline]

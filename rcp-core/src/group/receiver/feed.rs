@@ -8,9 +8,11 @@ use super::window::{Window, columns};
 use crate::crypto::{Opener, Secret};
 use crate::group::wire::{Gap, GroupHead, Poke, Report, Start};
 use crate::group::{BLOCK, MAX_SEGMENT_LEN};
-use crate::receive::{ACK_DELAY, Arrivals, Parcel};
+use crate::receive::{ACK_DELAY, Chunk, ReceivedFrames};
 use crate::sequence::{FrameNumber, MessageIndex, SegmentNumber};
-use crate::wire::{Flags, HEADER_LEN, MAX_NOTE_LEN, Record, SessionId, SliceHead, Writer, take};
+use crate::wire::{
+    Flags, FragmentHead, HEADER_LEN, MAX_DATAGRAM_LEN, Record, SessionId, Writer, take,
+};
 use crate::{Channel, DropReason, Endpoint, Frame, Nanos, Pool, Time};
 
 /// While frames flow, the pacer answers by their count and not by the clock, on any link's speed.
@@ -18,7 +20,7 @@ const FLOWING_ACK_DELAY: Nanos = Nanos::from_millis(5);
 /// No counter gets near this, so a start beyond it is false.
 const LARGEST_START: u64 = 1 << 62;
 
-/// Where whole parcels go.
+/// Where whole chunks go.
 pub(super) struct Sink<'a, F> {
     pub pool: &'a Pool,
     pub deliver: F,
@@ -47,7 +49,7 @@ pub(super) struct Feed {
     pub id: SessionId,
     member: u16,
     opener: Opener,
-    arrivals: Arrivals,
+    arrivals: ReceivedFrames,
     /// Frames below this have either arrived or been lost.
     horizon: FrameNumber,
     room: Room,
@@ -78,7 +80,7 @@ impl Feed {
             id: SessionId(start.feed.get()),
             member: start.member.get(),
             opener: Opener::starting_at(frame, terms.is_keyed.then(|| Secret::new(start.secret))),
-            arrivals: Arrivals::new(frame),
+            arrivals: ReceivedFrames::new(frame),
             horizon: frame,
             room: Room::new(segment, terms.max_frame),
             window: Window::new(segment),
@@ -113,7 +115,7 @@ impl Feed {
         now: Time,
         frame: &Frame<'_>,
         scratch: &mut Vec<u8>,
-        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<(), DropReason> {
         let number = self.arrivals.check(frame.header.number.get())?;
         let mut body = self.opener.open(frame, number, scratch)?;
@@ -173,7 +175,7 @@ impl Feed {
         now: Time,
         wire_number: u32,
         bytes: &[u8],
-        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<(), DropReason> {
         let (segment, had_gap) = (self.end.expand(wire_number), self.has_gap());
         self.reporting.on_count(now, Clock::Forwarded, segment.0);
@@ -194,7 +196,7 @@ impl Feed {
         self.reporting.by(now);
     }
 
-    /// The application has read a parcel. Returns whether that calls for a report.
+    /// The application has read a chunk. Returns whether that calls for a report.
     #[inline]
     pub fn on_consumed(&mut self, len: u32) -> bool {
         self.room.on_consumed(len);
@@ -212,7 +214,7 @@ impl Feed {
     pub fn report(&mut self, now: Time, send: impl FnOnce(&[u8])) {
         self.room.raise_limit(self.window.next());
         let has_ack = self.is_pacer;
-        let mut buffer = [0; HEADER_LEN + MAX_NOTE_LEN];
+        let mut buffer = [0; HEADER_LEN + MAX_DATAGRAM_LEN];
         let mut out = Writer::body(&mut buffer);
         out.put(&Report {
             member: self.member.into(),
@@ -229,7 +231,7 @@ impl Feed {
             self.arrivals.write_ack(now, 0, &mut out);
         }
         self.arrivals.on_ack_sent();
-        let most_gaps = (HEADER_LEN + MAX_NOTE_LEN - out.position()) / size_of::<Gap>();
+        let most_gaps = (HEADER_LEN + MAX_DATAGRAM_LEN - out.position()) / size_of::<Gap>();
         let unsettled = if self.is_flowing { self.reordering.distance() } else { 0 };
         let settled_end = self.wanted_end().min(self.end - unsettled);
         self.window.gaps(settled_end).take(most_gaps).for_each(|gap| out.put(&gap));
@@ -251,7 +253,7 @@ impl Feed {
         &mut self,
         number: SegmentNumber,
         bytes: &[u8],
-        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<(), DropReason> {
         self.end = self.end.max(number + 1);
         if !self.room.takes(number, self.window.next()) {
@@ -270,7 +272,7 @@ impl Feed {
         &mut self,
         block: SegmentNumber,
         news: u64,
-        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<(), DropReason> {
         for column in columns(news) {
             self.assemble(block + column.into(), true, sink)?;
@@ -287,25 +289,25 @@ impl Feed {
         &mut self,
         number: SegmentNumber,
         unordered: bool,
-        sink: &mut Sink<'_, impl FnMut(MessageIndex, Parcel)>,
+        sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<bool, DropReason> {
         let Some(segment) = self.window.get(number) else { return Ok(false) };
-        let (head, bytes) = slice_in(segment)?;
+        let (head, bytes) = fragment_in(segment)?;
         if (head.channel == Channel::UNORDERED) == unordered
-            && let Some((index, parcel)) =
+            && let Some((index, chunk)) =
                 self.assembly.add(&head, bytes, self.room.window_bytes(), sink.pool)?
         {
             self.room.on_delivered(head.len);
-            (sink.deliver)(index, parcel);
+            (sink.deliver)(index, chunk);
         }
         Ok(true)
     }
 }
 
 #[inline]
-fn slice_in(segment: &[u8]) -> Result<(SliceHead, &[u8]), DropReason> {
+fn fragment_in(segment: &[u8]) -> Result<(FragmentHead, &[u8]), DropReason> {
     match Record::parse(segment) {
-        Ok(Some(Record::Slice(head, bytes))) => Ok((head, bytes)),
+        Ok(Some(Record::Fragment(head, bytes))) => Ok((head, bytes)),
         _ => Err(DropReason::Violation),
     }
 }

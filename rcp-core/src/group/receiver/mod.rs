@@ -21,7 +21,7 @@ use super::GroupName;
 use super::wire::{Letter, Poke};
 use crate::query::{self, Question, Topic};
 use crate::wire::{Kind, Service};
-use crate::{Addr, Batch, Body, Cause, Counters, DropReason, Endpoint, FlowStats, Foundation};
+use crate::{Addr, Batch, Body, Cause, Counters, DropReason, Endpoint, FlowStats, MachineConfig};
 use crate::{Frame, Hint, Host, LinkProfile, Machine, Pool, Time, Work};
 
 /// The most senders that a member follows at a time.
@@ -45,10 +45,10 @@ pub struct Receiver {
 
 impl Receiver {
     /// A member called `own_name`, whose port must also hear `name.members`.
-    pub fn new(name: GroupName, own_name: &str, foundation: Foundation<'_>) -> Self {
+    pub fn new(name: GroupName, own_name: &str, config: MachineConfig<'_>) -> Self {
         Self {
-            search: Search::new(name, &foundation),
-            endpoint: Endpoint::for_service(Service::Group, false, foundation),
+            search: Search::new(name, &config),
+            endpoint: Endpoint::for_service(Service::Group, false, config),
             topic: name.topic,
             own_name: own_name.into(),
             ties: Vec::new(),
@@ -78,9 +78,9 @@ impl Receiver {
             self.counters.bytes_received += body.len() as u64;
             take(body, origin)
         })?;
-        let Some(parcel) = consumed else { return Some((taken, Work::None)) };
+        let Some(chunk) = consumed else { return Some((taken, Work::None)) };
         self.endpoint.keep_spare_buffers();
-        let is_report_due = self.ties.iter_mut().any(|tie| tie.on_consumed(parcel));
+        let is_report_due = self.ties.iter_mut().any(|tie| tie.on_consumed(chunk));
         Some((taken, if is_report_due { Work::Transmit } else { Work::None }))
     }
 
@@ -202,7 +202,7 @@ impl Receiver {
 
     /// Acts on what has happened in the senders' sessions.
     fn read_letters(&mut self, now: Time) {
-        while let Some(peer) = self.endpoint.poll_news() {
+        while let Some(peer) = self.endpoint.poll_changed() {
             let Some(place) = self.ties.iter().position(|tie| tie.peer() == peer) else { continue };
             if self.ties[place].read_letters(now, &mut self.endpoint, &mut self.deliveries) {
                 self.search.on_admitted(now);
@@ -246,13 +246,13 @@ impl Machine for Receiver {
         self.endpoint.handle_links(links);
     }
 
-    fn release_held(&mut self) {}
+    fn uncork(&mut self) {}
 
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
         for tie in &mut self.ties {
             let peer = tie.peer();
             if let Some(feed) = tie.feed_mut().filter(|feed| feed.report_due() <= now) {
-                feed.report(now, |note| self.endpoint.send_note(peer, note));
+                feed.report(now, |note| self.endpoint.send_datagram(peer, note));
             }
         }
         self.endpoint.poll_transmit(now, batches)

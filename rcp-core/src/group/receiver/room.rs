@@ -19,7 +19,7 @@ pub(super) struct Room {
     least_capacity: u64,
     capacity: u64,
     unread_bytes: u64,
-    newest_parcel_cost: u64,
+    newest_chunk_cost: u64,
 }
 
 impl Room {
@@ -32,7 +32,7 @@ impl Room {
             least_capacity: capacity,
             capacity,
             unread_bytes: 0,
-            newest_parcel_cost: 0,
+            newest_chunk_cost: 0,
         }
     }
 
@@ -45,9 +45,9 @@ impl Room {
         self.capacity * self.segment_cost
     }
 
-    /// What waits for the application, apart from the parcel that it has had no time to read.
+    /// What waits for the application, apart from the chunk that it has had no time to read.
     pub fn overdue_bytes(&self) -> u64 {
-        self.unread_bytes.saturating_sub(self.newest_parcel_cost)
+        self.unread_bytes.saturating_sub(self.newest_chunk_cost)
     }
 
     #[inline]
@@ -75,14 +75,14 @@ impl Room {
     }
 
     #[inline]
-    pub fn on_delivered(&mut self, parcel_len: u32) {
-        self.newest_parcel_cost = credit_cost(parcel_len);
-        self.unread_bytes += self.newest_parcel_cost;
+    pub fn on_delivered(&mut self, chunk_len: u32) {
+        self.newest_chunk_cost = credit_cost(chunk_len);
+        self.unread_bytes += self.newest_chunk_cost;
     }
 
     #[inline]
-    pub fn on_consumed(&mut self, parcel_len: u32) {
-        self.unread_bytes -= credit_cost(parcel_len);
+    pub fn on_consumed(&mut self, chunk_len: u32) {
+        self.unread_bytes -= credit_cost(chunk_len);
     }
 
     fn possible_limit(&self, next: SegmentNumber) -> SegmentNumber {

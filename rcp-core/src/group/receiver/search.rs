@@ -3,7 +3,7 @@
 use crate::group::GroupName;
 use crate::group::backoff::Backoff;
 use crate::query::{Question, Target};
-use crate::{Addr, Endpoint, Foundation, Host, Nanos, Time};
+use crate::{Addr, Endpoint, Host, MachineConfig, Nanos, Time};
 
 const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
 /// Senders make themselves known, so asking on is only for a member that cannot hear them.
@@ -21,12 +21,12 @@ pub(super) struct Search {
 }
 
 impl Search {
-    pub fn new(name: GroupName, foundation: &Foundation<'_>) -> Self {
+    pub fn new(name: GroupName, config: &MachineConfig<'_>) -> Self {
         Self {
             name,
-            senders: (foundation.multicast_hosts)(name.senders),
+            senders: (config.multicast_hosts)(name.senders),
             timer: Backoff::new(Time(0), FIRST_PAUSE),
-            nonce: fastrand::Rng::with_seed(!foundation.seed).u64(1..u64::MAX / 2),
+            nonce: fastrand::Rng::with_seed(!config.seed).u64(1..u64::MAX / 2),
         }
     }
 
@@ -66,6 +66,6 @@ impl Search {
     }
 
     fn send_query(&self, to: Addr, target: Target, endpoint: &mut Endpoint) {
-        endpoint.send_loose(to, self.question().query(endpoint.port(), target));
+        endpoint.send_stateless(to, self.question().query(endpoint.port(), target));
     }
 }

@@ -56,11 +56,11 @@ impl Tie {
         }
     }
 
-    /// Returns whether the parcel was of the present feed, and reading it calls for a report.
+    /// Returns whether the chunk was of the present feed, and reading it calls for a report.
     #[inline]
-    pub fn on_consumed(&mut self, parcel: Consumed) -> bool {
+    pub fn on_consumed(&mut self, chunk: Consumed) -> bool {
         match &mut self.standing {
-            Standing::Fed(serial, feed) if *serial == parcel.feed => feed.on_consumed(parcel.len),
+            Standing::Fed(serial, feed) if *serial == chunk.feed => feed.on_consumed(chunk.len),
             _ => false,
         }
     }

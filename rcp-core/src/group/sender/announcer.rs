@@ -58,5 +58,5 @@ impl Announcer {
 fn answer(question: Question, to: Addr, target: Target, endpoint: &mut Endpoint) {
     let link = &endpoint.links()[to.host.link.index()];
     let frame = question.answer(endpoint.port(), target, link, endpoint.settings().key.as_ref());
-    endpoint.send_loose(to, frame);
+    endpoint.send_stateless(to, frame);
 }

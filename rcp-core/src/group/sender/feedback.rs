@@ -111,7 +111,7 @@ impl Sender {
         for member in self.roster.members().filter(|member| is_chosen(member)) {
             let end = member.forwarding.map_or(self.history.end(), |forwarding| forwarding.next);
             let poke = Poke { segment: end.wire().into(), frame };
-            self.endpoint.send_note(member.peer, poke.as_bytes());
+            self.endpoint.send_datagram(member.peer, poke.as_bytes());
             has_poked = true;
         }
         has_poked

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::queue::Segment;
 use crate::group::{BLOCK, parity};
 use crate::sequence::SegmentNumber;
-use crate::wire::SliceHead;
+use crate::wire::FragmentHead;
 
 #[derive(Debug)]
 pub(super) struct History {
@@ -72,7 +72,7 @@ impl History {
     /// The length of the block's rows, if all its segments are here.
     pub fn parity_len(&self, block: SegmentNumber) -> Option<usize> {
         let longest = self.block(block)?.map(|segment| segment.payload.len()).max()?;
-        Some(size_of::<u16>() + SliceHead::WIRE_LEN + longest)
+        Some(size_of::<u16>() + FragmentHead::WIRE_LEN + longest)
     }
 
     /// Fills `parity` with a row. Each symbol is a segment behind its length.
@@ -80,7 +80,7 @@ impl History {
         parity.fill(0);
         for (column, segment) in (0..).zip(self.block(block).into_iter().flatten()) {
             let (len, rest) = parity.split_at_mut(size_of::<u16>());
-            let (head, payload) = rest.split_at_mut(SliceHead::WIRE_LEN);
+            let (head, payload) = rest.split_at_mut(FragmentHead::WIRE_LEN);
             parity::mix(
                 len,
                 row,

@@ -54,7 +54,7 @@ impl Sender {
     /// Acts on what has happened in the members' sessions.
     pub(super) fn read_letters(&mut self, now: Time) {
         while self.endpoint.accept().is_some() {}
-        while let Some(peer) = self.endpoint.poll_news() {
+        while let Some(peer) = self.endpoint.poll_changed() {
             if !self.endpoint.is_owned(peer) {
                 continue;
             }
@@ -186,7 +186,7 @@ impl Sender {
             }
         }
         (self.survey, self.is_surveyed) = (survey, true);
-        self.queue.set_slice_room(self.outlet.slice_room(survey.frame_size));
+        self.queue.set_fragment_room(self.outlet.fragment_room(survey.frame_size));
         if self.roster.is_empty() {
             self.queue.clear();
             self.history.forget_all();

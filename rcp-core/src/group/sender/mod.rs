@@ -38,7 +38,9 @@ use super::GroupName;
 use crate::query::{Question, Topic};
 use crate::sequence::FrameNumber;
 use crate::wire::Service;
-use crate::{Addr, Batch, Channel, Counters, Endpoint, FlowStats, Foundation, Frame, Haste, Host};
+use crate::{
+    Addr, Batch, Channel, Counters, Endpoint, FlowStats, Frame, Host, MachineConfig, SendMode,
+};
 use crate::{Limit, LinkId, LinkProfile, Machine, Message, Pool, SendError, Time, Work};
 
 /// A group takes another message, of any length, while less than this waits to be sent.
@@ -76,12 +78,12 @@ pub struct Sender {
 
 impl Sender {
     /// A sender, whose port must also hear `name.senders`.
-    pub fn new(name: GroupName, slow: Slow, mut foundation: Foundation<'_>) -> Self {
-        foundation.settings.max_peers = foundation.settings.max_peers.min(MAX_MEMBERS);
-        let audience = (foundation.multicast_hosts)(name.members);
+    pub fn new(name: GroupName, slow: Slow, mut config: MachineConfig<'_>) -> Self {
+        config.settings.max_peers = config.settings.max_peers.min(MAX_MEMBERS);
+        let audience = (config.multicast_hosts)(name.members);
         let host = *audience.last().expect("a driver has a link");
-        let outlet = Outlet::new(Addr { host, port: name.members.port }, &foundation);
-        let frame_size = foundation.links[host.link.index()].usual_frame;
+        let outlet = Outlet::new(Addr { host, port: name.members.port }, &config);
+        let frame_size = config.links[host.link.index()].usual_frame;
         Self {
             topic: name.topic,
             slow,
@@ -89,18 +91,18 @@ impl Sender {
             is_closing: false,
             announcer: Announcer::new(name, audience),
             roster: Roster::default(),
-            survey: Survey::of_nobody(frame_size, foundation.settings.max_message),
+            survey: Survey::of_nobody(frame_size, config.settings.max_message),
             is_surveyed: false,
             prompts: Prompts::NONE,
             note: Vec::new(),
-            queue: Queue::new(outlet.slice_room(frame_size)),
+            queue: Queue::new(outlet.fragment_room(frame_size)),
             blocked_since: None,
             outlet,
             history: History::default(),
             open_block: OpenBlock::default(),
             repairs: Repairs::default(),
             flush: Flush::default(),
-            endpoint: Endpoint::for_service(Service::Group, true, foundation),
+            endpoint: Endpoint::for_service(Service::Group, true, config),
         }
     }
 
@@ -126,7 +128,7 @@ impl Sender {
         &mut self,
         channel: Channel,
         message: Message<'_>,
-        haste: Haste,
+        mode: SendMode,
     ) -> Result<(u64, Work), SendError> {
         self.check_send(message.len())?;
         let index = self.queue.next_message();
@@ -139,7 +141,7 @@ impl Sender {
             return Ok((index, Work::Transmit));
         }
         let has_joined =
-            self.queue.push(channel, message, haste == Haste::Hold, self.endpoint.pool());
+            self.queue.push(channel, message, mode == SendMode::Cork, self.endpoint.pool());
         Ok((index, if has_joined { Work::None } else { Work::Transmit }))
     }
 
@@ -331,7 +333,7 @@ impl Machine for Sender {
         self.is_surveyed = false;
     }
 
-    fn release_held(&mut self) {
+    fn uncork(&mut self) {
         self.queue.release();
     }
 

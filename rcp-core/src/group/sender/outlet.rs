@@ -10,8 +10,8 @@ use crate::flight::{Acker, Cargo, Flight, Pacing};
 use crate::group::MAX_SEGMENT_LEN;
 use crate::group::wire::{GroupHead, PARITY_OVERHEAD, Start};
 use crate::sequence::{FrameNumber, SegmentNumber};
-use crate::wire::{Ack, Flags, HEADER_LEN, Header, Kind, SessionId, SliceHead, Writer};
-use crate::{Addr, Batch, DropReason, Foundation, Nanos, Port, Time};
+use crate::wire::{Ack, Flags, FragmentHead, HEADER_LEN, Header, Kind, SessionId, Writer};
+use crate::{Addr, Batch, DropReason, MachineConfig, Nanos, Port, Time};
 
 /// What a frame costs a link besides itself: the Ethernet header, check, preamble and gap.
 const LINK_OVERHEAD: usize = 38;
@@ -61,13 +61,13 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(to: Addr, foundation: &Foundation<'_>) -> Self {
-        let secret = foundation.settings.key.as_ref().map(|_| Secret::random());
-        let peer_timeout = foundation.settings.peer_timeout;
+    pub fn new(to: Addr, config: &MachineConfig<'_>) -> Self {
+        let secret = config.settings.key.as_ref().map(|_| Secret::random());
+        let peer_timeout = config.settings.peer_timeout;
         Self {
-            from: foundation.port,
+            from: config.port,
             to,
-            feed: SessionId(fastrand::Rng::with_seed(!foundation.seed).u32(1..)),
+            feed: SessionId(fastrand::Rng::with_seed(!config.seed).u32(1..)),
             sealer: Sealer::new(secret.clone()),
             secret,
             pacer_id: 0,
@@ -122,8 +122,8 @@ impl Outlet {
     }
 
     /// The room for payload in a segment, such that its block's parity fits a frame too.
-    pub fn slice_room(&self, frame_size: usize) -> usize {
-        (self.room_in(frame_size) - PARITY_OVERHEAD).min(MAX_SEGMENT_LEN) - SliceHead::WIRE_LEN
+    pub fn fragment_room(&self, frame_size: usize) -> usize {
+        (self.room_in(frame_size) - PARITY_OVERHEAD).min(MAX_SEGMENT_LEN) - FragmentHead::WIRE_LEN
     }
 
     /// Frames tell the members from now on who acknowledges them, and how often the rest report.
@@ -261,7 +261,7 @@ fn write_body<'a>(
         Content::Data(number) | Content::LastData(number) => {
             let segment = history
                 .get(number)
-                .filter(|segment| SliceHead::WIRE_LEN + segment.payload.len() <= room)?;
+                .filter(|segment| FragmentHead::WIRE_LEN + segment.payload.len() <= room)?;
             segment.head.write(out);
             Some(Payload::Shared(&segment.payload, 0..segment.payload.len()))
         }

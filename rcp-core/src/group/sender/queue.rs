@@ -4,22 +4,22 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::send::{Content, pack_limit};
+use crate::send::{Content, bundle_limit};
 use crate::sequence::MessageIndex;
-use crate::wire::SliceHead;
+use crate::wire::FragmentHead;
 use crate::{Channel, Message, Pool};
 
 #[derive(Debug)]
-struct Parcel {
+struct Chunk {
     first_message: u64,
     channel: Channel,
     content: Content,
 }
 
-/// One slice of a parcel, as the group numbers and repairs it.
+/// One fragment of a chunk, as the group numbers and repairs it.
 #[derive(Debug)]
 pub(super) struct Segment {
-    pub head: SliceHead,
+    pub head: FragmentHead,
     pub payload: Bytes,
     /// The first message that needs a later segment than this.
     pub completes: u64,
@@ -27,27 +27,27 @@ pub(super) struct Segment {
 
 #[derive(Debug)]
 pub(super) struct Queue {
-    parcels: VecDeque<Parcel>,
-    /// What is left of the parcel that is being cut, with the index of its first message.
-    cutting: Option<(u64, SliceHead, Bytes)>,
+    chunks: VecDeque<Chunk>,
+    /// What is left of the chunk that is being cut, with the index of its first message.
+    cutting: Option<(u64, FragmentHead, Bytes)>,
     next_message: u64,
     bytes: usize,
     /// The most payload in a segment.
-    slice_room: usize,
-    pack_limit: usize,
+    fragment_room: usize,
+    bundle_limit: usize,
     is_holding: bool,
     has_discarded: bool,
 }
 
 impl Queue {
-    pub fn new(slice_room: usize) -> Self {
+    pub fn new(fragment_room: usize) -> Self {
         Self {
-            parcels: VecDeque::new(),
+            chunks: VecDeque::new(),
             cutting: None,
             next_message: 0,
             bytes: 0,
-            slice_room,
-            pack_limit: pack_limit(slice_room),
+            fragment_room,
+            bundle_limit: bundle_limit(fragment_room),
             is_holding: false,
             has_discarded: false,
         }
@@ -63,29 +63,29 @@ impl Queue {
 
     /// The first message of which nothing has been cut.
     fn first_uncut(&self) -> u64 {
-        self.parcels.front().map_or(self.next_message, |parcel| parcel.first_message)
+        self.chunks.front().map_or(self.next_message, |chunk| chunk.first_message)
     }
 
     /// The first message from which on none has been cut, and none is longer than `max_message`.
     pub fn first_for_joiner(&self, max_message: usize) -> u64 {
-        let fits = |parcel: &&Parcel| parcel.content.len() as usize <= max_message;
-        let oldest_fitting = self.parcels.iter().rev().take_while(fits).last();
-        oldest_fitting.map_or(self.next_message, |parcel| parcel.first_message)
+        let fits = |chunk: &&Chunk| chunk.content.len() as usize <= max_message;
+        let oldest_fitting = self.chunks.iter().rev().take_while(fits).last();
+        oldest_fitting.map_or(self.next_message, |chunk| chunk.first_message)
     }
 
-    /// Whether a segment can be cut. The last pack cannot while it is held.
+    /// Whether a segment can be cut. The last bundle cannot while it is held.
     pub fn is_ready(&self) -> bool {
         let held = usize::from(
-            self.is_holding && self.parcels.back().is_some_and(|last| last.content.is_pack()),
+            self.is_holding && self.chunks.back().is_some_and(|last| last.content.is_bundle()),
         );
-        self.cutting.is_some() || self.parcels.len() > held
+        self.cutting.is_some() || self.chunks.len() > held
     }
 
-    pub fn set_slice_room(&mut self, slice_room: usize) {
-        (self.slice_room, self.pack_limit) = (slice_room, pack_limit(slice_room));
+    pub fn set_fragment_room(&mut self, fragment_room: usize) {
+        (self.fragment_room, self.bundle_limit) = (fragment_room, bundle_limit(fragment_room));
     }
 
-    /// Returns whether the message joined a pack that was held already.
+    /// Returns whether the message joined a bundle that was held already.
     #[inline]
     pub fn push(
         &mut self,
@@ -94,20 +94,20 @@ impl Queue {
         hold: bool,
         pool: &Pool,
     ) -> bool {
-        let (first_message, packed) = (self.next_message, message.is_packed());
+        let (first_message, bundled) = (self.next_message, message.is_bundled());
         let was_holding = std::mem::replace(&mut self.is_holding, hold);
         self.next_message += 1;
-        if let Some(last) = self.parcels.back_mut().filter(|last| packed && last.channel == channel)
+        if let Some(last) = self.chunks.back_mut().filter(|last| bundled && last.channel == channel)
         {
             let before = last.content.len();
-            if last.content.append(&message, self.pack_limit, pool) {
+            if last.content.append(&message, self.bundle_limit, pool) {
                 self.bytes += (last.content.len() - before) as usize;
                 return was_holding && hold;
             }
         }
-        let content = Content::new(message, packed, pool);
+        let content = Content::new(message, bundled, pool);
         self.bytes += content.len() as usize;
-        self.parcels.push_back(Parcel { first_message, channel, content });
+        self.chunks.push_back(Chunk { first_message, channel, content });
         false
     }
 
@@ -129,32 +129,32 @@ impl Queue {
 
     pub fn clear(&mut self) {
         self.has_discarded |= self.bytes > 0;
-        (self.parcels, self.cutting, self.bytes) = (VecDeque::new(), None, 0);
+        (self.chunks, self.cutting, self.bytes) = (VecDeque::new(), None, 0);
     }
 
     #[inline]
     pub fn cut(&mut self) -> Option<Segment> {
         let (first_message, head, mut rest) = self.cutting.take().or_else(|| {
-            let Parcel { first_message, channel, content } = self.parcels.pop_front()?;
-            let (len, packed) = (content.len(), content.is_pack());
-            let head = SliceHead {
+            let Chunk { first_message, channel, content } = self.chunks.pop_front()?;
+            let (len, bundled) = (content.len(), content.is_bundle());
+            let head = FragmentHead {
                 channel,
-                parcel: MessageIndex::of(first_message).wire(),
+                chunk: MessageIndex::of(first_message).wire(),
                 len,
                 offset: 0,
-                packed,
+                bundled,
                 admitted: false,
             };
             Some((first_message, head, content.into_bytes()))
         })?;
-        let payload = rest.split_to(self.slice_room.min(rest.len()));
+        let payload = rest.split_to(self.fragment_room.min(rest.len()));
         self.bytes -= payload.len();
         if rest.is_empty() {
             return Some(Segment { head, payload, completes: self.first_uncut() });
         }
         self.cutting = Some((
             first_message,
-            SliceHead { offset: head.offset + payload.len() as u32, ..head },
+            FragmentHead { offset: head.offset + payload.len() as u32, ..head },
             rest,
         ));
         Some(Segment { head, payload, completes: first_message })

@@ -12,20 +12,20 @@ enum Place<K> {
 
 /// Keys in the order of their turns: a list that is linked through a table of all keys.
 #[derive(Debug)]
-pub struct Turns<K> {
+pub struct RunQueue<K> {
     places: Vec<Place<K>>,
     /// The first and the last.
     ends: Option<(K, K)>,
     len: usize,
 }
 
-impl<K> Default for Turns<K> {
+impl<K> Default for RunQueue<K> {
     fn default() -> Self {
         Self { places: Vec::new(), ends: None, len: 0 }
     }
 }
 
-impl<K: Copy + Into<usize>> Turns<K> {
+impl<K: Copy + Into<usize>> RunQueue<K> {
     /// Whether nobody waits.
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn keys_leave_in_the_order_in_which_they_first_came() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut turns, mut model) = (Turns::<usize>::default(), VecDeque::new());
+        let (mut turns, mut model) = (RunQueue::<usize>::default(), VecDeque::new());
         for _ in 0..10_000 {
             let key = rng.usize(..12);
             assert_eq!(turns.contains(key), model.contains(&key));

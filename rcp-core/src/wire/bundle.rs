@@ -1,4 +1,4 @@
-//! Packs: short messages back to back, each behind a length of one or two bytes.
+//! Bundles: short messages back to back, each behind a length of one or two bytes.
 
 use std::ops::Range;
 
@@ -6,13 +6,13 @@ use crate::Message;
 
 const LONG_PREFIX: u8 = 0x80;
 
-/// The bytes that a message of `len` takes in a pack.
+/// The bytes that a message of `len` takes in a bundle.
 #[inline]
-pub(crate) fn packed_len(len: usize) -> usize {
+pub(crate) fn bundled_len(len: usize) -> usize {
     len + if len < LONG_PREFIX.into() { 1 } else { 2 }
 }
 
-/// Fills `target`, which has the message's packed length.
+/// Fills `target`, which has the message's bundled length.
 #[inline(always)]
 pub(crate) fn write(message: &Message<'_>, target: &mut [u8]) {
     let len = message.len();
@@ -26,23 +26,23 @@ pub(crate) fn write(message: &Message<'_>, target: &mut [u8]) {
 
 /// Where the payload of the message that starts at `at` lies, if a whole one starts there.
 #[inline]
-pub(crate) fn payload_at(pack: &[u8], at: usize) -> Option<Range<usize>> {
-    let first = *pack.get(at)?;
+pub(crate) fn payload_at(bundle: &[u8], at: usize) -> Option<Range<usize>> {
+    let first = *bundle.get(at)?;
     let (start, len) = match first.checked_sub(LONG_PREFIX) {
         None => (at + 1, first.into()),
-        Some(high) => (at + 2, usize::from(u16::from_be_bytes([high, *pack.get(at + 1)?]))),
+        Some(high) => (at + 2, usize::from(u16::from_be_bytes([high, *bundle.get(at + 1)?]))),
     };
-    (start + len <= pack.len()).then_some(start..start + len)
+    (start + len <= bundle.len()).then_some(start..start + len)
 }
 
-/// Whether the pack ends where a message does.
+/// Whether the bundle ends where a message does.
 #[inline]
-pub(crate) fn is_valid(pack: &[u8]) -> bool {
+pub(crate) fn is_valid(bundle: &[u8]) -> bool {
     let mut at = 0;
-    while let Some(payload) = payload_at(pack, at) {
+    while let Some(payload) = payload_at(bundle, at) {
         at = payload.end;
     }
-    at == pack.len()
+    at == bundle.len()
 }
 
 #[cfg(test)]
@@ -54,15 +54,15 @@ mod tests {
         for (len, prefix) in
             [(0, &[0][..]), (127, &[127]), (128, &[0x80, 128]), (0x1234, &[0x92, 0x34])]
         {
-            let mut pack = vec![0; packed_len(len)];
-            write(&Message::Slice(&vec![9; len]), &mut pack);
-            assert_eq!(&pack[..prefix.len()], prefix);
-            assert_eq!(payload_at(&pack, 0), Some(prefix.len()..pack.len()));
+            let mut bundle = vec![0; bundled_len(len)];
+            write(&Message::Slice(&vec![9; len]), &mut bundle);
+            assert_eq!(&bundle[..prefix.len()], prefix);
+            assert_eq!(payload_at(&bundle, 0), Some(prefix.len()..bundle.len()));
         }
     }
 
     #[test]
-    fn a_cut_pack_is_not_valid() {
+    fn a_cut_bundle_is_not_valid() {
         assert!(is_valid(b"\x01a\0\x02bc"));
         assert!(!is_valid(b"\x01a\x02b"));
         assert!(!is_valid(b"\x80"));
