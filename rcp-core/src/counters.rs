@@ -2,6 +2,7 @@
 
 /// Why a received frame was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DropReason {
     /// It is not an RCP frame, or its fields do not parse.
     Malformed,

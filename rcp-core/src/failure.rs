@@ -4,6 +4,7 @@ use crate::Addr;
 
 /// What a peer that could not be reached has let slip. Only `Busy` is authenticated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Hint {
     /// It speaks another wire version.
     OtherVersion,
@@ -19,6 +20,7 @@ pub enum Hint {
 
 /// Why a session ended, or never began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cause {
     /// No handshake succeeded within the peer timeout.
     Unreachable(Option<Hint>),

@@ -45,6 +45,7 @@ impl fmt::Debug for Channel {
 
 /// The payload of a message to send.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Message<'a> {
     /// Copied once.
     Slice(&'a [u8]),

@@ -18,6 +18,7 @@ const MAX_NAME_BYTES: usize = 253;
 
 /// The way frames reach other hosts. Peers on the same host use shared memory on any of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum LinkKind {
     /// Raw Ethernet through a packet socket. It needs `CAP_NET_RAW`.
     #[default]
@@ -50,6 +51,7 @@ impl fmt::Display for LinkKind {
 
 /// How a blocking call waits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Wait {
     /// Spins for up to 100 us while that has been paying off, and then sleeps.
     #[default]

@@ -62,6 +62,7 @@ pub enum Error {
     },
     /// A peer could not be reached, or was lost.
     #[error("{name} {}{}", explain(*cause), if *in_doubt { " (it may or may not have received the last messages)" } else { "" })]
+    #[non_exhaustive]
     Peer {
         /// Its address.
         addr: RcpAddr,
@@ -142,6 +143,7 @@ fn quoted(names: &[String]) -> String {
     names.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
 }
 
+#[deny(clippy::wildcard_enum_match_arm, reason = "every known cause needs its own remedy")]
 fn explain(cause: Cause) -> String {
     match cause {
         Cause::Unreachable(hint) => {
@@ -162,19 +164,22 @@ fn explain(cause: Cause) -> String {
         }
         Cause::Violation => "broke the protocol; run the same release of RCP at both ends".into(),
         Cause::Abandoned => "was given up by this end before it had acknowledged everything".into(),
+        _ => format!("failed: {cause:?}"),
     }
 }
 
+#[deny(clippy::wildcard_enum_match_arm, reason = "every known hint needs its own remedy")]
 fn explain_silence(hint: Option<Hint>, otherwise: &str) -> String {
+    let Some(hint) = hint else { return format!("; {otherwise}") };
     match hint {
-        None => return format!("; {otherwise}"),
-        Some(Hint::OtherVersion) => {
+        Hint::OtherVersion => {
             ": it speaks another wire version; run the same release of RCP at both ends"
         }
-        Some(Hint::OtherKey) => ": it has another key; copy one key file to both ends",
-        Some(Hint::NeedsKey) => ": it needs a key and this end is open; give its key file to --key",
-        Some(Hint::HasNoKey) => ": it runs open and this end has a key; give it the same key",
-        Some(Hint::Busy) => ": it has as many peers as it may have; try again later",
+        Hint::OtherKey => ": it has another key; copy one key file to both ends",
+        Hint::NeedsKey => ": it needs a key and this end is open; give its key file to --key",
+        Hint::HasNoKey => ": it runs open and this end has a key; give it the same key",
+        Hint::Busy => ": it has as many peers as it may have; try again later",
+        _ => return format!(": {hint:?}"),
     }
     .into()
 }
@@ -186,6 +191,7 @@ impl Error {
     }
 
     /// The kind of the [`io::Error`] that carries this cause.
+    #[deny(clippy::wildcard_enum_match_arm, reason = "every known cause needs its own kind")]
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::BadSetting { .. } | Self::BadAddress { .. } | Self::AmbiguousName { .. } => {
@@ -206,6 +212,7 @@ impl Error {
                 Cause::TooLong { .. } => ErrorKind::InvalidInput,
                 Cause::Violation => ErrorKind::InvalidData,
                 Cause::Abandoned => ErrorKind::ConnectionAborted,
+                _ => ErrorKind::Other,
             },
         }
     }

@@ -96,6 +96,7 @@ fn summary(endpoint: &EndpointStatus) -> String {
         EndpointKind::Streams => "streams",
         EndpointKind::GroupSender => "group sender",
         EndpointKind::GroupReceiver => "group receiver",
+        _ => "socket",
     };
     format!(
         "{} {kind}: sent {}, received {}, resent {} of {} frames{}",

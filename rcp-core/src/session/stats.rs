@@ -4,6 +4,7 @@ use crate::{Addr, Nanos};
 
 /// What keeps a flow from going faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Limit {
     /// There is nothing more to send.
     Application,

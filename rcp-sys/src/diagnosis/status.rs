@@ -28,6 +28,7 @@ pub struct LinkStatus {
 /// What a port is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum EndpointKind {
     /// An [`RcpSocket`](crate::RcpSocket).
     Messages,
@@ -110,12 +111,14 @@ impl EndpointStatus {
 }
 
 impl From<PeerStats> for PeerStatus {
+    #[deny(clippy::wildcard_enum_match_arm, reason = "every known limit needs its own name")]
     fn from(peer: PeerStats) -> Self {
         let limit = match peer.limit {
             Limit::Application => "application",
             Limit::Credit => "credit",
             Limit::Window => "window",
             Limit::Link => "link",
+            _ => "other",
         };
         Self {
             address: peer.addr.to_string(),

@@ -13,6 +13,7 @@ use crate::{Config, Error, Group, Hint, RcpAddr};
 
 /// Where a group's message comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Origin {
     /// Its sender.
     pub sender: RcpAddr,

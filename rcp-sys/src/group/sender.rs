@@ -32,6 +32,7 @@ pub struct Member {
 /// A change in a group. Each has the member's [`name`](Member::name) and [`addr`](Member::addr).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "every variant has the same two fields")]
+#[non_exhaustive]
 pub enum GroupEvent {
     /// It gets every message from now on.
     Joined { name: String, addr: RcpAddr },

@@ -18,6 +18,7 @@ const CONTAINER_BRIDGES: [&str; 9] =
 
 /// A network interface of this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Interface {
     /// Its name, such as `eth0`.
     pub name: String,

@@ -30,6 +30,7 @@ struct LinkHeader {
 /// The kernel's counts for a host's interface. They include the Ethernet header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
 #[repr(C)] // The start of the kernel's `rtnl_link_stats64`.
+#[non_exhaustive]
 pub struct Traffic {
     /// Frames that came in.
     pub frames_received: u64,

@@ -40,6 +40,7 @@ pub struct Faults {
 
 /// What a relay has done in one direction, so that a test can assert that its fault happened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FaultCounts {
     /// Frames that reached the relay.
     pub frames: u64,

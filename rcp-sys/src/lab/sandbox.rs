@@ -130,6 +130,7 @@ pub(super) fn this_program(role: &str, arguments: impl IntoIterator<Item = OsStr
 
 /// What [`drop_privileges`] leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Keep {
     /// No capability, like an ordinary user.
     Nothing,

@@ -16,6 +16,7 @@ pub enum LinkError {
         "the {link} link needs {}{explanation}, or use --link udp, which needs no privilege",
         capabilities.to_uppercase()
     )]
+    #[non_exhaustive]
     MissingPrivilege {
         /// The link's name.
         link: &'static str,

@@ -35,6 +35,7 @@ pub(crate) type Stamp = Option<rcp_core::Nanos>;
 
 /// What a link has dropped on its own account.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct LinkCounters {
     /// Frames that arrived while the receive queue was full.
     pub receive_overflows: u64,

@@ -158,6 +158,7 @@ fn check_key(reply: &Reply, is_keyed: bool) -> Option<Finding> {
         }
         Some(Hint::NeedsKey) => ("it has a key, and this end none", "give its key file to --key"),
         Some(Hint::HasNoKey) => ("it runs open, and this end has a key", "give it the same key"),
+        Some(_) => ("it refuses this end", "run the same release of RCP at both ends"),
     };
     Some(Check::Key.failed(cause, remedy))
 }

@@ -16,6 +16,7 @@ const STRAIN_MARGIN: f64 = 0.02;
 
 /// What a group does about a member that cannot keep up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Slow {
     /// Everyone goes at its pace, for as long as it lives.
     Wait,

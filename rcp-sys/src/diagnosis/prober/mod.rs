@@ -34,6 +34,7 @@ const MAX_LOCAL_PORTS: usize = 64;
 
 /// How a frame is addressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cast {
     /// To the host alone.
     Unicast,
