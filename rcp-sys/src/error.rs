@@ -207,7 +207,7 @@ impl Error {
             Self::Closed | Self::Forked => ErrorKind::BrokenPipe,
             Self::Peer { cause, .. } => match cause {
                 Cause::Unreachable(None) | Cause::Silent => ErrorKind::TimedOut,
-                Cause::Unreachable(Some(_)) | Cause::OtherService => ErrorKind::ConnectionRefused,
+                Cause::Unreachable(_) | Cause::OtherService => ErrorKind::ConnectionRefused,
                 Cause::Restarted | Cause::Closed => ErrorKind::ConnectionReset,
                 Cause::TooLong { .. } => ErrorKind::InvalidInput,
                 Cause::Violation => ErrorKind::InvalidData,
