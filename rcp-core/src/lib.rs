@@ -16,6 +16,7 @@ mod handshake;
 mod limits;
 mod machine;
 mod message;
+pub mod names;
 mod pool;
 pub mod query;
 mod receive;

@@ -20,6 +20,11 @@ impl Topic {
         Self::hash("node", name.to_lowercase().as_bytes())
     }
 
+    /// One port of a node, on a link where ports can differ in their address.
+    pub(crate) fn port(name: &str, port: Port) -> Self {
+        Self::node(&format!("{name}:{port}"))
+    }
+
     pub(crate) fn hash(kind: &str, name: &[u8]) -> Self {
         let digest =
             digest::digest(&digest::SHA256, &[b"rcp ", kind.as_bytes(), b" ", name].concat());
@@ -66,12 +71,18 @@ impl Target {
 }
 
 impl Question {
+    /// A question with a fresh nonce.
+    pub(crate) fn new(topic: Topic) -> Self {
+        Self { topic, nonce: crate::unguessable().to_be_bytes() }
+    }
+
     /// The question that a frame asks, if it is a query.
     pub fn asked_by(frame: &Frame<'_>) -> Option<Self> {
         body_of(frame, Kind::Query).map(|body| body.question)
     }
 
     /// The question that a frame claims to answer, if it is an answer.
+    #[inline]
     pub fn answered_by(frame: &Frame<'_>) -> Option<Self> {
         body_of(frame, Kind::Answer).map(|body| body.question)
     }
@@ -115,6 +126,7 @@ pub fn verify(answer: &Frame<'_>, from: Host, key: Option<&ClusterKey>) -> Resul
     if is_genuine { Ok(()) } else { Err(Hint::OtherKey) }
 }
 
+#[inline]
 fn body_of<'a>(frame: &Frame<'a>, kind: Kind) -> Option<&'a Layout> {
     take(&mut { frame.body }).ok().filter(|_| frame.kind == kind)
 }

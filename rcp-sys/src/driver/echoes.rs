@@ -46,7 +46,7 @@ impl Switchboard {
         if let Some(slot) = self.responder(&request)
             && self.echoes.waiting.len() < MAX_WAITING_REPLIES
         {
-            let responder = slot.identity.responder(slot.port);
+            let responder = slot.identity.responder();
             let to = Addr { host, port: frame.source() };
             self.echoes.waiting.push(Owed { request, responder, from: frame.destination(), to });
         }
@@ -59,8 +59,8 @@ impl Switchboard {
         match request.addressee {
             Addressee::Host(_) => slots.next(),
             // Most are for other nodes, and those must not cost a walk over every port.
-            Addressee::Name(name) if !self.names.includes(name) => None,
-            Addressee::Name(name) => slots.find(|slot| slot.identity.has(name)),
+            Addressee::Name(name) if !self.names.has_name(name) => None,
+            Addressee::Name(name) => slots.find(|slot| slot.identity.has_name(name)),
         }
     }
 }

@@ -4,16 +4,16 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
 
+use rcp_core::names::{Addressing, Identity};
 use rcp_core::{LinkProfile, Multicast, Port, Time};
 
-use super::names::port_topic;
 use super::spin::Spinner;
 use super::state::State;
-use super::{Driver, Engine, Identity, Slot, SlotId};
-use crate::Error;
+use super::{Driver, Engine, Slot, SlotId};
 use crate::config::Choices;
 use crate::link::Link;
 use crate::node_name::spellings;
+use crate::{Error, LinkKind};
 
 /// The ports that `:0` draws from.
 const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
@@ -40,8 +40,13 @@ impl Driver {
         let engine = make(port, state.links.profiles(), &|set| {
             state.links.all().iter().map(|link| link.multicast_host(set)).collect()
         });
-        let identity = Identity::new(&choices.name, choices.protocol.key.clone(), &self.site);
-        let port_topics = spellings(&choices.name).map(|name| port_topic(name, port, &self.site));
+        let addressing = match (self.site.link, self.site.confinement.address) {
+            (Some(LinkKind::Udp), Some(_)) => Addressing::Bound,
+            (Some(LinkKind::Udp), None) => Addressing::PerPort,
+            _ => Addressing::PerNode,
+        };
+        let key = choices.protocol.key.clone();
+        let identity = Identity::new(spellings(&choices.name), port, key, addressing);
         let slot = Slot {
             engine,
             port,
@@ -49,14 +54,13 @@ impl Driver {
             is_owned: true,
             set,
             identity,
-            port_topics: port_topics.into_iter().flatten().collect(),
-            inquiries: Vec::new(),
+            answers: 0,
             waiters: Default::default(),
             spinner: Spinner::new(choices.wait),
             frames: 0,
             cadence: Default::default(),
         };
-        state.board.names.add(&slot);
+        state.board.names.add(&slot.identity);
         let id = state.board.slots.insert(slot);
         state.board.by_port.insert(port, id);
         if let Some(set) = set {
@@ -75,7 +79,7 @@ impl State {
             slot.waiters.wake_all();
             self.timers.set(id, Time::NEVER);
             self.board.by_port.remove(&slot.port);
-            self.board.names.remove(slot);
+            self.board.names.remove(&slot.identity);
             self.links.all_mut().iter_mut().for_each(|link| link.close_port(slot.port));
             if let Some(set) = slot.set {
                 self.leave(set, id);

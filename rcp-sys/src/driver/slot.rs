@@ -1,13 +1,12 @@
 //! What a driver keeps for one port.
 
-use rcp_core::query::Topic;
+use rcp_core::names::Identity;
 use rcp_core::{Multicast, Port};
 
+use super::Engine;
 use super::cadence::Cadence;
-use super::inquiries::Inquiry;
 use super::spin::Spinner;
 use super::waiters::Waiters;
-use super::{Engine, Identity};
 
 /// A slot's place in its driver.
 pub(crate) type SlotId = usize;
@@ -21,8 +20,8 @@ pub(crate) struct Slot {
     pub(super) is_owned: bool,
     pub(super) set: Option<Multicast>,
     pub(super) identity: Identity,
-    pub(super) port_topics: Vec<Topic>,
-    pub(super) inquiries: Vec<Inquiry>,
+    /// Counts the answers to its look-ups of names.
+    pub(super) answers: u64,
     pub(super) waiters: Waiters,
     pub(super) spinner: Spinner,
     /// Counts arrivals, so that a waiting thread can tell that its port is busy.

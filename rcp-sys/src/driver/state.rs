@@ -166,7 +166,12 @@ impl State {
     #[cold]
     fn answer(&mut self, now: Time) {
         self.do_chores(now);
-        self.board.names.send_answers(&mut self.links);
+        while let Some(answer) = self.board.names.poll_answer() {
+            let (link, batch) = self.links.network();
+            if let Some(source) = link.source_towards(answer.destination().host) {
+                answer.transmit(source, batch);
+            }
+        }
         self.board.echoes.send_replies(self.links.batches());
     }
 

@@ -3,16 +3,15 @@
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
+use rcp_core::names::{NameServer, Resolver};
 use rcp_core::schedule::RunQueue;
 use rcp_core::{DropReason, Drops, Frame, Host, Multicast, Nanos, Port, Time};
 use slab::Slab;
 
 use super::echoes::Echoes;
-use super::inquiries::KnownNames;
-use super::names::Names;
 use super::{Slot, SlotId};
 use crate::clock;
-use crate::link::Stamp;
+use crate::link::{NETWORK, Stamp};
 
 #[derive(Default)]
 pub(super) struct Switchboard {
@@ -21,8 +20,8 @@ pub(super) struct Switchboard {
     pub listeners: HashMap<Port, Vec<SlotId>>,
     /// The slots that may have frames to send, waiters to wake or a new deadline.
     pub touched: RunQueue<SlotId>,
-    pub names: Names,
-    pub known_names: KnownNames,
+    pub names: NameServer,
+    pub resolver: Resolver,
     pub echoes: Echoes,
     /// Frames that no port can be charged with.
     pub drops: Drops,
@@ -47,7 +46,12 @@ impl Switchboard {
         let port = frame.destination();
         let recipients = match frame.is_shared() {
             _ if frame.is_echo() => return self.on_echo(host, &frame),
-            true if port == Multicast::EVERYONE.port => return self.names.on_query(host, &frame),
+            true if port == Multicast::EVERYONE.port => {
+                if host.link == NETWORK {
+                    self.names.handle_frame(host, &frame);
+                }
+                return;
+            }
             true => self.listeners.get(&port).map(Vec::as_slice),
             false => self.by_port.get(&port).map(std::slice::from_ref),
         };
@@ -56,7 +60,9 @@ impl Switchboard {
             let slot = &mut self.slots[id];
             slot.frames += 1;
             slot.cadence.on_frame(now, frame.size());
-            if !slot.take_answer(host, &frame) {
+            if self.resolver.handle_frame(host, &frame) {
+                slot.answers += 1;
+            } else {
                 slot.engine.machine().handle_frame(now, host, &frame);
             }
             self.touched.push(id);
@@ -76,7 +82,7 @@ impl Switchboard {
     /// Whether a query for a name, or an echo, awaits its answer.
     #[inline]
     pub fn owes_answers(&self) -> bool {
-        self.names.owes_answers() || self.echoes.owes_replies()
+        self.names.has_answers() || self.echoes.owes_replies()
     }
 
     #[inline]

@@ -10,6 +10,7 @@ mod group_load;
 mod group_promise;
 mod ledger;
 mod messages;
+mod names;
 mod sessions;
 mod strangers;
 mod streams;

@@ -1,0 +1,175 @@
+//! One look-up: its queries, their repeats, and the wait for a second host with the same name.
+
+use crate::query::{self, Question, Target, Topic};
+use crate::{Addr, Batch, ClusterKey, Frame, Hint, Host, Multicast, Nanos, Port, Time};
+
+const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
+const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
+/// After the first answer the query is repeated this often, to find a second host with the name.
+/// The pauses double, so one that is 14 ms slower is still heard.
+const CONFIRMATIONS: u32 = 3;
+/// The same where the answers so far are in doubt, which takes 126 ms.
+const CONFIRMATIONS_IN_DOUBT: u32 = 6;
+
+/// What to look up, and for whom.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    /// The node's name.
+    pub name: &'a str,
+    /// The port that is wanted there.
+    pub port: Port,
+    /// The asking socket's port, to which answers come.
+    pub from: Port,
+    /// That socket's key. With one, only signed answers count.
+    pub key: Option<&'a ClusterKey>,
+    /// For how long to ask while nobody answers.
+    pub timeout: Nanos,
+    /// The link's address for [`Multicast::EVERYONE`], at which to ask for the node.
+    pub node_query_host: Host,
+    /// Where to ask for the port itself, best first. It is empty unless a node's ports can
+    /// differ in their address, as on UDP.
+    pub port_query_hosts: &'a [Host],
+}
+
+/// Why a name was not found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LookupError {
+    /// No valid answer came in time. The hint says what was wrong with an answer that did.
+    Unknown(Option<Hint>),
+    /// Both these hosts answer to the name.
+    Ambiguous([Host; 2]),
+}
+
+/// One question, where it is asked, and who has answered it.
+#[derive(Debug)]
+struct Query {
+    question: Question,
+    to: Host,
+    /// The first two at most.
+    hosts: Vec<Host>,
+}
+
+#[derive(Debug)]
+pub(super) struct Lookup {
+    from: Port,
+    key: Option<ClusterKey>,
+    timeout: Nanos,
+    /// Those for the port, and last the one for the node. The answer to an earlier one wins.
+    queries: Vec<Query>,
+    hint: Option<Hint>,
+    /// Whether two hosts have answered once already.
+    is_second_try: bool,
+    confirmations: u32,
+    pause: Nanos,
+    due: Time,
+    give_up_at: Time,
+}
+
+impl Lookup {
+    pub fn new(now: Time, request: &Request<'_>) -> Self {
+        let for_port = request.port_query_hosts.iter();
+        let queries = for_port
+            .map(|&host| (Topic::port(request.name, request.port), host))
+            .chain([(Topic::node(request.name), request.node_query_host)])
+            .map(|(topic, to)| Query { question: Question::new(topic), to, hosts: Vec::new() });
+        Self {
+            from: request.from,
+            key: request.key.cloned(),
+            timeout: request.timeout,
+            queries: queries.collect(),
+            hint: None,
+            is_second_try: false,
+            confirmations: 0,
+            pause: FIRST_PAUSE,
+            due: now,
+            give_up_at: now + request.timeout,
+        }
+    }
+
+    /// The most specific topic that it asks about.
+    pub fn topic(&self) -> Topic {
+        self.queries[0].question.topic
+    }
+
+    pub fn key(&self) -> Option<&ClusterKey> {
+        self.key.as_ref()
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.due
+    }
+
+    /// Returns whether `question`, which the frame claims to answer, is one of this look-up's.
+    pub fn on_answer(&mut self, host: Host, question: Question, frame: &Frame<'_>) -> bool {
+        let before = most_hosts(&self.queries);
+        let Some(query) = self.queries.iter_mut().find(|query| query.question == question) else {
+            return false;
+        };
+        match query::verify(frame, host, self.key.as_ref()) {
+            Ok(()) if query.hosts.len() < 2 && !query.hosts.contains(&host) => {
+                query.hosts.push(host)
+            }
+            Ok(()) => {}
+            Err(hint) => self.hint = Some(hint),
+        }
+        if query.hosts.len() > before {
+            self.due = Time(0);
+        }
+        true
+    }
+
+    /// At its deadline, asks again or gives the result.
+    pub fn poll(&mut self, now: Time, batches: &mut [Batch]) -> Option<Result<Host, LookupError>> {
+        if now < self.due {
+            return None;
+        }
+        match most_hosts(&self.queries) {
+            0 if now < self.give_up_at => {}
+            1 if self.confirmations < self.confirmations_needed() => {
+                self.pause = FIRST_PAUSE * (1 << self.confirmations);
+                self.confirmations += 1;
+            }
+            // A node whose address has just changed looks like two, but not to a new question.
+            2 if !self.is_second_try => self.start_second_try(now),
+            _ => return Some(self.result()),
+        }
+        let port = Multicast::EVERYONE.port;
+        for &Query { question, to: host, .. } in &self.queries {
+            // A query that does not fit is as good as lost, and is repeated.
+            let frame = question.query(self.from, Target::Shared(port));
+            batches[host.link.index()].push(self.from, Addr { host, port }, &frame);
+        }
+        self.due = now + self.pause;
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        None
+    }
+
+    fn confirmations_needed(&self) -> u32 {
+        // The port's own process may be slower than another that has answered for the node.
+        let for_port = &self.queries[..self.queries.len() - 1];
+        let awaits_port = !for_port.is_empty() && most_hosts(for_port) == 0;
+        if awaits_port || self.is_second_try { CONFIRMATIONS_IN_DOUBT } else { CONFIRMATIONS }
+    }
+
+    fn start_second_try(&mut self, now: Time) {
+        for query in &mut self.queries {
+            query.question = Question::new(query.question.topic);
+            query.hosts.clear();
+        }
+        (self.is_second_try, self.hint, self.confirmations) = (true, None, 0);
+        (self.pause, self.give_up_at) = (FIRST_PAUSE, now + self.timeout);
+    }
+
+    fn result(&self) -> Result<Host, LookupError> {
+        let mut answers = self.queries.iter().map(|query| &query.hosts[..]);
+        if let Some(&[one, other]) = answers.clone().find(|hosts| hosts.len() == 2) {
+            return Err(LookupError::Ambiguous([one.min(other), one.max(other)]));
+        }
+        answers.find_map(<[_]>::first).copied().ok_or(LookupError::Unknown(self.hint))
+    }
+}
+
+/// The most hosts that have answered any one of these.
+fn most_hosts(queries: &[Query]) -> usize {
+    queries.iter().map(|query| query.hosts.len()).max().unwrap_or(0)
+}
