@@ -11,14 +11,14 @@ local SESSION, HELLO, WELCOME, REFUSAL, QUERY, ANSWER, GROUP, ECHO, ECHO_REPLY =
     1, 2, 3, 4, 5, 6, 7, 8, 9
 local KEYED, HAS_ACK = 0x01, 0x02
 local SLICE, LAST_SLICE, PACKED = 0x10, 0x17, 0x01
-local POKE_LEN, NOISE_KEY_LEN = 8, 32
+local POLL_LEN, NOISE_KEY_LEN = 8, 32
 
 local KINDS = {
     "Session", "Hello", "Welcome", "Refusal", "Query", "Answer", "Group", "Echo", "Echo reply",
 }
 local RECORDS = { "Ping", "Ask", "Admit", "Revoke", "Release", "Close", "Note" }
 for record = SLICE, LAST_SLICE do RECORDS[record] = "Slice" end
-local GROUP_TYPES = { "Data", "Last data", "Parity", "Poll", "Roll call" }
+local GROUP_TYPES = { "Data", "Last data", "Parity", "Poll", "Poll of all" }
 local SERVICES = { "Messages", "Stream", "Group" }
 local VERDICTS = { [0] = "Accepted", "Other service", "Busy" }
 local REASONS = { "Unknown session", "Other version", "Other key", "Needs a key", "Has no key" }
@@ -54,7 +54,7 @@ flag("flags.shared", "Shared port", 0x80)
 number("dstport", "Destination port", 2)
 number("srcport", "Source port", 2)
 number("len", "Length", 2)
-id("session", "Session or feed id", 4)
+id("session", "Session or flow id", 4)
 number("number", "Frame number", 4)
 id("checksum", "CRC-32C", CHECKSUM_LEN)
 bytes("tag", "Authentication tag", TAG_LEN)
@@ -103,19 +103,19 @@ number("attempt", "Attempt", 2)
 number("released", "Credit released in all", 4)
 
 number("group.type", "Type", 1, GROUP_TYPES)
-number("group.pacer", "Pacer", 2)
+number("group.acker", "Acker", 2)
 number("group.interval", "Report interval (frames)", 2)
 number("group.segment", "Segment", 4)
 number("group.row", "Parity row", 1)
 bytes("group.parity", "Parity")
-number("poke.segment", "Next segment", 4)
-number("poke.frame", "Next frame", 4)
+number("poll.segment", "Next segment", 4)
+number("poll.frame", "Next frame", 4)
 number("report.member", "Member", 2)
 id("report.flags", "Flags", 1)
 number("report.next", "Next segment needed", 4)
 number("report.limit", "Room below segment", 4)
-number("report.heard", "Heard by multicast below segment", 4)
-number("report.horizon", "Horizon", 4)
+number("report.multicast_end", "Multicast end", 4)
+number("report.frame_end", "Frame end", 4)
 number("report.loss", "Loss (65,535ths)", 2)
 number("report.unread", "Unread bytes", 4)
 number("gap.block", "Block with a gap", 4)
@@ -221,15 +221,15 @@ local function admission(body)
     body:field("attempt")
 end
 
--- Only groups exchange notes, and a report is longer than a poke.
+-- Only groups exchange notes, and a report is longer than a unicast poll.
 local function note(body)
-    if body:left() == POKE_LEN then
-        body:say("Poke")
-        return body:fields("poke.segment", "poke.frame")
+    if body:left() == POLL_LEN then
+        body:say("Unicast poll")
+        return body:fields("poll.segment", "poll.frame")
     end
     local member, flags = body:uint("report.member"), body:uint("report.flags")
     body:say("Report Member=%d Next=%.0f", member, body:uint("report.next"))
-    body:fields("report.limit", "report.heard", "report.horizon", "report.loss", "report.unread")
+    body:fields("report.limit", "report.multicast_end", "report.frame_end", "report.loss", "report.unread")
     if has(flags, 0x01) then ack(body) end
     while body:left() > 0 do body:fields("gap.block", "gap.missing", "gap.rows") end
 end
@@ -284,7 +284,7 @@ local bodies = {
     [ANSWER] = question,
     [GROUP] = function(body)
         local name = GROUP_TYPES[body:choice("group.type", GROUP_TYPES)]
-        body:fields("group.pacer", "group.interval")
+        body:fields("group.acker", "group.interval")
         body:say("Segment=%.0f", body:uint("group.segment"))
         if name == "Parity" then
             body:say("Row=%d", body:uint("group.row"))

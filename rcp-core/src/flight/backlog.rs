@@ -1,15 +1,15 @@
-//! Frames that wait at the receiver, which is either slower than its link or now and then away.
+//! Frames that wait in the receiver's ring, which the acknowledgement delay reveals.
 //!
-//! At a slow receiver they gain nothing, and short messages must wait behind them: the window should
-//! shrink. One that is away sends no acknowledgements, where TCP's kernel would: the sender should
-//! go on without them.
+//! If the receiver is slower than its link, they form a standing queue that only delays short
+//! messages, so the window should shrink. If it was *absent*, that is descheduled, it sent no
+//! acknowledgements meanwhile, where TCP's kernel would have. The sender should then go on without them.
 
 use crate::{Nanos, Time};
 
 /// A queue this short, in time or in frames, keeps the receiver busy and harms nobody.
 const HARMLESS_WAIT: Nanos = Nanos::from_micros(100);
 const HARMLESS_FRAMES: u32 = 32;
-/// A receiver that was merely away has made headway within this time.
+/// A receiver that was only absent has begun to catch up within this time.
 const STANDING: Nanos = Nanos::from_millis(1);
 /// For so long after one absence, another is expected.
 const ABSENCE_MEMORY: Nanos = Nanos::from_secs(1);
@@ -67,7 +67,7 @@ impl Backlog {
 
     /// The first time from `earliest` on at which silence is best explained by an absence.
     #[inline]
-    pub fn presumed_away(&self, earliest: Time) -> Time {
+    pub fn presumed_absent(&self, earliest: Time) -> Time {
         let at = earliest.max(self.last_ack + HARMLESS_WAIT / 2);
         let is_plausible = at - self.last_ack < self.longest_absence.length * 2;
         if is_plausible && self.expects_absence() { at } else { Time::NEVER }
@@ -99,13 +99,13 @@ mod tests {
     }
 
     #[test]
-    fn silence_is_an_absence_only_if_the_receiver_has_lately_been_away_for_about_as_long() {
+    fn silence_is_an_absence_only_if_the_receiver_has_lately_been_absent_for_about_as_long() {
         let mut backlog = Backlog::default();
-        assert_eq!(backlog.presumed_away(micros(200)), Time::NEVER);
+        assert_eq!(backlog.presumed_absent(micros(200)), Time::NEVER);
         backlog.on_ack(micros(1_000), LONG, LONG, || 0);
-        let presumed = [1_900, 2_100].map(|at| backlog.presumed_away(micros(at)));
+        let presumed = [1_900, 2_100].map(|at| backlog.presumed_absent(micros(at)));
         assert_eq!(presumed, [micros(1_900), Time::NEVER]);
         backlog.on_ack(micros(2_000_000), Nanos::ZERO, LONG, || 0);
-        assert_eq!(backlog.presumed_away(micros(2_000_200)), Time::NEVER);
+        assert_eq!(backlog.presumed_absent(micros(2_000_200)), Time::NEVER);
     }
 }

@@ -1,4 +1,5 @@
-//! The longest frame that a path carries. Ethernet drops a longer one without a word.
+//! Path MTU discovery by padded probes, with black hole detection, as in RFC 8899. Ethernet drops
+//! a frame that is too long without telling the sender.
 
 use crate::wire::MIN_FRAME;
 use crate::{Nanos, Time};
@@ -6,7 +7,7 @@ use crate::{Nanos, Time};
 /// Sizes to fall back to: plain Ethernet, UDP over it, most tunnels, and anything at all.
 const STEPS: [usize; 4] = [1500, 1452, 1200, MIN_FRAME];
 /// Long frames must vanish this many times in a row, while shorter ones arrive, to be too long.
-const STRIKES: u8 = 4;
+const BLACK_HOLE_THRESHOLD: u8 = 4;
 const FIRST_RETRY: Nanos = Nanos::from_millis(2);
 const SLOWEST_RETRY: Nanos = Nanos::from_secs(10);
 
@@ -15,7 +16,7 @@ pub(crate) struct FrameSizer {
     current: usize,
     /// What both ends can handle.
     agreed: usize,
-    strikes: u8,
+    losses_in_a_row: u8,
     /// The shortest frame among those that have vanished since one as long arrived.
     suspect: usize,
     /// The size to try next; those below it follow, down to the current one.
@@ -30,7 +31,7 @@ impl FrameSizer {
         Self {
             current: usual.min(agreed),
             agreed,
-            strikes: 0,
+            losses_in_a_row: 0,
             suspect: usize::MAX,
             next_trial: agreed,
             trial_due: Time(0),
@@ -69,7 +70,7 @@ impl FrameSizer {
     pub fn on_arrived(&mut self, size: usize) {
         self.current = self.current.max(size);
         if size >= self.suspect {
-            (self.strikes, self.suspect) = (0, usize::MAX);
+            (self.losses_in_a_row, self.suspect) = (0, usize::MAX);
         }
     }
 
@@ -80,9 +81,9 @@ impl FrameSizer {
             return;
         }
         self.suspect = self.suspect.min(size);
-        self.strikes += 1;
-        if self.strikes == STRIKES {
-            // If this was only bad luck, the trial that follows at once puts it right.
+        self.losses_in_a_row += 1;
+        if self.losses_in_a_row == BLACK_HOLE_THRESHOLD {
+            // If these were random losses, the probe that follows at once restores the size.
             *self = Self::new(step_below(self.suspect), self.agreed);
             tracing::debug!(size = self.current, "long frames vanish; sending shorter ones");
         }
@@ -109,7 +110,7 @@ mod tests {
     #[test]
     fn the_size_steps_down_when_only_long_frames_vanish() {
         let mut sizer = FrameSizer::new(9000, 9000);
-        for _ in 0..STRIKES {
+        for _ in 0..BLACK_HOLE_THRESHOLD {
             sizer.on_arrived(2000);
             sizer.on_lost(9000);
         }

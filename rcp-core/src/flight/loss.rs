@@ -1,4 +1,5 @@
-//! Loss detection: a frame is lost when a later one has arrived and its own time is up.
+//! Loss detection by RACK (RFC 8985): a frame is lost when a later one has been acknowledged, and it
+//! is overdue by more than the reordering window. Spurious losses widen that window.
 
 use std::collections::VecDeque;
 
@@ -10,39 +11,39 @@ use crate::{Nanos, Time};
 const MIN_REORDERING: Nanos = Nanos::from_micros(10);
 /// The most, unless the round trip is longer.
 const MAX_REORDERING: Nanos = Nanos::from_millis(10);
-/// How many frames that were given up are remembered, in case they turn up.
+/// How many lost frames are remembered, to notice if their loss was spurious.
 const REMEMBERED_LOSSES: usize = 256;
 
 #[derive(Debug)]
 struct Sent<T> {
     number: FrameNumber,
     at: Time,
-    /// How long after that it really left.
+    /// How long it then waited for the earlier frames of its batch to leave.
     lead: Nanos,
     /// `None` once the frame has been acknowledged.
-    cargo: Option<T>,
+    content: Option<T>,
 }
 
 /// What an acknowledgement has newly confirmed.
 #[derive(Debug, Default)]
-pub(crate) struct Confirmed {
+pub(crate) struct NewlyAcked {
     pub frames: u32,
-    /// From sending the acknowledgement's largest frame until now, if that frame is news.
+    /// From sending the acknowledgement's largest frame until now, if that frame is newly acknowledged.
     pub round_trip: Option<Nanos>,
     /// How much of that it waited for the rest of its batch.
     pub lead: Nanos,
 }
 
-/// The frames in flight, each with the cargo `T` that its sender needs to act on its fate.
+/// The frames in flight, each with the content `T` that its sender needs to act on its fate.
 #[derive(Debug)]
 pub(crate) struct LossDetector<T> {
     sent: VecDeque<Sent<T>>,
     in_flight: u32,
     largest_acked: Option<FrameNumber>,
     /// The round trip of the newest frame that has arrived: what an older one should have needed.
-    reference: Nanos,
-    reordering: Nanos,
-    given_up: VecDeque<(FrameNumber, Time)>,
+    latest_rtt: Nanos,
+    reordering_window: Nanos,
+    declared_lost: VecDeque<(FrameNumber, Time)>,
 }
 
 impl<T> Default for LossDetector<T> {
@@ -51,9 +52,9 @@ impl<T> Default for LossDetector<T> {
             sent: VecDeque::new(),
             in_flight: 0,
             largest_acked: None,
-            reference: Nanos::ZERO,
-            reordering: MIN_REORDERING,
-            given_up: VecDeque::new(),
+            latest_rtt: Nanos::ZERO,
+            reordering_window: MIN_REORDERING,
+            declared_lost: VecDeque::new(),
         }
     }
 }
@@ -71,7 +72,7 @@ impl<T> LossDetector<T> {
     /// How many frames after `largest` were sent within `wait` of it. If it has just been
     /// acknowledged after waiting that long at the receiver, they are waiting there now.
     pub fn count_behind(&self, largest: FrameNumber, now: Time, wait: Nanos) -> u32 {
-        let until = now - self.reference + wait;
+        let until = now - self.latest_rtt + wait;
         let end = self.sent.partition_point(|sent| sent.at <= until);
         end.saturating_sub(self.sent.partition_point(|sent| sent.number <= largest)) as u32
     }
@@ -79,70 +80,70 @@ impl<T> LossDetector<T> {
     /// The frames in flight, oldest first.
     #[inline]
     pub fn outstanding(&self) -> impl Iterator<Item = (FrameNumber, &T)> {
-        self.sent.iter().filter_map(|sent| Some((sent.number, sent.cargo.as_ref()?)))
+        self.sent.iter().filter_map(|sent| Some((sent.number, sent.content.as_ref()?)))
     }
 
-    pub fn on_sent(&mut self, now: Time, lead: Nanos, number: FrameNumber, cargo: T) {
-        self.sent.push_back(Sent { number, at: now, lead, cargo: Some(cargo) });
+    pub fn on_sent(&mut self, now: Time, lead: Nanos, number: FrameNumber, content: T) {
+        self.sent.push_back(Sent { number, at: now, lead, content: Some(content) });
         self.in_flight += 1;
     }
 
-    /// Hands the cargo of each newly acknowledged frame to `on_arrived`.
+    /// Hands the content of each newly acknowledged frame to `on_acked`.
     #[inline]
     pub fn on_ack(
         &mut self,
         now: Time,
         largest: FrameNumber,
         ack: &Ack<'_>,
-        mut on_arrived: impl FnMut(T),
-    ) -> Confirmed {
-        let mut confirmed = Confirmed::default();
-        // Behind a gap on a long path lie thousands of frames of which this says nothing.
+        mut on_acked: impl FnMut(T),
+    ) -> NewlyAcked {
+        let mut acked = NewlyAcked::default();
+        // On a long path, thousands of frames can be older than the acknowledgement reaches back.
         let is_out_of_reach = |sent: &Sent<T>| largest - sent.number >= ack.reach();
         let start = match self.sent.front() {
             Some(oldest) if is_out_of_reach(oldest) => self.sent.partition_point(is_out_of_reach),
             _ => 0,
         };
         for sent in self.sent.range_mut(start..).take_while(|sent| sent.number <= largest) {
-            let Some(cargo) = sent.cargo.take_if(|_| ack.covers(largest - sent.number)) else {
+            let Some(content) = sent.content.take_if(|_| ack.covers(largest - sent.number)) else {
                 continue;
             };
-            on_arrived(cargo);
-            confirmed.frames += 1;
-            confirmed.lead = sent.lead;
-            self.reference = now - sent.at;
-            confirmed.round_trip = (sent.number == largest).then_some(self.reference);
+            on_acked(content);
+            acked.frames += 1;
+            acked.lead = sent.lead;
+            self.latest_rtt = now - sent.at;
+            acked.round_trip = (sent.number == largest).then_some(self.latest_rtt);
         }
-        self.in_flight -= confirmed.frames;
+        self.in_flight -= acked.frames;
         self.largest_acked = self.largest_acked.max(Some(largest));
-        self.forget_settled();
-        confirmed
+        self.pop_acked_front();
+        acked
     }
 
-    /// Reports the frames that were given up and have now turned up, and learns from them
+    /// Reports the frames that were declared lost and have arrived after all, and learns from them
     /// how much this path reorders.
     #[inline]
-    pub fn find_needless(
+    pub fn detect_spurious_losses(
         &mut self,
         now: Time,
         largest: FrameNumber,
         ack: &Ack<'_>,
-        mut on_needless: impl FnMut(FrameNumber),
+        mut on_spurious: impl FnMut(FrameNumber),
     ) {
-        let mut index = self.given_up.len();
+        let mut index = self.declared_lost.len();
         while let Some(&(number, sent_at)) =
-            index.checked_sub(1).map(|previous| &self.given_up[previous])
+            index.checked_sub(1).map(|previous| &self.declared_lost[previous])
         {
             index -= 1;
             if largest - number >= ack.reach() {
                 break;
             }
             if number <= largest && ack.covers(largest - number) {
-                let lateness = now - sent_at - self.reference;
-                let most = MAX_REORDERING.max(self.reference);
-                self.reordering = self.reordering.max(lateness * 3 / 2).min(most);
-                self.given_up.remove(index);
-                on_needless(number);
+                let lateness = now - sent_at - self.latest_rtt;
+                let most = MAX_REORDERING.max(self.latest_rtt);
+                self.reordering_window = self.reordering_window.max(lateness * 3 / 2).min(most);
+                self.declared_lost.remove(index);
+                on_spurious(number);
             }
         }
     }
@@ -152,28 +153,29 @@ impl<T> LossDetector<T> {
     pub fn deadline(&self) -> Time {
         match self.sent.front() {
             Some(oldest) if Some(oldest.number) < self.largest_acked => {
-                oldest.at + self.reference + self.reordering.max(self.reference / 8)
+                oldest.at + self.latest_rtt + self.reordering_window.max(self.latest_rtt / 8)
             }
             _ => Time::NEVER,
         }
     }
 
-    /// Gives up the oldest frame, if its time is up.
+    /// Declares the oldest frame lost, if its deadline has passed.
     #[inline]
     pub fn pop_lost(&mut self, now: Time) -> Option<(FrameNumber, T)> {
         if now < self.deadline() {
             return None;
         }
-        let Sent { number, at, cargo, .. } = self.sent.pop_front()?;
+        let Sent { number, at, content, .. } = self.sent.pop_front()?;
         self.in_flight -= 1;
-        self.forget_settled();
-        if self.given_up.len() == REMEMBERED_LOSSES {
-            self.given_up.pop_front();
+        self.pop_acked_front();
+        if self.declared_lost.len() == REMEMBERED_LOSSES {
+            self.declared_lost.pop_front();
         }
-        self.given_up.push_back((number, at));
-        // Real losses wear the allowance down again, so one bad moment does not slow all repair.
-        self.reordering = (self.reordering - self.reordering / 32).max(MIN_REORDERING);
-        Some((number, cargo?))
+        self.declared_lost.push_back((number, at));
+        // Each loss narrows the reordering window, so that one late frame does not delay all repairs.
+        self.reordering_window =
+            (self.reordering_window - self.reordering_window / 32).max(MIN_REORDERING);
+        Some((number, content?))
     }
 
     /// Gives back the memory of a burst that is over.
@@ -182,13 +184,13 @@ impl<T> LossDetector<T> {
         self.forget_losses();
     }
 
-    /// The frames that were given up no longer count if they turn up.
+    /// The losses so far will not be reported as spurious.
     pub fn forget_losses(&mut self) {
-        self.given_up = VecDeque::new();
+        self.declared_lost = VecDeque::new();
     }
 
-    fn forget_settled(&mut self) {
-        while self.sent.front().is_some_and(|sent| sent.cargo.is_none()) {
+    fn pop_acked_front(&mut self) {
+        while self.sent.front().is_some_and(|sent| sent.content.is_none()) {
             self.sent.pop_front();
         }
     }
@@ -211,7 +213,7 @@ mod tests {
     fn overtaken(detector: &mut LossDetector<char>, first: FrameNumber, at: u64) {
         detector.on_sent(micros(at), Nanos::ZERO, first, 'a');
         detector.on_sent(micros(at), Nanos::ZERO, first + 1, 'b');
-        detector.on_ack(micros(at + 40), first + 1, &run_of(1), |cargo| assert_eq!(cargo, 'b'));
+        detector.on_ack(micros(at + 40), first + 1, &run_of(1), |content| assert_eq!(content, 'b'));
     }
 
     #[test]
@@ -231,16 +233,17 @@ mod tests {
     }
 
     #[test]
-    fn a_frame_that_turns_up_teaches_patience() {
+    fn a_frame_that_turns_up_widens_the_reordering_window() {
         let mut detector = LossDetector::default();
         overtaken(&mut detector, FIRST, 0);
         detector.pop_lost(micros(50)).unwrap();
-        let mut needless = Vec::new();
+        let mut spurious = Vec::new();
         for _repeated_ack in 0..2 {
-            detector
-                .find_needless(micros(140), FIRST + 1, &run_of(2), |number| needless.push(number));
+            detector.detect_spurious_losses(micros(140), FIRST + 1, &run_of(2), |number| {
+                spurious.push(number)
+            });
         }
-        assert_eq!(needless, [FIRST]);
+        assert_eq!(spurious, [FIRST]);
         overtaken(&mut detector, FIRST + 2, 1_000);
         assert_eq!(detector.pop_lost(micros(1_140)), None);
     }

@@ -1,30 +1,31 @@
-//! Frames in flight: when the next may leave, and what became of the earlier ones.
+//! Loss recovery and congestion control, the subjects of RFC 9002: when the next frame may leave,
+//! and what became of the earlier ones.
 
-mod acker;
+mod ack_profile;
 mod backlog;
 mod controller;
 mod frame_size;
 mod loss;
-mod pacing;
+mod pacer;
 mod probe;
 mod rtt;
 
-pub(crate) use self::acker::Acker;
+pub(crate) use self::ack_profile::AckProfile;
 use self::backlog::Backlog;
 use self::controller::{Controller, Delivery};
 pub(crate) use self::frame_size::FrameSizer;
 use self::loss::LossDetector;
-pub(crate) use self::pacing::Pacing;
+pub(crate) use self::pacer::Pacer;
 pub(crate) use self::probe::{ProbeTimer, keepalive_interval};
 use self::rtt::Rtt;
 use crate::sequence::FrameNumber;
 use crate::wire::Ack;
 use crate::{Batch, DropReason, Nanos, Time};
 
-/// What a frame carried.
-pub(crate) trait Cargo {
+/// What the sender remembers of a frame until it is acknowledged or lost.
+pub(crate) trait SentFrame {
     /// Whether the loss of this frame says anything about congestion.
-    fn loss_counts(&self) -> bool;
+    fn loss_signals_congestion(&self) -> bool;
 }
 
 /// The sliding window of a session or a group, with the mechanisms that move it.
@@ -34,23 +35,23 @@ pub(crate) struct Flight<T> {
     rtt: Rtt,
     backlog: Backlog,
     controller: Controller,
-    pacing: Pacing,
+    pacer: Pacer,
     probe: ProbeTimer,
     peer_ack_delay: Nanos,
     /// The newest frame that left with the window at least half full.
     last_well_used: FrameNumber,
 }
 
-impl<T: Cargo> Flight<T> {
-    pub fn new(acker: Acker, peer_timeout: Nanos) -> Self {
+impl<T: SentFrame> Flight<T> {
+    pub fn new(peer: AckProfile, peer_timeout: Nanos) -> Self {
         Self {
             frames: LossDetector::default(),
             rtt: Rtt::default(),
             backlog: Backlog::default(),
-            controller: Controller::new(acker),
-            pacing: Pacing::default(),
+            controller: Controller::new(peer),
+            pacer: Pacer::default(),
             probe: ProbeTimer::new(peer_timeout),
-            peer_ack_delay: acker.ack_delay,
+            peer_ack_delay: peer.ack_delay,
             last_well_used: FrameNumber(0),
         }
     }
@@ -88,8 +89,8 @@ impl<T: Cargo> Flight<T> {
 
     /// When the next frame may leave; never, until an acknowledgement makes room in the window.
     #[inline]
-    pub fn opens_at(&self) -> Time {
-        if self.is_full() { self.opens_unanswered_at() } else { self.pacing.next() }
+    pub fn next_send_time(&self) -> Time {
+        if self.is_full() { self.next_send_time_without_acks() } else { self.pacer.next() }
     }
 
     #[inline]
@@ -103,27 +104,28 @@ impl<T: Cargo> Flight<T> {
         self.frames.in_flight() * 2 >= self.window()
     }
 
-    /// Whether the next frame fills the window or half of it, so that its answer should not wait.
+    /// Whether the next frame fills the window or half of it, so that its acknowledgement should
+    /// not be delayed.
     #[inline]
-    pub fn needs_prompt_ack(&self) -> bool {
+    pub fn needs_immediate_ack(&self) -> bool {
         let after = self.frames.in_flight() + 1;
         after == self.window() || (after == self.window() / 2 && after > 1)
     }
 
     /// How many frames may follow at once the one that has just left, before one
-    /// [needs a prompt answer](Self::needs_prompt_ack).
+    /// [needs an immediate acknowledgement](Self::needs_immediate_ack).
     #[inline]
-    pub fn room_for_run(&self, now: Time) -> u64 {
+    pub fn burst_allowance(&self, now: Time) -> u64 {
         let (in_flight, window) = (self.frames.in_flight(), self.window());
-        let prompt = if in_flight < window / 2 { window / 2 } else { window };
-        u64::from(prompt.saturating_sub(in_flight + 1))
-            .min(self.pacing.frames_due(now, self.controller.pacing_gap()))
+        let ack_point = if in_flight < window / 2 { window / 2 } else { window };
+        u64::from(ack_point.saturating_sub(in_flight + 1))
+            .min(self.pacer.frames_due(now, self.controller.pacing_gap()))
     }
 
     /// The frame is the newest in `batch`.
     #[inline]
-    pub fn on_sent(&mut self, now: Time, batch: &Batch, number: FrameNumber, cargo: T) {
-        self.on_run_sent(now, batch, number, std::iter::once(cargo));
+    pub fn on_sent(&mut self, now: Time, batch: &Batch, number: FrameNumber, content: T) {
+        self.on_run_sent(now, batch, number, std::iter::once(content));
     }
 
     /// The frames from `first` on are the newest in `batch`.
@@ -133,28 +135,28 @@ impl<T: Cargo> Flight<T> {
         now: Time,
         batch: &Batch,
         first: FrameNumber,
-        cargoes: impl ExactSizeIterator<Item = T>,
+        contents: impl ExactSizeIterator<Item = T>,
     ) {
-        let frames = cargoes.len();
-        for (index, cargo) in cargoes.enumerate() {
+        let frames = contents.len();
+        for (index, content) in contents.enumerate() {
             self.frames.on_sent(
                 now,
                 batch.lead_time(frames - 1 - index),
                 first + index as u64,
-                cargo,
+                content,
             );
         }
         if self.is_well_used() {
             self.last_well_used = first + frames as u64 - 1;
         }
-        self.pacing.on_run_sent(now, self.controller.pacing_gap(), frames as u64);
+        self.pacer.on_run_sent(now, self.controller.pacing_gap(), frames as u64);
         if self.is_full() && !self.controller.meets_bursts() {
-            self.pacing.on_window_filled(self.window());
+            self.pacer.on_window_filled(self.window());
         }
-        self.probe.start(now, self.patience());
+        self.probe.start(now, self.probe_timeout());
     }
 
-    /// Hands the cargo of each frame that has newly arrived to `on_arrived`.
+    /// Hands the content of each frame that has newly arrived to `on_acked`.
     /// The acknowledgement has `waited` here, and `next` is the first frame that has not been sent.
     #[inline]
     pub fn on_ack(
@@ -163,24 +165,25 @@ impl<T: Cargo> Flight<T> {
         ack: &Ack<'_>,
         waited: Nanos,
         next: FrameNumber,
-        on_arrived: impl FnMut(T),
+        on_acked: impl FnMut(T),
     ) -> Result<(), DropReason> {
         let largest = next.expand(ack.largest);
         if largest >= next {
             return Err(DropReason::Violation);
         }
-        let confirmed = self.frames.on_ack(now, largest, ack, on_arrived);
-        self.frames
-            .find_needless(now, largest, ack, |frame| self.controller.on_spurious_loss(frame));
-        if confirmed.frames == 0 {
+        let acked = self.frames.on_ack(now, largest, ack, on_acked);
+        self.frames.detect_spurious_losses(now, largest, ack, |frame| {
+            self.controller.on_spurious_loss(frame)
+        });
+        if acked.frames == 0 {
             return Ok(());
         }
-        if let Some(round_trip) = confirmed.round_trip.map(|round_trip| round_trip - waited)
+        if let Some(round_trip) = acked.round_trip.map(|round_trip| round_trip - waited)
             && round_trip > ack.delay
             && ack.delay.wire_micros() < u16::MAX
         {
             // The wait behind the rest of the batch is only an estimate.
-            let (outside_peer, lead) = (round_trip - ack.delay, confirmed.lead);
+            let (outside_peer, lead) = (round_trip - ack.delay, acked.lead);
             self.controller.on_round_trip(outside_peer - lead * 5 / 4, outside_peer - lead / 2);
             self.rtt.record(round_trip - ack.delay.min(self.peer_ack_delay));
         }
@@ -190,30 +193,34 @@ impl<T: Cargo> Flight<T> {
         {
             self.controller.on_receiver_backlog(excess);
         }
-        let is_window_limited = largest - self.last_well_used < confirmed.frames.into();
-        let delivery = Delivery { frames: confirmed.frames, newest: largest, is_window_limited };
+        let is_window_limited = largest - self.last_well_used < acked.frames.into();
+        let delivery = Delivery { frames: acked.frames, newest: largest, is_window_limited };
         self.controller.on_delivered(now, delivery, next);
         self.probe.on_answer();
-        // Were overtaken pings probed for, then on a lossy path pings could keep each other going.
-        if self.frames.outstanding().any(|(number, cargo)| number > largest || cargo.loss_counts())
+        // A ping that a later frame has overtaken is not probed for. Otherwise, on a lossy path,
+        // each lost ping would cause another.
+        if self
+            .frames
+            .outstanding()
+            .any(|(number, content)| number > largest || content.loss_signals_congestion())
         {
-            self.probe.start(now, self.patience());
+            self.probe.start(now, self.probe_timeout());
         }
         Ok(())
     }
 
-    /// The cargo of a frame that is now judged lost.
+    /// The content of a frame that is now judged lost.
     #[inline]
     pub fn pop_lost(&mut self, now: Time, next: FrameNumber) -> Option<T> {
-        let (number, cargo) = self.frames.pop_lost(now)?;
-        if cargo.loss_counts() {
+        let (number, content) = self.frames.pop_lost(now)?;
+        if content.loss_signals_congestion() {
             self.controller.on_lost(number, next);
         }
-        // No answer is owed now, so the quiet that may follow is not the peer's silence.
+        // The peer owes no acknowledgement now, so its silence must not count towards the timeout.
         if self.is_empty() {
             self.probe.on_answer();
         }
-        Some(cargo)
+        Some(content)
     }
 
     /// Whether an answer is overdue. The caller then sends a frame that asks for one.
@@ -226,7 +233,8 @@ impl<T: Cargo> Flight<T> {
         self.frames.deadline().min(self.probe.deadline())
     }
 
-    /// Another receiver answers from now on. That it has what the last one lost is no reordering.
+    /// A group's acker has changed. If the new one has a frame that the old one lost, that loss
+    /// was not spurious.
     pub fn on_new_receiver(&mut self) {
         self.frames.forget_losses();
     }
@@ -235,9 +243,10 @@ impl<T: Cargo> Flight<T> {
         self.frames.shrink();
     }
 
-    /// While the receiver is away, a frame makes room once it should have been acknowledged.
-    fn opens_unanswered_at(&self) -> Time {
-        // A longer queue keeps the link busy meanwhile, and itself explains a silence.
+    /// While the receiver is descheduled, a frame stops counting against the window once its
+    /// acknowledgement would have come.
+    fn next_send_time_without_acks(&self) -> Time {
+        // A queue that outlasts the absence keeps the link busy, and may itself be the silence's cause.
         let would_idle = self.backlog.absence() > self.controller.queue_delay();
         let has_room = self.frames.in_flight() < self.controller.limit();
         let Some(sent_at) = self.frames.sent_at(self.window()).filter(|_| would_idle && has_room)
@@ -245,11 +254,11 @@ impl<T: Cargo> Flight<T> {
             return Time::NEVER;
         };
         let overdue_at = sent_at + self.controller.mean_delay() * 9 / 8;
-        self.backlog.presumed_away(overdue_at.max(self.pacing.next()))
+        self.backlog.presumed_absent(overdue_at.max(self.pacer.next()))
     }
 
-    fn patience(&self) -> Nanos {
-        self.rtt.patience() + self.peer_ack_delay
+    fn probe_timeout(&self) -> Nanos {
+        self.rtt.probe_timeout() + self.peer_ack_delay
     }
 }
 
@@ -261,16 +270,16 @@ mod tests {
 
     struct IsData(bool);
 
-    impl Cargo for IsData {
-        fn loss_counts(&self) -> bool {
+    impl SentFrame for IsData {
+        fn loss_signals_congestion(&self) -> bool {
             self.0
         }
     }
 
-    fn probes_for_an_overtaken(cargo: IsData) -> bool {
-        let mut flight = Flight::new(Acker::of_session(64, Nanos::ZERO), Nanos::from_secs(10));
+    fn probes_for_an_overtaken(content: IsData) -> bool {
+        let mut flight = Flight::new(AckProfile::of_session(64, Nanos::ZERO), Nanos::from_secs(10));
         let (first, batch) = (FrameNumber::FIRST, crate::testing::batch());
-        flight.on_run_sent(Time(0), &batch, first, [cargo, IsData(false)].into_iter());
+        flight.on_run_sent(Time(0), &batch, first, [content, IsData(false)].into_iter());
         let (largest, delay, bitmap) = ((first + 1).wire(), Nanos::ZERO, BitSlice::empty());
         let ack = Ack { largest, run: 1, delay, limit: 0, bitmap };
         flight.on_ack(Time(1_000), &ack, Nanos::ZERO, first + 2, drop).unwrap();

@@ -1,11 +1,11 @@
-//! Probing a peer that does not answer, and giving up on it.
+//! The probe timeout (PTO, RFC 9002 section 6.2), and giving up on a peer that does not answer.
 
 use crate::{Nanos, Time};
 
 /// Backing off stops here, so that traffic resumes this soon after an outage.
-const LONGEST_PAUSE: Nanos = Nanos::from_millis(100);
+const MAX_BACKOFF: Nanos = Nanos::from_millis(100);
 const LONG_OVERDUE: Nanos = Nanos::from_millis(5);
-const MAX_PATIENCE: Nanos = Nanos::from_millis(500);
+const MAX_PROBE_TIMEOUT: Nanos = Nanos::from_millis(500);
 const MAX_KEEPALIVE_INTERVAL: Nanos = Nanos::from_secs(1);
 
 /// How often a peer that must stay alive is asked, given how long it may be silent.
@@ -17,7 +17,7 @@ pub(crate) fn keepalive_interval(peer_timeout: Nanos) -> Nanos {
 #[derive(Debug)]
 pub(crate) struct ProbeTimer {
     peer_timeout: Nanos,
-    longest_pause: Nanos,
+    max_backoff: Nanos,
     started: Time,
     deadline: Time,
     probes: u32,
@@ -26,10 +26,10 @@ pub(crate) struct ProbeTimer {
 
 impl ProbeTimer {
     pub fn new(peer_timeout: Nanos) -> Self {
-        let longest_pause = keepalive_interval(peer_timeout).min(LONGEST_PAUSE);
+        let max_backoff = keepalive_interval(peer_timeout).min(MAX_BACKOFF);
         Self {
             peer_timeout,
-            longest_pause,
+            max_backoff,
             started: Time::NEVER,
             deadline: Time::NEVER,
             probes: 0,
@@ -51,14 +51,14 @@ impl ProbeTimer {
         self.silence >= LONG_OVERDUE && self.probes > 2
     }
 
-    /// Expects an answer within `patience`, or longer if earlier probes went unanswered.
+    /// Expects an answer within `probe_timeout`, or longer if earlier probes went unanswered.
     #[inline]
-    pub fn start(&mut self, now: Time, patience: Nanos) {
+    pub fn start(&mut self, now: Time, probe_timeout: Nanos) {
         // A round trip that was measured across a stop of either end can be absurdly long.
-        let patience = patience.min(MAX_PATIENCE);
-        let backed_off = patience * (1 << self.probes.min(30));
+        let probe_timeout = probe_timeout.min(MAX_PROBE_TIMEOUT);
+        let backed_off = probe_timeout * (1 << self.probes.min(30));
         self.started = self.started.min(now);
-        self.deadline = now + backed_off.min(self.longest_pause.max(patience));
+        self.deadline = now + backed_off.min(self.max_backoff.max(probe_timeout));
     }
 
     #[inline]
@@ -90,13 +90,13 @@ impl ProbeTimer {
 mod tests {
     use super::*;
 
-    const PATIENCE: Nanos = Nanos::from_micros(100);
+    const PROBE_TIMEOUT: Nanos = Nanos::from_micros(100);
 
     #[test]
     fn it_backs_off_and_gives_up_soon_after_the_timeout() {
         let (mut timer, mut now, mut probes) = (ProbeTimer::new(Nanos::from_secs(10)), Time(0), 0);
         while !timer.has_timed_out() {
-            timer.start(now, PATIENCE);
+            timer.start(now, PROBE_TIMEOUT);
             now = timer.deadline();
             assert!(timer.fire(now));
             probes += 1;
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn our_own_absence_is_not_the_peers_silence() {
         let mut timer = ProbeTimer::new(Nanos::from_secs(10));
-        timer.start(Time(0), PATIENCE);
+        timer.start(Time(0), PROBE_TIMEOUT);
         assert!(timer.fire(Time(0) + Nanos::from_secs(60)));
         assert!(!timer.has_timed_out());
     }

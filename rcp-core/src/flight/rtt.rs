@@ -38,7 +38,7 @@ impl Rtt {
     }
 
     /// How long an answer that is sent at once may take.
-    pub fn patience(&self) -> Nanos {
+    pub fn probe_timeout(&self) -> Nanos {
         self.smoothed + MIN_MARGIN.max(self.variation * 4)
     }
 }
@@ -55,12 +55,14 @@ mod tests {
 
     #[test]
     fn one_long_sample_is_no_reason_to_wait_longer() {
-        assert!(after([10; 50].into_iter().chain([20_000])).patience() < Nanos::from_micros(100));
+        assert!(
+            after([10; 50].into_iter().chain([20_000])).probe_timeout() < Nanos::from_micros(100)
+        );
     }
 
     #[test]
     fn a_lasting_rise_is_followed() {
         let rtt = after([10; 50].into_iter().chain([2_000; 30]));
-        assert!(rtt.patience() > Nanos::from_micros(2_000));
+        assert!(rtt.probe_timeout() > Nanos::from_micros(2_000));
     }
 }

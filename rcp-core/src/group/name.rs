@@ -6,7 +6,7 @@ use crate::{Multicast, Port};
 /// A group, as the link knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupName {
-    pub(super) topic: Topic,
+    topic: Topic,
     /// Where the data goes.
     pub members: Multicast,
     /// Where members ask for senders, so that senders need not hear each other's data.
@@ -24,6 +24,10 @@ impl GroupName {
     pub fn broadcast(port: Port) -> Self {
         let topic = Topic::hash("broadcast", &port.0.to_be_bytes());
         Self { topic, members: Multicast { selector: None, port }, senders: set_from(topic, 8) }
+    }
+
+    pub(super) fn topic(&self) -> Topic {
+        self.topic
     }
 }
 

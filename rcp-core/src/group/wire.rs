@@ -16,7 +16,7 @@ pub(super) const MAX_NAME_LEN: usize = 253;
 pub(super) struct GroupHead {
     pub kind: u8,
     /// The member whose acknowledgements clock the window.
-    pub pacer: U16,
+    pub acker: U16,
     /// Every other member reports once in this many frames.
     pub report_interval: U16,
     pub segment: U32,
@@ -32,13 +32,14 @@ impl GroupHead {
     /// Every segment below this one has been sent: report if any is missing.
     pub const POLL: u8 = 4;
     /// The same, but report in any case.
-    pub const ROLL_CALL: u8 = 5;
+    pub const POLL_ALL: u8 = 5;
 }
 
 /// What parity adds to the longest segment of its block: the row number and a length.
 pub(super) const PARITY_OVERHEAD: usize = 3;
 
-/// A note from a member. An acknowledgement follows if it is the pacer's, and then its gaps.
+/// A member's status, sent as a datagram in its session. The acker appends an acknowledgement.
+/// Then come the member's gaps, which are its negative acknowledgements.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub(super) struct Report {
@@ -46,12 +47,12 @@ pub(super) struct Report {
     pub flags: u8,
     /// It has every segment below this one.
     pub next: U32,
-    /// It has room for the segments below this one.
+    /// Its flow-control credit: it can store the segments below this one.
     pub limit: U32,
     /// One past the highest segment that has reached it by multicast.
-    pub heard: U32,
-    /// Frames below this number have either arrived or been lost.
-    pub horizon: U32,
+    pub multicast_end: U32,
+    /// One past the highest frame that it knows of. Those below have arrived or count as lost.
+    pub frame_end: U32,
     /// The recent share of frames lost, in 65,535ths.
     pub loss: U16,
     /// What waits for its application, apart from the newest chunk.
@@ -60,8 +61,8 @@ pub(super) struct Report {
 
 impl Report {
     pub const HAS_ACK: u8 = 1;
-    /// Frames have been sent that it knows of only from a poke, and none has come since.
-    pub const HEARS_NOTHING: u8 = 2;
+    /// A unicast poll has told it of new frames, and no multicast frame has come since its last report.
+    pub const NO_MULTICAST: u8 = 2;
 }
 
 /// What a member lacks of one block.
@@ -74,22 +75,22 @@ pub(super) struct Gap {
     pub parity_rows: u8,
 }
 
-/// A note from the sender, which asks one member for a report.
+/// Asks one member for a report. It is a datagram in the session, so it needs no multicast.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
-pub(super) struct Poke {
+pub(super) struct UnicastPoll {
     /// The first segment and the first frame that have not been sent.
     pub segment: U32,
     pub frame: U32,
 }
 
-/// Where a member begins.
+/// The sender's answer to a join: where the member begins, and the key to the group's frames.
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub(super) struct Start {
     pub member: U16,
     /// What the sender's group frames have in place of a session id.
-    pub feed: U32,
+    pub flow_id: U32,
     pub frame: U64,
     pub segment: U64,
     pub message: U64,
@@ -97,9 +98,9 @@ pub(super) struct Start {
     pub secret: [u8; 32],
 }
 
-/// A message in the session between a sender and a member.
+/// A reliable message in the session between a sender and a member.
 #[derive(Clone, Copy)]
-pub(super) enum Letter<'a> {
+pub(super) enum ControlMessage<'a> {
     /// From a member that wants to begin, or begin again.
     Join(&'a Topic, &'a str),
     Start(&'a Start),
@@ -110,7 +111,7 @@ pub(super) enum Letter<'a> {
     End,
 }
 
-impl<'a> Letter<'a> {
+impl<'a> ControlMessage<'a> {
     pub fn parse(mut bytes: &'a [u8]) -> Result<Self, DropReason> {
         Ok(match take::<u8>(&mut bytes)? {
             1 => {
@@ -130,7 +131,7 @@ impl<'a> Letter<'a> {
         self.send_with(&[], endpoint, peer);
     }
 
-    /// Sends the letter with `rest` behind it, which saves joining the two first.
+    /// Sends the message with `rest` behind it, which saves joining the two first.
     pub fn send_with(self, rest: &[u8], endpoint: &mut Endpoint, peer: PeerId) {
         let parts: [&[u8]; 4] = match self {
             Self::Join(topic, name) => [&[1], topic.as_bytes(), name.as_bytes(), rest],

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use super::Agreement;
-use crate::flight::Pacing;
+use crate::flight::Pacer;
 use crate::wire::SessionId;
 use crate::{Addr, Frame, Nanos, Time};
 
@@ -29,7 +29,7 @@ pub(crate) struct HalfOpen {
     offers: HashMap<SessionId, Offer>,
     /// Each offer's dialler and the dialler's id, with our own; oldest first.
     order: VecDeque<(Addr, SessionId, SessionId)>,
-    key_agreements: Pacing,
+    key_agreements: Pacer,
 }
 
 impl HalfOpen {

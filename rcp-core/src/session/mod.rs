@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use self::liveness::{Chore, Liveness};
 pub use self::stats::{FlowStats, Limit};
 use crate::crypto::{Opener, Sealer};
-use crate::flight::{Acker, Cargo, Flight, FrameSizer};
+use crate::flight::{AckProfile, Flight, FrameSizer, SentFrame};
 use crate::handshake::Agreement;
 use crate::receive::{ACK_DELAY, ReceivedFrames, Update};
 use crate::send::{Allowance, Extent, Outbox};
@@ -54,8 +54,8 @@ struct Sent {
     load: Load,
 }
 
-impl Cargo for Sent {
-    fn loss_counts(&self) -> bool {
+impl SentFrame for Sent {
+    fn loss_signals_congestion(&self) -> bool {
         !matches!(self.load, Load::Ping(_))
     }
 }
@@ -117,7 +117,7 @@ impl Session {
     ) -> Self {
         let Agreement { local, peer, sending, receiving } = agreed;
         let peer_ack_delay = Nanos::from_micros(peer.ack_delay_micros.get().into());
-        let acker = Acker::of_session(peer.window_frames.get().into(), peer_ack_delay);
+        let ack_profile = AckProfile::of_session(peer.window_frames.get().into(), peer_ack_delay);
         Self {
             id: local,
             peer_id: SessionId(peer.session.get()),
@@ -126,7 +126,7 @@ impl Session {
             sealer: Sealer::new(sending),
             opener: Opener::new(receiving),
             arrivals: ReceivedFrames::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
-            flight: Flight::new(acker, peer_timeout),
+            flight: Flight::new(ack_profile, peer_timeout),
             sizer: FrameSizer::new(
                 link.usual_frame,
                 link.max_frame.min(peer.max_frame.get().into()),

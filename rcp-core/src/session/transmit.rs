@@ -85,10 +85,13 @@ impl Session {
         credit_limit: &mut impl FnMut() -> u32,
         batch: &mut Batch,
     ) -> bool {
-        let opens_at =
-            if trusted && self.has_data(outbox) { self.flight.opens_at() } else { Time::NEVER };
-        let (is_window_open, is_owed) = (opens_at <= now, self.owes_frame(now));
-        self.paced_until = if is_window_open { Time::NEVER } else { opens_at };
+        let next_send_time = if trusted && self.has_data(outbox) {
+            self.flight.next_send_time()
+        } else {
+            Time::NEVER
+        };
+        let (is_window_open, is_owed) = (next_send_time <= now, self.owes_frame(now));
+        self.paced_until = if is_window_open { Time::NEVER } else { next_send_time };
         if !is_window_open && !is_owed {
             return false;
         }
@@ -166,7 +169,7 @@ impl Session {
         let (head, payload) =
             outbox.fragment(&extent).expect("the outbox has just chosen this extent");
         head.write(out);
-        let is_awaited = self.flight.needs_prompt_ack() || outbox.is_awaited();
+        let is_awaited = self.flight.needs_immediate_ack() || outbox.is_awaited();
         let flags =
             Flags::ACK_NOW.when(is_awaited) | Flags::HUNGRY.when(self.allowance.is_hungry());
         Some(Contents { flags, payload, load: Some(Load::Extent(extent)) })
@@ -177,7 +180,7 @@ impl Session {
     #[inline(never)]
     fn write_run(&mut self, now: Time, frame_len: usize, outbox: &mut Outbox, batch: &mut Batch) {
         let first = self.sealer.next_number();
-        let frames = self.flight.room_for_run(now).min(batch.room() as u64) as u32;
+        let frames = self.flight.burst_allowance(now).min(batch.room() as u64) as u32;
         let room = self.fragment_room(frame_len);
         let Some(run) = outbox.next_run(room as u32, frames) else { return };
         let (head, payload) = outbox.fragment(&run).expect("the outbox has just chosen this run");

@@ -1,4 +1,4 @@
-//! What a group costs and how fast it goes, when its members are many, lossy, slow or deaf.
+//! What a group costs and how fast it goes, when its members are many, lossy, slow or beyond multicast.
 
 use std::fmt::{self, Write};
 use std::num::NonZeroU64;
@@ -68,9 +68,9 @@ impl Group {
         }
     }
 
-    /// Sends until `total` bytes have been sent and read. Returns false if `patience` runs out.
-    fn transfer(&mut self, total: usize, patience: Nanos) -> bool {
-        let (until, mut turn) = (self.net.now() + patience, Some(0usize));
+    /// Sends until `total` bytes have been sent and read. Returns false if `timeout` runs out.
+    fn transfer(&mut self, total: usize, timeout: Nanos) -> bool {
+        let (until, mut turn) = (self.net.now() + timeout, Some(0usize));
         self.flush_began = None;
         let mut unfinished = self.members.len() - self.sleeper.iter().len();
         while let Some(index) = turn.filter(|_| unfinished > 0) {
@@ -127,7 +127,7 @@ fn parity_keeps_the_cost_of_independent_losses_low() {
         (8, 0.0, 0.93, 1.05, 0.2),
         (8, 0.01, 0.88, 1.1, 0.3),
         (32, 0.01, 0.87, 1.12, 0.3),
-        // The window is only a few frames here, and the pacer answers twice in each.
+        // The window is only a few frames here, and the acker answers twice in each.
         (8, 0.05, 0.77, 1.2, 0.5),
     ] {
         let mut group = Group::new(Slow::Wait, &keyed(), &vec![gigabit().with_loss(loss); count]);
@@ -141,7 +141,7 @@ fn parity_keeps_the_cost_of_independent_losses_low() {
 }
 
 #[test]
-fn a_change_of_pacer_does_not_stall_the_window() {
+fn a_change_of_acker_does_not_stall_the_window() {
     const POLL: u8 = 4;
     let mut group = Group::new(Slow::Wait, &open(), &[gigabit().with_loss(0.05); 8]);
     group.net.capture();
@@ -232,19 +232,19 @@ fn a_dropping_group_tells_a_sleeping_reader_and_takes_it_back() {
 }
 
 #[test]
-fn a_deaf_member_is_served_by_unicast_and_that_is_reported() {
-    let deaf = Cable { hears_multicast: false, ..gigabit() };
-    let mut group = Group::new(Slow::Wait, &keyed(), &[gigabit(), deaf, gigabit()]);
+fn a_member_without_multicast_is_served_by_unicast_and_that_is_reported() {
+    let filtered = Cable { hears_multicast: false, ..gigabit() };
+    let mut group = Group::new(Slow::Wait, &keyed(), &[gigabit(), filtered, gigabit()]);
     let got = group.measure(16 * MIB);
     assert!(got.speed >= 0.35 && group.has_seen(Change::ServedByUnicast, 1), "{got}");
     assert_snapshot!(got.to_string());
 
-    let mut group = Group::new(Slow::Drop(20 << 20), &open(), &[gigabit(), deaf, gigabit()]);
-    assert!(group.transfer(32 * MIB, SECOND), "it was dropped before it was found to be deaf");
+    let mut group = Group::new(Slow::Drop(20 << 20), &open(), &[gigabit(), filtered, gigabit()]);
+    assert!(group.transfer(32 * MIB, SECOND), "it was dropped before it was moved to unicast");
 }
 
 #[test]
-fn a_dead_pacer_does_not_hold_up_a_dropping_group() {
+fn a_dead_acker_does_not_hold_up_a_dropping_group() {
     for dead in 0..3 {
         let mut group = Group::new(Slow::Drop(MIB as u64), &open(), &[gigabit(); 3]);
         group.measure(MIB);
@@ -271,7 +271,7 @@ fn a_rate_cap_holds() {
 }
 
 #[test]
-fn a_lone_loss_on_a_quiet_stream_is_mended_in_microseconds() {
+fn a_lone_loss_on_a_quiet_stream_is_repaired_in_microseconds() {
     let mut group = Group::new(Slow::Wait, &keyed(), &[gigabit(); 8]);
     let Group { net, sender, members, .. } = &mut group;
     net.cut(*sender, members[3]);

@@ -45,8 +45,8 @@ fn a_name_is_found_with_these_frames() {
     assert_snapshot!(Vec::from_iter(frames.iter().map(|frame| spelt_out(frame))).join("\n"));
 }
 
-/// From the join letter on, without pings and bare acknowledgements: join, start, a report,
-/// last data, a roll call, the pacer's report, end and close.
+/// From the join message on, without pings and bare acknowledgements: join, start, a report,
+/// last data, a poll of all, the acker's report, end and close.
 #[test]
 fn a_group_has_these_frames() {
     let mut net = Network::new(1);

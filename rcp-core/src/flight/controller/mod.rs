@@ -19,7 +19,7 @@ use self::drain::Drain;
 use self::loss_rate::LossRate;
 pub(super) use self::round::Delivery;
 use self::round::{Round, Rounds};
-use super::acker::Acker;
+use super::ack_profile::AckProfile;
 use crate::limits::MAX_WINDOW_FRAMES;
 use crate::sequence::FrameNumber;
 use crate::{Nanos, Time};
@@ -80,13 +80,13 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub fn new(acker: Acker) -> Self {
-        let receive_queue = acker.queue_frames;
+    pub fn new(peer: AckProfile) -> Self {
+        let receive_queue = peer.queue_frames;
         let total = f64::from(receive_queue).clamp(MIN_WINDOW, INITIAL_WINDOW);
         Self {
             windows: Windows { total, cubic: Cubic::new(total), knee: None },
             receive_queue,
-            harmless_frames: (acker.frames_per_ack + 1).into(),
+            harmless_frames: (peer.frames_per_ack + 1).into(),
             pipe: 0.0,
             loss_rate: LossRate::default(),
             episode: None,

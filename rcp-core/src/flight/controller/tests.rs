@@ -11,7 +11,7 @@ struct Flow {
 
 impl Flow {
     fn with_window_of_128() -> Self {
-        let controller = Controller::new(Acker::of_session(2048, Nanos::ZERO));
+        let controller = Controller::new(AckProfile::of_session(2048, Nanos::ZERO));
         let mut flow = Self { controller, now: Time(0), next: FrameNumber::FIRST };
         assert_eq!([(); 3].map(|()| flow.round(BASE_MILLIS)), [32, 64, 128]);
         flow
@@ -103,7 +103,7 @@ fn a_late_frame_from_before_a_cut_does_not_undo_it() {
 }
 
 #[test]
-fn a_surplus_that_only_queues_is_given_up() {
+fn a_surplus_that_only_queues_is_declared_lost() {
     let mut flow = Flow::with_surplus();
     assert_eq!([40, 20].map(|millis| flow.round(millis)), [64, 81]);
 }

@@ -99,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn fragments_agree_with_single_products() {
+    fn slices_agree_with_single_products() {
         let source: Vec<u8> = (0..=255).chain(0..13).collect();
         for factor in 0..=255 {
             let mut target = vec![0x55; 300];

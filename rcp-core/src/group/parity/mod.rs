@@ -1,10 +1,11 @@
-//! A systematic Cauchy code. Any `n` rows of a block's parity mend any `n` of its segments,
-//! so one frame mends a different loss at each member.
+//! A systematic Reed-Solomon erasure code with a Cauchy matrix. Each row of the matrix gives one
+//! parity symbol. Any `n` rows recover any `n` of a block's segments, so one frame can repair a
+//! different loss at each member.
 
 mod gf256;
 
 use self::gf256::{add_scaled, inverse, multiply};
-use super::BLOCK;
+use super::block::BLOCK;
 
 /// How many different rows a block has.
 pub(super) const ROWS: u8 = (256 - BLOCK) as u8;
@@ -13,7 +14,7 @@ fn coefficient(row: u8, column: u8) -> u8 {
     inverse((BLOCK as u8 + row) ^ column)
 }
 
-/// Adds part of a symbol to part of a row, or takes it out again.
+/// Adds part of a symbol to part of a row. In GF(256), doing so again subtracts it.
 pub(super) fn mix(parity: &mut [u8], row: u8, column: u8, symbol: &[u8]) {
     add_scaled(parity, symbol, coefficient(row, column));
 }
@@ -49,7 +50,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_rows_mend_as_many_symbols() {
+    fn any_rows_repair_as_many_symbols() {
         for seed in 0..100 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let count = rng.usize(1..=64);

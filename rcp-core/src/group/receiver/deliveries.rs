@@ -1,13 +1,13 @@
-//! What waits for a member's application: the chunks of all feeds, and the errors between them.
+//! What waits for a member's application: the chunks of all flows, and the errors between them.
 
 use std::collections::VecDeque;
 
-use super::feed::Sink;
+use super::flow::Sink;
 use crate::receive::{Chunk, Inbox};
 use crate::sequence::MessageIndex;
 use crate::{Addr, Body, Cause, Pool};
 
-/// A member follows no new sender while this many ended feeds have left something unread.
+/// A member follows no new sender while this many ended flows have left something unread.
 const MAX_UNREAD_ENDINGS: usize = 256;
 
 /// Where a message comes from.
@@ -37,21 +37,21 @@ pub enum Next {
     Interruption(Interruption),
 }
 
-/// Tells one feed's chunks from those of all others, its sender's earlier ones included.
+/// Tells one flow's chunks from those of all others, its sender's earlier ones included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Serial(u64);
 
 /// A chunk of which the last message has been read.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Consumed {
-    pub feed: Serial,
+    pub flow: Serial,
     pub len: u32,
 }
 
 #[derive(Debug)]
 struct Ending {
     after_chunks: u64,
-    /// None for a feed that ended well, which only counts towards the bound.
+    /// None for a flow that ended cleanly, which only counts towards the bound.
     interruption: Option<Interruption>,
 }
 
@@ -65,32 +65,32 @@ pub(super) struct Deliveries {
 }
 
 impl Deliveries {
-    pub fn has_room_for_a_feed(&self) -> bool {
+    pub fn has_room_for_a_flow(&self) -> bool {
         self.endings.len() < MAX_UNREAD_ENDINGS
     }
 
-    pub fn begin_feed(&mut self) -> Serial {
+    pub fn begin_flow(&mut self) -> Serial {
         self.last_serial.0 += 1;
         self.last_serial
     }
 
-    /// Where a feed puts its chunks.
+    /// Where a flow puts its chunks.
     pub fn sink<'a>(
         &'a mut self,
-        feed: Serial,
+        flow: Serial,
         sender: Addr,
         pool: &'a Pool,
     ) -> Sink<'a, impl FnMut(MessageIndex, Chunk)> {
         let deliver = move |index: MessageIndex, chunk| {
             self.pushed += 1;
-            self.inbox.push((feed, Origin { sender, index: index.count() }), chunk);
+            self.inbox.push((flow, Origin { sender, index: index.count() }), chunk);
         };
         Sink { pool, deliver }
     }
 
-    pub fn end_feed(&mut self, interruption: Option<Interruption>) {
+    pub fn end_flow(&mut self, interruption: Option<Interruption>) {
         self.endings.push_back(Ending { after_chunks: self.pushed, interruption });
-        self.pass_good_endings();
+        self.skip_clean_endings();
     }
 
     #[inline]
@@ -104,7 +104,7 @@ impl Deliveries {
     pub fn skip_interruption(&mut self) {
         if self.reached_ending().is_some() {
             self.endings.pop_front();
-            self.pass_good_endings();
+            self.skip_clean_endings();
         }
     }
 
@@ -119,10 +119,10 @@ impl Deliveries {
             next_in_chunk.index += 1;
             take(body, origin)
         })?;
-        let Some(((feed, _), receipt)) = finished else { return Some((taken, None)) };
+        let Some(((flow, _), receipt)) = finished else { return Some((taken, None)) };
         self.popped += 1;
-        self.pass_good_endings();
-        Some((taken, Some(Consumed { feed, len: receipt.len })))
+        self.skip_clean_endings();
+        Some((taken, Some(Consumed { flow, len: receipt.len })))
     }
 
     #[inline]
@@ -131,7 +131,7 @@ impl Deliveries {
     }
 
     #[inline]
-    fn pass_good_endings(&mut self) {
+    fn skip_clean_endings(&mut self) {
         while self.reached_ending().is_some_and(|ending| ending.interruption.is_none()) {
             self.endings.pop_front();
         }

@@ -1,24 +1,24 @@
-//! The receiving end of a group: it finds the senders, and takes a feed from each.
+//! The receiving end of a group: it finds the senders, and receives a multicast flow from each.
 
 mod assembly;
+mod credit;
 mod deliveries;
-mod feed;
+mod discovery;
+mod flow;
 mod reordering;
-mod reporting;
-mod room;
-mod search;
-mod tie;
+mod report_timer;
+mod session;
 mod window;
 
 use zerocopy::FromBytes;
 
 use self::deliveries::Deliveries;
 pub use self::deliveries::{Interruption, Next, Origin};
-use self::feed::Feed;
-use self::search::Search;
-use self::tie::Tie;
-use super::GroupName;
-use super::wire::{Letter, Poke};
+use self::discovery::Discovery;
+use self::flow::ReceiveFlow;
+use self::session::MemberSession;
+use super::name::GroupName;
+use super::wire::{ControlMessage, UnicastPoll};
 use crate::query::{self, Question, Topic};
 use crate::wire::{Kind, Service};
 use crate::{Addr, Batch, Body, Cause, Counters, DropReason, Endpoint, FlowStats, MachineConfig};
@@ -34,8 +34,8 @@ pub struct Receiver {
     endpoint: Endpoint,
     topic: Topic,
     own_name: String,
-    search: Search,
-    ties: Vec<Tie>,
+    discovery: Discovery,
+    sessions: Vec<MemberSession>,
     deliveries: Deliveries,
     /// What was wrong with the last sender that could not be followed.
     mismatch: Option<(Addr, Hint)>,
@@ -47,11 +47,11 @@ impl Receiver {
     /// A member called `own_name`, whose port must also hear `name.members`.
     pub fn new(name: GroupName, own_name: &str, config: MachineConfig<'_>) -> Self {
         Self {
-            search: Search::new(name, &config),
+            discovery: Discovery::new(name, &config),
             endpoint: Endpoint::for_service(Service::Group, false, config),
-            topic: name.topic,
+            topic: name.topic(),
             own_name: own_name.into(),
-            ties: Vec::new(),
+            sessions: Vec::new(),
             deliveries: Deliveries::default(),
             mismatch: None,
             counters: Counters::default(),
@@ -65,7 +65,7 @@ impl Receiver {
         self.deliveries.peek()
     }
 
-    /// Passes the interruption that is next.
+    /// Skips the interruption that is next.
     pub fn skip_interruption(&mut self) {
         self.deliveries.skip_interruption();
     }
@@ -80,20 +80,20 @@ impl Receiver {
         })?;
         let Some(chunk) = consumed else { return Some((taken, Work::None)) };
         self.endpoint.keep_spare_buffers();
-        let is_report_due = self.ties.iter_mut().any(|tie| tie.on_consumed(chunk));
+        let is_report_due = self.sessions.iter_mut().any(|session| session.on_consumed(chunk));
         Some((taken, if is_report_due { Work::Transmit } else { Work::None }))
     }
 
     /// Asks the senders that have dropped this member to take it back.
     pub fn rejoin(&mut self) {
-        for tie in &mut self.ties {
-            tie.rejoin(Letter::Join(&self.topic, &self.own_name), &mut self.endpoint);
+        for session in &mut self.sessions {
+            session.rejoin(ControlMessage::Join(&self.topic, &self.own_name), &mut self.endpoint);
         }
     }
 
     /// The senders whose messages this member gets.
     pub fn senders(&self) -> impl Iterator<Item = Addr> {
-        self.ties.iter().filter(|tie| tie.feed().is_some()).map(Tie::sender)
+        self.sessions.iter().filter(|session| session.flow().is_some()).map(MemberSession::sender)
     }
 
     /// The last sender that was heard and could not be followed, and why.
@@ -103,12 +103,12 @@ impl Receiver {
 
     /// Leaves the group. What has not been read is lost.
     pub fn close(&mut self) {
-        self.search.stop();
+        self.discovery.stop();
         self.deliveries = Deliveries::default();
         self.endpoint.close();
-        for tie in self.ties.drain(..) {
-            self.endpoint.reset(tie.peer());
-            self.endpoint.release(tie.peer());
+        for session in self.sessions.drain(..) {
+            self.endpoint.reset(session.peer());
+            self.endpoint.release(session.peer());
         }
     }
 
@@ -122,10 +122,10 @@ impl Receiver {
         self.counters.with_frames_of(self.endpoint.counters())
     }
 
-    /// The length of the messages that have begun to arrive, from senders that go by the
-    /// answers of another member. Their frames lose nothing by waiting a moment.
+    /// The length of the messages that have begun to arrive, from senders that are not waiting for
+    /// this member's acknowledgements. A driver may let the frames of these gather for a moment.
     pub fn unhurried_bytes(&self) -> u64 {
-        self.feeds().map(Feed::unhurried_bytes).sum()
+        self.receive_flows().map(ReceiveFlow::unhurried_bytes).sum()
     }
 
     /// The pool that received messages are kept in.
@@ -135,23 +135,25 @@ impl Receiver {
 
     /// The session with each sender, with the loss of its multicast frames.
     pub fn flows(&self) -> impl Iterator<Item = FlowStats> {
-        self.ties.iter().filter_map(|tie| {
-            let flow = self.endpoint.flow(tie.peer())?;
-            Some(FlowStats { loss: tie.feed().map_or(flow.loss, Feed::loss), ..flow })
+        self.sessions.iter().filter_map(|session| {
+            let stats = self.endpoint.flow(session.peer())?;
+            Some(FlowStats { loss: session.flow().map_or(stats.loss, ReceiveFlow::loss), ..stats })
         })
     }
 
-    fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        self.ties.iter().filter_map(Tie::feed)
+    fn receive_flows(&self) -> impl Iterator<Item = &ReceiveFlow> {
+        self.sessions.iter().filter_map(MemberSession::flow)
     }
 
     #[inline]
     fn on_group_frame(&mut self, now: Time, frame: &Frame<'_>) -> Result<(), DropReason> {
         frame.check_version()?;
-        let has_its_feed =
-            |tie: &&mut Tie| tie.feed().is_some_and(|feed| feed.id == frame.session());
-        let tie = self.ties.iter_mut().find(has_its_feed).ok_or(DropReason::UnknownSession)?;
-        tie.on_group_frame(
+        let has_its_flow = |session: &&mut MemberSession| {
+            session.flow().is_some_and(|flow| flow.id() == frame.session())
+        };
+        let session =
+            self.sessions.iter_mut().find(has_its_flow).ok_or(DropReason::UnknownSession)?;
+        session.on_group_frame(
             now,
             frame,
             &mut self.plaintext,
@@ -160,7 +162,8 @@ impl Receiver {
         )
     }
 
-    /// An announcement is met with a question, and the answer to that with a session.
+    /// A sender that announces itself is queried. Only its answer to that query opens a session,
+    /// because an announcement could be a replay.
     fn on_answer(
         &mut self,
         from: Addr,
@@ -170,51 +173,64 @@ impl Receiver {
         if question.topic != self.topic || self.is_closed() {
             return Err(DropReason::Misdirected);
         }
-        if self.ties.iter().any(|tie| tie.sender() == from) {
+        if self.sessions.iter().any(|session| session.sender() == from) {
             return Ok(());
         }
         if let Err(hint) = query::verify(frame, from.host, self.endpoint.settings().key.as_ref()) {
             self.mismatch = Some((from, hint));
             return Err(DropReason::NotAuthentic);
         }
-        if self.ties.len() >= MAX_SENDERS || !self.deliveries.has_room_for_a_feed() {
+        if self.sessions.len() >= MAX_SENDERS || !self.deliveries.has_room_for_a_flow() {
             return Err(DropReason::NoRoom);
         }
-        if question == self.search.question() {
-            let join = Letter::Join(&self.topic, &self.own_name);
-            self.ties.push(Tie::new(from, join, &mut self.endpoint).ok_or(DropReason::NoRoom)?);
+        if question == self.discovery.question() {
+            let join = ControlMessage::Join(&self.topic, &self.own_name);
+            self.sessions.push(
+                MemberSession::new(from, join, &mut self.endpoint).ok_or(DropReason::NoRoom)?,
+            );
         } else {
-            self.search.ask(from, &mut self.endpoint);
+            self.discovery.ask(from, &mut self.endpoint);
         }
         Ok(())
     }
 
     fn on_session_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>) {
-        self.endpoint.handle_frame_with(now, host, frame, |peer, note| {
-            let feed = self.ties.iter_mut().find(|tie| tie.peer() == peer).and_then(Tie::feed_mut);
-            if let (Some(feed), Ok(poke)) = (feed, Poke::ref_from_bytes(note)) {
-                feed.on_poke(now, poke);
+        self.endpoint.handle_frame_with(now, host, frame, |peer, datagram| {
+            let flow = self
+                .sessions
+                .iter_mut()
+                .find(|session| session.peer() == peer)
+                .and_then(MemberSession::flow_mut);
+            if let (Some(flow), Ok(poll)) = (flow, UnicastPoll::ref_from_bytes(datagram)) {
+                flow.on_unicast_poll(now, poll);
             }
         });
-        // At once, since the very next frame may need the key that a letter brings.
-        self.read_letters(now);
+        // At once, since the very next frame may need the key that a start message brings.
+        self.read_control_messages(now);
     }
 
     /// Acts on what has happened in the senders' sessions.
-    fn read_letters(&mut self, now: Time) {
+    fn read_control_messages(&mut self, now: Time) {
         while let Some(peer) = self.endpoint.poll_changed() {
-            let Some(place) = self.ties.iter().position(|tie| tie.peer() == peer) else { continue };
-            if self.ties[place].read_letters(now, &mut self.endpoint, &mut self.deliveries) {
-                self.search.on_admitted(now);
+            let Some(place) = self.sessions.iter().position(|session| session.peer() == peer)
+            else {
+                continue;
+            };
+            if self.sessions[place].read_control_messages(
+                now,
+                &mut self.endpoint,
+                &mut self.deliveries,
+            ) {
+                self.discovery.on_joined(now);
             }
             let Err(cause) = self.endpoint.is_open(peer) else { continue };
-            let mut tie = self.ties.swap_remove(place);
-            tie.end(cause, &mut self.deliveries);
+            let mut session = self.sessions.swap_remove(place);
+            session.end(cause, &mut self.deliveries);
             if let Cause::Unreachable(Some(hint)) = cause {
-                self.mismatch = Some((tie.sender(), hint));
+                self.mismatch = Some((session.sender(), hint));
             }
             self.endpoint.release(peer);
-            self.search.on_session_ended();
+            self.discovery.on_session_ended();
         }
     }
 }
@@ -238,8 +254,8 @@ impl Machine for Receiver {
 
     fn handle_timeout(&mut self, now: Time) {
         self.endpoint.handle_timeout(now);
-        self.read_letters(now);
-        self.search.on_timeout(now, self.ties.is_empty(), &mut self.endpoint);
+        self.read_control_messages(now);
+        self.discovery.on_timeout(now, self.sessions.len(), &mut self.endpoint);
     }
 
     fn handle_links(&mut self, links: &[LinkProfile]) {
@@ -249,22 +265,22 @@ impl Machine for Receiver {
     fn uncork(&mut self) {}
 
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
-        for tie in &mut self.ties {
-            let peer = tie.peer();
-            if let Some(feed) = tie.feed_mut().filter(|feed| feed.report_due() <= now) {
-                feed.report(now, |note| self.endpoint.send_datagram(peer, note));
+        for session in &mut self.sessions {
+            let peer = session.peer();
+            if let Some(flow) = session.flow_mut().filter(|flow| flow.report_due() <= now) {
+                flow.report(now, |report| self.endpoint.send_datagram(peer, report));
             }
         }
         self.endpoint.poll_transmit(now, batches)
     }
 
     fn is_quiet(&self, now: Time) -> bool {
-        self.feeds().all(|feed| feed.report_due() > now) && self.endpoint.is_quiet(now)
+        self.receive_flows().all(|flow| flow.report_due() > now) && self.endpoint.is_quiet(now)
     }
 
     fn deadline(&self) -> Time {
-        let reports = self.feeds().map(Feed::report_due);
-        reports.fold(self.endpoint.deadline().min(self.search.deadline()), Time::min)
+        let reports = self.receive_flows().map(ReceiveFlow::report_due);
+        reports.fold(self.endpoint.deadline().min(self.discovery.deadline()), Time::min)
     }
 
     fn is_finished(&self) -> bool {

@@ -1,4 +1,4 @@
-//! How far the path reorders a feed, so that frames that are only late call for no repair.
+//! How far the path reorders a flow, so that a frame that is only late is not reported as a gap.
 
 use crate::sequence::FrameNumber;
 
@@ -14,16 +14,16 @@ pub(super) struct Reordering {
 impl Reordering {
     pub const NONE: Self = Self { distance: 0, expires: FrameNumber(0) };
 
-    /// A frame has come, after others up to `horizon`.
+    /// A frame has come, after others up to `frame_end`.
     #[inline]
-    pub fn on_frame(&mut self, number: FrameNumber, horizon: FrameNumber) {
-        if horizon >= self.expires {
+    pub fn on_frame(&mut self, number: FrameNumber, frame_end: FrameNumber) {
+        if frame_end >= self.expires {
             self.distance = 0;
         }
-        let lateness = horizon - number;
+        let lateness = frame_end - number;
         if lateness > self.distance / 2 {
             self.distance = self.distance.max(lateness + lateness / 8);
-            self.expires = horizon + MEMORY_FRAMES;
+            self.expires = frame_end + MEMORY_FRAMES;
         }
     }
 

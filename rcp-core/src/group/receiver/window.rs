@@ -1,11 +1,12 @@
-//! The segments of the blocks that are not complete yet, and their mending by parity.
+//! The segments of the blocks that are not complete yet, and their repair by parity.
 
 use std::collections::VecDeque;
 use std::mem;
 
 use crate::DropReason;
+use crate::group::block::{BLOCK, InBlock, columns};
+use crate::group::parity;
 use crate::group::wire::Gap;
-use crate::group::{BLOCK, parity};
 use crate::sequence::SegmentNumber;
 
 const PREFIX_LEN: usize = size_of::<u16>();
@@ -33,7 +34,7 @@ impl Block {
     }
 
     /// Recovers the missing segments if there are enough rows, and returns which they are.
-    fn mend(&mut self) -> Result<u64, DropReason> {
+    fn decode(&mut self) -> Result<u64, DropReason> {
         let missing = !self.have;
         if self.rows.is_empty() || self.rows.len() < missing.count_ones() as usize {
             return Ok(0);
@@ -60,17 +61,8 @@ impl Block {
     }
 }
 
-/// The places of the set bits.
-pub(super) fn columns(mut bits: u64) -> impl Iterator<Item = u8> {
-    std::iter::from_fn(move || {
-        let column = (bits != 0).then(|| bits.trailing_zeros() as u8)?;
-        bits &= bits - 1;
-        Some(column)
-    })
-}
-
 #[derive(Debug)]
-pub(super) struct Window {
+pub(super) struct ReceiveWindow {
     /// The first is the block of `next`.
     blocks: VecDeque<Block>,
     start: SegmentNumber,
@@ -78,17 +70,17 @@ pub(super) struct Window {
     spare: Vec<u8>,
 }
 
-impl Window {
+impl ReceiveWindow {
     pub fn new(start: SegmentNumber) -> Self {
         Self { blocks: VecDeque::new(), start, next: start, spare: Vec::new() }
     }
 
-    /// The first segment that has not been passed on.
+    /// The first segment that has not been delivered.
     pub fn next(&self) -> SegmentNumber {
         self.next
     }
 
-    /// Stores a segment. Returns the columns of its block that are new: it, and any that it mends.
+    /// Stores a segment. Returns the columns of its block that are new: it, and any that it repairs.
     #[inline]
     pub fn add_segment(
         &mut self,
@@ -101,10 +93,10 @@ impl Window {
             return Ok(0);
         };
         block.store(column, segment);
-        Ok(1 << column | block.mend()?)
+        Ok(1 << column | block.decode()?)
     }
 
-    /// Stores a row of parity. Returns the columns that it mends.
+    /// Stores a row of parity. Returns the columns that it repairs.
     pub fn add_parity(
         &mut self,
         start: SegmentNumber,
@@ -121,10 +113,10 @@ impl Window {
             return Ok(0);
         };
         block.rows.push((row, parity.to_vec()));
-        block.mend()
+        block.decode()
     }
 
-    /// A segment that has come, and has not been passed yet.
+    /// A segment that has come, and has not been delivered yet.
     #[inline]
     pub fn get(&self, number: SegmentNumber) -> Option<&[u8]> {
         let block = self.blocks.get(((number - self.next.block()) / BLOCK) as usize)?;
@@ -132,7 +124,7 @@ impl Window {
         (block.have & 1 << column != 0).then(|| &block.symbol(column)[PREFIX_LEN..])
     }
 
-    /// Passes the next segment, which has come.
+    /// Moves past the next segment, which has been delivered.
     #[inline]
     pub fn advance(&mut self) {
         self.next = self.next + 1;
@@ -197,8 +189,8 @@ mod tests {
     }
 
     #[test]
-    fn rows_and_late_segments_together_mend_segments_of_any_length() {
-        let mut window = Window::new(FIRST);
+    fn rows_and_late_segments_together_repair_segments_of_any_length() {
+        let mut window = ReceiveWindow::new(FIRST);
         for column in (0..64).filter(|column| ![0, 7, 63].contains(column)) {
             window.add_segment(FIRST + u64::from(column), &segment(column)).unwrap();
         }
@@ -217,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_joiner_misses_nothing_from_before_its_start() {
-        let mut window = Window::new(FIRST + 10);
+        let mut window = ReceiveWindow::new(FIRST + 10);
         assert_eq!(window.add_segment(FIRST + 3, b"old"), Ok(0));
         assert_eq!(
             window.gaps(FIRST + 12).map(|gap| gap.missing.get()).collect::<Vec<_>>(),

@@ -1,12 +1,12 @@
-//! Making a sender known: unasked from time to time, and to members that ask.
+//! Making a sender known: by periodic announcements, and by answering queries.
 
-use crate::group::GroupName;
 use crate::group::backoff::Backoff;
+use crate::group::name::GroupName;
 use crate::query::{Question, Target};
 use crate::{Addr, Endpoint, Host, Nanos, Time};
 
-const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
-const LONGEST_PAUSE: Nanos = Nanos::from_secs(1);
+const FIRST_INTERVAL: Nanos = Nanos::from_millis(2);
+const MAX_INTERVAL: Nanos = Nanos::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Announcer {
@@ -18,13 +18,13 @@ pub(super) struct Announcer {
 
 impl Announcer {
     pub fn new(name: GroupName, audience: Vec<Host>) -> Self {
-        Self { name, audience, timer: Backoff::new(Time(0), FIRST_PAUSE) }
+        Self { name, audience, timer: Backoff::new(Time(0), FIRST_INTERVAL) }
     }
 
     pub fn invite(&mut self, host: Host) {
         if !self.audience.contains(&host) {
             self.audience.push(host);
-            self.timer = Backoff::new(Time(0), FIRST_PAUSE);
+            self.timer = Backoff::new(Time(0), FIRST_INTERVAL);
         }
     }
 
@@ -36,12 +36,12 @@ impl Announcer {
         self.timer.deadline()
     }
 
-    /// An announcement is the answer to a question that nobody has put.
+    /// An announcement has the form of an answer to a query, with a nonce of zero.
     pub fn on_timeout(&mut self, now: Time, endpoint: &mut Endpoint) {
-        if self.timer.fire(now, LONGEST_PAUSE).is_none() {
+        if self.timer.fire(now, MAX_INTERVAL).is_none() {
             return;
         }
-        let question = Question { topic: self.name.topic, nonce: [0; 8] };
+        let question = Question { topic: self.name.topic(), nonce: [0; 8] };
         let port = self.name.members.port;
         for &host in &self.audience {
             answer(question, Addr { host, port }, Target::Shared(port), endpoint);
@@ -49,7 +49,7 @@ impl Announcer {
     }
 
     pub fn on_question(&self, question: Question, from: Addr, endpoint: &mut Endpoint) {
-        if question.topic == self.name.topic {
+        if question.topic == self.name.topic() {
             answer(question, from, Target::Owned(from.port), endpoint);
         }
     }

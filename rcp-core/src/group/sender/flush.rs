@@ -1,4 +1,4 @@
-//! How far all members have confirmed a sender's messages, and how far its application waits.
+//! Which messages all members have confirmed, and which the application is waiting for.
 
 #[derive(Debug, Default)]
 pub(super) struct Flush {
@@ -6,13 +6,13 @@ pub(super) struct Flush {
     confirmed: u64,
     /// The latest flush waits for those below this.
     awaited: u64,
-    is_roll_call_due: bool,
+    is_poll_due: bool,
 }
 
 impl Flush {
     /// The application waits for the messages below `mark`.
     pub fn start(&mut self, mark: u64) {
-        self.is_roll_call_due |= mark > self.confirmed.max(self.awaited);
+        self.is_poll_due |= mark > self.confirmed.max(self.awaited);
         self.awaited = mark;
     }
 
@@ -28,8 +28,8 @@ impl Flush {
         !self.has_passed(self.awaited)
     }
 
-    /// Whether members have yet to be asked about the latest flush. The caller asks them.
-    pub fn take_roll_call(&mut self) -> bool {
-        std::mem::take(&mut self.is_roll_call_due)
+    /// Whether the members have yet to be polled for the latest flush. The caller polls them.
+    pub fn take_poll(&mut self) -> bool {
+        std::mem::take(&mut self.is_poll_due)
     }
 }

@@ -1,9 +1,10 @@
-//! The segments that some member may still lack.
+//! The segments that some member may still lack, kept for repairs: PGM's transmit window.
 
 use std::collections::VecDeque;
 
 use super::queue::Segment;
-use crate::group::{BLOCK, parity};
+use crate::group::block::{BLOCK, InBlock};
+use crate::group::parity;
 use crate::sequence::SegmentNumber;
 use crate::wire::FragmentHead;
 
@@ -47,19 +48,19 @@ impl History {
         self.entry(number).map_or(self.total_bytes, |(before, _)| *before)
     }
 
-    /// Everyone has the segments below `floor`. Those of its block stay, for parity.
-    pub fn forget_below(&mut self, floor: SegmentNumber) {
-        let count = floor.block() - self.first;
+    /// Everyone has the segments below `acked_end`. Those of its block stay, for parity.
+    pub fn forget_below(&mut self, acked_end: SegmentNumber) {
+        let count = acked_end.block() - self.first;
         self.segments.drain(..count as usize);
         self.first = self.first + count;
     }
 
-    /// Lets go of the open block too. It can then be mended by resending only.
+    /// Frees the open block too. It can then be repaired by resending only.
     pub fn forget_all(&mut self) {
         (self.first, self.segments) = (self.end(), VecDeque::new());
     }
 
-    /// Skips the rest of the open block, which nobody can then get or mend.
+    /// Skips the rest of the open block, which nobody can then get or repair.
     pub fn leave_gap(&mut self) {
         (self.first, self.segments) = (self.end().block() + BLOCK, VecDeque::new());
     }

@@ -1,200 +1,275 @@
-//! Letting members in and out, and working out from all their reports how far the sender may go.
+//! A sender's dealings with its members over their sessions: joins, departures and reports, and
+//! the [`Summary`] of those that tells the [`Transmitter`] how far it may go.
+
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::member::Member;
-use super::prompts::Poll;
-use super::repairs::Repairs;
-use super::{Change, Sender, Slow};
-use crate::group::FRAMES_PER_REPORT;
-use crate::group::wire::Letter;
-use crate::sequence::SegmentNumber;
-use crate::{Cause, Nanos, PeerId, Time};
+use super::policy::Slow;
+use super::roster::{Change, Event, Roster};
+use super::summary::Summary;
+use super::transmitter::Transmitter;
+use crate::group::limits::FRAMES_PER_REPORT;
+use crate::group::wire::{ControlMessage, Gap, Report, UnicastPoll};
+use crate::query::Topic;
+use crate::wire::{Ack, take};
+use crate::{Cause, DropReason, Endpoint, Nanos, PeerId, Time};
 
 const MIN_REPORT_INTERVAL: u64 = 32;
-/// A dropping sender waits no longer than this for readers, even if it has no others.
-const STANDSTILL: Nanos = Nanos::from_millis(500);
+/// A dropping sender waits no longer than this for credit, even if all its members are slow.
+const MAX_STALL: Nanos = Nanos::from_millis(500);
+/// How much may wait in the session of a member that is served by unicast.
+const UNICAST_QUEUE_BYTES: usize = 1 << 20;
 
-/// What follows from all the members' reports together.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Survey {
-    /// Everyone has the segments below this.
-    pub floor: SegmentNumber,
-    /// Segments from this one on must wait.
-    gate: Option<SegmentNumber>,
-    pub pacer: Option<PeerId>,
-    pub report_interval: u16,
-    pub frame_size: usize,
-    pub max_message: usize,
-    pub any_forwarded: bool,
+#[derive(Debug)]
+pub(super) struct Membership {
+    topic: Topic,
+    slow: Slow,
+    roster: Roster,
+    is_closed: bool,
+    /// The summary costs a pass over all members, so it is made once for a batch of reports.
+    is_summary_stale: bool,
 }
 
-impl Survey {
-    pub fn of_nobody(frame_size: usize, max_message: usize) -> Self {
-        Self {
-            floor: SegmentNumber::FIRST,
-            gate: None,
-            pacer: None,
-            report_interval: 1,
-            frame_size,
-            max_message,
-            any_forwarded: false,
-        }
+impl Membership {
+    pub fn new(topic: Topic, slow: Slow) -> Self {
+        Self { topic, slow, roster: Roster::default(), is_closed: false, is_summary_stale: true }
     }
 
-    #[inline]
-    pub fn has_room_for(&self, segment: SegmentNumber) -> bool {
-        self.gate.is_none_or(|gate| segment < gate)
+    pub fn roster(&self) -> &Roster {
+        &self.roster
     }
 
-    pub fn waits_for_nobody(&self) -> bool {
-        self.gate.is_none()
+    pub fn pop_event(&mut self) -> Option<Event> {
+        self.roster.pop_event()
     }
-}
 
-impl Sender {
-    /// Acts on what has happened in the members' sessions.
-    pub(super) fn read_letters(&mut self, now: Time) {
-        while self.endpoint.accept().is_some() {}
-        while let Some(peer) = self.endpoint.poll_changed() {
-            if !self.endpoint.is_owned(peer) {
+    pub fn take_casualties(&mut self) -> Vec<String> {
+        self.roster.take_casualties()
+    }
+
+    /// Refuses joins from now on.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn invalidate_summary(&mut self) {
+        self.is_summary_stale = true;
+    }
+
+    /// Acts on the joins, closes and failures in the members' sessions.
+    pub fn handle_session_events(
+        &mut self,
+        now: Time,
+        transmitter: &mut Transmitter,
+        endpoint: &mut Endpoint,
+    ) {
+        while endpoint.accept().is_some() {}
+        while let Some(peer) = endpoint.poll_changed() {
+            if !endpoint.is_owned(peer) {
                 continue;
             }
             let topic = self.topic;
-            let joiner = |bytes: &[u8]| match Letter::parse(bytes) {
-                Ok(Letter::Join(wanted, name)) if *wanted == topic => Some(name.to_owned()),
+            let joiner = |bytes: &[u8]| match ControlMessage::parse(bytes) {
+                Ok(ControlMessage::Join(wanted, name)) if *wanted == topic => Some(name.to_owned()),
                 _ => None,
             };
-            while let Some((name, _)) = self.endpoint.pop_from(peer, joiner) {
-                match name.filter(|_| self.roster.get(peer).is_none() && !self.is_closing) {
-                    Some(name) => self.admit(now, peer, name),
-                    None => self.endpoint.reset(peer),
+            while let Some((name, _)) = endpoint.pop_from(peer, joiner) {
+                match name.filter(|_| self.roster.get(peer).is_none() && !self.is_closed) {
+                    Some(name) => self.add(now, peer, name, transmitter, endpoint),
+                    None => endpoint.reset(peer),
                 }
             }
-            if let Err(cause) = self.endpoint.is_open(peer) {
+            if let Err(cause) = endpoint.is_open(peer) {
                 if cause == Cause::Closed {
                     self.roster.remove(peer, Change::Left);
                 } else if let Some(member) = self.roster.remove(peer, Change::Died) {
-                    self.count_if_behind(member);
+                    self.on_lost(&member, transmitter);
                 }
-                self.endpoint.release(peer);
+                endpoint.release(peer);
             }
-            self.is_surveyed = false;
+            self.is_summary_stale = true;
         }
     }
 
-    pub(super) fn survey(&mut self, now: Time) {
-        let pacer_loss = self.outlet.flight().loss_share();
-        self.slow.reassign(&mut self.roster, now, self.history.end(), pacer_loss);
-        self.drop_laggards(now);
-        let report_interval = (self.roster.len() as u64 * FRAMES_PER_REPORT)
-            .clamp(MIN_REPORT_INTERVAL, u16::MAX.into()) as u16;
-        let pacer = self.slow.choose_pacer(&self.roster, self.survey.pacer, &self.outlet);
-        self.outlet.set_reporting(pacer.map_or(0, |member| member.id), report_interval);
-        let mut survey = Survey {
-            floor: self.history.end(),
-            gate: self.slow.gate(&self.roster, &self.outlet),
-            pacer: pacer.map(|member| member.peer),
-            report_interval,
-            frame_size: self.endpoint.links()[self.data_link().index()].max_frame,
-            max_message: self.endpoint.settings().max_message,
-            any_forwarded: false,
-        };
-        for member in self.roster.members() {
-            survey.floor = survey.floor.min(member.next);
-            survey.any_forwarded |= member.forwarding.is_some();
-            if let Some((frame_size, max_message)) = self.endpoint.session_limits(member.peer) {
-                survey.frame_size = survey.frame_size.min(frame_size);
-                survey.max_message = survey.max_message.min(max_message);
-            }
+    /// Takes in a report that has `waited` on this host, and returns the member that sent it.
+    pub fn on_report(
+        &mut self,
+        now: Time,
+        peer: PeerId,
+        waited: Nanos,
+        mut datagram: &[u8],
+        transmitter: &mut Transmitter,
+    ) -> Result<&Member, DropReason> {
+        let report: &Report = take(&mut datagram)?;
+        let has_ack = report.flags & Report::HAS_ACK != 0;
+        let ack = has_ack.then(|| Ack::parse(&mut datagram)).transpose()?;
+        let gaps = <[Gap]>::ref_from_bytes(datagram).map_err(|_| DropReason::Malformed)?;
+        let (end, is_acker) =
+            (transmitter.history().end(), transmitter.summary().acker == Some(peer));
+        let flow = transmitter.flow_mut();
+        let member = self.roster.get_mut(peer).ok_or(DropReason::UnknownSession)?;
+        if !member.on_report(now, report, gaps, (end, flow.next_frame())) {
+            return Err(DropReason::Duplicate);
         }
-        self.adopt(survey);
+        self.is_summary_stale = true;
+        // A former acker's count too: the frames in flight name it, so only it acknowledges them.
+        if let Some(ack) = ack {
+            flow.on_ack(now, member.id(), &ack, waited)?;
+        }
+        // An acker that lacks nothing, and has not received the probes, will never open the window.
+        if is_acker && member.next() == end && flow.flight().probe().is_long_overdue() {
+            flow.reset_flight();
+        }
+        transmitter.on_gaps(now, member, gaps);
+        Ok(member)
+    }
+
+    /// Applies the slow-member policy and gives the transmitter a new summary, if one is due.
+    pub fn update(&mut self, now: Time, transmitter: &mut Transmitter, endpoint: &mut Endpoint) {
+        if !self.is_summary_stale {
+            return;
+        }
+        let acker_loss = transmitter.flow().flight().loss_share();
+        self.slow.reassign(&mut self.roster, now, transmitter.history().end(), acker_loss);
+        self.drop_laggards(now, transmitter, endpoint);
+        let summary = self.summarize(transmitter, endpoint);
+        let acker_id = summary.acker.and_then(|peer| self.roster.get(peer)).map_or(0, Member::id);
+        transmitter.flow_mut().set_reporting(acker_id, summary.report_interval);
+        transmitter.set_summary(summary);
+        if self.roster.is_empty() {
+            transmitter.discard_all();
+        }
+        // If no member is waited for, members fall behind without reporting, merely as data is sent.
+        self.is_summary_stale = summary.send_limit.is_none() && !self.roster.is_empty();
     }
 
     /// Drops a member, and tells it.
-    pub(super) fn dismiss(&mut self, peer: PeerId) -> Option<Member> {
-        Letter::Dropped.send(&mut self.endpoint, peer);
-        self.is_surveyed = false;
+    pub fn drop_member(&mut self, peer: PeerId, endpoint: &mut Endpoint) -> Option<Member> {
+        ControlMessage::Dropped.send(endpoint, peer);
+        self.is_summary_stale = true;
         self.roster.remove(peer, Change::Dropped)
     }
 
-    /// Tells the members that have everything that no more will come.
-    pub(super) fn disband(&mut self) {
-        for member in self.roster.disband() {
-            if self.is_behind(&member) {
-                self.roster.add_casualty(member);
+    /// Removes every member, and tells those that have everything that no more will come.
+    pub fn remove_all(&mut self, transmitter: &Transmitter, endpoint: &mut Endpoint) {
+        for member in self.roster.remove_all() {
+            if transmitter.is_confirmed_by(&member) {
+                ControlMessage::End.send(endpoint, member.peer());
             } else {
-                Letter::End.send(&mut self.endpoint, member.peer);
+                self.roster.add_casualty(&member);
             }
         }
-        self.is_surveyed = false;
+        self.is_summary_stale = true;
     }
 
-    pub(super) fn is_behind(&self, member: &Member) -> bool {
-        member.next < self.history.end() || self.queue.bytes() > 0
+    /// Asks each chosen member for a report, by unicast. Returns whether any was chosen.
+    pub fn poll_each(
+        &self,
+        transmitter: &Transmitter,
+        endpoint: &mut Endpoint,
+        is_chosen: impl Fn(&Member) -> bool,
+    ) -> bool {
+        let (frame, mut has_polled) = (transmitter.flow().next_frame().wire().into(), false);
+        for member in self.roster.members().filter(|member| is_chosen(member)) {
+            let end = member.unicast_end().unwrap_or(transmitter.history().end());
+            let poll = UnicastPoll { segment: end.wire().into(), frame };
+            endpoint.send_datagram(member.peer(), poll.as_bytes());
+            has_polled = true;
+        }
+        has_polled
     }
 
-    fn count_if_behind(&mut self, lost: Member) {
-        if self.is_behind(&lost) {
-            self.roster.add_casualty(lost);
+    /// Queues segments in the sessions of the members that multicast does not serve.
+    pub fn send_unicast(&mut self, transmitter: &Transmitter, endpoint: &mut Endpoint) {
+        if !transmitter.summary().has_unicast_members {
+            return;
+        }
+        for member in self.roster.members_mut() {
+            let peer = member.peer();
+            member.send_unicast(|number| {
+                let has_room = endpoint.queued_to(peer) < UNICAST_QUEUE_BYTES;
+                let Some(segment) = transmitter.history().get(number).filter(|_| has_room) else {
+                    return false;
+                };
+                let head = segment.head.to_bytes();
+                let message = ControlMessage::Segment(number.wire(), &head);
+                message.send_with(&segment.payload, endpoint, peer);
+                true
+            });
         }
     }
 
-    fn admit(&mut self, now: Time, peer: PeerId, name: String) {
-        // A former member may not know yet that it is one, and must not read on past what it missed.
-        if self.queue.take_has_discarded() {
-            self.history.leave_gap();
-        }
-        let (id, addr) = (self.roster.new_id(), self.endpoint.addr_of(peer));
-        let max_message = self.endpoint.session_limits(peer).map_or(usize::MAX, |(_, limit)| limit);
-        let first_message = self.queue.first_for_joiner(max_message);
-        let start = self.outlet.start_for(id, self.history.end(), first_message);
-        Letter::Start(&start).send(&mut self.endpoint, peer);
-        self.endpoint.try_longer_frames(peer);
-        let mut member = Member::new(now, peer, name, addr, &start);
-        if addr.host.link != self.data_link() {
-            member.start_forwarding(None);
+    fn add(
+        &mut self,
+        now: Time,
+        peer: PeerId,
+        name: String,
+        transmitter: &mut Transmitter,
+        endpoint: &mut Endpoint,
+    ) {
+        let max_message = endpoint.session_limits(peer).map_or(usize::MAX, |(_, limit)| limit);
+        let start = transmitter.start_for(self.roster.new_id(), max_message);
+        ControlMessage::Start(&start).send(endpoint, peer);
+        endpoint.try_longer_frames(peer);
+        let mut member = Member::new(now, peer, name, endpoint.addr_of(peer), &start);
+        if member.addr().host.link != transmitter.link() {
+            member.start_unicast(None);
         }
         self.roster.add(member);
     }
 
-    fn drop_laggards(&mut self, now: Time) {
+    /// A member that dies or is dropped fails the next flush, unless it had everything.
+    fn on_lost(&mut self, member: &Member, transmitter: &Transmitter) {
+        if !transmitter.is_confirmed_by(member) {
+            self.roster.add_casualty(member);
+        }
+    }
+
+    fn drop_laggards(&mut self, now: Time, transmitter: &mut Transmitter, endpoint: &mut Endpoint) {
         if self.slow == Slow::Wait {
             return;
         }
-        if self.blocked_since.is_some_and(|since| now - since >= STANDSTILL) {
-            for member in self.roster.members_mut() {
-                member.is_passed_over |= member.limit <= self.history.end();
-            }
-            self.blocked_since = Some(now);
+        if transmitter.blocked_since().is_some_and(|since| now - since >= MAX_STALL) {
+            let end = transmitter.history().end();
+            self.roster.members_mut().for_each(|member| member.on_group_stalled(end));
+            transmitter.restart_blocked_timer(now);
         }
         // A member's last report is up to an interval old, and that is not its fault.
-        let unreported = u64::from(self.survey.report_interval) * self.survey.frame_size as u64;
-        for peer in self.slow.laggards(&self.roster, &self.history, unreported) {
-            if let Some(member) = self.dismiss(peer) {
-                self.count_if_behind(member);
+        let Summary { report_interval, frame_size, .. } = *transmitter.summary();
+        let unreported = u64::from(report_interval) * frame_size as u64;
+        for peer in self.slow.laggards(&self.roster, transmitter.history(), unreported) {
+            if let Some(member) = self.drop_member(peer, endpoint) {
+                self.on_lost(&member, transmitter);
             }
         }
     }
 
-    /// Goes by a new survey, and lets go of what everyone has.
-    fn adopt(&mut self, survey: Survey) {
-        if survey.pacer != self.survey.pacer {
-            if survey.pacer.is_none() {
-                self.outlet.forget_flight();
-                self.repairs = Repairs::default();
-            } else if self.outlet.flight().probe().has_fired() {
-                self.prompts.request(Poll::ThoseWithGaps);
+    fn summarize(&self, transmitter: &Transmitter, endpoint: &Endpoint) -> Summary {
+        let flow = transmitter.flow();
+        let acker = self.slow.choose_acker(&self.roster, transmitter.summary().acker, flow);
+        let report_interval = (self.roster.len() as u64 * FRAMES_PER_REPORT)
+            .clamp(MIN_REPORT_INTERVAL, u16::MAX.into()) as u16;
+        let mut summary = Summary {
+            acked_end: transmitter.history().end(),
+            send_limit: self.slow.send_limit(&self.roster, flow, report_interval),
+            acker: acker.map(Member::peer),
+            report_interval,
+            frame_size: endpoint.links()[transmitter.link().index()].max_frame,
+            max_message: endpoint.settings().max_message,
+            has_unicast_members: false,
+        };
+        for member in self.roster.members() {
+            summary.acked_end = summary.acked_end.min(member.next());
+            summary.has_unicast_members |= member.is_unicast();
+            if let Some((frame_size, max_message)) = endpoint.session_limits(member.peer()) {
+                summary.frame_size = summary.frame_size.min(frame_size);
+                summary.max_message = summary.max_message.min(max_message);
             }
         }
-        (self.survey, self.is_surveyed) = (survey, true);
-        self.queue.set_fragment_room(self.outlet.fragment_room(survey.frame_size));
-        if self.roster.is_empty() {
-            self.queue.clear();
-            self.history.forget_all();
-            self.flush.confirm(self.queue.next_message());
-        } else if let Some(last) = self.history.get(survey.floor - 1) {
-            self.flush.confirm(last.completes);
-        }
-        self.history.forget_below(survey.floor);
-        self.repairs.forget_below(survey.floor);
+        summary
     }
 }

@@ -1,9 +1,9 @@
-//! Whether a gap in the block that is being filled should wait for its end, where parity can mend it.
+//! Whether a gap in the block that is being filled should wait for its end, where parity can repair it.
 
 use crate::{Nanos, Time};
 
 /// With more segments to send, a gap waits this long at most.
-const PATIENCE: Nanos = Nanos::from_millis(25);
+const MAX_WAIT: Nanos = Nanos::from_millis(25);
 /// A stream that fills blocks faster than this is worth waiting for even when its queue is empty.
 const BUSY_BLOCK: Nanos = Nanos::from_millis(1);
 
@@ -19,12 +19,13 @@ impl OpenBlock {
         *self = Self { opened: now, was_last_busy: now - self.opened < BUSY_BLOCK };
     }
 
-    pub fn is_worth_waiting_for(&self, now: Time, is_flowing: bool, is_flushing: bool) -> bool {
-        let age = now - self.opened;
-        if is_flowing {
-            age < PATIENCE
-        } else {
-            self.was_last_busy && !is_flushing && age < BUSY_BLOCK
-        }
+    /// Until when a gap should wait while more segments are ready to be sent.
+    pub fn wait_while_sending(&self) -> Time {
+        self.opened + MAX_WAIT
+    }
+
+    /// Until when it should wait while the sender has paused.
+    pub fn wait_while_paused(&self) -> Time {
+        if self.was_last_busy { self.opened + BUSY_BLOCK } else { self.opened }
     }
 }

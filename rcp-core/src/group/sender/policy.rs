@@ -1,18 +1,18 @@
-//! Whom a group goes by, and whom it leaves behind.
+//! The slow-member policy: which member sets the pace, and which are served apart or dropped.
 
 use std::cmp::Ordering;
 
+use super::flow::SendFlow;
 use super::history::History;
 use super::member::Member;
-use super::outlet::Outlet;
 use super::roster::{Change, Roster};
 use crate::sequence::SegmentNumber;
 use crate::{PeerId, Time};
 
 /// A dropping sender does not multicast repairs for a member that loses this much more than most.
-const RUINOUS_LOSS: f64 = 0.25;
-/// The pacer changes only for a member whose strain differs from its own by this much.
-const STRAIN_MARGIN: f64 = 0.02;
+const EXCESSIVE_LOSS: f64 = 0.25;
+/// The acker changes only for a member whose congestion score differs from its own by this much.
+const SCORE_MARGIN: f64 = 0.02;
 
 /// What a group does about a member that cannot keep up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,32 +26,38 @@ pub enum Slow {
 }
 
 impl Slow {
-    /// The first segment that must wait for room, if there is anybody to wait for.
-    pub(super) fn gate(self, roster: &Roster, outlet: &Outlet) -> Option<SegmentNumber> {
-        let allowance = outlet.unreported_allowance();
-        self.deciding(awaited(roster).map(|member| member.gate(allowance)), Ord::cmp)
+    /// The first segment that must wait for credit, if there is anybody to wait for.
+    pub(super) fn send_limit(
+        self,
+        roster: &Roster,
+        flow: &SendFlow,
+        report_interval: u16,
+    ) -> Option<SegmentNumber> {
+        let allowance = flow.unreported_allowance(report_interval);
+        self.representative(awaited(roster).map(|member| member.send_limit(allowance)), Ord::cmp)
     }
 
     /// The member whose acknowledgements are to clock the window.
-    pub(super) fn choose_pacer<'a>(
+    pub(super) fn choose_acker<'a>(
         self,
         roster: &'a Roster,
         current: Option<PeerId>,
-        outlet: &Outlet,
+        flow: &SendFlow,
     ) -> Option<&'a Member> {
-        let by_multicast = || roster.members().filter(|member| member.forwarding.is_none());
-        let all_seem_deaf = by_multicast().all(Member::seems_deaf);
-        let hearing = || by_multicast().filter(|member| all_seem_deaf || !member.seems_deaf());
-        if outlet.flight().probe().is_long_overdue() {
-            // A pacer that has gone quiet must not stop the clock for the others.
-            return hearing().max_by_key(|member| member.horizon);
+        let by_multicast = || roster.members().filter(|member| !member.is_unicast());
+        let all_cut_off = by_multicast().all(Member::seems_cut_off);
+        let candidates = || by_multicast().filter(|member| all_cut_off || !member.seems_cut_off());
+        if flow.flight().probe().is_long_overdue() {
+            // An acker that has gone silent must not stall the window for the others.
+            return candidates().max_by_key(|member| member.frame_end());
         }
-        let strain = |member: &Member| member.strain(outlet.flight().used_window());
-        let deciding = self.deciding(hearing(), |a, b| strain(b).total_cmp(&strain(a)))?;
-        hearing()
-            .find(|member| Some(member.peer) == current)
-            .filter(|member| (strain(member) - strain(deciding)).abs() < STRAIN_MARGIN)
-            .or(Some(deciding))
+        let score = |member: &Member| member.congestion_score(flow.flight().used_window());
+        let representative =
+            self.representative(candidates(), |a, b| score(b).total_cmp(&score(a)))?;
+        candidates()
+            .find(|member| Some(member.peer()) == current)
+            .filter(|member| (score(member) - score(representative)).abs() < SCORE_MARGIN)
+            .or(Some(representative))
     }
 
     /// Moves members between multicast and their own sessions. `end` is the next new segment.
@@ -60,18 +66,18 @@ impl Slow {
         roster: &mut Roster,
         now: Time,
         end: SegmentNumber,
-        pacer_loss: f64,
+        acker_loss: f64,
     ) {
-        let losses = roster.members().map(|member| member.loss);
-        let Some(usual_loss) = self.deciding(losses, |a, b| b.total_cmp(a)) else { return };
+        let losses = roster.members().map(|member| member.loss());
+        let Some(typical_loss) = self.representative(losses, |a, b| b.total_cmp(a)) else { return };
         roster.update(|member| {
-            let is_ruinous = member.loss > usual_loss + RUINOUS_LOSS;
-            if member.forwarding.is_none() && (is_ruinous || member.is_beyond_multicast(now)) {
-                member.start_forwarding(Some(end));
+            let is_too_lossy = member.loss() > typical_loss + EXCESSIVE_LOSS;
+            if !member.is_unicast() && (is_too_lossy || member.needs_unicast(now)) {
+                member.start_unicast(Some(end));
                 return Some(Change::ServedByUnicast);
             }
-            if member.hears_multicast_again(pacer_loss) {
-                member.stop_forwarding();
+            if member.can_return_to_multicast(acker_loss) {
+                member.stop_unicast();
             }
             None
         });
@@ -85,18 +91,18 @@ impl Slow {
         unreported: u64,
     ) -> Vec<PeerId> {
         let Self::Drop(max_lag) = self else { return Vec::new() };
-        let usual =
-            self.deciding(awaited(roster).map(|member| member.bytes_read(history)), Ord::cmp);
-        let least = usual
+        let typical =
+            self.representative(awaited(roster).map(|member| member.bytes_read(history)), Ord::cmp);
+        let least = typical
             .unwrap_or(history.total_bytes())
             .saturating_sub(max_lag.saturating_add(unreported));
         let laggards = roster.members().filter(|member| member.bytes_read(history) < least);
-        laggards.map(|member| member.peer).collect()
+        laggards.map(|member| member.peer()).collect()
     }
 
-    /// The value that the group goes by, of values that `order` sorts from the worst to the best:
-    /// the worst when waiting, and the median when dropping.
-    fn deciding<T>(
+    /// The worst of the values when waiting, and the median when dropping. `order` sorts them from
+    /// the worst to the best.
+    fn representative<T>(
         self,
         values: impl Iterator<Item = T>,
         order: impl Fn(&T, &T) -> Ordering,
@@ -112,6 +118,7 @@ impl Slow {
     }
 }
 
+/// The members for whose credit the sender waits.
 fn awaited(roster: &Roster) -> impl Iterator<Item = &Member> {
-    roster.members().filter(|member| !member.is_passed_over)
+    roster.members().filter(|member| !member.has_stalled_group())
 }

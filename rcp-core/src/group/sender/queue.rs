@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::send::{Content, bundle_limit};
 use crate::sequence::MessageIndex;
 use crate::wire::FragmentHead;
-use crate::{Channel, Message, Pool};
+use crate::{Channel, Message, Pool, SendMode};
 
 #[derive(Debug)]
 struct Chunk {
@@ -21,7 +21,7 @@ struct Chunk {
 pub(super) struct Segment {
     pub head: FragmentHead,
     pub payload: Bytes,
-    /// The first message that needs a later segment than this.
+    /// A member that has every segment up to this one has the messages below this index.
     pub completes: u64,
 }
 
@@ -91,10 +91,11 @@ impl Queue {
         &mut self,
         channel: Channel,
         message: Message<'_>,
-        hold: bool,
+        mode: SendMode,
         pool: &Pool,
     ) -> bool {
         let (first_message, bundled) = (self.next_message, message.is_bundled());
+        let hold = mode == SendMode::Cork;
         let was_holding = std::mem::replace(&mut self.is_holding, hold);
         self.next_message += 1;
         if let Some(last) = self.chunks.back_mut().filter(|last| bundled && last.channel == channel)

@@ -1,7 +1,9 @@
-//! Deciding what to send for the gaps that members report: no more than the worst-off one needs.
+//! Deciding what to send for the gaps that members report: no more for a block than the
+//! member with the most losses in it needs.
 
 use std::collections::BTreeMap;
 
+use crate::group::block::InBlock;
 use crate::group::parity::ROWS;
 use crate::sequence::{FrameNumber, SegmentNumber};
 
@@ -13,12 +15,12 @@ pub(super) enum Repair {
 
 /// What one member lacks of one block.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Need {
+pub(super) struct RepairRequest {
     pub block: SegmentNumber,
     pub missing: u64,
     pub parity_rows: u8,
     /// Frames from this one on may still reach it.
-    pub horizon: FrameNumber,
+    pub frame_end: FrameNumber,
     /// It has, or can have, all the other segments of the block.
     pub can_use_parity: bool,
 }
@@ -47,30 +49,34 @@ impl Repairs {
         self.first_due.is_some()
     }
 
-    /// Plans what the need calls for beyond the repairs that are planned or on their way.
-    pub fn plan(&mut self, need: Need) {
-        let block = self.blocks.entry(need.block).or_default();
+    /// Plans what the request calls for beyond the repairs that are planned or on their way.
+    pub fn plan(&mut self, request: RepairRequest) {
+        let block = self.blocks.entry(request.block).or_default();
         let (mut missing, mut rows) = (
-            need.missing & !block.resends_due,
-            u32::from(need.parity_rows) + u32::from(block.rows_due),
+            request.missing & !block.resends_due,
+            u32::from(request.parity_rows) + u32::from(block.rows_due),
         );
-        for (_, repair) in block.sent.iter().rev().take_while(|(frame, _)| *frame >= need.horizon) {
+        for (_, repair) in
+            block.sent.iter().rev().take_while(|(frame, _)| *frame >= request.frame_end)
+        {
             match repair {
-                Repair::Resend(segment) => missing &= !(1 << (*segment - need.block)),
+                Repair::Resend(segment) => missing &= !(1 << (*segment - request.block)),
                 Repair::Parity { .. } => rows += 1,
             }
         }
         let shortfall =
-            missing.count_ones().saturating_sub(if need.can_use_parity { rows } else { 0 }) as u8;
+            missing.count_ones().saturating_sub(if request.can_use_parity { rows } else { 0 })
+                as u8;
         if shortfall == 0 {
             return;
         }
-        if need.can_use_parity && shortfall <= ROWS - block.rows_used - block.rows_due {
+        if request.can_use_parity && shortfall <= ROWS - block.rows_used - block.rows_due {
             block.rows_due += shortfall;
         } else {
             block.resends_due |= missing;
         }
-        self.first_due = Some(self.first_due.map_or(need.block, |first| first.min(need.block)));
+        self.first_due =
+            Some(self.first_due.map_or(request.block, |first| first.min(request.block)));
     }
 
     /// The oldest repair that is due, which the caller sends as frame `frame`.
@@ -95,9 +101,9 @@ impl Repairs {
         Some(repair)
     }
 
-    pub fn forget_below(&mut self, floor: SegmentNumber) {
+    pub fn forget_below(&mut self, acked_end: SegmentNumber) {
         while let Some(oldest) =
-            self.blocks.first_entry().filter(|oldest| *oldest.key() < floor.block())
+            self.blocks.first_entry().filter(|oldest| *oldest.key() < acked_end.block())
         {
             oldest.remove();
         }
@@ -113,8 +119,14 @@ mod tests {
     const BLOCK: SegmentNumber = SegmentNumber::FIRST;
     const FRAME: FrameNumber = FrameNumber::FIRST;
 
-    fn need(missing: u64, horizon: u64, can_use_parity: bool) -> Need {
-        Need { block: BLOCK, missing, parity_rows: 0, horizon: FRAME + horizon, can_use_parity }
+    fn request(missing: u64, frame_end: u64, can_use_parity: bool) -> RepairRequest {
+        RepairRequest {
+            block: BLOCK,
+            missing,
+            parity_rows: 0,
+            frame_end: FRAME + frame_end,
+            can_use_parity,
+        }
     }
 
     fn drain(repairs: &mut Repairs, frame: u64) -> Vec<Repair> {
@@ -124,18 +136,20 @@ mod tests {
     #[test]
     fn different_losses_share_their_rows() {
         let mut repairs = Repairs::default();
-        [0b1, 0b110, 0b1000].into_iter().for_each(|missing| repairs.plan(need(missing, 64, true)));
+        [0b1, 0b110, 0b1000]
+            .into_iter()
+            .for_each(|missing| repairs.plan(request(missing, 64, true)));
         assert_eq!(drain(&mut repairs, 70), [0, 1].map(|row| Repair::Parity { block: BLOCK, row }));
     }
 
     #[test]
     fn a_repair_is_repeated_only_once_it_is_known_to_be_lost() {
         let mut repairs = Repairs::default();
-        repairs.plan(need(0b100, 5, false));
+        repairs.plan(request(0b100, 5, false));
         assert_eq!(drain(&mut repairs, 7), [Repair::Resend(BLOCK + 2)]);
-        (0..100).for_each(|_member| repairs.plan(need(0b100, 7, false)));
+        (0..100).for_each(|_member| repairs.plan(request(0b100, 7, false)));
         assert!(!repairs.is_due());
-        repairs.plan(need(0b100, 8, false));
+        repairs.plan(request(0b100, 8, false));
         assert_eq!(drain(&mut repairs, 9), [Repair::Resend(BLOCK + 2)]);
     }
 }

@@ -40,7 +40,7 @@ pub(super) struct Roster {
     members: BTreeMap<PeerId, Member>,
     last_id: u16,
     events: VecDeque<Event>,
-    /// Those who were lost, since the last flush, before they had everything.
+    /// The members that died or were dropped before they had everything, since the last flush.
     casualties: Vec<String>,
 }
 
@@ -73,7 +73,7 @@ impl Roster {
     pub fn new_id(&mut self) -> u16 {
         loop {
             self.last_id = self.last_id.wrapping_add(1).max(1);
-            if self.members().all(|member| member.id != self.last_id) {
+            if self.members().all(|member| member.id() != self.last_id) {
                 return self.last_id;
             }
         }
@@ -81,15 +81,15 @@ impl Roster {
 
     pub fn add(&mut self, member: Member) {
         record(&mut self.events, &member, Change::Joined);
-        self.members.insert(member.peer, member);
+        self.members.insert(member.peer(), member);
     }
 
     pub fn remove(&mut self, peer: PeerId, change: Change) -> Option<Member> {
         self.members.remove(&peer).inspect(|member| record(&mut self.events, member, change))
     }
 
-    /// Removes everyone, which is no event.
-    pub fn disband(&mut self) -> impl Iterator<Item = Member> + use<> {
+    /// Removes everyone, without recording events.
+    pub fn remove_all(&mut self) -> impl Iterator<Item = Member> + use<> {
         mem::take(&mut self.members).into_values()
     }
 
@@ -110,9 +110,9 @@ impl Roster {
         self.events.pop_front()
     }
 
-    pub fn add_casualty(&mut self, member: Member) {
+    pub fn add_casualty(&mut self, member: &Member) {
         if self.casualties.len() < MAX_UNSEEN {
-            self.casualties.push(member.name);
+            self.casualties.push(member.name().to_owned());
         }
     }
 
@@ -126,7 +126,7 @@ impl Roster {
 }
 
 fn record(events: &mut VecDeque<Event>, member: &Member, change: Change) {
-    let event = Event { name: member.name.clone(), addr: member.addr, change };
+    let event = Event { name: member.name().to_owned(), addr: member.addr(), change };
     tracing::debug!(?event, "group membership");
     if events.len() == MAX_UNSEEN {
         events.pop_front();

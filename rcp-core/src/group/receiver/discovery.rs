@@ -1,17 +1,18 @@
-//! Asking for a group's senders.
+//! Finding a group's senders by multicast queries.
 
-use crate::group::GroupName;
 use crate::group::backoff::Backoff;
+use crate::group::name::GroupName;
 use crate::query::{Question, Target};
 use crate::{Addr, Endpoint, Host, MachineConfig, Nanos, Time};
 
-const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
-/// Senders make themselves known, so asking on is only for a member that cannot hear them.
-const LONGEST_PAUSE_ALONE: Nanos = Nanos::from_secs(1);
-const LONGEST_PAUSE: Nanos = Nanos::from_secs(8);
+const FIRST_INTERVAL: Nanos = Nanos::from_millis(2);
+/// While the member has no sender.
+const MAX_INTERVAL_ALONE: Nanos = Nanos::from_secs(1);
+/// Senders announce themselves, so later queries only serve a member that gets no multicast.
+const MAX_INTERVAL: Nanos = Nanos::from_secs(8);
 
 #[derive(Debug)]
-pub(super) struct Search {
+pub(super) struct Discovery {
     name: GroupName,
     /// The address of the senders' set on each link.
     senders: Vec<Host>,
@@ -20,18 +21,18 @@ pub(super) struct Search {
     nonce: u64,
 }
 
-impl Search {
+impl Discovery {
     pub fn new(name: GroupName, config: &MachineConfig<'_>) -> Self {
         Self {
             name,
             senders: (config.multicast_hosts)(name.senders),
-            timer: Backoff::new(Time(0), FIRST_PAUSE),
+            timer: Backoff::new(Time(0), FIRST_INTERVAL),
             nonce: fastrand::Rng::with_seed(!config.seed).u64(1..u64::MAX / 2),
         }
     }
 
     pub fn question(&self) -> Question {
-        Question { topic: self.name.topic, nonce: self.nonce.to_be_bytes() }
+        Question { topic: self.name.topic(), nonce: self.nonce.to_be_bytes() }
     }
 
     pub fn deadline(&self) -> Time {
@@ -43,9 +44,9 @@ impl Search {
         self.send_query(sender, Target::Owned(sender.port), endpoint);
     }
 
-    pub fn on_timeout(&mut self, now: Time, is_alone: bool, endpoint: &mut Endpoint) {
-        let longest_pause = if is_alone { LONGEST_PAUSE_ALONE } else { LONGEST_PAUSE };
-        if self.timer.fire(now, longest_pause).is_some() {
+    pub fn on_timeout(&mut self, now: Time, known_senders: usize, endpoint: &mut Endpoint) {
+        let max_interval = if known_senders == 0 { MAX_INTERVAL_ALONE } else { MAX_INTERVAL };
+        if self.timer.fire(now, max_interval).is_some() {
             let port = self.name.senders.port;
             for &host in &self.senders {
                 self.send_query(Addr { host, port }, Target::Shared(port), endpoint);
@@ -53,8 +54,8 @@ impl Search {
         }
     }
 
-    pub fn on_admitted(&mut self, now: Time) {
-        self.timer = Backoff::new(now + LONGEST_PAUSE_ALONE, LONGEST_PAUSE_ALONE);
+    pub fn on_joined(&mut self, now: Time) {
+        self.timer = Backoff::new(now + MAX_INTERVAL_ALONE, MAX_INTERVAL_ALONE);
     }
 
     pub fn on_session_ended(&mut self) {

@@ -1,13 +1,12 @@
-//! The multicast flow: when its next frame may leave, and that frame's bytes.
+//! The sender's end of the multicast flow: when its next frame may leave, and that frame's bytes.
 
 use std::mem;
 use std::num::NonZeroU64;
 
 use super::history::History;
-use super::prompts::Poll;
 use crate::crypto::{Payload, Sealer, Secret};
-use crate::flight::{Acker, Cargo, Flight, Pacing};
-use crate::group::MAX_SEGMENT_LEN;
+use crate::flight::{AckProfile, Flight, Pacer, SentFrame};
+use crate::group::limits::MAX_SEGMENT_LEN;
 use crate::group::wire::{GroupHead, PARITY_OVERHEAD, Start};
 use crate::sequence::{FrameNumber, SegmentNumber};
 use crate::wire::{Ack, Flags, FragmentHead, HEADER_LEN, Header, Kind, SessionId, Writer};
@@ -15,6 +14,13 @@ use crate::{Addr, Batch, DropReason, MachineConfig, Nanos, Port, Time};
 
 /// What a frame costs a link besides itself: the Ethernet header, check, preamble and gap.
 const LINK_OVERHEAD: usize = 38;
+
+/// Who is to answer a poll. The later includes the earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Poll {
+    ThoseWithGaps,
+    Everyone,
+}
 
 /// What a group frame carries.
 #[derive(Clone, Copy, Debug)]
@@ -34,50 +40,50 @@ pub(super) struct GroupFrame {
     is_data: bool,
 }
 
-impl Cargo for GroupFrame {
-    fn loss_counts(&self) -> bool {
+impl SentFrame for GroupFrame {
+    fn loss_signals_congestion(&self) -> bool {
         self.is_data
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Outlet {
+pub(super) struct SendFlow {
     from: Port,
     to: Addr,
-    feed: SessionId,
+    flow_id: SessionId,
     secret: Option<Secret>,
     sealer: Sealer,
     /// The member whose acknowledgements clock the window.
-    pacer_id: u16,
+    acker_id: u16,
     last_acked_by: u16,
     report_interval: u16,
     flight: Flight<GroupFrame>,
     peer_timeout: Nanos,
-    /// The last frame that asked the pacer to answer at once.
-    last_prompt: FrameNumber,
+    /// The last frame that asked the acker to answer at once.
+    last_ack_request: FrameNumber,
     max_rate: Option<NonZeroU64>,
-    rate_cap: Pacing,
+    rate_cap: Pacer,
     paced_until: Time,
 }
 
-impl Outlet {
+impl SendFlow {
     pub fn new(to: Addr, config: &MachineConfig<'_>) -> Self {
         let secret = config.settings.key.as_ref().map(|_| Secret::random());
         let peer_timeout = config.settings.peer_timeout;
         Self {
             from: config.port,
             to,
-            feed: SessionId(fastrand::Rng::with_seed(!config.seed).u32(1..)),
+            flow_id: SessionId(fastrand::Rng::with_seed(!config.seed).u32(1..)),
             sealer: Sealer::new(secret.clone()),
             secret,
-            pacer_id: 0,
+            acker_id: 0,
             last_acked_by: 0,
             report_interval: 1,
             flight: new_flight(peer_timeout),
             peer_timeout,
-            last_prompt: FrameNumber(0),
+            last_ack_request: FrameNumber(0),
             max_rate: None,
-            rate_cap: Pacing::default(),
+            rate_cap: Pacer::default(),
             paced_until: Time::NEVER,
         }
     }
@@ -96,13 +102,13 @@ impl Outlet {
 
     /// Whether the window or its pacing holds the next frame back, and not the link or the rate cap.
     pub fn waits_for_window(&self) -> bool {
-        self.flight.is_full() || self.paced_until == self.flight.opens_at()
+        self.flight.is_full() || self.paced_until == self.flight.next_send_time()
     }
 
     /// How many frames may follow the last that a member has reported, without overfilling its link.
-    pub fn unreported_allowance(&self) -> u64 {
-        let frames = Acker::OF_GROUP.queue_frames + self.flight.path_frames();
-        u64::from(frames) + u64::from(self.report_interval)
+    pub fn unreported_allowance(&self, report_interval: u16) -> u64 {
+        let frames = AckProfile::GROUP.queue_frames + self.flight.path_frames();
+        u64::from(frames) + u64::from(report_interval)
     }
 
     pub fn deadline(&self) -> Time {
@@ -113,7 +119,7 @@ impl Outlet {
     pub fn start_for(&self, member: u16, segment: SegmentNumber, message: u64) -> Start {
         Start {
             member: member.into(),
-            feed: self.feed.0.into(),
+            flow_id: self.flow_id.0.into(),
             frame: self.next_frame().0.into(),
             segment: segment.0.into(),
             message: message.into(),
@@ -127,16 +133,16 @@ impl Outlet {
     }
 
     /// Frames tell the members from now on who acknowledges them, and how often the rest report.
-    pub fn set_reporting(&mut self, pacer_id: u16, report_interval: u16) {
-        (self.pacer_id, self.report_interval) = (pacer_id, report_interval);
+    pub fn set_reporting(&mut self, acker_id: u16, report_interval: u16) {
+        (self.acker_id, self.report_interval) = (acker_id, report_interval);
     }
 
     pub fn set_max_rate(&mut self, bits_per_second: Option<NonZeroU64>) {
-        (self.max_rate, self.rate_cap) = (bits_per_second, Pacing::default());
+        (self.max_rate, self.rate_cap) = (bits_per_second, Pacer::default());
     }
 
     /// Starts with a new window, since nobody will acknowledge what is in this one.
-    pub fn forget_flight(&mut self) {
+    pub fn reset_flight(&mut self) {
         self.flight = new_flight(self.peer_timeout);
     }
 
@@ -151,24 +157,29 @@ impl Outlet {
             self.flight.on_new_receiver();
         }
         self.flight.on_ack(now, ack, waited, self.next_frame(), drop)?;
-        self.write_off_losses(now);
+        self.detect_losses(now);
         Ok(())
     }
 
-    /// Returns whether the pacer's answer is overdue. The caller then polls.
+    /// Returns whether the acker's answer is overdue. The caller then polls.
     pub fn on_timeout(&mut self, now: Time) -> bool {
-        self.write_off_losses(now);
+        self.detect_losses(now);
         self.paced_until = Time::NEVER;
         self.flight.wants_probe(now)
     }
 
-    /// Whether there is a frame and it may leave. If it is only too early, that sets the deadline.
+    /// Nothing is ready to be sent, so the pacing timer is not needed.
     #[inline]
-    pub fn may_send(&mut self, now: Time, has_frame: bool) -> bool {
-        let opens_at =
-            if has_frame { self.flight.opens_at().max(self.rate_cap.next()) } else { Time::NEVER };
-        self.paced_until = if opens_at > now { opens_at } else { Time::NEVER };
-        opens_at <= now
+    pub fn on_idle(&mut self) {
+        self.paced_until = Time::NEVER;
+    }
+
+    /// Whether a frame may leave now. If it is only too early, this sets the pacing timer.
+    #[inline]
+    pub fn may_send(&mut self, now: Time) -> bool {
+        let next_send_time = self.flight.next_send_time().max(self.rate_cap.next());
+        self.paced_until = if next_send_time > now { next_send_time } else { Time::NEVER };
+        next_send_time <= now
     }
 
     /// Returns false if the content is gone, or too long for a link whose MTU has been lowered.
@@ -187,15 +198,15 @@ impl Outlet {
         let head_end = out.position();
 
         let is_data = !matches!(content, Content::Poll(_));
-        // A poll is answered by the pacer only if the window waits for that.
+        // A poll is answered by the acker only if the window waits for that.
         let is_tracked = is_data || self.flight.probe().has_fired();
-        let ack_now = if is_data { self.is_time_to_prompt() } else { is_tracked };
+        let ack_now = if is_data { self.should_request_ack() } else { is_tracked };
         let (number, flags) =
             (self.next_frame(), Flags::SHARED_PORT | Flags::ACK_NOW.when(ack_now));
-        let header = Header::new(Kind::Group, flags, self.from, self.to.port, self.feed);
+        let header = Header::new(Kind::Group, flags, self.from, self.to.port, self.flow_id);
         let len = self.sealer.seal(header, head_end, payload, (self.from, self.to), batch);
         if ack_now {
-            self.last_prompt = number;
+            self.last_ack_request = number;
         }
         if is_tracked {
             self.flight.on_sent(now, batch, number, GroupFrame { is_data });
@@ -225,28 +236,28 @@ impl Outlet {
             Content::LastData(segment) => (GroupHead::LAST_DATA, segment),
             Content::Parity { block, .. } => (GroupHead::PARITY, block),
             Content::Poll(Poll::ThoseWithGaps) => (GroupHead::POLL, end),
-            Content::Poll(Poll::Everyone) => (GroupHead::ROLL_CALL, end),
+            Content::Poll(Poll::Everyone) => (GroupHead::POLL_ALL, end),
         };
-        let (pacer, report_interval) = (self.pacer_id.into(), self.report_interval.into());
-        GroupHead { kind, pacer, report_interval, segment: segment.wire().into() }
+        let (acker, report_interval) = (self.acker_id.into(), self.report_interval.into());
+        GroupHead { kind, acker, report_interval, segment: segment.wire().into() }
     }
 
-    /// Whether the next frame should ask the pacer to answer at once. Two answers in each window
+    /// Whether the next frame should ask the acker to answer at once. Two answers in each window
     /// keep it moving.
     #[inline]
-    fn is_time_to_prompt(&self) -> bool {
+    fn should_request_ack(&self) -> bool {
         self.flight.is_well_used()
-            && self.next_frame() - self.last_prompt >= u64::from(self.flight.window() / 2)
+            && self.next_frame() - self.last_ack_request >= u64::from(self.flight.window() / 2)
     }
 
-    /// The pacer's losses only move the window: repairs go by every member's gaps.
-    fn write_off_losses(&mut self, now: Time) {
+    /// The acker's losses only move the window: repairs go by every member's gaps.
+    fn detect_losses(&mut self, now: Time) {
         while self.flight.pop_lost(now, self.sealer.next_number()).is_some() {}
     }
 }
 
 fn new_flight(peer_timeout: Nanos) -> Flight<GroupFrame> {
-    Flight::new(Acker::OF_GROUP, peer_timeout)
+    Flight::new(AckProfile::GROUP, peer_timeout)
 }
 
 /// Writes what follows the group head, and returns the part that need not be copied.

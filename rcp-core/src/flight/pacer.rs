@@ -9,7 +9,7 @@ struct Burst {
     time: Nanos,
 }
 
-/// After a pause of the sender's own. A driver cannot keep finer appointments than this.
+/// After a pause of the sender's own. A driver's timers are no more precise than this.
 const AFTER_PAUSE: Burst = Burst { frames: 32, time: Nanos::from_micros(100) };
 
 impl Burst {
@@ -21,13 +21,13 @@ impl Burst {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Pacing {
+pub(crate) struct Pacer {
     next: Time,
     /// The window, if the last frame has filled it.
     filled_window: Option<u32>,
 }
 
-impl Pacing {
+impl Pacer {
     /// When the next frame may leave.
     pub fn next(&self) -> Time {
         self.next
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_burst_leaves_at_once_and_the_rest_at_the_pace() {
-        let (mut pacer, gap) = (Pacing::default(), Nanos::from_micros(10));
+        let (mut pacer, gap) = (Pacer::default(), Nanos::from_micros(10));
         let mut sent_at = |now| {
             let mut frames = 0;
             while pacer.next() <= now {

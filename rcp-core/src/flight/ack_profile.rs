@@ -5,7 +5,7 @@ use crate::limits::MAX_RECEIVE_QUEUE_FRAMES;
 use crate::receive::ACK_DELAY;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Acker {
+pub(crate) struct AckProfile {
     /// How many frames can wait there.
     pub queue_frames: u32,
     /// For how long it may hold an acknowledgement back.
@@ -14,9 +14,9 @@ pub(crate) struct Acker {
     pub frames_per_ack: u32,
 }
 
-impl Acker {
+impl AckProfile {
     /// The member that acknowledges for a group. It does so seldom, to keep the feedback low.
-    pub const OF_GROUP: Self =
+    pub const GROUP: Self =
         Self { queue_frames: MAX_RECEIVE_QUEUE_FRAMES, ack_delay: ACK_DELAY, frames_per_ack: 16 };
 
     /// A peer that has offered these terms.

@@ -1,19 +1,19 @@
-//! How much more of one sender's data a member can take.
+//! Flow control: how much more of one sender's data a member can store.
 
-use crate::group::{FIRST_ALLOWANCE, MAX_SEGMENT_LEN};
+use crate::group::limits::{INITIAL_CREDIT, MAX_SEGMENT_LEN};
 use crate::limits::credit_cost;
 use crate::sequence::SegmentNumber;
 
-/// How much of one sender's may wait here, unless its group is so large that reports are rarer.
+/// The buffer for one sender's data. A very large group gets more, since its reports are rarer.
 const BUFFER_BYTES: u64 = 16 << 20;
-/// A gap is reported within one interval and mended within the next, without the sender stopping.
+/// A gap is reported within one interval and repaired within the next, without the sender stopping.
 const BUFFERED_INTERVALS: u64 = 3;
 
 #[derive(Debug)]
-pub(super) struct Room {
+pub(super) struct Credit {
     /// The sender has been told that there is room for the segments below this.
     limit: SegmentNumber,
-    /// The most that a segment can take here.
+    /// The most bytes that one segment can occupy.
     segment_cost: u64,
     /// How many segments `BUFFER_BYTES` hold, and how many may wait in all.
     least_capacity: u64,
@@ -22,12 +22,12 @@ pub(super) struct Room {
     newest_chunk_cost: u64,
 }
 
-impl Room {
+impl Credit {
     pub fn new(start: SegmentNumber, max_frame: usize) -> Self {
         let segment_cost = max_frame.min(MAX_SEGMENT_LEN) as u64;
         let capacity = BUFFER_BYTES / segment_cost;
         Self {
-            limit: start + FIRST_ALLOWANCE,
+            limit: start + INITIAL_CREDIT,
             segment_cost,
             least_capacity: capacity,
             capacity,
@@ -56,7 +56,7 @@ impl Room {
     }
 
     /// Whether a segment fits, if `next` is the first that is missing. It may be past the limit,
-    /// since a sender that drops slow members does not wait for their room.
+    /// since a sender that drops slow members does not wait for their credit.
     #[inline]
     pub fn takes(&self, segment: SegmentNumber, next: SegmentNumber) -> bool {
         segment < self.limit || segment < self.possible_limit(next)

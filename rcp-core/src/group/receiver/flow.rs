@@ -1,13 +1,14 @@
-//! What a member receives from one sender.
+//! A member's end of one sender's multicast flow: frames in, messages and reports out.
 
 use super::assembly::Assembly;
+use super::credit::Credit;
 use super::reordering::Reordering;
-use super::reporting::{Clock, Reporting};
-use super::room::Room;
-use super::window::{Window, columns};
+use super::report_timer::{Counter, ReportTimer};
+use super::window::ReceiveWindow;
 use crate::crypto::{Opener, Secret};
-use crate::group::wire::{Gap, GroupHead, Poke, Report, Start};
-use crate::group::{BLOCK, MAX_SEGMENT_LEN};
+use crate::group::block::{BLOCK, InBlock, columns};
+use crate::group::limits::MAX_SEGMENT_LEN;
+use crate::group::wire::{Gap, GroupHead, Report, Start, UnicastPoll};
 use crate::receive::{ACK_DELAY, Chunk, ReceivedFrames};
 use crate::sequence::{FrameNumber, MessageIndex, SegmentNumber};
 use crate::wire::{
@@ -15,9 +16,10 @@ use crate::wire::{
 };
 use crate::{Channel, DropReason, Endpoint, Frame, Nanos, Pool, Time};
 
-/// While frames flow, the pacer answers by their count and not by the clock, on any link's speed.
+/// While more frames are coming, the acker's delay is so long that it acknowledges by their count
+/// even on a slow link.
 const FLOWING_ACK_DELAY: Nanos = Nanos::from_millis(5);
-/// No counter gets near this, so a start beyond it is false.
+/// No counter gets near this, so a start beyond it is invalid.
 const LARGEST_START: u64 = 1 << 62;
 
 /// Where whole chunks go.
@@ -26,15 +28,15 @@ pub(super) struct Sink<'a, F> {
     pub deliver: F,
 }
 
-/// What a member brings to each of its feeds.
+/// The member's own settings, which apply to each of its flows.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
+pub(super) struct Limits {
     is_keyed: bool,
     max_message: usize,
     max_frame: usize,
 }
 
-impl Terms {
+impl Limits {
     pub fn of(endpoint: &Endpoint) -> Self {
         Self {
             is_keyed: endpoint.settings().key.is_some(),
@@ -44,31 +46,45 @@ impl Terms {
     }
 }
 
+/// When a segment may be assembled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Order {
+    Any,
+    InSequence,
+}
+
+impl Order {
+    fn of(channel: Channel) -> Self {
+        if channel == Channel::UNORDERED { Self::Any } else { Self::InSequence }
+    }
+}
+
 #[derive(Debug)]
-pub(super) struct Feed {
-    pub id: SessionId,
+pub(super) struct ReceiveFlow {
+    id: SessionId,
     member: u16,
     opener: Opener,
     arrivals: ReceivedFrames,
-    /// Frames below this have either arrived or been lost.
-    horizon: FrameNumber,
-    room: Room,
-    window: Window,
+    /// One past the highest frame that is known to have been sent.
+    frame_end: FrameNumber,
+    credit: Credit,
+    window: ReceiveWindow,
     assembly: Assembly,
-    reporting: Reporting,
+    reports: ReportTimer,
     reordering: Reordering,
     /// More frames follow the last one at once, and will show whether the newest gaps are losses.
     is_flowing: bool,
-    is_pacer: bool,
-    /// The sender has asked for an answer at once, and may soon again until this frame.
-    hurried_until: FrameNumber,
-    /// One past the highest segment that is known to have been sent, and that has come by multicast.
+    is_acker: bool,
+    /// The sender has asked for an immediate acknowledgement. Until this frame, it may well again.
+    ack_requests_until: FrameNumber,
+    /// One past the highest segment that is known to have been sent.
     end: SegmentNumber,
-    heard: SegmentNumber,
+    /// One past the highest segment that has come by multicast.
+    multicast_end: SegmentNumber,
 }
 
-impl Feed {
-    pub fn new(start: &Start, terms: Terms) -> Result<Self, DropReason> {
+impl ReceiveFlow {
+    pub fn new(start: &Start, limits: Limits) -> Result<Self, DropReason> {
         let (frame, segment) = (FrameNumber(start.frame.get()), SegmentNumber(start.segment.get()));
         if !(FrameNumber::FIRST.0..LARGEST_START).contains(&frame.0)
             || !(SegmentNumber::FIRST.0..LARGEST_START).contains(&segment.0)
@@ -77,32 +93,38 @@ impl Feed {
             return Err(DropReason::Violation);
         }
         Ok(Self {
-            id: SessionId(start.feed.get()),
+            id: SessionId(start.flow_id.get()),
             member: start.member.get(),
-            opener: Opener::starting_at(frame, terms.is_keyed.then(|| Secret::new(start.secret))),
+            opener: Opener::starting_at(frame, limits.is_keyed.then(|| Secret::new(start.secret))),
             arrivals: ReceivedFrames::new(frame),
-            horizon: frame,
-            room: Room::new(segment, terms.max_frame),
-            window: Window::new(segment),
-            assembly: Assembly::new(MessageIndex::of(start.message.get()), terms.max_message),
-            reporting: Reporting::new(start.member.get()),
+            frame_end: frame,
+            credit: Credit::new(segment, limits.max_frame),
+            window: ReceiveWindow::new(segment),
+            assembly: Assembly::new(MessageIndex::of(start.message.get()), limits.max_message),
+            reports: ReportTimer::new(start.member.get()),
             reordering: Reordering::NONE,
             is_flowing: false,
-            is_pacer: false,
-            hurried_until: frame,
+            is_acker: false,
+            ack_requests_until: frame,
             end: segment,
-            heard: segment,
+            multicast_end: segment,
         })
+    }
+
+    #[inline]
+    pub fn id(&self) -> SessionId {
+        self.id
     }
 
     /// The recent share of multicast frames that were lost.
     pub fn loss(&self) -> f64 {
-        self.reporting.loss()
+        self.reports.loss()
     }
 
-    /// The pacer has none while the sender's window waits for its answers.
+    /// The length of the messages that have begun to arrive, unless the sender's window is waiting
+    /// for this member's acknowledgements.
     pub fn unhurried_bytes(&self) -> u64 {
-        if self.is_pacer && self.horizon < self.hurried_until {
+        if self.is_acker && self.frame_end < self.ack_requests_until {
             0
         } else {
             self.assembly.partial_bytes()
@@ -122,46 +144,47 @@ impl Feed {
         let head: &GroupHead = take(&mut body)?;
         let (segment, ack_now) =
             (self.end.expand(head.segment.get()), frame.header.flags.has(Flags::ACK_NOW));
-        let is_data = !matches!(head.kind, GroupHead::POLL | GroupHead::ROLL_CALL);
+        let is_data = !matches!(head.kind, GroupHead::POLL | GroupHead::POLL_ALL);
+        let more_will_come = matches!(head.kind, GroupHead::DATA | GroupHead::PARITY);
         self.arrivals.record(now - frame.waited, number);
-        self.reporting.on_frame(head.report_interval.get(), (number + 1) - self.horizon);
-        self.room.set_report_interval(head.report_interval.get());
-        self.reordering.on_frame(number, self.horizon);
-        if number >= self.horizon {
-            self.horizon = number + 1;
-            self.is_flowing = matches!(head.kind, GroupHead::DATA | GroupHead::PARITY);
+        self.reports.on_frame(head.report_interval.get(), (number + 1) - self.frame_end);
+        self.credit.set_report_interval(head.report_interval.get());
+        self.reordering.on_frame(number, self.frame_end);
+        if number >= self.frame_end {
+            self.frame_end = number + 1;
+            self.is_flowing = more_will_come;
         }
-        self.is_pacer = head.pacer == self.member;
+        self.is_acker = head.acker == self.member;
         if ack_now {
-            self.hurried_until = number + BLOCK;
+            self.ack_requests_until = number + BLOCK;
         }
-        if self.is_pacer && (is_data || ack_now) {
-            let more_will_come = matches!(head.kind, GroupHead::DATA | GroupHead::PARITY);
+        if self.is_acker && (is_data || ack_now) {
             let delay = if more_will_come { FLOWING_ACK_DELAY } else { ACK_DELAY };
             self.arrivals.owe_ack(now, number, if ack_now { Nanos::ZERO } else { delay });
-        } else if !self.is_pacer {
-            self.reporting.on_count(now, Clock::Frames, number.0);
+        } else if !self.is_acker {
+            self.reports.on_count(now, Counter::Frames, number.0);
         }
         match head.kind {
             GroupHead::DATA | GroupHead::LAST_DATA => {
-                self.heard = self.heard.max(segment + 1);
+                self.multicast_end = self.multicast_end.max(segment + 1);
                 self.on_segment(segment, body, sink)?;
                 if head.kind == GroupHead::LAST_DATA && self.has_gap() {
-                    self.reporting.on_lone_gap(now);
+                    self.reports.on_tail_gap(now);
                 }
             }
             GroupHead::PARITY if segment == segment.block() => {
                 let row = *take(&mut body)?;
                 self.end = self.end.max(segment + BLOCK);
-                if segment < self.room.limit() && body.len() <= MAX_SEGMENT_LEN + size_of::<u16>() {
-                    let mended = self.window.add_parity(segment, row, body)?;
-                    self.pass_on(segment, mended, sink)?;
+                if segment < self.credit.limit() && body.len() <= MAX_SEGMENT_LEN + size_of::<u16>()
+                {
+                    let repaired = self.window.add_parity(segment, row, body)?;
+                    self.deliver(segment, repaired, sink)?;
                 }
             }
-            GroupHead::POLL | GroupHead::ROLL_CALL => {
+            GroupHead::POLL | GroupHead::POLL_ALL => {
                 self.end = self.end.max(segment);
-                if head.kind == GroupHead::ROLL_CALL || self.has_gap() {
-                    self.reporting.on_poll(now);
+                if head.kind == GroupHead::POLL_ALL || self.has_gap() {
+                    self.reports.on_poll(now);
                 }
             }
             _ => return Err(DropReason::Malformed),
@@ -170,7 +193,7 @@ impl Feed {
     }
 
     /// A segment has come over the session.
-    pub fn on_forwarded(
+    pub fn on_unicast_segment(
         &mut self,
         now: Time,
         wire_number: u32,
@@ -178,54 +201,55 @@ impl Feed {
         sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<(), DropReason> {
         let (segment, had_gap) = (self.end.expand(wire_number), self.has_gap());
-        self.reporting.on_count(now, Clock::Forwarded, segment.0);
+        self.reports.on_count(now, Counter::UnicastSegments, segment.0);
         self.on_segment(segment, bytes, sink)?;
-        // A poke can overtake the segments that it asks about, so its answer is completed now.
+        // A unicast poll can overtake the segments that it asks about. The gap that was reported
+        // then has closed, and the sender is waiting to hear so.
         if had_gap && !self.has_gap() {
-            self.reporting.by(now);
+            self.reports.schedule(now);
         }
         Ok(())
     }
 
-    pub fn on_poke(&mut self, now: Time, poke: &Poke) {
-        let horizon = self.horizon.expand(poke.frame.get());
-        self.reporting.on_missed(horizon - self.horizon);
+    pub fn on_unicast_poll(&mut self, now: Time, poll: &UnicastPoll) {
+        let frame_end = self.frame_end.expand(poll.frame.get());
+        self.reports.on_missed(frame_end - self.frame_end);
         self.is_flowing = false;
-        self.horizon = self.horizon.max(horizon);
-        self.end = self.end.max(self.end.expand(poke.segment.get()));
-        self.reporting.by(now);
+        self.frame_end = self.frame_end.max(frame_end);
+        self.end = self.end.max(self.end.expand(poll.segment.get()));
+        self.reports.schedule(now);
     }
 
     /// The application has read a chunk. Returns whether that calls for a report.
     #[inline]
     pub fn on_consumed(&mut self, len: u32) -> bool {
-        self.room.on_consumed(len);
-        let is_due = self.room.is_worth_reporting(self.window.next(), self.end);
+        self.credit.on_consumed(len);
+        let is_due = self.credit.is_worth_reporting(self.window.next(), self.end);
         if is_due {
-            self.reporting.by(Time(0));
+            self.reports.schedule(Time(0));
         }
         is_due
     }
 
     pub fn report_due(&self) -> Time {
-        self.reporting.due().min(self.arrivals.ack_due())
+        self.reports.due().min(self.arrivals.ack_due())
     }
 
     pub fn report(&mut self, now: Time, send: impl FnOnce(&[u8])) {
-        self.room.raise_limit(self.window.next());
-        let has_ack = self.is_pacer;
+        self.credit.raise_limit(self.window.next());
+        let has_ack = self.is_acker;
         let mut buffer = [0; HEADER_LEN + MAX_DATAGRAM_LEN];
         let mut out = Writer::body(&mut buffer);
         out.put(&Report {
             member: self.member.into(),
             flags: (u8::from(has_ack) * Report::HAS_ACK)
-                | (u8::from(self.reporting.hears_nothing()) * Report::HEARS_NOTHING),
+                | (u8::from(self.reports.lacks_multicast()) * Report::NO_MULTICAST),
             next: self.window.next().wire().into(),
-            limit: self.room.limit().wire().into(),
-            heard: self.heard.wire().into(),
-            horizon: self.horizon.wire().into(),
-            loss: ((self.reporting.on_report(now) * f64::from(u16::MAX)) as u16).into(),
-            unread_bytes: u32::try_from(self.room.overdue_bytes()).unwrap_or(u32::MAX).into(),
+            limit: self.credit.limit().wire().into(),
+            multicast_end: self.multicast_end.wire().into(),
+            frame_end: self.frame_end.wire().into(),
+            loss: ((self.reports.on_report(now) * f64::from(u16::MAX)) as u16).into(),
+            unread_bytes: u32::try_from(self.credit.overdue_bytes()).unwrap_or(u32::MAX).into(),
         });
         if has_ack {
             self.arrivals.write_ack(now, 0, &mut out);
@@ -245,7 +269,7 @@ impl Feed {
 
     /// One past the highest segment that has been sent, and that there is room for.
     fn wanted_end(&self) -> SegmentNumber {
-        self.end.min(self.room.limit())
+        self.end.min(self.credit.limit())
     }
 
     #[inline]
@@ -256,28 +280,28 @@ impl Feed {
         sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<(), DropReason> {
         self.end = self.end.max(number + 1);
-        if !self.room.takes(number, self.window.next()) {
+        if !self.credit.takes(number, self.window.next()) {
             return Err(DropReason::NoRoom);
         }
         if bytes.len() > MAX_SEGMENT_LEN {
             return Err(DropReason::Violation);
         }
-        let news = self.window.add_segment(number, bytes)?;
-        self.pass_on(number.block(), news, sink)
+        let new_columns = self.window.add_segment(number, bytes)?;
+        self.deliver(number.block(), new_columns, sink)
     }
 
     /// Assembles the new segments of a block that are unordered, and then whatever is next in order.
     #[inline]
-    fn pass_on(
+    fn deliver(
         &mut self,
         block: SegmentNumber,
-        news: u64,
+        new_columns: u64,
         sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<(), DropReason> {
-        for column in columns(news) {
-            self.assemble(block + column.into(), true, sink)?;
+        for column in columns(new_columns) {
+            self.assemble(block + column.into(), Order::Any, sink)?;
         }
-        while self.assemble(self.window.next(), false, sink)? {
+        while self.assemble(self.window.next(), Order::InSequence, sink)? {
             self.window.advance();
         }
         Ok(())
@@ -288,16 +312,16 @@ impl Feed {
     fn assemble(
         &mut self,
         number: SegmentNumber,
-        unordered: bool,
+        order: Order,
         sink: &mut Sink<'_, impl FnMut(MessageIndex, Chunk)>,
     ) -> Result<bool, DropReason> {
         let Some(segment) = self.window.get(number) else { return Ok(false) };
         let (head, bytes) = fragment_in(segment)?;
-        if (head.channel == Channel::UNORDERED) == unordered
+        if Order::of(head.channel) == order
             && let Some((index, chunk)) =
-                self.assembly.add(&head, bytes, self.room.window_bytes(), sink.pool)?
+                self.assembly.add(&head, bytes, self.credit.window_bytes(), sink.pool)?
         {
-            self.room.on_delivered(head.len);
+            self.credit.on_delivered(head.len);
             (sink.deliver)(index, chunk);
         }
         Ok(true)

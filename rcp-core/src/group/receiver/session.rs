@@ -1,0 +1,150 @@
+//! A member's session with one sender, and the state of its membership.
+
+use std::mem;
+
+use super::deliveries::{Consumed, Deliveries, Interruption, Serial};
+use super::flow::{Limits, ReceiveFlow};
+use crate::group::wire::ControlMessage;
+use crate::{Addr, Cause, DropReason, Endpoint, Frame, PeerId, Pool, Time};
+
+#[derive(Debug)]
+enum State {
+    Joining,
+    Receiving(Serial, Box<ReceiveFlow>),
+    Dropped,
+    Ended,
+}
+
+#[derive(Debug)]
+pub(super) struct MemberSession {
+    peer: PeerId,
+    sender: Addr,
+    state: State,
+}
+
+impl MemberSession {
+    /// Connects to a sender, and asks to join.
+    pub fn new(sender: Addr, join: ControlMessage<'_>, endpoint: &mut Endpoint) -> Option<Self> {
+        let peer = endpoint.connect(sender).ok()?;
+        join.send(endpoint, peer);
+        Some(Self { peer, sender, state: State::Joining })
+    }
+
+    pub fn peer(&self) -> PeerId {
+        self.peer
+    }
+
+    pub fn sender(&self) -> Addr {
+        self.sender
+    }
+
+    #[inline]
+    pub fn flow(&self) -> Option<&ReceiveFlow> {
+        if let State::Receiving(_, flow) = &self.state { Some(flow) } else { None }
+    }
+
+    #[inline]
+    pub fn flow_mut(&mut self) -> Option<&mut ReceiveFlow> {
+        if let State::Receiving(_, flow) = &mut self.state { Some(flow) } else { None }
+    }
+
+    /// Asks again, if the sender has dropped this member.
+    pub fn rejoin(&mut self, join: ControlMessage<'_>, endpoint: &mut Endpoint) {
+        if let State::Dropped = self.state {
+            self.state = State::Joining;
+            join.send(endpoint, self.peer);
+        }
+    }
+
+    /// Returns whether reading the chunk has freed enough credit for a report.
+    #[inline]
+    pub fn on_consumed(&mut self, chunk: Consumed) -> bool {
+        match &mut self.state {
+            State::Receiving(serial, flow) if *serial == chunk.flow => flow.on_consumed(chunk.len),
+            _ => false,
+        }
+    }
+
+    #[inline]
+    pub fn on_group_frame(
+        &mut self,
+        now: Time,
+        frame: &Frame<'_>,
+        scratch: &mut Vec<u8>,
+        endpoint: &mut Endpoint,
+        deliveries: &mut Deliveries,
+    ) -> Result<(), DropReason> {
+        let State::Receiving(serial, flow) = &mut self.state else {
+            return Err(DropReason::UnknownSession);
+        };
+        let mut sink = deliveries.sink(*serial, self.sender, endpoint.pool());
+        let handled = flow.on_frame(now, frame, scratch, &mut sink);
+        drop(sink);
+        if handled == Err(DropReason::Violation) {
+            self.abort(endpoint, deliveries);
+        }
+        handled
+    }
+
+    /// Returns whether a start message was among them, so that the member has joined.
+    pub fn read_control_messages(
+        &mut self,
+        now: Time,
+        endpoint: &mut Endpoint,
+        deliveries: &mut Deliveries,
+    ) -> bool {
+        let (pool, limits) = (endpoint.pool().clone(), Limits::of(endpoint));
+        let was_receiving = self.flow().is_some();
+        while let Some((read, _)) = endpoint.pop_from(self.peer, |bytes| {
+            self.on_control_message(now, ControlMessage::parse(bytes)?, limits, &pool, deliveries)
+        }) {
+            if read.is_err() {
+                self.abort(endpoint, deliveries);
+            }
+        }
+        !was_receiving && self.flow().is_some()
+    }
+
+    /// The session has ended. That is an error unless the sender has ended the flow first.
+    pub fn end(&mut self, cause: Cause, deliveries: &mut Deliveries) {
+        if let State::Receiving(..) = mem::replace(&mut self.state, State::Ended) {
+            deliveries.end_flow(Some(Interruption::Lost(self.sender, cause)));
+        }
+    }
+
+    fn on_control_message(
+        &mut self,
+        now: Time,
+        message: ControlMessage<'_>,
+        limits: Limits,
+        pool: &Pool,
+        deliveries: &mut Deliveries,
+    ) -> Result<(), DropReason> {
+        match (message, &mut self.state) {
+            (ControlMessage::Start(start), State::Joining) => {
+                let flow = Box::new(ReceiveFlow::new(start, limits)?);
+                self.state = State::Receiving(deliveries.begin_flow(), flow);
+            }
+            (ControlMessage::Segment(number, segment), State::Receiving(serial, flow)) => {
+                let mut sink = deliveries.sink(*serial, self.sender, pool);
+                flow.on_unicast_segment(now, number, segment, &mut sink)?;
+            }
+            (ControlMessage::Dropped, State::Receiving(..)) => {
+                self.state = State::Dropped;
+                deliveries.end_flow(Some(Interruption::Dropped(self.sender)));
+            }
+            (ControlMessage::End, State::Receiving(..)) => {
+                self.state = State::Ended;
+                deliveries.end_flow(None);
+            }
+            _ => return Err(DropReason::Violation),
+        }
+        Ok(())
+    }
+
+    /// The sender has broken the protocol.
+    fn abort(&mut self, endpoint: &mut Endpoint, deliveries: &mut Deliveries) {
+        self.end(Cause::Violation, deliveries);
+        endpoint.reset(self.peer);
+    }
+}
