@@ -1,54 +1,35 @@
 //! Throughput: messages back to back, timed until the receivers have confirmed the last.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 
 use super::client::control::Control;
-use super::client::{self, Conditions, Connection, Dialer, Ends};
+use super::client::{self, Connection, Connector};
+use super::duplex::{Frames, RecvHalf, SendHalf};
 use super::payload::Payloads;
 use super::protocol::{Order, Receipt, Work};
-use super::transport::{Frames, Inlet, Outlet};
+use super::report::{Conditions, Ends, Throughput};
 use super::usage::Stopwatch;
-use crate::units::{Rate, Size};
 
 /// The clock is read once for so many bytes, or messages if they are short.
 const BYTES_PER_CLOCK_READ: usize = 16 << 10;
 const MESSAGES_PER_CLOCK_READ: usize = 256;
 
-/// Runs that are ready to start. Every outlet is given every message.
+/// Runs that are ready to start. Every sender is given every message.
 pub(super) struct Flood {
     pub(super) conditions: Conditions,
     pub(super) controls: Vec<Control>,
-    pub(super) outlets: Vec<Box<dyn Outlet>>,
+    pub(super) senders: Vec<Box<dyn SendHalf>>,
     /// One for each thread. More than one share each control's socket, and so must send RCP messages.
     pub(super) sources: Vec<Payloads>,
-}
-
-#[derive(Debug, Deserialize, Serialize)]
-pub(super) struct Throughput {
-    #[serde(flatten)]
-    pub(super) conditions: Conditions,
-    pub(super) gbps: f64,
-    /// The payload that the receivers confirmed.
-    pub(super) bytes: u64,
-    messages_per_second: f64,
-    pub(super) messages: u64,
-    /// More than `bytes` if an unreliable transport lost some.
-    sent_bytes: u64,
-    pub(super) seconds: f64,
-    pub(super) frames: Option<u64>,
-    pub(super) retransmitted_frames: Option<u64>,
-    cpu_cores: Ends<f64>,
-    pub(super) cpu_us_per_message: Ends<f64>,
 }
 
 impl Flood {
     /// Arranges a run with each of `servers`, which may name one server many times.
     pub(super) fn connect(
-        dialer: &Dialer,
+        connector: &Connector,
         servers: &[impl AsRef<str>],
         size: usize,
         threads: usize,
@@ -56,7 +37,7 @@ impl Flood {
         // Long payloads take a while to make, and a server starts its stopwatch when it is asked.
         let sources = (0..threads).map(|_| Payloads::new(size)).collect();
         let order = if threads > 1 { Order::Interleaved } else { Order::Sequence };
-        let connect = |server: &str| dialer.connect(server, Work::Sink, size, order);
+        let connect = |server: &str| connector.connect(server, Work::Sink, size, order);
         let connections = servers.iter().map(|server| connect(server.as_ref()));
         Ok(Self::over(connections, sources)?.0)
     }
@@ -65,24 +46,24 @@ impl Flood {
     pub(super) fn over(
         connections: impl Iterator<Item = Result<Connection>>,
         sources: Vec<Payloads>,
-    ) -> Result<(Self, Vec<Box<dyn Inlet>>)> {
-        let (mut controls, mut outlets, mut inlets) = (Vec::new(), Vec::new(), Vec::new());
+    ) -> Result<(Self, Vec<Box<dyn RecvHalf>>)> {
+        let (mut controls, mut senders, mut receivers) = (Vec::new(), Vec::new(), Vec::new());
         let mut conditions = None;
         for connection in connections {
             let connection = connection?;
             controls.push(connection.control);
-            outlets.push(connection.pipe.outlet);
-            inlets.push(connection.pipe.inlet);
+            senders.push(connection.duplex.tx);
+            receivers.push(connection.duplex.rx);
             conditions = Some(connection.conditions);
         }
         let conditions = conditions.context("there is no server to send to")?;
-        Ok((Self { conditions, controls, outlets, sources }, inlets))
+        Ok((Self { conditions, controls, senders, sources }, receivers))
     }
 
     pub(super) fn run(mut self, time: Duration) -> Result<Throughput> {
         let Conditions { transport, size, .. } = self.conditions;
-        // Datagrams are filled to the brim, whatever the size of a message.
-        let datagrams = self.outlets[0].datagrams();
+        // Datagrams are always full, whatever the size of a message.
+        let datagrams = self.senders[0].datagrams();
         let unit = datagrams.map_or(size, |datagrams| datagrams.size * datagrams.per_call);
         let mut payloads = std::mem::take(&mut self.sources);
         if unit != size {
@@ -91,7 +72,7 @@ impl Flood {
 
         let stopwatch = Stopwatch::start()?;
         let sent = self.send_from_each(&mut payloads, stopwatch.started + time)?;
-        let receipts = client::finish(transport, &mut self.outlets, &self.controls)?;
+        let receipts = client::finish(transport, &mut self.senders, &self.controls)?;
         let (seconds, cores) = (stopwatch.started.elapsed().as_secs_f64(), stopwatch.cores()?);
 
         let total =
@@ -105,7 +86,7 @@ impl Flood {
         } else {
             bytes / size as u64
         };
-        let frames = self.outlets.iter().filter_map(|outlet| outlet.frames()).reduce(Frames::plus);
+        let frames = self.senders.iter().filter_map(|tx| tx.frames()).reduce(Frames::plus);
         let server = receipts.iter().map(|receipt| receipt.cores).fold(0.0, f64::max);
         let cpu_cores = Ends { client: cores, server };
         // Less than one message may have arrived of an unreliable transport.
@@ -132,12 +113,12 @@ impl Flood {
         let (own, others) = sources.split_first_mut().expect("there is at least one thread");
         thread::scope(|scope| {
             let spawned = others.iter_mut().map(|payloads| {
-                let outlets = self.controls.iter().map(|it| Ok(it.pipe(payloads.size())?.outlet));
-                let outlets: Result<Vec<_>> = outlets.collect();
-                scope.spawn(move || send_until(deadline, payloads, &mut outlets?))
+                let senders = self.controls.iter().map(|it| Ok(it.duplex(payloads.size())?.tx));
+                let senders: Result<Vec<_>> = senders.collect();
+                scope.spawn(move || send_until(deadline, payloads, &mut senders?))
             });
             let threads: Vec<_> = spawned.collect();
-            let sent = send_until(deadline, own, &mut self.outlets);
+            let sent = send_until(deadline, own, &mut self.senders);
             let joined =
                 threads.into_iter().map(|thread| thread.join().expect("a sender panicked"));
             joined.chain([sent]).sum()
@@ -148,38 +129,22 @@ impl Flood {
 fn send_until(
     deadline: Instant,
     payloads: &mut Payloads,
-    outlets: &mut [Box<dyn Outlet>],
+    senders: &mut [Box<dyn SendHalf>],
 ) -> Result<u64> {
     let batch = (BYTES_PER_CLOCK_READ / payloads.size().max(1)).min(MESSAGES_PER_CLOCK_READ);
-    let batch = (batch / outlets.len()).max(1);
+    let batch = (batch / senders.len()).max(1);
     let mut sent = 0;
     loop {
-        match outlets {
+        match senders {
             [only] => only.send_several(payloads, batch)?,
             _ => (0..batch).try_for_each(|_| {
                 let payload = payloads.next();
-                outlets.iter_mut().try_for_each(|outlet| outlet.send_payload(payload))
+                senders.iter_mut().try_for_each(|tx| tx.send_payload(payload))
             })?,
         }
         sent += batch as u64;
         if Instant::now() >= deadline {
             return Ok(sent);
         }
-    }
-}
-
-impl fmt::Display for Throughput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { messages_per_second, messages, seconds, .. } = self;
-        writeln!(f, "{}", self.conditions)?;
-        writeln!(f, "throughput  {}, {messages_per_second:.0} messages/s", Rate(self.gbps * 1e9))?;
-        write!(f, "received    {} in {messages} messages, in {seconds:.2} s", Size(self.bytes))?;
-        if !self.conditions.transport.is_reliable() {
-            write!(f, ", of {} sent", Size(self.sent_bytes))?;
-        }
-        if let (Some(frames), Some(resent)) = (self.frames, self.retransmitted_frames) {
-            write!(f, "\nframes      {frames} sent, {resent} of them again")?;
-        }
-        write!(f, "\nCPU         {}", self.cpu_cores)
     }
 }

@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use serde::Serialize;
 
 use super::client::control::Control;
-use super::options::{MOST_PEERS, Output};
+use super::options::{MAX_PEERS, Output};
 use super::protocol::{Reply, Request};
 use super::usage::Usage;
 use crate::open_files::allow_many_files;
@@ -29,7 +29,7 @@ pub(super) struct IdleArgs {
     server: String,
 
     /// How many sockets greet the server, and then say nothing
-    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=MOST_PEERS))]
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=MAX_PEERS))]
     peers: u32,
 
     /// How long they stay
@@ -62,7 +62,7 @@ impl IdleArgs {
         let address = observer.server.to_string();
         let greet = || -> Result<Control> {
             let peer = Control::open(&config, &address)?;
-            peer.tell(&Request::Probe).map(|()| peer)
+            peer.request(&Request::Probe).map(|()| peer)
         };
         let peers =
             (0..self.peers).map(|done| greet().with_context(|| format!("after {done} peers")));

@@ -4,19 +4,20 @@ use std::time::{Duration, Instant};
 use std::{fmt, hint, thread};
 
 use anyhow::{Result, bail, ensure};
-use hdrhistogram::Histogram;
 use rcp_sys::{Outcome, Ticket};
 use serde::Serialize;
 
 use super::client::control::Control;
-use super::client::{self, Conditions, Connection, Dialer, Ends};
+use super::client::{self, Connection, Connector};
+use super::duplex::{Arrival, Duplex};
+use super::histogram::{Percentiles, Samples};
 use super::payload::{self, Payloads};
 use super::protocol::{BULK, Order, Work};
-use super::transport::{Arrival, Pipe};
+use super::report::{Conditions, Ends};
 use super::usage::Stopwatch;
 use crate::command::Misuse;
 
-/// The share of the time that goes before it, unrecorded, to fill caches and open windows.
+/// The length of the unrecorded warm-up, as a share of the measured time.
 pub(super) const WARM_UP_SHARE: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,23 +45,30 @@ pub(super) struct Latency {
     pub(super) cpu_us_per_round_trip: Ends<f64>,
 }
 
-pub(super) fn measure(dialer: &Dialer, server: &str, plan: Plan) -> Result<Latency> {
-    let Connection { control, pipe, conditions } =
-        dialer.connect(server, Work::Echo, plan.size, Order::Sequence)?;
-    if let Some(datagrams) = pipe.outlet.datagrams().filter(|limit| plan.size > limit.size) {
-        let (transport, most) = (dialer.transport, datagrams.size);
+pub(super) fn measure(connector: &Connector, server: &str, plan: Plan) -> Result<Latency> {
+    let Connection { control, duplex, conditions } =
+        connector.connect(server, Work::Echo, plan.size, Order::Sequence)?;
+    if let Some(datagrams) = duplex.tx.datagrams().filter(|limit| plan.size > limit.size) {
+        let (transport, most) = (connector.transport, datagrams.size);
         bail!(Misuse(format!("a round trip over {transport} carries at most {most} bytes here")));
     }
-    let reliable = dialer.transport.is_reliable();
-    let mut pinger = Pinger { pipe, payloads: Payloads::new(plan.size), reliable };
+    let reliable = connector.transport.is_reliable();
+    let mut pinger = Pinger { duplex, payloads: Payloads::new(plan.size), reliable };
     let warm = Instant::now() + plan.time.mul_f64(WARM_UP_SHARE);
-    while Instant::now() < warm {
+    // The server's CPU time includes the warm-up, so that keeps the pace too.
+    let keep_pace = |sent| {
+        if let Some(pace) = plan.pace {
+            wait_until(sent + pace, connector.spins);
+        }
+    };
+    while let Some(sent) = Some(Instant::now()).filter(|&now| now < warm) {
         pinger.round_trip()?;
+        keep_pace(sent);
     }
 
     let mut bulk = plan.beside.map(|size| Bulk::new(control.clone(), size));
     let (mut samples, mut lost) = (Samples::new(), 0);
-    let frames_before = pinger.pipe.outlet.frames().unwrap_or_default();
+    let frames_before = pinger.duplex.tx.frames().unwrap_or_default();
     let stopwatch = Stopwatch::start()?;
     let mut time_is_up = false;
     while bulk.as_mut().map_or(Ok(!time_is_up), |bulk| bulk.keep_busy(time_is_up))? {
@@ -73,14 +81,12 @@ pub(super) fn measure(dialer: &Dialer, server: &str, plan: Plan) -> Result<Laten
             lost += 1;
         }
         time_is_up = now - stopwatch.started >= plan.time;
-        if let Some(pace) = plan.pace {
-            wait_until(sent + pace, dialer.spins);
-        }
+        keep_pace(sent);
     }
     let (seconds, cores) = (stopwatch.started.elapsed().as_secs_f64(), stopwatch.cores()?);
-    let frames = pinger.pipe.outlet.frames().map(|frames| frames.sent - frames_before.sent);
+    let frames = pinger.duplex.tx.frames().map(|frames| frames.sent - frames_before.sent);
 
-    let receipts = client::finish(dialer.transport, &mut [pinger.pipe.outlet], &[control])?;
+    let receipts = client::finish(connector.transport, &mut [pinger.duplex.tx], &[control])?;
     ensure!(samples.len() > 0, "none of {lost} messages came back: check firewalls and MTUs");
     let cpu_cores = Ends { client: cores, server: receipts[0].cores };
     Ok(Latency {
@@ -102,7 +108,7 @@ fn wait_until(time: Instant, spins: bool) {
 }
 
 struct Pinger {
-    pipe: Pipe,
+    duplex: Duplex,
     payloads: Payloads,
     reliable: bool,
 }
@@ -112,7 +118,7 @@ impl Pinger {
     #[inline]
     fn round_trip(&mut self) -> Result<bool> {
         let payload = self.payloads.next();
-        self.pipe.outlet.send_payload(payload)?;
+        self.duplex.tx.send_payload(payload)?;
         let mut returned = false;
         while !returned {
             let mut check = |echo: &[u8]| {
@@ -121,7 +127,7 @@ impl Pinger {
                 ensure!(returned || overdue(), "a message came back damaged or out of order");
                 Ok(())
             };
-            match self.pipe.inlet.receive(&mut check)? {
+            match self.duplex.rx.receive(&mut check)? {
                 Arrival::Data => {}
                 Arrival::Nothing => break,
                 Arrival::End => bail!("the server hung up"),
@@ -143,7 +149,7 @@ impl Bulk {
         Self { control, payloads: Payloads::new(size), under_way: None }
     }
 
-    /// Returns whether a long message is under way, which it sees to until the time is up.
+    /// Starts the next long message unless the time is up. Returns whether one is under way.
     fn keep_busy(&mut self, time_is_up: bool) -> Result<bool> {
         let Control { socket, server } = &self.control;
         if let Some(ticket) = &self.under_way {
@@ -159,46 +165,10 @@ impl Bulk {
     }
 }
 
-/// Times, kept to three digits.
-pub(super) struct Samples(Histogram<u64>);
-
-impl Samples {
-    pub(super) fn new() -> Self {
-        const HOUR_NANOS: u64 = 3_600_000_000_000;
-        Self(Histogram::new_with_max(HOUR_NANOS, 3).expect("the bounds are valid"))
-    }
-
-    pub(super) fn record(&mut self, time: Duration) {
-        self.0.saturating_record(time.as_nanos() as u64);
-    }
-
-    pub(super) fn len(&self) -> u64 {
-        self.0.len()
-    }
-
-    pub(super) fn percentiles(&self) -> Percentiles {
-        let micros = |quantile| self.0.value_at_quantile(quantile) as f64 / 1e3;
-        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(micros);
-        Percentiles { p50, p99, p999, max, mean: self.0.mean().round() / 1e3 }
-    }
-}
-
-/// In microseconds.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Percentiles {
-    pub(super) p50: f64,
-    pub(super) p99: f64,
-    p999: f64,
-    max: f64,
-    mean: f64,
-}
-
 impl fmt::Display for Latency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Percentiles { p50, p99, p999, max, mean } = self.rtt_us;
         writeln!(f, "{}", self.conditions)?;
-        write!(f, "round trip  p50 {p50:.2} us, p99 {p99:.2}, p99.9 {p999:.2}, ")?;
-        writeln!(f, "max {max:.2}, mean {mean:.2}")?;
+        writeln!(f, "round trip  {}", self.rtt_us)?;
         write!(f, "samples     {} in {:.2} s", self.samples, self.seconds)?;
         if !self.conditions.transport.is_reliable() {
             write!(f, ", besides {} lost", self.lost)?;

@@ -9,20 +9,23 @@ use rcp_sys::{GroupSender, Slow};
 use serde::Serialize;
 
 use super::client::control::Control;
-use super::client::{self, Conditions, Dialer};
-use super::flood::{Flood, Throughput};
-use super::latency::{Percentiles, Samples, WARM_UP_SHARE};
+use super::client::{self, Connector};
+use super::duplex::{Arrival, RecvHalf, SendHalf, raw};
+use super::flood::Flood;
+use super::histogram::{Percentiles, Samples};
+use super::latency::WARM_UP_SHARE;
 use super::options::{Comparison, parse_message_size};
 use super::payload::Payloads;
 use super::protocol::{Order, Path, Run, Work, ip_of};
-use super::transport::{Arrival, Inlet, Outlet, Transport, raw};
+use super::report::Throughput;
+use super::transport::Transport;
 use crate::addresses::Addresses;
 use crate::command::Misuse;
 use crate::output::Table;
 use crate::units::{Rate, parse_positive_time};
 
 const PING_BYTES: usize = 64;
-const JOIN_PATIENCE: Duration = Duration::from_secs(10);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Measure one sender to many: an RCP group, one TCP stream each, or bare multicast frames
 #[derive(Args, Debug)]
@@ -77,7 +80,7 @@ struct Report {
 /// Runs with every server, and where each one's echoes come in.
 struct Audience {
     flood: Flood,
-    echoes: Vec<Box<dyn Inlet>>,
+    echoes: Vec<Box<dyn RecvHalf>>,
 }
 
 impl MulticastArgs {
@@ -86,7 +89,7 @@ impl MulticastArgs {
         common.only_over(&[Transport::Rcp, Transport::Tcp, Transport::Raw])?;
         ensure!(size > 0, Misuse("--size must be at least 1".into()));
         let trial = Trial { servers: Addresses::flatten(servers), size, time };
-        common.output.print(&Report { results: common.each(|dialer| trial.measure(dialer))? })
+        common.output.print(&Report { results: common.each(|connector| trial.measure(connector))? })
     }
 }
 
@@ -98,54 +101,52 @@ struct Trial {
 }
 
 impl Trial {
-    fn measure(&self, dialer: &Dialer) -> Result<Fanout> {
-        let throughput = self.gather(dialer, Work::Sink, self.size)?.flood.run(self.time)?;
-        let round_trips = dialer.transport.is_reliable().then(|| self.round_trips(dialer));
+    fn measure(&self, connector: &Connector) -> Result<Fanout> {
+        let throughput = self.gather(connector, Work::Sink, self.size)?.flood.run(self.time)?;
+        let round_trips = connector.transport.is_reliable().then(|| self.round_trips(connector));
         let gbps_each = throughput.gbps / self.servers.len() as f64;
         Ok(Fanout { gbps_each, throughput, round_trips: round_trips.transpose()? })
     }
 
-    fn gather(&self, dialer: &Dialer, work: Work, size: usize) -> Result<Audience> {
+    fn gather(&self, connector: &Connector, work: Work, size: usize) -> Result<Audience> {
         let sources = vec![Payloads::new(size)];
-        if dialer.transport == Transport::Tcp {
-            let connect = |server: &String| dialer.connect(server, work, size, Order::Sequence);
+        if connector.transport == Transport::Tcp {
+            let connect = |server: &String| connector.connect(server, work, size, Order::Sequence);
             let (flood, echoes) = Flood::over(self.servers.iter().map(connect), sources)?;
             return Ok(Audience { flood, echoes });
         }
-        let controls = self.servers.iter().map(|server| Control::open(&dialer.config, server));
+        let controls = self.servers.iter().map(|server| Control::open(&connector.config, server));
         let controls = controls.collect::<Result<Vec<_>>>()?;
-        let mut conditions = Conditions::new(dialer, &controls[0], size);
+        let mut conditions = connector.conditions(&controls[0], size);
         let mut start_all = |path: Path, order| {
             let run = Run { path, work, size, order };
             controls.iter().try_for_each(|it| it.start(run.clone(), &mut conditions).map(drop))
         };
-        let outlet: Box<dyn Outlet> = if dialer.transport == Transport::Raw {
+        let tx: Box<dyn SendHalf> = if connector.transport == Transport::Raw {
             let socket = &controls[0].socket;
             let (frames, tag) = (raw::Socket::open(socket)?, socket.local_addr()?.port());
             start_all(Path::Raw { client: frames.mac(), tag }, Order::Pieces)?;
-            frames.pipe(raw::MULTICAST, tag, work, dialer.spins).outlet
+            frames.duplex(raw::MULTICAST, tag, work, connector.spins).tx
         } else {
             let name = format!("rcp-bench-{:016x}", fastrand::u64(..));
-            let group = GroupSender::bind_with(name.as_str(), Slow::Wait, &dialer.config)?;
+            let group = GroupSender::bind_with(name.as_str(), Slow::Wait, &connector.config)?;
             group.set_nodelay(work == Work::Echo)?;
             start_all(Path::Group { name }, Order::Sequence)?;
             // Between IP addresses there may be a router, which carries no multicast.
             for ip in controls.iter().filter_map(|control| ip_of(control.server)) {
                 group.invite(&ip.ip().to_string())?;
             }
-            group.wait_for_count(controls.len(), JOIN_PATIENCE)?;
+            group.wait_for_count(controls.len(), JOIN_TIMEOUT)?;
             Box::new(group)
         };
         let echoes = controls.iter().map(|control| Box::new(control.clone()) as _).collect();
-        Ok(Audience {
-            flood: Flood { conditions, controls, outlets: vec![outlet], sources },
-            echoes,
-        })
+        Ok(Audience { flood: Flood { conditions, controls, senders: vec![tx], sources }, echoes })
     }
 
-    /// Each round awaits another receiver first. That one's time is exact, and so is the last's.
-    fn round_trips(&self, dialer: &Dialer) -> Result<RoundTrips> {
-        let Audience { mut flood, mut echoes } = self.gather(dialer, Work::Echo, PING_BYTES)?;
+    /// Echoes are read one after another, so only the first and the last are timed exactly. Each
+    /// round therefore starts with a different receiver.
+    fn round_trips(&self, connector: &Connector) -> Result<RoundTrips> {
+        let Audience { mut flood, mut echoes } = self.gather(connector, Work::Echo, PING_BYTES)?;
         let mut payloads = Payloads::new(PING_BYTES);
         let mut each: Vec<_> = iter::repeat_with(Samples::new).take(echoes.len()).collect();
         let mut last = Samples::new();
@@ -155,7 +156,7 @@ impl Trial {
             if sent > warm + self.time && each[first].len() > 0 {
                 break;
             }
-            flood.outlets.iter_mut().try_for_each(|outlet| outlet.send(&payload))?;
+            flood.senders.iter_mut().try_for_each(|tx| tx.send(&payload))?;
             await_echo(&mut *echoes[first], &payload)?;
             let first_time = sent.elapsed();
             for other in (0..echoes.len()).filter(|&other| other != first) {
@@ -166,7 +167,7 @@ impl Trial {
                 each[first].record(first_time);
             }
         }
-        client::finish(dialer.transport, &mut flood.outlets, &flood.controls)?;
+        client::finish(connector.transport, &mut flood.senders, &flood.controls)?;
 
         let summary = |name: &str, samples: &Samples| Echoes {
             name: name.to_owned(),
@@ -179,8 +180,8 @@ impl Trial {
     }
 }
 
-fn await_echo(inlet: &mut dyn Inlet, payload: &[u8]) -> Result<()> {
-    let arrival = inlet.receive(&mut |echo| {
+fn await_echo(rx: &mut dyn RecvHalf, payload: &[u8]) -> Result<()> {
+    let arrival = rx.receive(&mut |echo| {
         ensure!(echo == payload, "a message came back damaged or out of order");
         Ok(())
     })?;

@@ -1,17 +1,22 @@
 //! `rcp-bench`: RCP measured beside TCP, UDP and bare frames, by the same code.
 
 mod client;
+mod contention;
 mod demo;
+mod duplex;
 mod files;
 mod flood;
+mod histogram;
 mod idle;
 mod latency;
 mod mcast;
 mod options;
 mod pattern;
 mod payload;
+mod ping_pong;
 mod plot;
 mod protocol;
+mod report;
 mod server;
 mod sweep;
 mod transport;
@@ -24,8 +29,9 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use self::flood::Flood;
-use self::options::{MOST_PEERS, Measurement, parse_message_size};
+use self::options::{MAX_PEERS, Measurement, parse_message_size};
 use self::transport::Transport;
+use crate::cast;
 use crate::command::Status;
 use crate::units::parse_positive_time;
 
@@ -59,6 +65,12 @@ enum Action {
     Pattern(pattern::PatternArgs),
     Window(window::WindowArgs),
     Idle(idle::IdleArgs),
+    Contention(contention::ContentionArgs),
+    #[command(hide = true)]
+    PingPong(ping_pong::PingPongArgs),
+    /// `rcp-cast`, for the demo: `cargo run` builds only the one program that it runs
+    #[command(hide = true)]
+    Cast(cast::Cli),
 }
 
 /// Runs the command.
@@ -73,6 +85,9 @@ pub fn run(cli: Cli) -> Result<Status> {
         Action::Pattern(pattern) => pattern.run(),
         Action::Window(window) => window.run(),
         Action::Idle(idle) => idle.run(),
+        Action::Contention(contention) => contention.run(),
+        Action::PingPong(ping_pong) => ping_pong.run(),
+        Action::Cast(cli) => return cast::run(cli),
     }?;
     Ok(Status::Success)
 }
@@ -105,7 +120,7 @@ impl LatencyArgs {
             common.only_over(&[Transport::Rcp], "--beside")?;
         }
         let plan = latency::Plan { size, time: common.time, pace, beside };
-        common.output.print(&latency::measure(&common.dialer()?, &server, plan)?)
+        common.output.print(&latency::measure(&common.connector()?, &server, plan)?)
     }
 }
 
@@ -124,12 +139,12 @@ struct FloodArgs {
     size: usize,
 
     /// Send from this many sockets in turn, each a peer of the server
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=MOST_PEERS))]
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=MAX_PEERS))]
     peers: u16,
 
     /// Send from this many threads, which share the sockets
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=64))]
-    threads: u8,
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
+    threads: u16,
 
     #[command(flatten)]
     common: Measurement,
@@ -143,7 +158,7 @@ impl FloodArgs {
         }
         crate::open_files::allow_many_files()?;
         let servers = vec![server; peers.into()];
-        let flood = Flood::connect(&common.dialer()?, &servers, size, threads.into())?;
+        let flood = Flood::connect(&common.connector()?, &servers, size, threads.into())?;
         common.output.print(&flood.run(common.time)?)
     }
 }

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use rcp_sys::{Config, Wait};
 use serde::Serialize;
 
-use super::client::Dialer;
+use super::client::Connector;
 use super::protocol::LONGEST_MESSAGE;
 use super::transport::Transport;
 use crate::command::Misuse;
@@ -17,7 +17,7 @@ use crate::settings::Settings;
 use crate::units::{Size, parse_positive_time, parse_size};
 
 /// Each peer takes a port.
-pub(super) const MOST_PEERS: i64 = 16_000;
+pub(super) const MAX_PEERS: i64 = 16_000;
 
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
@@ -36,7 +36,7 @@ impl Output {
 /// How a client reaches its servers, over any transport.
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
-pub(super) struct Dialling {
+pub(super) struct ConnectOptions {
     /// Poll without sleeping; give the server --spin too
     #[arg(long)]
     spin: bool,
@@ -45,10 +45,10 @@ pub(super) struct Dialling {
     settings: Settings,
 }
 
-impl Dialling {
-    pub(super) fn dialer(&self, transport: Transport) -> Dialer {
+impl ConnectOptions {
+    pub(super) fn connector(&self, transport: Transport) -> Connector {
         let config = config(&self.settings, self.spin);
-        Dialer { config, transport, congestion: None, spins: self.spin }
+        Connector { config, transport, congestion: None, spins: self.spin }
     }
 }
 
@@ -72,15 +72,18 @@ pub(super) struct Measurement {
     pub(super) output: Output,
 
     #[command(flatten)]
-    dialling: Dialling,
+    connect: ConnectOptions,
 }
 
 impl Measurement {
-    pub(super) fn dialer(&self) -> Result<Dialer> {
+    pub(super) fn connector(&self) -> Result<Connector> {
         if self.congestion.is_some() {
             self.only_over(&[Transport::Tcp], "--congestion")?;
         }
-        Ok(Dialer { congestion: self.congestion.clone(), ..self.dialling.dialer(self.transport) })
+        Ok(Connector {
+            congestion: self.congestion.clone(),
+            ..self.connect.connector(self.transport)
+        })
     }
 
     /// Refuses any transport but those that `feature` works over.
@@ -101,7 +104,7 @@ pub(super) struct Comparison {
     pub(super) output: Output,
 
     #[command(flatten)]
-    dialling: Dialling,
+    connect: ConnectOptions,
 }
 
 impl Comparison {
@@ -110,8 +113,8 @@ impl Comparison {
     }
 
     /// Measures over each transport. There is at least one result.
-    pub(super) fn each<T>(&self, measure: impl Fn(&Dialer) -> Result<T>) -> Result<Vec<T>> {
-        let over = |&transport| measure(&self.dialling.dialer(transport));
+    pub(super) fn each<T>(&self, measure: impl Fn(&Connector) -> Result<T>) -> Result<Vec<T>> {
+        let over = |&transport| measure(&self.connect.connector(transport));
         if !self.transport.is_empty() {
             return self.transport.iter().map(over).collect();
         }

@@ -7,10 +7,10 @@ use clap::{Args, ValueEnum};
 use rcp_sys::Config;
 use serde::Serialize;
 
-use super::client::control::{Control, PATIENCE};
-use super::flood::Throughput;
+use super::client::control::{Control, TIMEOUT};
 use super::options::{Measurement, parse_message_size};
-use super::protocol::{Errand, Reply, Request};
+use super::protocol::{FloodRequest, Reply, Request};
+use super::report::Throughput;
 use super::transport::Transport;
 use crate::addresses::Addresses;
 use crate::command::Misuse;
@@ -89,29 +89,36 @@ impl PatternArgs {
     pub(super) fn run(self) -> Result<()> {
         let Self { pattern, servers, size, common } = self;
         common.only_over(&Transport::RELIABLE, "a pattern")?;
-        let dialer = common.dialer()?;
-        let (time, transport) = (common.time, dialer.transport);
-        let errand =
-            Errand { receivers: Vec::new(), size, time, transport, congestion: dialer.congestion };
-        errand.check()?;
+        let connector = common.connector()?;
+        let (time, transport) = (common.time, connector.transport);
+        let request = FloodRequest {
+            receivers: Vec::new(),
+            size,
+            time,
+            transport,
+            congestion: connector.congestion,
+        };
+        request.check()?;
 
         let servers = Addresses::flatten(servers);
-        let controls = reach_all(&dialer.config, &servers)?;
-        let mut errands = Vec::new();
+        let controls = reach_all(&connector.config, &servers)?;
+        let mut requests = Vec::new();
         for (place, (name, control)) in servers.iter().zip(controls).enumerate() {
             let places = pattern.receivers(place, servers.len());
             let receivers: Vec<_> =
                 places.into_iter().map(|place| servers[place].clone()).collect();
             if !receivers.is_empty() {
-                errands.push((name, control, receivers));
+                requests.push((name, control, receivers));
             }
         }
-        for (_, control, receivers) in &errands {
-            control
-                .tell(&Request::Flood(Errand { receivers: receivers.clone(), ..errand.clone() }))?;
+        for (_, control, receivers) in &requests {
+            control.request(&Request::Flood(FloodRequest {
+                receivers: receivers.clone(),
+                ..request.clone()
+            }))?;
         }
-        let senders = errands.into_iter().map(|(name, control, receivers)| {
-            let Reply::Flooded(throughput) = control.reply(time + PATIENCE)? else {
+        let senders = requests.into_iter().map(|(name, control, receivers)| {
+            let Reply::Flooded(throughput) = control.reply(time + TIMEOUT)? else {
                 bail!(control.unexpected());
             };
             Ok(Sender { name: name.clone(), receivers, throughput })
@@ -122,7 +129,7 @@ impl PatternArgs {
 
 /// Everyone is reached before anyone starts, so that they start together.
 fn reach_all(config: &Config, servers: &[String]) -> Result<Vec<Control>> {
-    let most = Errand::MOST_RECEIVERS;
+    let most = FloodRequest::MAX_RECEIVERS;
     let miscounted = Misuse(format!("a pattern takes 2 to {most} servers"));
     ensure!((2..=most).contains(&servers.len()), miscounted);
 
@@ -132,7 +139,7 @@ fn reach_all(config: &Config, servers: &[String]) -> Result<Vec<Control>> {
     let mixed = Misuse("each server would take localhost for itself: use this host's name".into());
     ensure!(local == 0 || local == controls.len(), mixed);
 
-    controls.iter().try_for_each(|control| control.tell(&Request::Probe))?;
+    controls.iter().try_for_each(|control| control.request(&Request::Probe))?;
     Ok(controls)
 }
 
@@ -165,7 +172,7 @@ impl fmt::Display for Traffic {
                 percent.map_or("-".into(), |percent| format!("{percent:.2}%")),
             ]);
         }
-        // These are a server's words.
+        // This text comes from a server.
         writeln!(f, "{}", printable(&self.senders[0].throughput.conditions.to_string()))?;
         let (rate, fairness) = (Rate(self.gbps * 1e9), self.jain_index);
         write!(f, "{table}\nin all {rate}, with a Jain index of {fairness:.3}")

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rcp_sys::{Channel, RcpAddr, RcpSocket, Ticket};
 use serde::{Deserialize, Serialize};
 
-use super::flood::Throughput;
+use super::report::Throughput;
 use super::transport::Transport;
 use super::usage::Usage;
 use crate::command::Misuse;
@@ -31,7 +31,7 @@ pub(super) enum Request {
     /// Answered by [`Reply::Ready`], and by [`Reply::Done`] when the data has ended.
     Start(Run),
     /// Answered by [`Reply::Flooded`].
-    Flood(Errand),
+    Flood(FloodRequest),
     /// Answered by [`Reply::Usage`].
     Usage(Usage),
     /// Not answered: RCP's acknowledgement shows that the server lives.
@@ -59,7 +59,7 @@ pub(super) struct Run {
 
 /// A flood that a server sends to other servers, each of which must agree to it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub(super) struct Errand {
+pub(super) struct FloodRequest {
     pub(super) receivers: Vec<String>,
     pub(super) size: usize,
     pub(super) time: Duration,
@@ -67,8 +67,8 @@ pub(super) struct Errand {
     pub(super) congestion: Option<String>,
 }
 
-impl Errand {
-    pub(super) const MOST_RECEIVERS: usize = 256;
+impl FloodRequest {
+    pub(super) const MAX_RECEIVERS: usize = 256;
     /// A flood goes on when the client that asked for it dies.
     const LONGEST: Duration = Duration::from_secs(60);
 
@@ -76,7 +76,7 @@ impl Errand {
         if self.time > Self::LONGEST {
             return Err(Misuse(format!("a pattern lasts at most {:?}", Self::LONGEST)));
         }
-        if self.receivers.len() > Self::MOST_RECEIVERS || self.size > LONGEST_MESSAGE {
+        if self.receivers.len() > Self::MAX_RECEIVERS || self.size > LONGEST_MESSAGE {
             return Err(Misuse("the pattern has too many hosts, or too long messages".into()));
         }
         Ok(())
@@ -143,7 +143,11 @@ pub(super) fn ip_of(address: RcpAddr) -> Option<SocketAddr> {
 }
 
 /// Queues a request or a reply.
-pub(super) fn tell(socket: &RcpSocket, to: RcpAddr, what: &impl Serialize) -> io::Result<Ticket> {
+pub(super) fn send_control(
+    socket: &RcpSocket,
+    to: RcpAddr,
+    what: &impl Serialize,
+) -> io::Result<Ticket> {
     socket.send(serde_json::to_vec(what)?.as_slice(), to, CONTROL)
 }
 

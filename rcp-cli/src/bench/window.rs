@@ -9,9 +9,10 @@ use rcp_sys::RcpSocket;
 use serde::Serialize;
 
 use super::files::Files;
-use super::flood::{Flood, Throughput};
-use super::options::{Dialling, Output};
+use super::flood::Flood;
+use super::options::{ConnectOptions, Output};
 use super::plot::{Line, Panel, Plot};
+use super::report::Throughput;
 use super::transport::Transport;
 use crate::units::parse_positive_time;
 
@@ -36,7 +37,7 @@ pub(super) struct WindowArgs {
     output: Output,
 
     #[command(flatten)]
-    dialling: Dialling,
+    connect: ConnectOptions,
 }
 
 #[derive(Debug, Serialize)]
@@ -58,8 +59,8 @@ struct Trace {
 impl WindowArgs {
     pub(super) fn run(self) -> Result<()> {
         self.files.check()?;
-        let dialer = self.dialling.dialer(Transport::Rcp);
-        let flood = Flood::connect(&dialer, &[&self.server], MESSAGE_BYTES, 1)?;
+        let connector = self.connect.connector(Transport::Rcp);
+        let flood = Flood::connect(&connector, &[&self.server], MESSAGE_BYTES, 1)?;
         let socket = flood.controls[0].socket.clone();
         let interval = (self.time / SAMPLES).max(SHORTEST_INTERVAL);
         let trace = thread::scope(|scope| {

@@ -4,7 +4,8 @@ use rcp_sys::lab::{self, Direction, Host, Ip, Lab};
 use serde_json::Value;
 
 use crate::support::{
-    BENCH, Running, assert_fails, command, eventually, measure, number, serve, succeeded,
+    BENCH, Running, assert_fails, assert_succeeds, command, eventually, measure, number, serve,
+    succeeded,
 };
 
 const TRANSPORTS: [&str; 6] = ["rcp", "rcp-stream", "rcp-async", "tcp", "udp", "raw"];
@@ -143,6 +144,20 @@ fn a_client_fails_when_its_server_dies() {
 }
 
 #[test]
+fn a_ping_pong_in_one_thread_crosses_the_cable() {
+    lab::test(|| {
+        let lab = Lab::pair().ip(Ip::V4).build().unwrap();
+        let resident = serve(&lab[1], "");
+        for link in ["packet", "udp"] {
+            let before = lab[1].traffic().unwrap().frames_sent;
+            let words = format!("ping-pong /proc/{}/ns/net --link {link}", resident.0.id());
+            assert_succeeds(&command(&lab[0], BENCH, &words).output().unwrap());
+            assert!(lab[1].traffic().unwrap().frames_sent - before >= 1000, "{link}");
+        }
+    });
+}
+
+#[test]
 fn peers_threads_pauses_and_a_busy_channel_are_measured() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();
@@ -152,6 +167,17 @@ fn peers_threads_pauses_and_a_busy_channel_are_measured() {
 
         let paced = measure(&lab[0], "lat h1:7000 -t 100ms --pace 10ms");
         assert!(number(&paced, "/samples") <= 11.0, "{paced}");
+
+        // Back to back, the warm-up alone would make hundreds of round trips.
+        let before = lab[0].traffic().unwrap().frames_sent;
+        measure(&lab[0], "lat h1:7000 -t 1s --pace 100ms");
+        assert!(lab[0].traffic().unwrap().frames_sent - before < 100);
+
+        measure(&lab[0], "rate h1:7000 -t 50ms --threads 128");
+        let calls = measure(&lab[0], "contention h1:7000 -t 50ms");
+        for figure in ["/receive_us/p99", "/send_us/p99", "/samples", "/bulk/bytes"] {
+            assert!(number(&calls, figure) > 0.0, "{calls}");
+        }
 
         let before = lab[0].traffic().unwrap().bytes_sent;
         measure(&lab[0], "lat h1:7000 -t 1ms --beside 20MB");

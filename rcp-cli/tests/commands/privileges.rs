@@ -1,14 +1,15 @@
-//! The error for a missing capability has the cause, and a remedy that works there.
+//! The error for a missing capability has the cause, and a remedy that works there. And the
+//! commands are fit to be given one.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::{env, fs};
 
 use nix::mount::{MsFlags, mount};
 use rcp_sys::lab::{self, Lab};
 use serde_json::Value;
 
-use crate::support::{CAT, CTL, assert_fails, assert_succeeds};
+use crate::support::{BENCH, CAT, CTL, assert_fails, assert_succeeds};
 
 const HOME: &str = "/mnt";
 const INSTALLED: &str = "/usr/local/bin";
@@ -142,4 +143,17 @@ fn a_user_namespace_that_does_not_own_the_network_is_named() {
         let remedy = assert_diagnosis("unshare --map-root-user", "rcp", &["user namespace"]);
         assert!(!remedy.contains("setcap"));
     });
+}
+
+/// The lab's `Host::process` has a child jump to an address that it reads from a pipe.
+#[test]
+fn no_command_contains_the_labs_call_through_a_pointer() {
+    // The message of that code's guard, joined here so that this test does not contain it itself.
+    let guard = ["this process was not", "started by a lab"].join(" ");
+    let contains_it =
+        |program: &Path| String::from_utf8_lossy(&fs::read(program).unwrap()).contains(&guard);
+    assert!(contains_it(&env::current_exe().unwrap()), "the guard's message has changed");
+    for command in [BENCH, env!("CARGO_BIN_EXE_rcp-cast"), CAT, CTL] {
+        assert!(!contains_it(Path::new(command)), "{command}");
+    }
 }

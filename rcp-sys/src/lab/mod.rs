@@ -42,7 +42,7 @@ pub use faults::{FaultCounts, Faults};
 pub use host::{Direction, Host};
 pub use process::{Pipe, Process, resident_bytes};
 pub use relay::Relay;
-pub use sandbox::{Keep, Refuse, drop_privileges, enter, refuse, test};
+pub use sandbox::{Keep, Refuse, drop_privileges, enter, enter_without_processes, refuse, test};
 pub use shaping::Rate;
 pub use topology::{Builder, Lab};
 

@@ -32,7 +32,16 @@ const TEST_TIME_LIMIT: Duration = Duration::from_secs(180);
 ///
 /// [`Error::Forbidden`] where this user may not make namespaces. The program can go on outside.
 pub fn enter() -> Result<()> {
-    if take_role() {
+    run_function_if_asked();
+    enter_without_processes()
+}
+
+/// Like [`enter`], for a program that never calls [`Host::process`](super::Host::process).
+///
+/// That call sends a function's address to a child. The code that jumps to such an address is not
+/// linked into a program that enters this way, so use this in one that is given capabilities.
+pub fn enter_without_processes() -> Result<()> {
+    if is_inside() {
         return Ok(());
     }
     let mut program = this_program(OWNER, env::args_os().skip(1));
@@ -65,7 +74,8 @@ pub fn enter() -> Result<()> {
 /// If the body fails, and where this user may not make namespaces.
 #[track_caller]
 pub fn test<T: Termination>(body: impl FnOnce() -> T) {
-    if take_role() {
+    run_function_if_asked();
+    if is_inside() {
         thread::spawn(|| {
             thread::sleep(TEST_TIME_LIMIT);
             eprintln!("the test did not end within {TEST_TIME_LIMIT:?}");
@@ -108,13 +118,12 @@ pub(super) fn is_inside() -> bool {
     process::id() == 1 && has_role(OWNER)
 }
 
-/// Like [`is_inside`], but a process that was started for one function runs it and exits.
-fn take_role() -> bool {
+/// In a process that was started for one function, runs that function and exits.
+fn run_function_if_asked() {
     if has_role(FUNCTION) {
         let outcome = Pipe::to_parent().and_then(os::lab::Call::serve);
         process::exit(outcome.inspect_err(|error| eprintln!("{error}")).is_err().into());
     }
-    is_inside()
 }
 
 fn has_role(role: &str) -> bool {

@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rcp_sys::{Config, RcpAddr, RcpSocket};
 
-use crate::bench::protocol::{CONTROL, Reply, Request, is_timeout, tell};
-use crate::bench::transport::message::MessageOutlet;
-use crate::bench::transport::{Arrival, Inlet, Pipe, View};
+use crate::bench::duplex::message::MessageSender;
+use crate::bench::duplex::{Arrival, Duplex, RecvHalf, View};
+use crate::bench::protocol::{CONTROL, Endpoint, Reply, Request, Run, is_timeout, send_control};
+use crate::bench::report::Conditions;
 use crate::output::printable;
 
 /// How long a client waits before it asks whether the server lives.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a living server may take over what it has acknowledged.
-pub(in crate::bench) const PATIENCE: Duration = Duration::from_secs(60);
+pub(in crate::bench) const TIMEOUT: Duration = Duration::from_secs(60);
 /// How long it may take over a request that is no work.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const NOT_A_SERVER: &str = "is it the same version of `rcp-bench server`?";
 
 #[derive(Clone)]
@@ -39,25 +40,38 @@ impl Control {
         self.socket.local_addr().is_ok_and(|own| own.with_port(self.server.port()) == self.server)
     }
 
-    /// Returns once the server's host has the request.
-    pub(in crate::bench) fn tell(&self, request: &Request) -> Result<()> {
-        Ok(self.socket.wait(&tell(&self.socket, self.server, request)?)?)
+    /// Sends a request, and returns once the server's host has acknowledged it.
+    pub(in crate::bench) fn request(&self, request: &Request) -> Result<()> {
+        Ok(self.socket.wait(&send_control(&self.socket, self.server, request)?)?)
     }
 
     /// Makes a request that is answered at once.
     pub(in crate::bench) fn ask(&self, request: &Request) -> Result<Reply> {
-        self.tell(request)?;
-        self.reply(ANSWER_PATIENCE)
+        self.request(request)?;
+        self.reply(ANSWER_TIMEOUT)
+    }
+
+    /// Asks the server to open its end of a run.
+    pub(in crate::bench) fn start(
+        &self,
+        run: Run,
+        conditions: &mut Conditions,
+    ) -> Result<Endpoint> {
+        let Reply::Ready { endpoint, spins } = self.ask(&Request::Start(run))? else {
+            bail!(self.unexpected());
+        };
+        conditions.spin.server = spins;
+        Ok(endpoint)
     }
 
     /// Waits for the next reply. The server's failure becomes this call's.
-    pub(in crate::bench) fn reply(&self, patience: Duration) -> Result<Reply> {
+    pub(in crate::bench) fn reply(&self, timeout: Duration) -> Result<Reply> {
         let started = Instant::now();
         loop {
             match self.next(&mut |_| Ok(()))? {
                 Event::Reply(reply) => return Ok(reply),
                 Event::Data => {}
-                Event::Silence => self.probe(started, patience)?,
+                Event::Silence => self.probe(started, timeout)?,
             }
         }
     }
@@ -75,16 +89,16 @@ impl Control {
     }
 
     /// This socket as one end of a run of messages.
-    pub(in crate::bench) fn pipe(&self, size: usize) -> Result<Pipe> {
-        let outlet = MessageOutlet { socket: self.socket.try_clone()?, peer: self.server, size };
-        Ok(Pipe::new(outlet, self.clone()))
+    pub(in crate::bench) fn duplex(&self, size: usize) -> Result<Duplex> {
+        let tx = MessageSender { socket: self.socket.try_clone()?, peer: self.server, size };
+        Ok(Duplex::new(tx, self.clone()))
     }
 
-    /// A receive does not report a dead peer, but a send does.
-    pub(in crate::bench) fn probe(&self, waiting_since: Instant, patience: Duration) -> Result<()> {
-        self.tell(&Request::Probe)?;
+    /// Checks that the server lives by sending to it, since a receive never reports a dead peer.
+    pub(in crate::bench) fn probe(&self, waiting_since: Instant, timeout: Duration) -> Result<()> {
+        self.request(&Request::Probe)?;
         let server = self.server;
-        ensure!(waiting_since.elapsed() < patience, "{server} does not reply: {NOT_A_SERVER}");
+        ensure!(waiting_since.elapsed() < timeout, "{server} does not reply: {NOT_A_SERVER}");
         Ok(())
     }
 
@@ -119,7 +133,7 @@ pub(in crate::bench) enum Event {
     Silence,
 }
 
-impl Inlet for Control {
+impl RecvHalf for Control {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
         let mut silent_since = None;
         loop {
@@ -127,7 +141,7 @@ impl Inlet for Control {
                 Event::Data => return Ok(Arrival::Data),
                 Event::Reply(_) => return Err(self.unexpected()),
                 Event::Silence => {
-                    self.probe(*silent_since.get_or_insert_with(Instant::now), PATIENCE)?;
+                    self.probe(*silent_since.get_or_insert_with(Instant::now), TIMEOUT)?;
                 }
             }
         }

@@ -1,21 +1,17 @@
 //! The demo's race between `rcp-cast` and one TCP connection for each receiver.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
+use std::process::{Child, Stdio};
 use std::time::Instant;
-use std::{io, iter, thread};
+use std::{env, io, iter, thread};
 
-use anyhow::{Result, anyhow, ensure};
-use clap::Parser;
+use anyhow::{Result, ensure};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::unistd::dup2_stderr;
-use rcp_sys::lab::{self, Host, Pipe, Process};
+use rcp_sys::lab::{self, Host};
 use tempfile::TempDir;
 
-use crate::cast;
-use crate::command::Status;
 use crate::settings::Settings;
 
 pub(super) const DESCRIPTION: &str = "a 32 MiB file to each, by rcp-cast";
@@ -42,6 +38,7 @@ impl<'a> FileCopy<'a> {
 
     /// The seconds from starting `send` until it and all the receivers have ended.
     pub(super) fn by_cast(&self, settings: &Settings) -> Result<f64> {
+        let program = env::current_exe()?;
         let start = |host: &Host, action: &[&str], path: PathBuf| {
             // Whatever is left unsaid would come from the user's environment.
             let settings = Settings {
@@ -51,15 +48,16 @@ impl<'a> FileCopy<'a> {
                 name: Some(host.name().into()),
                 ..settings.clone()
             };
-            let words = action.iter().map(OsString::from).chain(settings.to_args());
-            host.process(words.chain([path.into()]).collect(), run_cast)
+            let mut command = host.command(&program);
+            command.arg("cast").args(action).args(settings.to_args()).arg(path);
+            command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()
         };
         let receive = |host| start(host, &["recv", "--max-wait=30s"], self.dir(host));
         let receivers = self.receivers.iter().map(receive).collect::<Result<Vec<_>, _>>()?;
         let names: Vec<_> = self.receivers.iter().map(Host::name).collect();
         self.time(|| {
             let sender = start(self.sender, &["send", "--to", &names.join(",")], self.source())?;
-            iter::once(sender).chain(receivers).try_for_each(outcome)
+            iter::once(sender).chain(receivers).try_for_each(await_success)
         })
     }
 
@@ -115,19 +113,9 @@ impl Drop for FileCopy<'_> {
     }
 }
 
-/// Runs `rcp-cast` from this library, since `cargo run` builds only the one program it runs.
-fn run_cast(words: Vec<OsString>, mut demo: Pipe) {
-    let run = || {
-        dup2_stderr(File::create("/dev/null")?)?;
-        let status =
-            cast::run(cast::Cli::try_parse_from(iter::once("rcp-cast".into()).chain(words))?)?;
-        ensure!(status == Status::Success, "not every receiver got the file");
-        Ok(())
-    };
-    // A demo that has gone wants no answer.
-    let _ = demo.send(&run().map_err(|error: anyhow::Error| format!("{error:#}")));
-}
-
-fn outcome(mut command: Process) -> Result<()> {
-    command.recv::<Result<(), String>>()?.map_err(|error| anyhow!("rcp-cast failed: {error}"))
+fn await_success(command: Child) -> Result<()> {
+    let output = command.wait_with_output()?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "rcp-cast failed: {}", log.lines().last().unwrap_or_default());
+    Ok(())
 }

@@ -77,7 +77,7 @@ impl DemoArgs {
         if settings.interface.is_some() || settings.name.is_some() {
             bail!(Misuse("the demo makes its own hosts: leave out --interface and --name".into()));
         }
-        let entered = lab::enter();
+        let entered = lab::enter_without_processes();
         let folder = tempfile::tempdir().context("cannot make a folder for a throwaway key")?;
         if !settings.open && settings.key.is_none() {
             Key::generate().write_new(settings.key.insert(folder.path().join("key")))?;

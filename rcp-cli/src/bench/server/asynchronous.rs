@@ -4,20 +4,20 @@ use anyhow::Result;
 use rcp_sys::RcpAddr;
 use rcp_sys::tokio::RcpSocket;
 
-use super::Shared;
-use super::tally::Tally;
-use crate::bench::protocol::{Endpoint, Receipt, Reply, Run, Work, end_marker, tell};
-use crate::bench::transport::asynchronous::End;
+use super::shared::Shared;
+use super::verifier::Verifier;
+use crate::bench::duplex::asynchronous::End;
+use crate::bench::protocol::{Endpoint, Receipt, Reply, Run, Work, end_marker, send_control};
 
 pub(super) fn serve(server: &Shared, client: RcpAddr, run: &Run) -> Result<Receipt> {
     let end = End::towards(&server.config, client)?;
     server.announce(client, Endpoint::Port(end.socket.local_addr()?.port()));
-    let mut watch = end.watch();
+    let mut idle_timer = end.idle_timer();
     // A receive does not report a dead client, but a send does.
     let vanished = async {
         loop {
-            watch.silence(&end.socket).await;
-            tell(&server.socket, client, &Reply::Probe)?;
+            idle_timer.silence(&end.socket).await;
+            send_control(&server.socket, client, &Reply::Probe)?;
         }
     };
     end.runtime.block_on(async {
@@ -30,7 +30,7 @@ pub(super) fn serve(server: &Shared, client: RcpAddr, run: &Run) -> Result<Recei
 }
 
 async fn serve_messages(socket: &RcpSocket, run: &Run) -> Result<Receipt> {
-    let (mut tally, mut echo) = (Tally::new(run)?, Vec::new());
+    let (mut verifier, mut echo) = (Verifier::new(run)?, Vec::new());
     loop {
         let take = |message: &[u8], client, _| {
             if message.len() == end_marker(run.size).len() {
@@ -39,9 +39,9 @@ async fn serve_messages(socket: &RcpSocket, run: &Run) -> Result<Receipt> {
             if run.work == Work::Echo {
                 message.clone_into(&mut echo);
             }
-            tally.add(message).map(|()| Some(client))
+            verifier.add(message).map(|()| Some(client))
         };
-        let Some(client) = socket.recv_with(take).await?? else { return tally.receipt() };
+        let Some(client) = socket.recv_with(take).await?? else { return verifier.receipt() };
         if run.work == Work::Echo {
             socket.send_to(&echo, client).await?;
         }

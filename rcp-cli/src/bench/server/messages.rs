@@ -6,16 +6,16 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use rcp_sys::{RcpAddr, RcpSocket};
 
-use super::tally::Tally;
+use super::verifier::Verifier;
 use crate::bench::payload;
-use crate::bench::protocol::{Receipt, Reply, Run, Work, end_marker, tell};
+use crate::bench::protocol::{Receipt, Reply, Run, Work, end_marker, send_control};
 
-const MOST_RUNS: usize = 100_000;
+const MAX_RUNS: usize = 100_000;
 /// How often quiet clients are asked whether they live.
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 struct MessageRun {
-    tally: Tally,
+    verifier: Verifier,
     /// The count of messages when the runs were last looked over.
     seen: u64,
 }
@@ -37,8 +37,8 @@ impl MessageRuns {
     }
 
     pub(super) fn start(&mut self, client: RcpAddr, run: &Run) -> Result<()> {
-        ensure!(self.runs.len() < MOST_RUNS, "{MOST_RUNS} runs are under way: try again later");
-        self.runs.insert(client, MessageRun { tally: Tally::new(run)?, seen: 0 });
+        ensure!(self.runs.len() < MAX_RUNS, "{MAX_RUNS} runs are under way: try again later");
+        self.runs.insert(client, MessageRun { verifier: Verifier::new(run)?, seen: 0 });
         Ok(())
     }
 
@@ -54,15 +54,15 @@ impl MessageRuns {
         client: RcpAddr,
         message: &[u8],
     ) -> Result<Option<Receipt>> {
-        // What follows a failure, which the client has been told of, belongs to no run.
-        let Some(tally) = self.tally_of(client) else { return Ok(None) };
-        if message.len() == end_marker(tally.size).len() {
-            return tally.receipt().map(Some);
+        // After a failure the run is gone and the client has been told, so the rest is ignored.
+        let Some(verifier) = self.verifier_of(client) else { return Ok(None) };
+        if message.len() == end_marker(verifier.size).len() {
+            return verifier.receipt().map(Some);
         }
-        if tally.work == Work::Echo {
+        if verifier.work == Work::Echo {
             socket.send_to(message, client)?;
         }
-        tally.add(message).map(|()| None)
+        verifier.add(message).map(|()| None)
     }
 
     /// Checks a long message that was sent for round trips to overtake.
@@ -72,11 +72,11 @@ impl MessageRuns {
     }
 
     #[inline]
-    fn tally_of(&mut self, client: RcpAddr) -> Option<&mut Tally> {
+    fn verifier_of(&mut self, client: RcpAddr) -> Option<&mut Verifier> {
         if self.runs.get_index(self.latest).is_none_or(|(latest, _)| *latest != client) {
             self.latest = self.runs.get_index_of(&client)?;
         }
-        Some(&mut self.runs[self.latest].tally)
+        Some(&mut self.runs[self.latest].verifier)
     }
 
     /// Probes the clients that have gone quiet, and forgets those that an earlier probe missed.
@@ -86,9 +86,9 @@ impl MessageRuns {
         }
         self.probed = Instant::now();
         self.runs.retain(|&client, run| {
-            let is_quiet = run.seen == run.tally.messages();
-            run.seen = run.tally.messages();
-            if is_quiet && let Err(error) = tell(socket, client, &Reply::Probe) {
+            let is_quiet = run.seen == run.verifier.messages();
+            run.seen = run.verifier.messages();
+            if is_quiet && let Err(error) = send_control(socket, client, &Reply::Probe) {
                 tracing::info!("a client has vanished: {error}");
                 return false;
             }

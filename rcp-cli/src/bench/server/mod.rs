@@ -2,7 +2,8 @@
 
 mod asynchronous;
 mod messages;
-mod tally;
+mod shared;
+mod verifier;
 mod worker;
 
 use std::sync::Arc;
@@ -11,22 +12,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use rcp_sys::{Channel, Config, RcpAddr, RcpSocket};
+use rcp_sys::{Channel, RcpAddr, RcpSocket};
 
 use self::messages::{MessageRuns, PROBE_INTERVAL};
+use self::shared::Shared;
 use super::protocol::{
-    BULK, CONTROL, DATA, Endpoint, LONGEST_MESSAGE, Path, Reply, Request, Run, is_timeout, tell,
+    BULK, CONTROL, DATA, Endpoint, LONGEST_MESSAGE, Path, Reply, Request, Run, is_timeout,
 };
 use crate::open_files::allow_many_files;
-use crate::output::{self, printable};
+use crate::output;
 use crate::settings::Settings;
 use crate::units::parse_positive_time;
 
 /// What a server prints, before its address, once clients can come.
 pub(super) const LISTENING: &str = "listening on ";
-const MOST_WORKERS: usize = 1024;
+const MAX_WORKERS: usize = 1024;
 /// How often a server that spins in its runs looks for requests between them.
-const NAP: Duration = Duration::from_millis(20);
+const REQUEST_POLL: Duration = Duration::from_millis(20);
 
 /// Serve any number of clients, over every transport
 #[derive(Args, Debug)]
@@ -68,32 +70,6 @@ impl ServerArgs {
     }
 }
 
-/// What the server's threads share.
-struct Shared {
-    socket: RcpSocket,
-    config: Config,
-    spins: bool,
-}
-
-impl Shared {
-    fn announce(&self, client: RcpAddr, endpoint: Endpoint) {
-        self.reply(client, Ok(Reply::Ready { endpoint, spins: self.spins }));
-    }
-
-    fn reply(&self, client: RcpAddr, outcome: Result<Reply>) {
-        let reply = outcome.unwrap_or_else(|error| {
-            let cause = format!("{error:#}");
-            tracing::info!("the run of {client} failed: {}", printable(&cause));
-            Reply::Failed(cause)
-        });
-        // The first error may be about an earlier client that had the same address.
-        let send = || tell(&self.socket, client, &reply);
-        if let Err(error) = send().or_else(|_| send()) {
-            tracing::info!("cannot reply: {error}");
-        }
-    }
-}
-
 struct Server {
     shared: Arc<Shared>,
     runs: MessageRuns,
@@ -107,8 +83,8 @@ impl Server {
     /// Takes requests until one starts a run of messages. Returns false after `limit` without any.
     fn await_client(&mut self, limit: Option<Duration>) -> Result<bool> {
         // Spinning here would take half of a core from a worker that is being measured.
-        let naps = self.shared.spins;
-        self.shared.socket.set_nonblocking(naps)?;
+        let polls = self.shared.spins;
+        self.shared.socket.set_nonblocking(polls)?;
         self.shared.socket.set_read_timeout(limit)?;
         let mut last_busy = Instant::now();
         while self.runs.is_empty() {
@@ -118,8 +94,8 @@ impl Server {
             } else if limit.is_some_and(|limit| last_busy.elapsed() >= limit) {
                 return Ok(false);
             }
-            if naps && !served {
-                thread::sleep(NAP);
+            if polls && !served {
+                thread::sleep(REQUEST_POLL);
             }
         }
         Ok(true)
@@ -179,7 +155,7 @@ fn answer(
     let request = serde_json::from_slice(request);
     match request.context("unknown request: run the same version of rcp-bench at both ends")? {
         Request::Start(run) => start(shared, runs, client, run)?,
-        Request::Flood(errand) => spawn(shared, client, |shared| worker::flood(shared, errand))?,
+        Request::Flood(request) => spawn(shared, client, |shared| worker::flood(shared, request))?,
         Request::Usage(usage) => shared.reply(client, Ok(Reply::Usage(usage.now()?))),
         Request::Probe => {}
     }
@@ -207,8 +183,8 @@ fn spawn(
     client: RcpAddr,
     work: impl FnOnce(&Shared) -> Result<Reply> + Send + 'static,
 ) -> Result<()> {
-    let has_room = Arc::strong_count(shared) <= MOST_WORKERS;
-    ensure!(has_room, "{MOST_WORKERS} runs are under way: try again later");
+    let has_room = Arc::strong_count(shared) <= MAX_WORKERS;
+    ensure!(has_room, "{MAX_WORKERS} runs are under way: try again later");
     let shared = Arc::clone(shared);
     thread::Builder::new().spawn(move || shared.reply(client, work(&shared)))?;
     Ok(())

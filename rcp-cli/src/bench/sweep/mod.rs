@@ -10,12 +10,13 @@ use clap::Args;
 use serde::Serialize;
 
 use self::model::{Model, half_bandwidth_bytes};
-use super::client::{Conditions, Dialer};
+use super::client::Connector;
 use super::files::Files;
 use super::flood::Flood;
 use super::latency::{self, Plan};
 use super::options::{Comparison, parse_message_size};
 use super::plot::{Line, Panel, Plot};
+use super::report::Conditions;
 use super::transport::Transport;
 use crate::command::Misuse;
 use crate::output::{self, Table};
@@ -95,23 +96,23 @@ impl SweepArgs {
         self.common.only_over(&Transport::RELIABLE)?;
         ensure!(self.max_size > 0, Misuse("--max-size must be at least 1".into()));
         self.files.check()?;
-        let sweep = Sweep { curves: self.common.each(|dialer| self.curve(dialer))? };
+        let sweep = Sweep { curves: self.common.each(|connector| self.curve(connector))? };
         self.files.save(sweep.points(), &sweep.plot())?;
         self.common.output.print(&sweep)
     }
 
-    fn curve(&self, dialer: &Dialer) -> Result<Curve> {
-        output::note(format_args!("Measuring {} ...", dialer.transport));
+    fn curve(&self, connector: &Connector) -> Result<Curve> {
+        output::note(format_args!("Measuring {} ...", connector.transport));
         let steps = iter::successors(Some(1), |size: &usize| size.checked_mul(SIZE_FACTOR));
         let sizes = steps.take_while(|&size| size < self.max_size).chain([self.max_size]);
-        let measured = sizes.map(|size| self.point(dialer, size));
+        let measured = sizes.map(|size| self.point(connector, size));
         let (points, conditions): (Vec<_>, Vec<_>) = measured.collect::<Result<_>>()?;
 
         let model = Model::fit(&by_size(&points, |point| point.rtt_p50_us / 2.0));
         let computing = model.zip(self.compute_rate);
         let program = computing.zip(self.operations_per_word);
         Ok(Curve {
-            transport: dialer.transport,
+            transport: connector.transport,
             setup: conditions[0].setup(),
             model,
             half_bandwidth_bytes: half_bandwidth_bytes(&by_size(&points, |point| point.gbps)),
@@ -123,12 +124,12 @@ impl SweepArgs {
         })
     }
 
-    fn point(&self, dialer: &Dialer, size: usize) -> Result<(Point, Conditions)> {
+    fn point(&self, connector: &Connector, size: usize) -> Result<(Point, Conditions)> {
         let plan = Plan { size, time: self.time, ..Plan::default() };
-        let latency = latency::measure(dialer, &self.server, plan)?;
-        let flood = Flood::connect(dialer, &[&self.server], size, 1)?.run(self.time)?;
+        let latency = latency::measure(connector, &self.server, plan)?;
+        let flood = Flood::connect(connector, &[&self.server], size, 1)?.run(self.time)?;
         let point = Point {
-            transport: dialer.transport,
+            transport: connector.transport,
             size,
             rtt_p50_us: latency.rtt_us.p50,
             rtt_p99_us: latency.rtt_us.p99,

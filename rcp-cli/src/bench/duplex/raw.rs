@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rcp_sys::{Interface, RcpSocket, raw};
 
-use super::{Arrival, Datagrams, Frames, Inlet, LOSS_TIMEOUT, Outlet, Pipe, View, patiently};
+use super::{Arrival, Datagrams, Duplex, Frames, LOSS_TIMEOUT, RecvHalf, SendHalf, View, retry};
 use crate::bench::payload::WORD;
 use crate::bench::protocol::{Work, is_timeout};
 
@@ -24,7 +24,7 @@ pub(in crate::bench) const MULTICAST: [u8; 6] = [0x03, 0x53, 0, 0, 0, 0];
 
 /// How long the receiver of a flood lets frames gather. Were it asleep on the socket instead, the
 /// sender would pay for waking it at every frame, and the floor would be slower than RCP.
-const GATHERING: Duration = Duration::from_micros(500);
+const BATCHING_DELAY: Duration = Duration::from_micros(500);
 
 type Header = [u8; HEADER_BYTES];
 
@@ -50,16 +50,22 @@ impl Socket {
     }
 
     /// Sends to `peer`, and receives the frames that bear `tag`.
-    pub(in crate::bench) fn pipe(self, peer: [u8; 6], tag: u16, work: Work, spins: bool) -> Pipe {
+    pub(in crate::bench) fn duplex(
+        self,
+        peer: [u8; 6],
+        tag: u16,
+        work: Work,
+        spins: bool,
+    ) -> Duplex {
         let tag = tag.to_be_bytes();
         let frame = [&peer[..], &self.mac(), &ETHER_TYPE.to_be_bytes(), &tag, &[0; 2]].concat();
         let room = self.interface.mtu.min(u16::MAX.into()) - (HEADER_BYTES - TAG_OFFSET);
-        let outlet = RawOutlet { sender: self.sender, frame, size: room / WORD * WORD, sent: 0 };
-        Pipe::new(outlet, RawInlet { receiver: self.receiver, tag, work, spins })
+        let tx = RawSender { sender: self.sender, frame, size: room / WORD * WORD, sent: 0 };
+        Duplex::new(tx, RawReceiver { receiver: self.receiver, tag, work, spins })
     }
 }
 
-struct RawOutlet {
+struct RawSender {
     sender: raw::Sender,
     /// The latest lone frame, whose header is the model for all.
     frame: Vec<u8>,
@@ -67,7 +73,7 @@ struct RawOutlet {
     sent: u64,
 }
 
-impl RawOutlet {
+impl RawSender {
     fn header(&mut self, length: usize) -> Header {
         self.frame.truncate(LENGTH_OFFSET);
         self.frame.extend((length as u16).to_be_bytes());
@@ -88,10 +94,10 @@ impl RawOutlet {
     }
 }
 
-impl Outlet for RawOutlet {
+impl SendHalf for RawSender {
     fn send(&mut self, mut message: &[u8]) -> Result<()> {
         loop {
-            let sent = match patiently(true, LOSS_TIMEOUT, || self.send_some(message)) {
+            let sent = match retry(true, LOSS_TIMEOUT, || self.send_some(message)) {
                 // A queue that stays full is no worse than a loss.
                 Err(error) if is_timeout(&error) => return Ok(()),
                 sent => sent?,
@@ -117,14 +123,14 @@ impl Outlet for RawOutlet {
     }
 }
 
-struct RawInlet {
+struct RawReceiver {
     receiver: raw::Receiver,
     tag: [u8; 2],
     work: Work,
     spins: bool,
 }
 
-impl RawInlet {
+impl RawReceiver {
     #[inline]
     fn next(&mut self, view: View<'_>) -> io::Result<Result<Arrival>> {
         let tag = self.tag;
@@ -145,7 +151,7 @@ impl RawInlet {
     /// Returns whether a frame has come.
     fn sleep(&self) -> io::Result<bool> {
         if self.work == Work::Sink {
-            thread::sleep(GATHERING);
+            thread::sleep(BATCHING_DELAY);
         }
         let mut socket = [PollFd::new(self.receiver.as_fd(), PollFlags::POLLIN)];
         ppoll(&mut socket, Some(LOSS_TIMEOUT.into()), None)?;
@@ -163,9 +169,9 @@ fn payload(frame: &[u8], tag: [u8; 2]) -> Option<&[u8]> {
     padded.get(..u16::from_be_bytes([high, low]).into()).filter(|_| [tag_high, tag_low] == tag)
 }
 
-impl Inlet for RawInlet {
+impl RecvHalf for RawReceiver {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
-        match patiently(self.spins, LOSS_TIMEOUT, || self.next(view)) {
+        match retry(self.spins, LOSS_TIMEOUT, || self.next(view)) {
             Err(error) if is_timeout(&error) => Ok(Arrival::Nothing),
             arrival => arrival?,
         }

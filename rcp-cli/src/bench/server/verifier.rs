@@ -8,7 +8,7 @@ use crate::bench::payload;
 use crate::bench::protocol::{Order, Receipt, Run, Work};
 use crate::bench::usage::Stopwatch;
 
-pub(super) struct Tally {
+pub(super) struct Verifier {
     pub(super) work: Work,
     pub(super) size: usize,
     order: Order,
@@ -17,7 +17,7 @@ pub(super) struct Tally {
     stopwatch: Stopwatch,
 }
 
-impl Tally {
+impl Verifier {
     pub(super) fn new(run: &Run) -> io::Result<Self> {
         let Run { work, size, order, .. } = *run;
         Ok(Self { work, size, order, messages: 0, bytes: 0, stopwatch: Stopwatch::start()? })
@@ -57,8 +57,8 @@ mod tests {
 
     fn accepts(order: Order, messages: &[&[u8]]) -> bool {
         let run = Run { path: Path::Messages, work: Work::Sink, size: 64, order };
-        let mut tally = Tally::new(&run).unwrap();
-        messages.iter().all(|message| tally.add(message).is_ok())
+        let mut verifier = Verifier::new(&run).unwrap();
+        messages.iter().all(|message| verifier.add(message).is_ok())
     }
 
     #[test]

@@ -6,16 +6,16 @@ use std::net::Shutdown;
 use anyhow::Result;
 use rcp_sys::RcpStream;
 
-use super::{Arrival, Frames, Inlet, Outlet, Pipe, View};
+use super::{Arrival, Duplex, Frames, RecvHalf, SendHalf, View};
 
 /// Short messages are read many at a time, as any program that cares about their rate does.
 const READ_AHEAD_BYTES: usize = 64 << 10;
 
-pub(in crate::bench) fn pipe(stream: RcpStream, size: usize) -> io::Result<Pipe> {
-    Ok(Pipe::new(stream.try_clone()?, StreamInlet::new(stream, size)))
+pub(in crate::bench) fn duplex(stream: RcpStream, size: usize) -> io::Result<Duplex> {
+    Ok(Duplex::new(stream.try_clone()?, StreamReceiver::new(stream, size)))
 }
 
-impl Outlet for RcpStream {
+impl SendHalf for RcpStream {
     fn send(&mut self, message: &[u8]) -> Result<()> {
         Ok(self.write_all(message)?)
     }
@@ -29,18 +29,18 @@ impl Outlet for RcpStream {
     }
 }
 
-pub(super) struct StreamInlet<S> {
+pub(super) struct StreamReceiver<S> {
     reader: BufReader<S>,
     message: Vec<u8>,
 }
 
-impl<S: Read> StreamInlet<S> {
+impl<S: Read> StreamReceiver<S> {
     pub(super) fn new(stream: S, size: usize) -> Self {
         Self { reader: BufReader::with_capacity(READ_AHEAD_BYTES, stream), message: vec![0; size] }
     }
 }
 
-impl<S: Read + Send> Inlet for StreamInlet<S> {
+impl<S: Read + Send> RecvHalf for StreamReceiver<S> {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
         let size = self.message.len();
         if let Some(message) = self.reader.buffer().get(..size) {

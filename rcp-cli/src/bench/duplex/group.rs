@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use rcp_sys::{GroupReceiver, GroupSender};
 
-use super::message::MessageOutlet;
-use super::{Arrival, Frames, Inlet, Outlet, Pipe, View};
+use super::message::MessageSender;
+use super::{Arrival, Duplex, Frames, RecvHalf, SendHalf, View};
 use crate::bench::payload::Payload;
 use crate::bench::protocol::is_timeout;
 
@@ -14,12 +14,12 @@ use crate::bench::protocol::is_timeout;
 const SILENCE: Duration = Duration::from_secs(1);
 
 /// A member's end of a run. Its echoes go by unicast.
-pub(in crate::bench) fn pipe(member: GroupReceiver, echoes: MessageOutlet) -> Result<Pipe> {
+pub(in crate::bench) fn duplex(member: GroupReceiver, echoes: MessageSender) -> Result<Duplex> {
     member.set_read_timeout(Some(SILENCE))?;
-    Ok(Pipe::new(echoes, member))
+    Ok(Duplex::new(echoes, member))
 }
 
-impl Outlet for GroupSender {
+impl SendHalf for GroupSender {
     fn send(&mut self, message: &[u8]) -> Result<()> {
         GroupSender::send(self, message)?;
         Ok(())
@@ -27,14 +27,14 @@ impl Outlet for GroupSender {
 
     fn send_payload(&mut self, payload: Payload<'_>) -> Result<()> {
         if !payload.is_worth_sharing() {
-            return Outlet::send(self, &payload);
+            return SendHalf::send(self, &payload);
         }
         GroupSender::send(self, payload.shared())?;
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
-        Outlet::send(self, &[])?;
+        SendHalf::send(self, &[])?;
         Ok(self.flush()?)
     }
 
@@ -43,7 +43,7 @@ impl Outlet for GroupSender {
     }
 }
 
-impl Inlet for GroupReceiver {
+impl RecvHalf for GroupReceiver {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
         let seen = self.recv_with(|message, _| match message {
             [] => Ok(Arrival::End),

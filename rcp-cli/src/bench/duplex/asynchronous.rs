@@ -10,14 +10,13 @@ use rcp_sys::{Config, RcpAddr};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::{Arrival, Frames, Inlet, Outlet, Pipe, View};
-use crate::bench::client::control::{Control, PATIENCE};
+use super::{Arrival, Duplex, Frames, RecvHalf, SendHalf, View};
 use crate::bench::payload::{Payload, Payloads};
 use crate::bench::protocol::{DATA, end_marker};
 
 /// How often an end that waits looks whether anything has come. A timeout for each receive would
 /// be part of what is measured.
-const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A socket, and the runtime that its calls are made on.
 pub(in crate::bench) struct End {
@@ -31,27 +30,36 @@ impl End {
         Ok(Self { socket: runtime.block_on(RcpSocket::bind_for(config, peer))?, runtime })
     }
 
-    pub(in crate::bench) fn watch(&self) -> Watch {
+    pub(in crate::bench) fn idle_timer(&self) -> IdleTimer {
         let _inside = self.runtime.enter();
-        let mut ticks = tokio::time::interval(WATCH_INTERVAL);
+        let mut ticks = tokio::time::interval(IDLE_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         ticks.reset();
-        Watch { ticks, messages: 0 }
+        IdleTimer { ticks, messages: 0 }
     }
 
-    /// This as the client's end of a run, which `control` has arranged with the port `peer`.
-    pub(in crate::bench) fn pipe(self, control: Control, peer: RcpAddr, size: usize) -> Pipe {
-        let (watch, end) = (self.watch(), Arc::new(self));
-        Pipe::new(Sender { end: Arc::clone(&end), peer, size }, Receiver { watch, end, control })
+    /// This as the client's end of a run, with the server at `peer`. While no echo comes,
+    /// `check_server` is called now and then with the time since which none has.
+    pub(in crate::bench) fn duplex(
+        self,
+        peer: RcpAddr,
+        size: usize,
+        check_server: impl Fn(Instant) -> Result<()> + Send + 'static,
+    ) -> Duplex {
+        let (idle_timer, end) = (self.idle_timer(), Arc::new(self));
+        Duplex::new(
+            Sender { end: Arc::clone(&end), peer, size },
+            Receiver { idle_timer, end, check_server },
+        )
     }
 }
 
-pub(in crate::bench) struct Watch {
+pub(in crate::bench) struct IdleTimer {
     ticks: Interval,
     messages: u64,
 }
 
-impl Watch {
+impl IdleTimer {
     /// Waits for an interval in which the socket has received nothing.
     pub(in crate::bench) async fn silence(&mut self, socket: &RcpSocket) {
         loop {
@@ -83,7 +91,7 @@ impl Sender {
     }
 }
 
-impl Outlet for Sender {
+impl SendHalf for Sender {
     fn send(&mut self, message: &[u8]) -> Result<()> {
         self.end.runtime.block_on(self.end.socket.send_to(message, self.peer))?;
         Ok(())
@@ -113,13 +121,13 @@ impl Outlet for Sender {
     }
 }
 
-struct Receiver {
-    watch: Watch,
+struct Receiver<F> {
+    idle_timer: IdleTimer,
     end: Arc<End>,
-    control: Control,
+    check_server: F,
 }
 
-impl Inlet for Receiver {
+impl<F: Fn(Instant) -> Result<()> + Send> RecvHalf for Receiver<F> {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
         let End { socket, runtime } = &*self.end;
         let mut silent_since = None;
@@ -130,8 +138,8 @@ impl Inlet for Receiver {
                     viewed = socket.recv_with(|message, _, _| view(message)) => {
                         return viewed?.map(|()| Arrival::Data);
                     }
-                    () = self.watch.silence(socket) => {
-                        self.control.probe(*silent_since.get_or_insert_with(Instant::now), PATIENCE)?;
+                    () = self.idle_timer.silence(socket) => {
+                        (self.check_server)(*silent_since.get_or_insert_with(Instant::now))?;
                     }
                 }
             }

@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use nix::sys::socket::{getsockopt, setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
-use super::stream::StreamInlet;
-use super::{Outlet, Pipe, patiently};
+use super::stream::StreamReceiver;
+use super::{Duplex, SendHalf, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for TCP's timer to back off seven times.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(in crate::bench) fn connect(server: SocketAddr, congestion: Option<&str>) -> Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
@@ -45,13 +45,13 @@ pub(in crate::bench) fn congestion(stream: &TcpStream) -> io::Result<String> {
     Ok(name.to_string_lossy().trim_end_matches('\0').to_owned())
 }
 
-pub(in crate::bench) fn pipe(stream: TcpStream, size: usize, spins: bool) -> io::Result<Pipe> {
+pub(in crate::bench) fn duplex(stream: TcpStream, size: usize, spins: bool) -> io::Result<Duplex> {
     stream.set_nodelay(true)?;
     stream.set_nonblocking(spins)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
-    let outlet = Tcp { stream: stream.try_clone()?, spins };
-    Ok(Pipe::new(outlet, StreamInlet::new(Tcp { stream, spins }, size)))
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    let tx = Tcp { stream: stream.try_clone()?, spins };
+    Ok(Duplex::new(tx, StreamReceiver::new(Tcp { stream, spins }, size)))
 }
 
 struct Tcp {
@@ -61,8 +61,8 @@ struct Tcp {
 
 impl Tcp {
     fn call(&self, mut call: impl FnMut(&TcpStream) -> io::Result<usize>) -> io::Result<usize> {
-        patiently(self.spins, PATIENCE, || call(&self.stream)).map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => io::Error::other(format!("TCP stalled for {PATIENCE:?}")),
+        retry(self.spins, TIMEOUT, || call(&self.stream)).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => io::Error::other(format!("TCP stalled for {TIMEOUT:?}")),
             _ => error,
         })
     }
@@ -74,7 +74,7 @@ impl Read for Tcp {
     }
 }
 
-impl Outlet for Tcp {
+impl SendHalf for Tcp {
     fn send(&mut self, mut message: &[u8]) -> Result<()> {
         while !message.is_empty() {
             message = &message[self.call(|mut stream| stream.write(message))?..];

@@ -1,5 +1,4 @@
-//! The transports that can be measured, each behind the same two traits, so that one piece of
-//! code measures them all.
+//! Every transport behind the same two traits, so that one piece of code measures them all.
 
 pub(super) mod asynchronous;
 pub(super) mod group;
@@ -9,11 +8,10 @@ pub(super) mod stream;
 pub(super) mod tcp;
 pub(super) mod udp;
 
+use std::io;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use anyhow::Result;
-use clap::ValueEnum;
 use rcp_sys::Counters;
 use serde::{Deserialize, Serialize};
 
@@ -22,58 +20,20 @@ use super::payload::{Payload, Payloads};
 /// How long an unreliable transport waits before it takes a message for lost.
 const LOSS_TIMEOUT: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Transport {
-    /// RCP messages
-    Rcp,
-    /// An RCP stream
-    RcpStream,
-    /// RCP messages through the socket for Tokio
-    RcpAsync,
-    /// TCP with TCP_NODELAY, one write for each message
-    Tcp,
-    /// UDP with no reliability; floods fill whole datagrams and use segmentation offload
-    Udp,
-    /// Ethernet frames with no protocol at all, the floor; floods fill whole frames
-    Raw,
-}
-
-impl Transport {
-    pub(super) const RELIABLE: [Self; 4] = [Self::Rcp, Self::RcpStream, Self::RcpAsync, Self::Tcp];
-
-    pub(super) fn is_reliable(self) -> bool {
-        Self::RELIABLE.contains(&self)
-    }
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Rcp => "RCP",
-            Self::RcpStream => "RCP stream",
-            Self::RcpAsync => "RCP async",
-            Self::Tcp => "TCP",
-            Self::Udp => "UDP",
-            Self::Raw => "bare frames",
-        })
-    }
-}
-
 /// One end of a run.
-pub(super) struct Pipe {
-    pub(super) outlet: Box<dyn Outlet>,
-    pub(super) inlet: Box<dyn Inlet>,
+pub(super) struct Duplex {
+    pub(super) tx: Box<dyn SendHalf>,
+    pub(super) rx: Box<dyn RecvHalf>,
 }
 
-impl Pipe {
-    pub(super) fn new(outlet: impl Outlet + 'static, inlet: impl Inlet + 'static) -> Self {
-        Self { outlet: Box::new(outlet), inlet: Box::new(inlet) }
+impl Duplex {
+    pub(super) fn new(tx: impl SendHalf + 'static, rx: impl RecvHalf + 'static) -> Self {
+        Self { tx: Box::new(tx), rx: Box::new(rx) }
     }
 }
 
-/// The sending half of a [`Pipe`].
-pub(super) trait Outlet: Send {
+/// The sending half of a [`Duplex`].
+pub(super) trait SendHalf: Send {
     /// Sends a message. An unreliable transport cuts it into datagrams.
     fn send(&mut self, message: &[u8]) -> Result<()>;
 
@@ -101,11 +61,11 @@ pub(super) trait Outlet: Send {
     }
 }
 
-/// Looks at a message, or a datagram, where it lies.
+/// Inspects a message or a datagram in the transport's own buffer.
 pub(super) type View<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
-/// The receiving half of a [`Pipe`].
-pub(super) trait Inlet: Send {
+/// The receiving half of a [`Duplex`].
+pub(super) trait RecvHalf: Send {
     /// Waits for data, and shows it to `view`.
     fn receive(&mut self, view: View<'_>) -> Result<Arrival>;
 }
@@ -145,8 +105,8 @@ impl Frames {
     }
 }
 
-/// Repeats a non-blocking call until it does something, or until `patience` has run out.
-fn spin<T>(patience: Duration, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+/// Repeats a non-blocking call until it does something, or until `timeout` has run out.
+fn spin<T>(timeout: Duration, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     // The clock is slow beside a look at a ring, and would delay the look that succeeds.
     const CALLS_PER_CLOCK_READ: usize = 1024;
     let mut started = None;
@@ -157,20 +117,20 @@ fn spin<T>(patience: Duration, mut call: impl FnMut() -> io::Result<T>) -> io::R
                 done => return done,
             }
         }
-        if started.get_or_insert_with(Instant::now).elapsed() > patience {
+        if started.get_or_insert_with(Instant::now).elapsed() > timeout {
             return Err(io::ErrorKind::WouldBlock.into());
         }
     }
 }
 
-/// Makes a call on a socket that either spins or has `patience` as its own timeout.
-fn patiently<T>(
+/// Makes a call on a socket that either spins or has `timeout` as its own timeout.
+fn retry<T>(
     spins: bool,
-    patience: Duration,
+    timeout: Duration,
     mut call: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
     loop {
-        match if spins { spin(patience, &mut call) } else { call() } {
+        match if spins { spin(timeout, &mut call) } else { call() } {
             // A call with a timeout ends so when the process is stopped and continued.
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             done => return done,

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use anyhow::Result;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, setsockopt, sockopt};
 
-use super::{Arrival, Datagrams, Frames, Inlet, LOSS_TIMEOUT, Outlet, Pipe, View, patiently};
+use super::{Arrival, Datagrams, Duplex, Frames, LOSS_TIMEOUT, RecvHalf, SendHalf, View, retry};
 use crate::bench::payload::WORD;
 use crate::bench::protocol::is_timeout;
 
@@ -36,7 +36,7 @@ pub(in crate::bench) fn bind(ip: IpAddr) -> io::Result<UdpSocket> {
 }
 
 /// `socket` is connected.
-pub(in crate::bench) fn pipe(socket: UdpSocket, spins: bool) -> io::Result<Pipe> {
+pub(in crate::bench) fn duplex(socket: UdpSocket, spins: bool) -> io::Result<Duplex> {
     let room = match socket.peer_addr()? {
         SocketAddr::V4(_) => getsockopt(&socket, sockopt::IpMtu)? as usize - IPV4_MTU_OVERHEAD,
         SocketAddr::V6(_) => IPV6_PAYLOAD,
@@ -46,21 +46,21 @@ pub(in crate::bench) fn pipe(socket: UdpSocket, spins: bool) -> io::Result<Pipe>
     setsockopt(&socket, sockopt::UdpGsoSegment, &(size as i32))?;
     socket.set_nonblocking(spins)?;
     socket.set_read_timeout(Some(LOSS_TIMEOUT))?;
-    let outlet = UdpOutlet { socket: socket.try_clone()?, spins, datagrams, sent: 0 };
+    let tx = UdpSender { socket: socket.try_clone()?, spins, datagrams, sent: 0 };
     let control = nix::cmsg_space!(i32);
-    Ok(Pipe::new(outlet, UdpInlet { socket, spins, buffer: vec![0; 1 << 16], control }))
+    Ok(Duplex::new(tx, UdpReceiver { socket, spins, buffer: vec![0; 1 << 16], control }))
 }
 
-struct UdpOutlet {
+struct UdpSender {
     socket: UdpSocket,
     spins: bool,
     datagrams: Datagrams,
     sent: u64,
 }
 
-impl Outlet for UdpOutlet {
+impl SendHalf for UdpSender {
     fn send(&mut self, message: &[u8]) -> Result<()> {
-        match patiently(self.spins, LOSS_TIMEOUT, || self.socket.send(message)) {
+        match retry(self.spins, LOSS_TIMEOUT, || self.socket.send(message)) {
             Ok(_) => self.sent += message.len().div_ceil(self.datagrams.size) as u64,
             // Neither is worse than a loss: a full queue, or a server that has seen the end.
             Err(error) if is_timeout(&error) || error.kind() == ErrorKind::ConnectionRefused => {}
@@ -82,14 +82,14 @@ impl Outlet for UdpOutlet {
     }
 }
 
-struct UdpInlet {
+struct UdpReceiver {
     socket: UdpSocket,
     spins: bool,
     buffer: Vec<u8>,
     control: Vec<u8>,
 }
 
-impl UdpInlet {
+impl UdpReceiver {
     /// Returns how many bytes came, and how long each datagram among them is.
     fn read(&mut self) -> io::Result<(usize, usize)> {
         let mut parts = [IoSliceMut::new(&mut self.buffer)];
@@ -103,9 +103,9 @@ impl UdpInlet {
     }
 }
 
-impl Inlet for UdpInlet {
+impl RecvHalf for UdpReceiver {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
-        match patiently(self.spins, LOSS_TIMEOUT, || self.read()) {
+        match retry(self.spins, LOSS_TIMEOUT, || self.read()) {
             Ok((0, _)) => Ok(Arrival::End),
             Ok((length, segment)) => {
                 self.buffer[..length].chunks(segment).try_for_each(view)?;

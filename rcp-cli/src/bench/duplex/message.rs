@@ -3,18 +3,18 @@
 use anyhow::Result;
 use rcp_sys::{RcpAddr, RcpSocket};
 
-use super::{Frames, Outlet};
+use super::{Frames, SendHalf};
 use crate::bench::payload::Payload;
 use crate::bench::protocol::{DATA, end_marker};
 
-pub(in crate::bench) struct MessageOutlet {
+pub(in crate::bench) struct MessageSender {
     pub(in crate::bench) socket: RcpSocket,
     pub(in crate::bench) peer: RcpAddr,
     /// Of the run's messages.
     pub(in crate::bench) size: usize,
 }
 
-impl Outlet for MessageOutlet {
+impl SendHalf for MessageSender {
     #[inline]
     fn send(&mut self, message: &[u8]) -> Result<()> {
         self.socket.send_to(message, self.peer)?;
