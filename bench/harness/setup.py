@@ -19,6 +19,7 @@ TOOLS = {
     "procps": "sysctl",
     "util-linux": "unshare",
     "gcc": "cc",
+    "valgrind": "valgrind",
 }
 PEERS = {
     "sockperf": "sockperf",
