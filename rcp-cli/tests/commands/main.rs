@@ -4,7 +4,6 @@ mod bench;
 mod cat;
 mod ctl;
 mod demo;
-mod dissector;
 mod doctor;
 mod errors;
 mod privileges;

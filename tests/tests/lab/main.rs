@@ -12,6 +12,7 @@ mod cables;
 mod confinement;
 mod costs;
 mod dead_hosts;
+mod dissector;
 mod examples;
 mod groups;
 mod host_table;

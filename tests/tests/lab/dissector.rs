@@ -5,17 +5,15 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use rcp_sys::diagnosis::Prober;
 use rcp_sys::lab::{self, Direction, Faults, Ip, Lab};
 use rcp_sys::{Config, GroupReceiver, GroupSender, Key, LinkKind, RcpSocket, Slow};
 
-use crate::support::{CTL, assert_succeeds, command};
-
-/// Through a link, which `cargo package` replaces with the file.
-const DISSECTOR: &str = include_str!("rcp.lua");
+const DISSECTOR: &str = include_str!("../../../wireshark/rcp.lua");
 const ETHERNET_HEADER: usize = 14;
 const UDP_HEADERS: usize = ETHERNET_HEADER + 20 + 8;
 
-/// The RCP frames, whole, of some messages, a refusal, a group with losses and the doctor.
+/// The RCP frames, whole, of some messages, a refusal, a group with losses and an echo.
 fn capture(config: &Config, link: LinkKind) -> Vec<Vec<u8>> {
     let lab = Lab::switch(3).ip(Ip::V4).wire().relays([0, 1]).build().unwrap();
     let config = config.clone().link(link);
@@ -44,7 +42,11 @@ fn capture(config: &Config, link: LinkKind) -> Vec<Vec<u8>> {
         .set_faults(Direction::ToHost, Faults { seed: 1, loss: 0.1, ..Faults::default() });
     sender.send(&vec![9; 500_000][..]).unwrap();
     sender.flush().unwrap();
-    command(&lab[0], CTL, &format!("doctor --link {link} h2")).output().unwrap();
+    lab[0].run(|| {
+        let mut prober = Prober::open(&config, Duration::from_secs(10)).unwrap();
+        let host = prober.locate("h2").unwrap();
+        assert!(!prober.find(&[&host]).unwrap().concat().is_empty());
+    });
 
     let mut frames = Direction::BOTH.map(|way| lab[0].relay().take_capture(way)).concat();
     frames.retain(|frame| match link {
@@ -74,7 +76,7 @@ fn tshark<const N: usize>(frames: &[Vec<u8>], fields: [&str; N]) -> Vec<[String;
         .args(fields.iter().flat_map(|field| ["-e", field]))
         .output()
         .expect("tshark is installed");
-    assert_succeeds(&output);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let row = |line: &str| line.split('\t').map(Into::into).collect::<Vec<_>>().try_into().unwrap();
     let rows: Vec<_> = String::from_utf8(output.stdout).unwrap().lines().map(row).collect();
     assert_eq!(rows.len(), frames.len());
