@@ -178,6 +178,9 @@ fn a_node_that_missed_one_image_does_not_take_the_next_for_it() {
         send(rack, "--max-wait 3s --exec 'cat root.img'").ends_with(1).blames("h1", "has no name");
         assert!(behind.is_running() && rack.read("disk") == noise("disk", MIB));
 
+        let impatient = overwrite(rack, 2, "other --expect boot.img --max-wait 100ms");
+        impatient.ends_with(1).said("with a transfer called 'boot.img'");
+
         all_end_with([send(rack, "--as boot.img --exec 'cat boot.img'"), behind], 0);
         assert!(rack.read("disk") == rack.read("boot.img"));
     });

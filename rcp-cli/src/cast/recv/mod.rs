@@ -78,11 +78,14 @@ pub fn run(args: RecvArgs) -> Result<Status> {
         }
     }
     let name = receiver.name()?;
+    let expected = receiver.expected.as_ref();
+    let transfer = expected.map(|name| format!(" with a transfer called '{}'", name.display()));
     status.with_context(|| {
         format!(
-            "no sender in group '{}' asked for '{name}' within {}; check that both ends have the \
+            "no sender in group '{}'{} asked for '{name}' within {}; check that both ends have the \
              same --group, key, link and network",
             receiver.group,
+            transfer.unwrap_or_default(),
             humantime::format_duration(args.max_wait.unwrap_or_default())
         )
     })
