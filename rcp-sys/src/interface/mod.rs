@@ -1,7 +1,10 @@
 //! Which network interface to use.
 
+pub(crate) mod device;
 pub(crate) mod netlink;
+pub(crate) mod routes;
 mod topology;
+mod watch;
 
 use std::io;
 use std::net::IpAddr;
@@ -9,8 +12,9 @@ use std::net::IpAddr;
 use pnet::ipnetwork::IpNetwork;
 
 use crate::link::LinkError;
-pub(crate) use netlink::{Device, DeviceWatch};
+pub(crate) use device::Device;
 pub(crate) use topology::Topology;
+pub(crate) use watch::DeviceWatch;
 
 /// How container and virtual machine managers name the bridges that stay inside a host.
 const CONTAINER_BRIDGES: [&str; 9] =
@@ -19,6 +23,7 @@ const CONTAINER_BRIDGES: [&str; 9] =
 /// A network interface of this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Interface {
     /// Its name, such as `eth0`.
     pub name: String,
@@ -43,7 +48,7 @@ impl Interface {
         let all = Candidate::all()?;
         let chosen = match wanted {
             Some(wanted) => find(&all, wanted)?,
-            None => guess(&all, &netlink::default_routes()?)?,
+            None => guess(&all, &routes::default_routes()?)?,
         };
         Ok(chosen.interface())
     }
@@ -74,7 +79,7 @@ impl Candidate {
             let entries = addressed.iter().filter(|entry| entry.index == device.index);
             Self { networks: entries.flat_map(|entry| entry.ips.clone()).collect(), device }
         };
-        Ok(netlink::Netlink::routing()?.devices()?.into_iter().map(with_networks).collect())
+        Ok(Device::all(&mut netlink::Netlink::routing()?)?.into_iter().map(with_networks).collect())
     }
 
     fn interface(&self) -> Interface {

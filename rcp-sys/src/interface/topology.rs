@@ -1,9 +1,17 @@
 //! How devices are stacked: VLANs on their parents, and bonds and bridges on their members.
 
-use std::io;
+use std::io::{self, Cursor};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::netlink::{Device, Netlink, Parent};
+use neli::FromBytesWithInput;
+use neli::consts::nl::NlmF;
+use neli::consts::rtnl::Rtm;
+use neli::types::{Buffer, RtBuffer};
+
+use super::device::{Device, Parent};
+use super::netlink::Netlink;
+
+const NETNSA_NSID: u16 = 1;
 
 /// Answers for the namespace in which it was opened, whichever thread asks.
 #[derive(Debug)]
@@ -20,17 +28,29 @@ impl Topology {
         let has_vlan = |devices: Vec<Device>, parent| {
             devices.iter().any(|it| it.is_vlan() && it.parent == Some(parent))
         };
-        if has_vlan(self.0.devices()?, Parent::Beside(index)) {
+        if has_vlan(Device::all(&mut self.0)?, Parent::Beside(index)) {
             return Ok(true);
         }
         // A namespace may have gone since it was listed, or be closed to this process.
-        let mut others = self.0.namespaces()?.into_iter().flat_map(|id| self.0.devices_in(id));
+        let mut others =
+            self.namespace_ids()?.into_iter().flat_map(|id| Device::all_in(&mut self.0, id));
         Ok(others.any(|devices| has_vlan(devices, Parent::Elsewhere(index))))
+    }
+
+    /// The ids by which this namespace knows others.
+    fn namespace_ids(&mut self) -> io::Result<Vec<i32>> {
+        // An `rtgenmsg` with its padding, which `neli`'s own type lacks.
+        const HEADER: &[u8] = &[0; 4];
+        self.0.request(Rtm::Getnsid, NlmF::DUMP, Buffer::from(HEADER), |message| {
+            let rest = message.as_ref().get(HEADER.len()..)?;
+            let attributes = RtBuffer::from_bytes_with_input(&mut Cursor::new(rest), rest.len());
+            attributes.ok()?.get_attr_handle().get_attr_payload_as(NETNSA_NSID).ok()
+        })
     }
 
     /// The NICs of this namespace on which the device's frames arrive, which may be itself.
     pub(crate) fn nics_under(&mut self, index: u32) -> io::Result<Vec<Device>> {
-        Ok(nics_under(&self.0.devices()?, index))
+        Ok(nics_under(&Device::all(&mut self.0)?, index))
     }
 }
 
@@ -54,6 +74,19 @@ fn nics_under(all: &[Device], index: u32) -> Vec<Device> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[cfg(feature = "lab")]
+    #[test]
+    fn the_devices_of_a_linked_namespace_are_listed() {
+        crate::lab::test(|| {
+            let lab = crate::lab::Lab::pair().build().unwrap();
+            let mut topology = lab[0].run(Topology::open).unwrap();
+            let [id] = topology.namespace_ids().unwrap()[..] else { panic!("not one neighbour") };
+            let far_end = Device::all_in(&mut topology.0, id).unwrap().pop().unwrap();
+            assert_eq!(far_end.mac, lab[1].mac().octets());
+            assert!(far_end.is_veth() && matches!(far_end.parent, Some(Parent::Elsewhere(_))));
+        });
+    }
 
     #[test]
     fn the_nics_are_found_through_vlans_bonds_and_bridges() {

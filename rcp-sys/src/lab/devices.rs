@@ -6,26 +6,26 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use neli::consts::nl::NlmF;
+use neli::consts::rtnl::{
+    Ifa, IfaF, Iff, Ifla, IflaInfo, Nda, Nud, RtAddrFamily, RtScope, RtTable, Rta, Rtm, Rtn, Rtprot,
+};
+use neli::rtnl::{IfaddrmsgBuilder, Ifinfomsg, IfinfomsgBuilder, NdmsgBuilder, Rtattr, Rtmsg};
+use neli::types::Buffer;
 use pnet::ipnetwork::IpNetwork;
 use pnet::util::MacAddr;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::FromBytes;
 
 use super::error::{Doing, Result};
-use super::netlink::{Body, CREATE, attribute};
 use super::network::Network;
+use crate::interface::device::link_message;
+use crate::interface::netlink::{Payload, attribute, complete, find};
+use crate::interface::routes::route_message;
 
 const VETH_INFO_PEER: u16 = 1;
 const IFLA_BR_MCAST_SNOOPING: u16 = 23;
 
-/// The kernel's `ifinfomsg`.
-#[derive(Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct LinkHeader {
-    family_and_type: u32,
-    index: u32,
-    flags: u32,
-    changed_flags: u32,
-}
+type LinkAttribute = Rtattr<Ifla, Buffer>;
 
 /// The kernel's counts for a host's interface. They include the Ethernet header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
@@ -55,108 +55,119 @@ impl Device {
     }
 
     pub(super) fn create_veth(&self, peer: &Self, mtu: u32) -> Result<()> {
-        let end = |device: &Self| device.placed().with(libc::IFLA_MTU, &mtu);
-        self.create("veth", end(self), Body::default().with_nested(VETH_INFO_PEER, end(peer)))
+        let end = |device: &Self| vec![device.namespace(), attribute(Ifla::Mtu, mtu)];
+        let peer = complete(peer.message(end(peer)).build());
+        self.create("veth", self, end(self), vec![attribute(VETH_INFO_PEER, peer)])
     }
 
     /// A bridge that floods multicast, as switches do with what is not IP.
     pub(super) fn create_bridge(&self) -> Result<()> {
-        self.create("bridge", self.named(), Body::default().with(IFLA_BR_MCAST_SNOOPING, &0u8))
+        self.create("bridge", self, vec![], vec![attribute(IFLA_BR_MCAST_SNOOPING, 0u8)])
     }
 
     pub(super) fn create_macvlan(&self, parent: &Self) -> Result<()> {
-        let link = self.placed().with(libc::IFLA_LINK, &parent.index()?);
-        parent.create("macvlan", link, Body::default())
+        let link = vec![self.namespace(), attribute(Ifla::Link, parent.index()?)];
+        self.create("macvlan", parent, link, vec![])
     }
 
     /// A device that gives frames back where they came from, after a queue of its own.
     pub(super) fn create_ifb(&self) -> Result<()> {
-        self.create("ifb", self.named(), Body::default())
+        self.create("ifb", self, vec![], vec![])
     }
 
     pub(super) fn remove(&self) -> Result<()> {
-        self.request("remove", libc::RTM_DELLINK, 0, self.named()).map(drop)
+        self.change("remove", Rtm::Dellink, complete(self.message(vec![]).build()))
     }
 
     pub(super) fn set_up(&self, up: bool) -> Result<()> {
-        let changed_flags = libc::IFF_UP as u32;
-        let flags = if up { changed_flags } else { 0 };
-        let header = LinkHeader { flags, changed_flags, ..LinkHeader::default() };
-        self.change("switch", Body::new(header).with_text(libc::IFLA_IFNAME, &self.name))
+        let link = self.message(vec![]);
+        self.change(
+            "switch",
+            Rtm::Setlink,
+            complete(if up { link.up() } else { link.down() }.build()),
+        )
     }
 
     pub(super) fn set_mtu(&self, mtu: u32) -> Result<()> {
-        self.change("set the MTU of", self.named().with(libc::IFLA_MTU, &mtu))
+        self.set("set the MTU of", attribute(Ifla::Mtu, mtu))
     }
 
     pub(super) fn set_mac(&self, mac: MacAddr) -> Result<()> {
-        self.change("set the MAC of", self.named().with(libc::IFLA_ADDRESS, &mac.octets()))
+        self.set("set the MAC of", attribute(Ifla::Address, mac.octets()))
     }
 
     pub(super) fn attach_to(&self, bridge: &Self) -> Result<()> {
-        self.change("attach", self.named().with(libc::IFLA_MASTER, &bridge.index()?))
+        self.set("attach", attribute(Ifla::Master, bridge.index()?))
     }
 
     pub(super) fn add_address(&self, address: IpNetwork) -> Result<()> {
-        let (family, octets) = family_and_octets(address.ip());
-        let flags = libc::IFA_F_NODAD as u8;
-        let fixed = [[family, address.prefix(), flags, 0], self.index()?.to_ne_bytes()];
-        let mut body = Body::new(fixed).with(libc::IFA_LOCAL, octets.as_slice());
-        if let IpNetwork::V4(subnet) = address {
-            body = body.with(libc::IFA_BROADCAST, &subnet.broadcast().octets());
-        }
-        self.request("add an address to", libc::RTM_NEWADDR, CREATE, body).map(drop)
+        let local = attribute(Ifa::Local, octets(address.ip()));
+        let broadcast =
+            address.is_ipv4().then(|| attribute(Ifa::Broadcast, octets(address.broadcast())));
+        let message = IfaddrmsgBuilder::default()
+            .ifa_family(family(address.ip()))
+            .ifa_prefixlen(address.prefix())
+            .ifa_flags(IfaF::NODAD)
+            .ifa_scope(RtScope::Universe)
+            .ifa_index(self.index()? as u32)
+            .rtattrs([local].into_iter().chain(broadcast).collect());
+        self.add("add an address to", Rtm::Newaddr, complete(message.build()))
     }
 
     pub(super) fn add_route(&self, to: IpNetwork, gateway: Option<IpAddr>) -> Result<()> {
-        let (family, octets) = family_and_octets(to.network());
-        let scope = if gateway.is_some() { libc::RT_SCOPE_UNIVERSE } else { libc::RT_SCOPE_LINK };
-        let kind = [libc::RT_TABLE_MAIN, libc::RTPROT_STATIC, scope, libc::RTN_UNICAST];
-        let mut body = Body::new([[family, to.prefix(), 0, 0], kind, [0; 4]])
-            .with(libc::RTA_DST, octets.as_slice())
-            .with(libc::RTA_OIF, &self.index()?);
-        if let Some(gateway) = gateway {
-            body = body.with(libc::RTA_GATEWAY, family_and_octets(gateway).1.as_slice());
-        }
-        self.request("add a route to", libc::RTM_NEWROUTE, CREATE, body).map(drop)
+        let way = [attribute(Rta::Dst, octets(to.network())), attribute(Rta::Oif, self.index()?)];
+        let via = gateway.map(|gateway| attribute(Rta::Gateway, octets(gateway)));
+        let message = route_message()
+            .rtm_family(family(to.network()))
+            .rtm_dst_len(to.prefix())
+            .rtm_table(RtTable::Main)
+            .rtm_protocol(Rtprot::Static)
+            .rtm_scope(if gateway.is_some() { RtScope::Universe } else { RtScope::Link })
+            .rtm_type(Rtn::Unicast)
+            .rtattrs(way.into_iter().chain(via).collect());
+        self.add("add a route to", Rtm::Newroute, complete(message.build()))
     }
 
     pub(super) fn forget_neighbour(&self, address: IpAddr) -> Result<()> {
-        let (family, octets) = family_and_octets(address);
-        let body = Body::new([[family, 0, 0, 0], self.index()?.to_ne_bytes(), [0; 4]])
-            .with(libc::NDA_DST, octets.as_slice());
-        self.request("remove a neighbour of", libc::RTM_DELNEIGH, 0, body).map(drop)
+        let message = NdmsgBuilder::default()
+            .ndm_family(family(address))
+            .ndm_index(self.index()?)
+            .ndm_state(Nud::empty())
+            .ndm_type(Rtn::Unspec)
+            .rtattrs([attribute(Nda::Dst, octets(address))].into_iter().collect());
+        self.change("remove a neighbour of", Rtm::Delneigh, complete(message.build()))
     }
 
-    pub(super) fn index(&self) -> Result<u32> {
-        Ok(self.describe()?.0.index)
+    pub(super) fn index(&self) -> Result<i32> {
+        self.read(|link| Some(*link.ifi_index()))
     }
 
     pub(super) fn is_up(&self) -> Result<bool> {
-        Ok(self.describe()?.0.flags & libc::IFF_UP as u32 != 0)
+        self.has_flag(Iff::UP)
     }
 
     pub(super) fn traffic(&self) -> Result<Traffic> {
-        let traffic = attribute(&self.describe()?.1, libc::IFLA_STATS64);
-        traffic.ok_or(io::ErrorKind::InvalidData).doing("read the counters")
+        self.read(|link| {
+            Some(Traffic::read_from_prefix(find(link.rtattrs(), Ifla::Stats64)?).ok()?.0)
+        })
     }
 
     /// Waits until frames pass. The kernel acts on a new carrier up to a second late.
     pub(super) fn await_carrier(&self) -> Result<()> {
-        self.await_start(|| Ok(self.describe()?.0.flags & libc::IFF_RUNNING as u32 != 0))
+        self.await_start(|| self.has_flag(Iff::RUNNING))
     }
 
     /// Waits until packets for one of its addresses are delivered. For IPv6 the kernel adds that
     /// route later, when it already answers its neighbours.
     pub(super) fn await_address(&self, address: IpAddr) -> Result<()> {
-        const ROUTE_TYPE_OFFSET: usize = 7;
-        let (family, octets) = family_and_octets(address);
+        let query = route_message()
+            .rtm_family(family(address))
+            .rtm_dst_len(IpNetwork::from(address).prefix())
+            .rtattrs([attribute(Rta::Dst, octets(address))].into_iter().collect());
+        let (query, kind) = (complete(query.build()), |route: &Rtmsg| Some(*route.rtm_type()));
         self.await_start(|| {
-            let query = Body::new([[family, 8 * octets.len() as u8, 0, 0], [0; 4], [0; 4]])
-                .with(libc::RTA_DST, octets.as_slice());
-            let route = self.network.netlink.request(libc::RTM_GETROUTE, 0, query);
-            Ok(route
-                .is_ok_and(|route| route.concat().get(ROUTE_TYPE_OFFSET) == Some(&libc::RTN_LOCAL)))
+            let found = self.request("route to", Rtm::Getroute, NlmF::empty(), query.clone(), kind);
+            Ok(found.is_ok_and(|kinds| kinds == [Rtn::Local]))
         })
     }
 
@@ -171,48 +182,75 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn request(
+    /// Asks the device's namespace. `action` is for an error, and precedes the device's name.
+    pub(super) fn request<P: Payload, T>(
         &self,
         action: &str,
-        kind: u16,
-        flags: i32,
-        body: Body,
-    ) -> Result<Vec<Vec<u8>>> {
-        let answers = self.network.netlink.request(kind, flags, body);
+        kind: Rtm,
+        flags: NlmF,
+        payload: P,
+        parse: impl Fn(&P) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let answers = self.network.netlink.lock().request(kind, flags, payload, parse);
         answers.doing(format_args!("{action} {}", self.name))
     }
 
-    fn create(&self, kind: &str, link: Body, data: Body) -> Result<()> {
-        let info = Body::default().with_text(libc::IFLA_INFO_KIND, kind);
-        let link =
-            link.with_nested(libc::IFLA_LINKINFO, info.with_nested(libc::IFLA_INFO_DATA, data));
+    /// Adds an object, or replaces the one that is there.
+    pub(super) fn add(&self, action: &str, kind: Rtm, payload: impl Payload) -> Result<()> {
+        self.request(action, kind, NlmF::CREATE | NlmF::REPLACE, payload, |_| Some(())).map(drop)
+    }
+
+    fn change(&self, action: &str, kind: Rtm, payload: impl Payload) -> Result<()> {
+        self.request(action, kind, NlmF::empty(), payload, |_| Some(())).map(drop)
+    }
+
+    fn set(&self, action: &str, setting: LinkAttribute) -> Result<()> {
+        self.change(action, Rtm::Setlink, complete(self.message(vec![setting]).build()))
+    }
+
+    /// The request goes to the namespace of `beside`, in which any index in `link` counts.
+    fn create(
+        &self,
+        kind: &str,
+        beside: &Self,
+        mut link: Vec<LinkAttribute>,
+        data: Vec<Rtattr<u16, Buffer>>,
+    ) -> Result<()> {
+        let info = vec![attribute(IflaInfo::Kind, kind), attribute(IflaInfo::Data, data)];
+        link.push(attribute(Ifla::Linkinfo, info));
         let action = format!("use the kernel module {kind} for");
-        self.request(&action, libc::RTM_NEWLINK, libc::NLM_F_CREATE, link).map(drop)
+        let link = complete(self.message(link).build());
+        beside.request(&action, Rtm::Newlink, NlmF::CREATE, link, |_| Some(())).map(drop)
     }
 
-    fn change(&self, action: &str, body: Body) -> Result<()> {
-        self.request(action, libc::RTM_SETLINK, 0, body).map(drop)
+    fn has_flag(&self, flag: Iff) -> Result<bool> {
+        self.read(|link| Some(link.ifi_flags().contains(flag)))
     }
 
-    /// The device's header and attributes.
-    fn describe(&self) -> Result<(LinkHeader, Vec<u8>)> {
-        let answer = self.request("find", libc::RTM_GETLINK, 0, self.named())?.concat();
-        let parts = LinkHeader::read_from_prefix(&answer).map_err(|_| io::ErrorKind::InvalidData);
-        parts.map(|(header, attributes)| (header, attributes.to_vec())).doing("read a device")
+    fn read<T>(&self, field: impl Fn(&Ifinfomsg) -> Option<T>) -> Result<T> {
+        let query = complete(self.message(vec![]).build());
+        let found = self.request("find", Rtm::Getlink, NlmF::empty(), query, field)?.pop();
+        found.ok_or(io::ErrorKind::InvalidData).doing(format_args!("read {}", self.name))
     }
 
-    fn named(&self) -> Body {
-        Body::new(LinkHeader::default()).with_text(libc::IFLA_IFNAME, &self.name)
+    /// A message that names the device.
+    fn message(&self, attributes: Vec<LinkAttribute>) -> IfinfomsgBuilder {
+        let name = attribute(Ifla::Ifname, self.name.as_str());
+        link_message().rtattrs([name].into_iter().chain(attributes).collect())
     }
 
-    fn placed(&self) -> Body {
-        self.named().with(libc::IFLA_NET_NS_FD, &self.network.namespaces.network.as_raw_fd())
+    fn namespace(&self) -> LinkAttribute {
+        attribute(Ifla::NetNsFd, self.network.namespaces.network.as_raw_fd())
     }
 }
 
-fn family_and_octets(address: IpAddr) -> (u8, Vec<u8>) {
+fn family(address: IpAddr) -> RtAddrFamily {
+    if address.is_ipv4() { RtAddrFamily::Inet } else { RtAddrFamily::Inet6 }
+}
+
+fn octets(address: IpAddr) -> Vec<u8> {
     match address {
-        IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().into()),
-        IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().into()),
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
     }
 }

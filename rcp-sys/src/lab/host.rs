@@ -12,25 +12,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::addresses::Addresses;
-use super::devices::Device;
+use super::devices::{Device, Traffic};
+use super::direction::Direction;
 use super::error::{Doing, Error, Result};
-use super::shaping::Hook;
-use super::{Pipe, Process, Rate, Relay, Traffic};
+use super::pipe::Pipe;
+use super::process::Process;
+use super::relay::Relay;
+use super::shaping::{Hook, Rate, TrafficControl};
 use crate::os::lab::Call;
-
-/// One direction of a host's cable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// What the host receives: its downlink.
-    ToHost,
-    /// What the host sends: its uplink.
-    FromHost,
-}
-
-impl Direction {
-    /// Both of them.
-    pub const BOTH: [Self; 2] = [Self::ToHost, Self::FromHost];
-}
 
 /// A host of a [`Lab`](super::Lab), with a host name, a loopback device and one
 /// [`INTERFACE`](super::INTERFACE). Files are shared. A clone is the same host.
@@ -194,7 +183,7 @@ impl Host {
 
     /// Gives the interface a transmit queue, so that senders meet `ENOBUFS` when it is full.
     pub fn limit_transmit_queue(&self, rate: Rate) -> Result<()> {
-        self.0.interface.set_rate(rate)
+        TrafficControl(&self.0.interface).set_rate(rate)
     }
 
     /// The kernel's counts for the interface.
@@ -227,19 +216,19 @@ impl Host {
             Direction::ToHost => Hook::Egress,
             Direction::FromHost => Hook::Ingress,
         };
-        self.port()?.set_loss(hook, share)
+        TrafficControl(self.port()?).set_loss(hook, share)
     }
 
     /// Keeps multicast from the host, while unicast and broadcast pass.
     pub fn set_multicast_filtered(&self, filtered: bool) -> Result<()> {
-        self.port()?.set_multicast_filtered(filtered)
+        TrafficControl(self.port()?).set_multicast_filtered(filtered)
     }
 
     /// Makes the port a bottleneck in one direction.
     pub fn limit(&self, direction: Direction, rate: Rate) -> Result<()> {
         match direction {
-            Direction::ToHost => self.port()?.set_rate(rate),
-            Direction::FromHost => self.uplink_queue()?.set_rate(rate),
+            Direction::ToHost => TrafficControl(self.port()?).set_rate(rate),
+            Direction::FromHost => TrafficControl(self.uplink_queue()?).set_rate(rate),
         }
     }
 
@@ -248,7 +237,8 @@ impl Host {
     /// [`Self::limit`] and [`Self::limit_transmit_queue`].
     pub fn dropped_frames(&self) -> Result<u64> {
         let Parts { interface, port, uplink_queue, .. } = &*self.0;
-        port.iter().chain(uplink_queue.get()).chain([interface]).map(Device::dropped_frames).sum()
+        let devices = port.iter().chain(uplink_queue.get()).chain([interface]);
+        devices.map(|device| TrafficControl(device).dropped_frames()).sum()
     }
 
     /// The relay in the host's cable.
@@ -273,7 +263,7 @@ impl Host {
         let queue = Device::new(&port.network, format!("{}-uplink", port.name));
         queue.create_ifb()?;
         queue.set_up(true)?;
-        port.detour_ingress(&queue)?;
+        TrafficControl(port).redirect_ingress(&queue)?;
         Ok(self.0.uplink_queue.get_or_init(|| queue))
     }
 }

@@ -23,12 +23,13 @@
 
 mod addresses;
 mod devices;
+mod direction;
 mod error;
 mod faults;
 mod host;
-mod netlink;
 mod network;
 mod offload;
+mod pipe;
 mod process;
 mod relay;
 mod sandbox;
@@ -37,10 +38,12 @@ mod topology;
 
 pub use addresses::Ip;
 pub use devices::Traffic;
+pub use direction::Direction;
 pub use error::Error;
 pub use faults::{FaultCounts, Faults};
-pub use host::{Direction, Host};
-pub use process::{Pipe, Process, resident_bytes};
+pub use host::Host;
+pub use pipe::Pipe;
+pub use process::{Process, resident_bytes};
 pub use relay::Relay;
 pub use sandbox::{Keep, Refuse, drop_privileges, enter, enter_without_processes, refuse, test};
 pub use shaping::Rate;

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::{fs, io, panic, thread};
 
-use nix::sys::socket::SockProtocol;
+use parking_lot::Mutex;
 
 use super::error::{Doing, Result};
-use super::netlink::Netlink;
+use crate::interface::netlink::Netlink;
 use crate::os::lab::HostNamespaces;
 
 #[derive(Debug)]
 pub(super) struct Network {
     pub(super) namespaces: Arc<HostNamespaces>,
-    pub(super) netlink: Netlink,
+    pub(super) netlink: Mutex<Netlink>,
 }
 
 impl Network {
@@ -28,7 +28,7 @@ impl Network {
                     written => written?,
                 }
             }
-            io::Result::Ok(Self { namespaces, netlink: Netlink::open(SockProtocol::NetlinkRoute)? })
+            io::Result::Ok(Self { namespaces, netlink: Mutex::new(Netlink::routing()?) })
         });
         network.map(Arc::new).doing(format_args!("make the host {host_name:?}"))
     }

@@ -1,7 +1,7 @@
 //! Functions that run as processes of their own, so that a test can stop and kill them.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -13,32 +13,9 @@ use nix::unistd::Pid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::pipe::Pipe;
 use super::sandbox::{FUNCTION, this_program};
 use crate::os::lab::{Call, HostNamespaces};
-
-/// One end of the line between a [`Process`] and the test that started it.
-#[derive(Debug)]
-pub struct Pipe(BufReader<UnixStream>);
-
-impl Pipe {
-    pub(super) fn to_parent() -> io::Result<Self> {
-        Ok(Self(BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into())))
-    }
-
-    /// Sends a value to the other end.
-    pub fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(value)?;
-        line.push(b'\n');
-        self.0.get_mut().write_all(&line)
-    }
-
-    /// Waits for the other end's next value. Fails with `UnexpectedEof` if that end has gone.
-    pub fn recv<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut line = Vec::new();
-        self.0.read_until(b'\n', &mut line)?;
-        Ok(serde_json::from_slice(&line)?)
-    }
-}
 
 /// A function that runs as a process on a host, from [`Host::process`](super::Host::process).
 /// Dropping this kills it.
@@ -54,7 +31,7 @@ impl Process {
         let mut command = this_program(FUNCTION, env::args_os().skip(1));
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         host.host(&mut command);
-        let mut process = Self { child: command.spawn()?, pipe: Pipe(BufReader::new(ours)) };
+        let mut process = Self { child: command.spawn()?, pipe: Pipe::new(ours) };
         drop(command);
         process.send(call)?;
         Ok(process)
@@ -75,9 +52,9 @@ impl Process {
         self.pipe.recv()
     }
 
-    /// A second end of the same line, so that another thread can do all the receiving.
+    /// A second end of the same connection, so that another thread can do all the receiving.
     pub fn another_pipe(&self) -> io::Result<Pipe> {
-        Ok(Pipe(BufReader::new(self.pipe.0.get_ref().try_clone()?)))
+        self.pipe.try_clone()
     }
 
     /// Freezes the process with `SIGSTOP`, and returns when all its threads stand still.

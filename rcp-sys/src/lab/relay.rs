@@ -8,8 +8,8 @@ use std::{fmt, io, thread};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{read, write};
 
-use super::Direction;
 use super::devices::Device;
+use super::direction::Direction;
 use super::error::{Doing, Result};
 use super::faults::{FaultCounts, Faults, Lane};
 use crate::os::lab::wiretap;

@@ -7,8 +7,8 @@ use std::process::{self, Command, ExitCode, Stdio, Termination};
 use std::time::Duration;
 use std::{env, thread};
 
-use super::Pipe;
 use super::error::{Doing, Error, Result};
+use super::pipe::Pipe;
 use crate::os;
 
 /// Tells a process that was started again which part it plays.

@@ -1,11 +1,15 @@
 //! Loss, filters and rate limits inside the kernel: what `tc` would do.
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
+use neli::consts::nl::NlmF;
+use neli::consts::rtnl::{Rtm, Tca};
+use neli::rtnl::{Rtattr, Tcmsg, TcmsgBuilder};
+use neli::types::Buffer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::devices::Device;
 use super::error::Result;
-use super::netlink::{Body, CREATE, attribute};
+use crate::interface::netlink::{attribute, complete, find};
 
 const TC_H_ROOT: u32 = 0xFFFF_FFFF;
 const TC_H_CLSACT: u32 = 0xFFFF_FFF1;
@@ -52,19 +56,10 @@ pub(super) enum Hook {
 enum Filter {
     Loss = 1,
     Multicast,
-    Detour,
+    Redirect,
 }
 
-/// The kernel's `tcmsg`.
-#[derive(Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct TcHeader {
-    family: u32,
-    index: u32,
-    handle: u32,
-    parent: u32,
-    priority_and_protocol: u32,
-}
+type Options = Vec<Rtattr<u16, Buffer>>;
 
 /// The kernel's `tc_tbf_qopt`.
 #[derive(Default, IntoBytes, Immutable)]
@@ -108,7 +103,10 @@ const fn jump(test: u32, operand: u32, if_true: u8, if_false: u8) -> Instruction
 const DROP: Instruction = op(BPF_RET, TC_ACT_SHOT);
 const GO_ON: Instruction = op(BPF_RET, TC_ACT_UNSPEC);
 
-impl Device {
+/// The queue and the filters of one device.
+pub(super) struct TrafficControl<'a>(pub(super) &'a Device);
+
+impl TrafficControl<'_> {
     /// Drops each frame at `hook` with the probability `share`.
     pub(super) fn set_loss(&self, hook: Hook, share: f64) -> Result<()> {
         let random = op(BPF_LD | BPF_ABS, (libc::SKF_AD_OFF + libc::SKF_AD_RANDOM) as u32);
@@ -127,16 +125,17 @@ impl Device {
     }
 
     /// Sends incoming frames through the queue of `ifb`, since only outgoing frames can wait.
-    pub(super) fn detour_ingress(&self, ifb: &Device) -> Result<()> {
+    pub(super) fn redirect_ingress(&self, ifb: &Device) -> Result<()> {
         const MATCH: u32 = u32::MAX;
         const FIRST_ACTION: u16 = 1;
-        let tc_mirred = [0, 0, TC_ACT_STOLEN, 0, 0, TCA_EGRESS_REDIR, ifb.index()?];
-        let redirect = Body::default()
-            .with_text(TCA_ACT_KIND, "mirred")
-            .with_nested(TCA_ACT_OPTIONS, Body::default().with(TCA_MIRRED_PARMS, &tc_mirred));
-        let actions = Body::default().with_nested(FIRST_ACTION, redirect);
-        let options = program(&[op(BPF_RET, MATCH)]).with_nested(TCA_BPF_ACT, actions);
-        self.set_filter(Hook::Ingress, Filter::Detour, options)
+        let tc_mirred = [0, 0, TC_ACT_STOLEN, 0, 0, TCA_EGRESS_REDIR, ifb.index()? as u32];
+        let redirect = vec![
+            attribute(TCA_ACT_KIND, "mirred"),
+            attribute(TCA_ACT_OPTIONS, attribute(TCA_MIRRED_PARMS, tc_mirred.as_bytes())),
+        ];
+        let mut options = program(&[op(BPF_RET, MATCH)]);
+        options.push(attribute(TCA_BPF_ACT, attribute(FIRST_ACTION, redirect)));
+        self.set_filter(Hook::Ingress, Filter::Redirect, options)
     }
 
     /// Limits what leaves the device.
@@ -148,62 +147,57 @@ impl Device {
             queue_bytes: rate.queue_bytes,
             ..TokenBucket::default()
         };
-        let options = Body::default()
-            .with(TCA_TBF_PARMS, &bucket)
-            .with(TCA_TBF_RATE64, &bytes_per_second)
-            .with(TCA_TBF_BURST, &BURST_BYTES);
-        let header = TcHeader { handle: 1 << 16, parent: TC_H_ROOT, ..TcHeader::default() };
-        self.configure(libc::RTM_NEWQDISC, header, "tbf", options)
+        let options = vec![
+            attribute(TCA_TBF_PARMS, bucket.as_bytes()),
+            attribute(TCA_TBF_RATE64, bytes_per_second),
+            attribute(TCA_TBF_BURST, BURST_BYTES),
+        ];
+        self.add(Rtm::Newqdisc, self.message(1 << 16, TC_H_ROOT)?, "tbf", options)
     }
 
     /// How many frames the device's filters and queue have dropped.
     pub(super) fn dropped_frames(&self) -> Result<u64> {
-        let index = self.index()?;
-        let all = Body::new(TcHeader::default());
-        let queues =
-            self.request("list the queues of", libc::RTM_GETQDISC, libc::NLM_F_DUMP, all)?;
-        let counts = queues
+        let (index, all) = (self.0.index()?, complete(self.message(0, 0)?.build()));
+        let drops = |queue: &Tcmsg| {
+            let (counts, _) =
+                QueueCounts::read_from_prefix(find(queue.rtattrs(), Tca::Stats)?).ok()?;
+            (*queue.tcm_ifindex() == index).then_some(u64::from(counts.drops))
+        };
+        Ok(self
+            .0
+            .request("list the queues of", Rtm::Getqdisc, NlmF::DUMP, all, drops)?
             .iter()
-            .filter_map(|queue| TcHeader::read_from_prefix(queue).ok())
-            .filter(|(header, _)| header.index == index)
-            .filter_map(|(_, attributes)| attribute::<QueueCounts>(attributes, libc::TCA_STATS));
-        Ok(counts.map(|counts| u64::from(counts.drops)).sum())
+            .sum())
     }
 
     fn set_verdict(&self, hook: Hook, filter: Filter, code: &[Instruction]) -> Result<()> {
-        self.set_filter(hook, filter, program(code).with(TCA_BPF_FLAGS, &TCA_BPF_FLAG_ACT_DIRECT))
+        let mut options = program(code);
+        options.push(attribute(TCA_BPF_FLAGS, TCA_BPF_FLAG_ACT_DIRECT));
+        self.set_filter(hook, filter, options)
     }
 
-    fn set_filter(&self, hook: Hook, filter: Filter, options: Body) -> Result<()> {
-        let hooks = TcHeader { handle: CLSACT_HANDLE, parent: TC_H_CLSACT, ..TcHeader::default() };
-        self.configure(libc::RTM_NEWQDISC, hooks, "clsact", None)?;
+    fn set_filter(&self, hook: Hook, filter: Filter, options: Options) -> Result<()> {
+        self.add(Rtm::Newqdisc, self.message(CLSACT_HANDLE, TC_H_CLSACT)?, "clsact", vec![])?;
         let every_protocol = u32::from((libc::ETH_P_ALL as u16).to_be());
-        let header = TcHeader {
-            handle: 1,
-            parent: hook as u32,
-            priority_and_protocol: (filter as u32) << 16 | every_protocol,
-            ..TcHeader::default()
-        };
-        self.configure(libc::RTM_NEWTFILTER, header, "bpf", options)
+        let message =
+            self.message(1, hook as u32)?.tcm_info((filter as u32) << 16 | every_protocol);
+        self.add(Rtm::Newtfilter, message, "bpf", options)
     }
 
-    fn configure(
-        &self,
-        request: u16,
-        header: TcHeader,
-        kind: &str,
-        options: impl Into<Option<Body>>,
-    ) -> Result<()> {
-        let header = TcHeader { index: self.index()?, ..header };
-        let mut body = Body::new(header).with_text(libc::TCA_KIND, kind);
-        if let Some(options) = options.into() {
-            body = body.with_nested(libc::TCA_OPTIONS, options);
-        }
+    fn message(&self, handle: u32, parent: u32) -> Result<TcmsgBuilder> {
+        let message = TcmsgBuilder::default().tcm_family(0).tcm_info(0);
+        Ok(message.tcm_ifindex(self.0.index()?).tcm_handle(handle).tcm_parent(parent))
+    }
+
+    fn add(&self, request: Rtm, message: TcmsgBuilder, kind: &str, options: Options) -> Result<()> {
+        // A queue that takes no options refuses even an empty list of them.
+        let options = (!options.is_empty()).then(|| attribute(Tca::Options, options));
+        let attributes = [attribute(Tca::Kind, kind)].into_iter().chain(options).collect();
         let action = format!("use the kernel's traffic control {kind:?} on");
-        self.request(&action, request, CREATE, body).map(drop)
+        self.0.add(&action, request, complete(message.rtattrs(attributes).build()))
     }
 }
 
-fn program(code: &[Instruction]) -> Body {
-    Body::default().with(TCA_BPF_OPS_LEN, &(code.len() as u16)).with(TCA_BPF_OPS, code)
+fn program(code: &[Instruction]) -> Options {
+    vec![attribute(TCA_BPF_OPS_LEN, code.len() as u16), attribute(TCA_BPF_OPS, code.as_bytes())]
 }

@@ -132,7 +132,7 @@ impl Builder {
         for host in &hosts {
             host.0.interface.set_mac(host.mac())?;
             if self.wire {
-                host.0.interface.turn_off(offload::SEGMENTATION)?;
+                offload::turn_off(&host.0.interface, offload::SEGMENTATION)?;
             }
             host.set_link_up(true)?;
         }
@@ -201,7 +201,7 @@ impl Builder {
             inner.set_mtu(RELAY_MTU)?;
             inner.set_up(true)?;
             // The relay must see frames as they would be on a wire.
-            outer.turn_off(&[offload::SEGMENTATION, offload::CHECKSUMS].concat())?;
+            offload::turn_off(outer, &[offload::SEGMENTATION, offload::CHECKSUMS].concat())?;
         }
         Relay::between(host_side, switch_side)
     }

@@ -1,0 +1,80 @@
+//! Following the changes of one device.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::{io, mem};
+
+use neli::consts::nl::NlmF;
+use neli::consts::rtnl::Rtm;
+use neli::nl::{NlPayload, Nlmsghdr};
+use neli::rtnl::Ifinfomsg;
+use nix::sys::socket::SockProtocol;
+
+use super::device::{Device, link_message};
+use super::netlink::{Netlink, complete};
+
+/// Follows one device through the kernel's notices, so that looking costs one cheap call.
+#[derive(Debug)]
+pub(crate) struct DeviceWatch {
+    netlink: Netlink,
+    index: u32,
+    state: Option<Device>,
+    has_news: bool,
+}
+
+impl DeviceWatch {
+    pub(crate) fn open(index: u32) -> io::Result<Self> {
+        let netlink = Netlink::open(SockProtocol::NetlinkRoute, libc::RTMGRP_LINK as u32)?;
+        let watch = Self { netlink, index, state: None, has_news: false };
+        watch.ask()?;
+        Ok(watch)
+    }
+
+    /// Asks for a fresh report. The kernel first completes any change that is under way.
+    pub(crate) fn ask(&self) -> io::Result<()> {
+        let request = complete(link_message().ifi_index(self.index as i32).build());
+        self.netlink.send(Rtm::Getlink, NlmF::empty(), request)
+    }
+
+    /// Whether [`Self::current`] has come across a change of the device, or of any VLAN, since the
+    /// last call. A change of offloads counts, though [`Device`] does not show it.
+    pub(crate) fn take_news(&mut self) -> bool {
+        mem::take(&mut self.has_news)
+    }
+
+    /// The device as it is now, or `None` once it has been removed.
+    pub(crate) fn current(&mut self) -> io::Result<Option<&Device>> {
+        let mut missed_notices = false;
+        loop {
+            match self.netlink.receive() {
+                Ok(messages) => messages.iter().for_each(|message| self.apply(message)),
+                Err(error) => match error.raw_os_error() {
+                    Some(libc::ENOBUFS) => missed_notices = true,
+                    // Only now is there room for the answer.
+                    Some(libc::EAGAIN) if mem::take(&mut missed_notices) => self.ask()?,
+                    Some(libc::EAGAIN) => return Ok(self.state.as_ref()),
+                    _ => return Err(error),
+                },
+            }
+        }
+    }
+
+    fn apply(&mut self, message: &Nlmsghdr<u16, Ifinfomsg>) {
+        match message.nl_payload() {
+            NlPayload::Payload(link) => {
+                let Some(device) = Device::parse(link) else { return };
+                self.has_news |= device.is_vlan() || device.index == self.index;
+                if device.index == self.index {
+                    self.state = (Rtm::from(*message.nl_type()) != Rtm::Dellink).then_some(device);
+                }
+            }
+            NlPayload::Err(failure) if -failure.error() == libc::ENODEV => self.state = None,
+            _ => {}
+        }
+    }
+}
+
+impl AsFd for DeviceWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.netlink.as_fd()
+    }
+}
