@@ -1,6 +1,6 @@
 //! Several addresses in one word: `node[1-8]:7000`.
 
-use crate::cast::hosts::HostList;
+use crate::host_list::HostList;
 
 /// One address, or a list of hosts with one port for all. The port may be left out.
 #[derive(Clone, Debug)]

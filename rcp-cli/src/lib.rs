@@ -7,6 +7,7 @@ pub mod cast;
 pub mod cat;
 pub mod command;
 pub mod ctl;
+mod host_list;
 mod open_files;
 pub mod output;
 mod peek;

@@ -5,12 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
+use humantime::format_duration;
 use rcp_sys::{Config, LinkKind};
-
-use crate::units::parse_positive_time;
-
-/// In an Ethernet header, a smaller number is a length.
-const MIN_ETHER_TYPE: u16 = 0x0600;
 
 /// How to reach the network. The library takes whatever is not typed from the environment.
 #[derive(Args, Clone, Debug, Default)]
@@ -25,7 +21,7 @@ pub struct Settings {
     pub link: Option<LinkKind>,
 
     /// EtherType of raw frames, in hexadecimal [env: RCP_ETHER_TYPE] [default: 0x88b5]
-    #[arg(long, value_name = "HEX", value_parser = parse_ether_type)]
+    #[arg(long, value_name = "HEX", value_parser = Config::parse_ether_type)]
     pub ether_type: Option<u16>,
 
     /// The cluster key [env: RCP_KEY_FILE] [default: ~/.config/rcp/key, then /etc/rcp/key]
@@ -45,7 +41,7 @@ pub struct Settings {
     pub name: Option<String>,
 
     /// How long a silent peer is waited for [env: RCP_PEER_TIMEOUT] [default: 10s]
-    #[arg(long, value_name = "TIME", value_parser = parse_positive_time)]
+    #[arg(long, value_name = "TIME", value_parser = Config::parse_peer_timeout)]
     pub peer_timeout: Option<Duration>,
 
     /// Log more; repeat for more still [env: RUST_LOG]
@@ -98,17 +94,10 @@ impl Settings {
             self.open.then(|| "--open".into()),
             flag("--hosts", self.hosts.as_ref()),
             flag("--name", self.name.as_ref()),
-            flag("--peer-timeout", self.peer_timeout.map(|time| format!("{}ns", time.as_nanos()))),
+            flag("--peer-timeout", self.peer_timeout.map(|time| format_duration(time).to_string())),
         ];
         flags.into_iter().flatten().chain((0..self.verbose).map(|_| "-v".into())).collect()
     }
-}
-
-fn parse_ether_type(text: &str) -> Result<u16, String> {
-    let number = u16::from_str_radix(text.to_lowercase().trim_start_matches("0x"), 16).ok();
-    number
-        .filter(|&number| number >= MIN_ETHER_TYPE)
-        .ok_or_else(|| format!("write a hexadecimal number from {MIN_ETHER_TYPE:#06x} to 0xffff"))
 }
 
 #[cfg(test)]
@@ -127,7 +116,7 @@ mod tests {
     #[test]
     fn every_flag_is_passed_on() {
         let typed = "--interface=-eth --link=udp --ether-type=0x88b7 --key=k --hosts=h --name=n \
-                     --peer-timeout=5ns -v -v";
+                     --peer-timeout=15ms -v -v";
         for typed in [typed, "--open", ""] {
             let typed: Vec<_> = typed.split_whitespace().collect();
             assert_eq!(Flags::try_parse_from(&typed).unwrap().settings.to_args(), typed);

@@ -12,6 +12,7 @@ use crate::{Error, Key};
 
 /// The first of the two EtherTypes that IEEE 802 sets aside for local experiments.
 const DEFAULT_ETHER_TYPE: u16 = 0x88B5;
+/// In an Ethernet header, a smaller number is a length.
 const MIN_ETHER_TYPE: u16 = 0x0600;
 const MIN_PEER_TIMEOUT: Duration = Duration::from_millis(10);
 const MAX_NAME_BYTES: usize = 253;
@@ -100,7 +101,9 @@ impl Config {
         Self::default()
     }
 
-    /// The interface, by name or by subnet (`RCP_INTERFACE`). See [`Interface::choose`](crate::Interface::choose).
+    /// The interface, by name or by subnet (`RCP_INTERFACE`).
+    ///
+    /// The default is the only Ethernet interface that is up, or else the one with the default route.
     pub fn interface(self, name_or_subnet: impl Into<String>) -> Self {
         Self { interface: Some(name_or_subnet.into()), ..self }
     }
@@ -167,18 +170,16 @@ impl Config {
     }
 
     /// The link that a socket with these settings would use.
+    #[doc(hidden)]
     pub fn chosen_link(&self) -> io::Result<LinkKind> {
         Ok(or_variable(self.link, "RCP_LINK", str::parse)?.unwrap_or_default())
     }
 
     /// The key that a socket with these settings would use; `None` if it would be open.
+    #[doc(hidden)]
     pub fn chosen_key(&self) -> io::Result<Option<Key>> {
         let is_open = || or_variable(None, "RCP_OPEN", parse_switch);
-        match self
-            .protection
-            .clone()
-            .or_else(|| path_variable("RCP_KEY_FILE").map(Protection::KeyFile))
-        {
+        match self.wanted_protection() {
             Some(Protection::Key(key)) => Ok(Some(key)),
             Some(Protection::KeyFile(path)) => Key::read(path).map(Some),
             Some(Protection::Open) => Ok(None),
@@ -187,12 +188,27 @@ impl Config {
         }
     }
 
+    /// The file that a socket with these settings would look for its key in first.
+    #[doc(hidden)]
+    pub fn first_key_file(&self) -> Option<PathBuf> {
+        match self.wanted_protection() {
+            Some(Protection::KeyFile(path)) => Some(path),
+            _ => Key::default_path(),
+        }
+    }
+
+    fn wanted_protection(&self) -> Option<Protection> {
+        self.protection.clone().or_else(|| path_variable("RCP_KEY_FILE").map(Protection::KeyFile))
+    }
+
     /// The name or subnet of the interface that is asked for, if one is.
+    #[doc(hidden)]
     pub fn wanted_interface(&self) -> io::Result<Option<String>> {
         Ok(or_variable(self.interface.clone(), "RCP_INTERFACE", |text| Ok(text.to_owned()))?)
     }
 
     /// The name that a socket with these settings would answer to.
+    #[doc(hidden)]
     pub fn chosen_name(&self) -> io::Result<String> {
         let name = match or_variable(self.name.clone(), "RCP_NAME", |text| Ok(text.to_owned()))? {
             Some(name) => name,
@@ -225,38 +241,41 @@ impl Config {
         })
     }
 
+    /// The EtherType that is asked for, if one is.
+    #[doc(hidden)]
+    pub fn wanted_ether_type(&self) -> Result<Option<u16>, Error> {
+        let typed = self.ether_type.map(check_ether_type).transpose()?;
+        or_variable(typed, "RCP_ETHER_TYPE", Self::parse_ether_type)
+    }
+
+    /// The peer timeout that is asked for, if one is.
+    #[doc(hidden)]
+    pub fn wanted_peer_timeout(&self) -> Result<Option<Duration>, Error> {
+        let typed = self.peer_timeout.map(check_peer_timeout).transpose()?;
+        or_variable(typed, "RCP_PEER_TIMEOUT", Self::parse_peer_timeout)
+    }
+
+    /// Reads an EtherType as its flag and its variable give it.
+    #[doc(hidden)]
+    pub fn parse_ether_type(text: &str) -> Result<u16, Error> {
+        let number = u16::from_str_radix(text.trim().to_lowercase().trim_start_matches("0x"), 16);
+        check_ether_type(number.map_err(|_| bad_ether_type(text))?)
+    }
+
+    /// Reads a peer timeout as its flag and its variable give it.
+    #[doc(hidden)]
+    pub fn parse_peer_timeout(text: &str) -> Result<Duration, Error> {
+        check_peer_timeout(humantime::parse_duration(text).map_err(|_| bad_peer_timeout(text))?)
+    }
+
     pub(crate) fn chosen_ether_type(&self) -> Result<u16, Error> {
-        let bad =
-            |value: &str| bad_setting("the EtherType (RCP_ETHER_TYPE)", value, "0x0600 to 0xffff");
-        let parse = |text: &str| {
-            u16::from_str_radix(text.to_lowercase().trim_start_matches("0x"), 16)
-                .map_err(|_| bad(text))
-        };
-        let ether_type =
-            or_variable(self.ether_type, "RCP_ETHER_TYPE", parse)?.unwrap_or(DEFAULT_ETHER_TYPE);
-        if ether_type < MIN_ETHER_TYPE {
-            Err(bad(&format!("{ether_type:#06x}")))
-        } else {
-            Ok(ether_type)
-        }
+        Ok(self.wanted_ether_type()?.unwrap_or(DEFAULT_ETHER_TYPE))
     }
 
     fn protocol_settings(&self) -> io::Result<Settings> {
         let mut settings = Settings::new(None);
-        let bad_timeout = |value: &str| {
-            bad_setting(
-                "the peer timeout (--peer-timeout, RCP_PEER_TIMEOUT)",
-                value,
-                "10ms or more, with a unit, such as 10s",
-            )
-        };
-        let parse = |text: &str| humantime::parse_duration(text).map_err(|_| bad_timeout(text));
-        match or_variable(self.peer_timeout, "RCP_PEER_TIMEOUT", parse)? {
-            Some(timeout) if timeout < MIN_PEER_TIMEOUT => {
-                return Err(bad_timeout(&format!("{timeout:?}")).into());
-            }
-            Some(timeout) => settings.peer_timeout = timeout.into(),
-            None => {}
+        if let Some(timeout) = self.wanted_peer_timeout()? {
+            settings.peer_timeout = timeout.into();
         }
         settings.max_message = self.max_message.unwrap_or(settings.max_message);
         if !(MIN_MESSAGE_LIMIT..=MAX_MESSAGE_LIMIT).contains(&settings.max_message) {
@@ -300,6 +319,28 @@ fn or_variable<T>(
 
 fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn check_ether_type(number: u16) -> Result<u16, Error> {
+    if number < MIN_ETHER_TYPE { Err(bad_ether_type(format!("{number:#06x}"))) } else { Ok(number) }
+}
+
+fn bad_ether_type(value: impl ToString) -> Error {
+    let expected = "a hexadecimal number from 0x0600 to 0xffff";
+    bad_setting("the EtherType (--ether-type, RCP_ETHER_TYPE)", value, expected)
+}
+
+fn check_peer_timeout(timeout: Duration) -> Result<Duration, Error> {
+    if timeout < MIN_PEER_TIMEOUT {
+        Err(bad_peer_timeout(format!("{timeout:?}")))
+    } else {
+        Ok(timeout)
+    }
+}
+
+fn bad_peer_timeout(value: impl ToString) -> Error {
+    let expected = "10ms or more, with a unit, such as 10s";
+    bad_setting("the peer timeout (--peer-timeout, RCP_PEER_TIMEOUT)", value, expected)
 }
 
 fn parse_switch(text: &str) -> Result<bool, Error> {

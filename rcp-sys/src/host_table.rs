@@ -1,10 +1,11 @@
 //! The static table of node names, in the format of `/etc/ethers`.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+
+use crate::text_file;
 
 const SYSTEM_TABLE: &str = "/etc/ethers";
 /// The longest table, which is room for about half a million nodes.
@@ -113,7 +114,7 @@ impl Hosts {
 /// matter. An address may have several names, each on its own line. Lines for NIS, which start
 /// with `+`, are passed over.
 #[derive(Clone, Debug, Default)]
-pub struct HostTable {
+pub(crate) struct HostTable {
     path: PathBuf,
     entries: HashMap<String, Entry>,
     /// Each line that is not just an address and a name, by its number and its start.
@@ -130,13 +131,8 @@ struct Entry {
 
 impl HostTable {
     /// Reads a table of at most 16 MiB, with no bad line. An error holds a [`HostTableError`].
-    pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
+    fn read(path: impl AsRef<Path>) -> io::Result<Self> {
         Ok(Self::load(path.as_ref())?.without_bad_lines()?)
-    }
-
-    /// The address of the node called `name`, if it has exactly one.
-    pub fn mac_of(&self, name: &str) -> Option<[u8; 6]> {
-        self.look_up(name).ok().flatten()
     }
 
     fn look_up(&self, name: &str) -> Result<Option<[u8; 6]>, HostTableError> {
@@ -169,28 +165,18 @@ impl HostTable {
     }
 
     fn load(path: &Path) -> Result<Self, HostTableError> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_TABLE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|cause| HostTableError::Unreadable { path: path.into(), cause })?;
-        if bytes.len() as u64 > MAX_TABLE_BYTES {
-            return Err(HostTableError::TooLong { path: path.into() });
+        match text_file::read(path, MAX_TABLE_BYTES) {
+            Ok(text) => Ok(Self::parse(&text, path)),
+            Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
+                Err(HostTableError::TooLong { path: path.into() })
+            }
+            Err(cause) => Err(HostTableError::Unreadable { path: path.into(), cause }),
         }
-        // Comments may be in any encoding.
-        Ok(Self::parse(&String::from_utf8_lossy(&bytes), path))
     }
 
     fn parse(text: &str, path: &Path) -> Self {
         let mut table = Self { path: path.into(), ..Self::default() };
-        // A lone CR ends a line too, or a comment would swallow the rest of such a file.
-        let lines = text.lines().flat_map(|line| line.split('\r'));
-        for (line, text) in (1..).zip(lines) {
-            // Files that were joined have a byte order mark for each.
-            let text = text.trim_start_matches('\u{feff}');
-            let text = text.split_once('#').map_or(text, |(before, _)| before).trim();
-            if text.is_empty() || text.starts_with('+') {
-                continue;
-            }
+        for (line, text) in text_file::lines(text).filter(|(_, text)| !text.starts_with('+')) {
             // The C library too takes the first two columns, whatever follows.
             let mut columns = text.split_whitespace();
             let pair = columns.next().zip(columns.next()).and_then(parse_pair);
@@ -244,6 +230,13 @@ pub(crate) fn parse_mac(text: &str) -> Option<[u8; 6]> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl HostTable {
+        /// The address of the node called `name`, if it has exactly one.
+        fn mac_of(&self, name: &str) -> Option<[u8; 6]> {
+            self.look_up(name).ok().flatten()
+        }
+    }
 
     fn parse(table: &str) -> Result<HostTable, String> {
         HostTable::parse(table, Path::new("ethers"))

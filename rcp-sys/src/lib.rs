@@ -49,6 +49,8 @@ mod link;
 mod namespace;
 mod node_name;
 mod os;
+#[doc(hidden)]
+pub mod text_file;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 
@@ -56,7 +58,7 @@ pub use addr::{RcpAddr, ToRcpAddr};
 pub use config::{Config, LinkKind, Wait};
 pub use error::Error;
 pub use group::{Group, GroupEvent, GroupReceiver, GroupSender, Member, Origin};
-pub use host_table::{HostTable, HostTableError};
+pub use host_table::HostTableError;
 pub use interface::Interface;
 pub use key::{Key, KeyError};
 pub use link::{LinkCounters, LinkError, raw};

@@ -13,6 +13,7 @@ use std::net::IpAddr;
 /// assert!(!answers_to("node2", "node2.example.org"));
 /// assert!(!answers_to("10.0.0.2", "10"));
 /// ```
+#[doc(hidden)]
 pub fn answers_to(full_name: &str, asked: &str) -> bool {
     spellings(full_name).iter().any(|name| name.eq_ignore_ascii_case(asked))
 }

@@ -10,8 +10,8 @@ use clap::builder::{
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use nix::unistd::{Uid, User};
 
-use super::hosts::{HostList, MAX_HOSTS};
 use super::manifest::is_allowed_name;
+use crate::host_list::{HostList, MAX_HOSTS};
 use crate::settings::Settings;
 use crate::units::{parse_rate, parse_size, parse_time};
 

@@ -8,7 +8,6 @@
 mod acl;
 mod args;
 mod batch;
-pub(crate) mod hosts;
 mod line;
 mod manifest;
 mod pieces;

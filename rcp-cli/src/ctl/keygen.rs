@@ -1,13 +1,12 @@
 //! `rcp-ctl keygen`.
 
-use std::env;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use rcp_sys::Key;
+use rcp_sys::{Config, Key};
 use serde_json::json;
 
 use crate::command::Status;
@@ -30,7 +29,7 @@ pub(super) struct Keygen {
 
 impl Keygen {
     pub(super) fn run(self) -> anyhow::Result<Status> {
-        let file = self.file.or(self.settings.key).or_else(usual_file);
+        let file = self.file.or(self.settings.key).or_else(|| Config::new().first_key_file());
         let file = file.context("there is no home directory: name a file for the key")?;
         if let Some(folder) = file.parent() {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
@@ -47,9 +46,4 @@ impl Keygen {
         }
         Ok(Status::Success)
     }
-}
-
-fn usual_file() -> Option<PathBuf> {
-    let named = env::var_os("RCP_KEY_FILE").filter(|file| !file.is_empty());
-    named.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config/rcp/key")))
 }

@@ -114,10 +114,10 @@ fn settings_outlast_a_remote_command_that_clears_the_environment_as_sudo_does() 
         for (flag, variable) in [("", "88b7"), ("--ether-type 0x88b8", "88b7"), ("", "")] {
             let words = format!("push --rsh ./rsh --remote-command 'env -i {RCP_CAST}' {flag}");
             let mut command = rack.command(0, &format!("{words} image h1:"));
-            command.env("RCP_ETHER_TYPE", variable).env("RCP_PEER_TIMEOUT", "77s");
+            command.env("RCP_ETHER_TYPE", variable).env("RCP_PEER_TIMEOUT", "47s");
             Running::start(command).ends_with(0);
             let script = String::from_utf8(rack.read("h1.script")).unwrap();
-            assert!(script.contains("--peer-timeout=77s"), "{script}");
+            assert!(script.contains("--peer-timeout=47s"), "{script}");
         }
         rack.assert_has(1, "image");
     });

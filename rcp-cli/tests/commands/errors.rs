@@ -100,6 +100,7 @@ fn wrong_usage_exits_with_2_and_still_prints_json() {
         ("lat localhost:1 --size 2GiB", "the longest message is 1 GiB"),
         ("lat localhost:1 --time 0s", "above zero"),
         ("lat localhost:1 --key k --open", "cannot be used with"),
+        ("lat localhost:1 --peer-timeout 5ms", "10ms or more"),
         ("lat localhost:1 --ether-type 5ff", "0x0600 to 0xffff"),
         ("bw localhost:1 --congestion bbr", "needs --transport tcp"),
         ("rate localhost:1 --size 0 --transport tcp", "empty messages"),

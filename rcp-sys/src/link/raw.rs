@@ -2,6 +2,7 @@
 //!
 //! They take the packet link's way through the kernel, `sendmmsg` out and a mapped ring in, and
 //! nothing else is done to them. Frames are whole, with their Ethernet header. No call blocks.
+#![doc(hidden)]
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};

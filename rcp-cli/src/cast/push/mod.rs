@@ -18,10 +18,10 @@ use rcp_sys::Key;
 use self::script::remote_script;
 use self::shells::{Shells, last_words};
 use super::args::PushArgs;
-use super::hosts::{HostList, find_outside_brackets};
 use super::protocol::{PipeEnd, TransferId, UNVERIFIED_PIPE};
 use super::send::{self, Audience, Payload, Sender};
 use crate::command::{Misuse, Status};
+use crate::host_list::{HostList, find_outside_brackets};
 use crate::open_files::allow_many_files;
 use crate::settings::Settings;
 

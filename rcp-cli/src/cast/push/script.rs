@@ -42,21 +42,12 @@ fn network_flags(settings: &Settings) -> Result<Vec<OsString>> {
     let shared = Settings {
         interface: config.wanted_interface()?,
         link: Some(config.chosen_link()?),
-        ether_type: settings.ether_type,
-        peer_timeout: settings.peer_timeout,
+        ether_type: config.wanted_ether_type()?,
+        peer_timeout: config.wanted_peer_timeout()?,
         verbose: settings.verbose,
         ..Settings::default()
     };
-    // The library does not tell what it takes from these, but the flags read the same text.
-    let untyped = [
-        settings.ether_type.is_none().then_some(("--ether-type", "RCP_ETHER_TYPE")),
-        settings.peer_timeout.is_none().then_some(("--peer-timeout", "RCP_PEER_TIMEOUT")),
-    ];
-    let inherited = untyped.into_iter().flatten().filter_map(|(flag, variable)| {
-        let value = env::var(variable).ok().filter(|value| !value.is_empty())?;
-        Some(format!("{flag}={}", value.trim()).into())
-    });
-    Ok(shared.to_args().into_iter().chain(inherited).collect())
+    Ok(shared.to_args())
 }
 
 fn quote(words: impl IntoIterator<Item = OsString>) -> Result<OsString> {

@@ -29,10 +29,10 @@ pub use self::sender::Sender;
 pub use self::shared::Payload;
 use self::source::Source;
 use super::args::{Selection, SendArgs, Sending};
-use super::hosts::HostList;
 use super::manifest::Kind;
 use super::pieces::Layout;
 use crate::command::{Misuse, Status};
+use crate::host_list::HostList;
 use crate::output::{self, printable};
 use crate::units::Size;
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use rcp_sys::answers_to;
 
-use crate::cast::hosts::HostList;
 use crate::cast::protocol::Digest;
+use crate::host_list::HostList;
 
 /// The least time that ready receivers wait for one that is still looking through its files.
 const MIN_PATIENCE: Duration = Duration::from_secs(2);

@@ -1,11 +1,11 @@
 //! Host lists as pdsh and Slurm write them: `node[01-16,20],login1`, or `@FILE`.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::ErrorKind;
 use std::net::Ipv6Addr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
+use rcp_sys::text_file;
 
 /// The most receivers of one transfer.
 pub const MAX_HOSTS: usize = 4096;
@@ -76,13 +76,12 @@ pub fn find_outside_brackets(text: &[u8], separators: &[u8]) -> Option<usize> {
 }
 
 fn read_file(path: &str, hosts: &mut Gathered) -> Result<()> {
-    let text = File::open(path)
-        .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
-        .with_context(|| format!("cannot read {path} as UTF-8 text"))?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{path} is over 1 MiB, too long for a host list");
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-    for (line, number) in lines.zip(1..) {
-        let list = line.split('#').next().unwrap_or_default();
+    let text =
+        text_file::read(path.as_ref(), MAX_FILE_BYTES).map_err(|error| match error.kind() {
+            ErrorKind::FileTooLarge => anyhow!("{path} is over 1 MiB, too long for a host list"),
+            _ => anyhow!("cannot read {path}: {error}"),
+        })?;
+    for (number, list) in text_file::lines(&text) {
         read_list(list, hosts).with_context(|| format!("{path}, line {number}"))?;
     }
     Ok(())
@@ -198,6 +197,13 @@ mod tests {
 
         fs::write(&file, "n1\nn2 slots=4\n").unwrap();
         assert!(HostList::parse(&argument).unwrap_err().contains("line 2: 'slots=4'"));
+    }
+
+    #[test]
+    fn files_may_be_joined_and_their_comments_need_not_be_utf8() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, b"n1 # caf\xe9\n\xef\xbb\xbfn2\n").unwrap();
+        assert_eq!(expanded(&format!("@{}", file.path().display())), "n1 n2");
     }
 
     #[test]
