@@ -1,5 +1,6 @@
 //! Settings, from code and from the environment.
 
+use std::panic::RefUnwindSafe;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -8,7 +9,8 @@ use std::{env, fmt, io};
 use rcp_core::{MAX_MESSAGE_LIMIT, MIN_MESSAGE_LIMIT, Settings};
 
 use crate::host_table::Hosts;
-use crate::{Error, Key};
+use crate::wait::{Interrupt, WaitSettings};
+use crate::{Error, Key, Wait};
 
 /// The first of the two EtherTypes that IEEE 802 sets aside for local experiments.
 const DEFAULT_ETHER_TYPE: u16 = 0x88B5;
@@ -50,19 +52,6 @@ impl fmt::Display for LinkKind {
     }
 }
 
-/// How a blocking call waits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Wait {
-    /// Spins for up to 100 us while that has been paying off, and then sleeps.
-    #[default]
-    Adaptive,
-    /// Never sleeps. It takes a whole core, and still yields it to others who want it.
-    Spin,
-    /// Never spins.
-    Sleep,
-}
-
 #[derive(Clone, Debug)]
 enum Protection {
     Key(Key),
@@ -91,7 +80,8 @@ pub struct Config {
     peer_timeout: Option<Duration>,
     max_message: Option<usize>,
     max_peers: Option<usize>,
-    wait: Wait,
+    wait: WaitSettings,
+    worker: usize,
     without_background: bool,
 }
 
@@ -160,7 +150,33 @@ impl Config {
 
     /// How blocking calls wait.
     pub fn wait(self, wait: Wait) -> Self {
-        Self { wait, ..self }
+        Self { wait: WaitSettings { wait, ..self.wait }, ..self }
+    }
+
+    /// Lets blocking calls be interrupted. One that waits runs `check` every 50 ms, on its own
+    /// thread and with no lock held, and fails with [`Interrupted`](io::ErrorKind::Interrupted) if
+    /// that returns true. As after a timeout, what was queued stays queued.
+    ///
+    /// ```no_run
+    /// use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    ///
+    /// static STOP: AtomicBool = AtomicBool::new(false); // set by a signal handler or a thread
+    /// let config = rcp_sys::Config::new().interrupt_when(|| STOP.load(Relaxed));
+    /// ```
+    pub fn interrupt_when(
+        self,
+        check: impl Fn() -> bool + Send + Sync + RefUnwindSafe + 'static,
+    ) -> Self {
+        let interrupt = Some(Interrupt::new(check));
+        Self { wait: WaitSettings { interrupt, ..self.wait }, ..self }
+    }
+
+    /// Which of the process's workers on this interface runs the socket. The default is 0.
+    ///
+    /// A worker is an event loop with its own lock and receive queue, so threads whose sockets have
+    /// different numbers do not hold each other up. The xdp link has room for only one.
+    pub fn worker(self, number: usize) -> Self {
+        Self { worker: number, ..self }
     }
 
     /// Whether a thread keeps the protocol going between calls, as it does by default. Without
@@ -235,7 +251,8 @@ impl Config {
             ether_type: self.chosen_ether_type()?,
             hosts,
             name: self.chosen_name()?,
-            wait: self.wait,
+            wait: self.wait.clone(),
+            worker: self.worker,
             background: !self.without_background,
             protocol: self.protocol_settings()?,
         })
@@ -300,7 +317,8 @@ pub(crate) struct Choices {
     pub ether_type: u16,
     pub hosts: Hosts,
     pub name: String,
-    pub wait: Wait,
+    pub wait: WaitSettings,
+    pub worker: usize,
     pub background: bool,
     pub protocol: Settings,
 }

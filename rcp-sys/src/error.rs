@@ -126,6 +126,9 @@ pub enum Error {
     /// A read, write or accept timeout has passed. As in `std::net`, the kind is `WouldBlock`.
     #[error("the socket's timeout has passed")]
     Timeout,
+    /// The check given to [`Config::interrupt_when`](crate::Config::interrupt_when) has ended a wait.
+    #[error("the call was interrupted, and may be made again")]
+    Interrupted,
     /// The socket has been closed, or the stream shut down.
     #[error("the socket is closed")]
     Closed,
@@ -204,6 +207,7 @@ impl Error {
             Self::Dropped { .. } => ErrorKind::ConnectionAborted,
             Self::MembersBehind { .. } | Self::MembersAbsent { .. } => ErrorKind::TimedOut,
             Self::Timeout => ErrorKind::WouldBlock,
+            Self::Interrupted => ErrorKind::Interrupted,
             Self::Closed | Self::Forked => ErrorKind::BrokenPipe,
             Self::Peer { cause, .. } => match cause {
                 Cause::Unreachable(None) | Cause::Silent => ErrorKind::TimedOut,

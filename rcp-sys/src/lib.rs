@@ -51,11 +51,14 @@ mod node_name;
 mod os;
 #[doc(hidden)]
 pub mod text_file;
+mod threads;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+mod wait;
+mod worker;
 
 pub use addr::{RcpAddr, ToRcpAddr};
-pub use config::{Config, LinkKind, Wait};
+pub use config::{Config, LinkKind};
 pub use error::Error;
 pub use group::{Group, GroupEvent, GroupReceiver, GroupSender, Member, Origin};
 pub use host_table::HostTableError;
@@ -66,3 +69,4 @@ pub use node_name::answers_to;
 pub use rcp_core::group::Slow;
 pub use rcp_core::{Cause, Channel, Counters, DropReason, Drops, Hint, Limit, Message, Outcome};
 pub use socket::{Incoming, LinkInfo, PeerStats, RcpListener, RcpSocket, RcpStream, Ticket};
+pub use wait::Wait;

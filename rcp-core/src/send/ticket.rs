@@ -55,6 +55,21 @@ pub struct Ticket {
     pub(crate) fate: Fate,
 }
 
+/// Tickets for one message, or for messages that share a chunk, are equal.
+impl PartialEq for Ticket {
+    fn eq(&self, other: &Self) -> bool {
+        (self.channel, self.serial) == (other.channel, other.serial) && self.fate.is(&other.fate)
+    }
+}
+
+impl Eq for Ticket {}
+
+impl std::hash::Hash for Ticket {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.peer, self.channel, self.serial).hash(state);
+    }
+}
+
 impl Ticket {
     /// The outcome, if the message's outbox has ended.
     pub(crate) fn final_outcome(&self) -> Option<Outcome> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rcp_core::{Counters, Drops, FlowStats, Limit, Port};
 use serde::{Deserialize, Serialize};
 
-use crate::driver::Site;
+use crate::link::LinkSettings;
 use crate::{LinkCounters, PeerStats, RcpAddr};
 
 /// One process's sockets on one link.
@@ -90,14 +90,14 @@ pub struct PeerStatus {
 
 impl EndpointStatus {
     pub(crate) fn new(
-        site: &Site,
+        settings: &LinkSettings,
         port: Port,
         kind: EndpointKind,
         counters: Counters,
         flows: Vec<FlowStats>,
     ) -> Self {
         Self {
-            address: RcpAddr { node: site.own, port: port.0 }.to_string(),
+            address: RcpAddr { node: settings.own, port: port.0 }.to_string(),
             kind,
             bytes_sent: counters.bytes_sent,
             bytes_received: counters.bytes_received,
@@ -105,7 +105,7 @@ impl EndpointStatus {
             frames_received: counters.frames_received,
             frames_resent: counters.frames_resent,
             drops: drops_by_name(&counters.drops),
-            peers: flows.into_iter().map(|flow| PeerStats::new(flow, site).into()).collect(),
+            peers: flows.into_iter().map(|flow| PeerStats::new(flow, settings).into()).collect(),
         }
     }
 }

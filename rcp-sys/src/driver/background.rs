@@ -1,130 +1,83 @@
-//! The thread that keeps the protocol going while the application is away.
+//! The thread that polls while the application is away.
 
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
-use std::{io, thread};
-
-use nix::sys::signal::{SigSet, SigmaskHow};
-use parking_lot::MutexGuard;
 use rcp_core::{Nanos, Time};
 
-use super::Driver;
+use super::blocking;
+use super::platform::{self, thread};
+use super::shared::{Locked, Shared};
 use super::spin::Spinner;
-use super::state::State;
-use super::status::StatusDesk;
-use crate::{LinkKind, Wait, clock};
+use crate::Wait;
 
-/// Opening and closing a link takes milliseconds, so it stays this long for the next socket.
-const LINGER: Nanos = Nanos::from_millis(250);
+/// Runs until the worker has had no port for `linger`, or a link fails, or `epoch` is over.
+pub(super) fn run(shared: &Shared, epoch: u64, linger: Nanos) {
+    let mut locked = shared.lock();
+    let (mut spinner, mut leave_at) = (Spinner::new(), Time::NEVER);
+    while locked.background_epoch == epoch {
+        let now = platform::now();
+        leave_at = if locked.worker.has_ports() { Time::NEVER } else { leave_at.min(now + linger) };
+        if now >= leave_at || locked.worker.links().have_failed() {
+            return dismiss(&mut locked);
+        }
 
-/// A thread inherits the mask, and ours must not take the signals that the application waits for.
-pub(super) fn spawn_without_signals(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> io::Result<thread::JoinHandle<()>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let started = thread::Builder::new().name(name.into()).spawn(work);
-    mask.thread_set_mask()?;
-    started
+        if locked.has_deferred() {
+            locked.unlocked(|| ());
+        } else if locked.policy.is_timer_due(now) {
+            take_over(&mut locked, now);
+        } else if !locked.policy.is_background_polling() {
+            locked.wait(|| shared.wakeups().wait_for_timer(leave_at));
+        } else if spinner.should_spin(Wait::Adaptive, now) && !locked.tasks.has_any_waited {
+            // Tasks do their own spinning, and need the core as soon as they are woken.
+            let has_moved = poll(&mut locked, &mut spinner, now);
+            locked.unlocked(|| (!has_moved).then(|| blocking::pause(&mut spinner, now)));
+        } else {
+            poll_and_sleep(&mut locked, &mut spinner, now, leave_at);
+        }
+    }
 }
 
-impl Driver {
-    pub(super) fn start_background(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
-        if state.attendance.has_background() {
-            return Ok(());
-        }
-        if state.status_desk.is_none() {
-            state.status_desk = Some(StatusDesk::open(self)?);
-        }
-        let driver = Arc::clone(self);
-        state
-            .attendance
-            .appoint_background(spawn_without_signals("rcp", move || driver.run_background())?);
-        Ok(())
-    }
+/// Begins a new thread's epoch, unless there is a thread.
+pub(super) fn appoint(locked: &mut Locked<'_>) -> Option<u64> {
+    (!locked.policy.has_background()).then(|| {
+        locked.policy.on_background_started();
+        locked.background_epoch
+    })
+}
 
-    /// The last port has gone. An XDP link is closed at once, since no other process can have it.
-    pub(super) fn on_deserted(&self, mut state: MutexGuard<'_, State>) {
-        self.summon(&mut state.attendance);
-        if self.site.link == Some(LinkKind::Xdp)
-            && let Some(thread) = state.attendance.dismiss_background()
-        {
-            drop(state);
-            _ = thread.join();
-        }
-    }
+/// Ends the thread's epoch. It returns when it next looks.
+pub(super) fn dismiss(locked: &mut Locked<'_>) {
+    locked.background_epoch += 1;
+    locked.policy.on_background_ended();
+}
 
-    fn run_background(&self) {
-        let mut state = self.state.lock();
-        let (mut spinner, mut leave_at) = (Spinner::new(Wait::Adaptive), Time::NEVER);
-        let me = thread::current().id();
-        while state.attendance.background() == Some(me) {
-            let now = clock::now();
-            leave_at =
-                if state.board.slots.is_empty() { leave_at.min(now + LINGER) } else { Time::NEVER };
-            if now >= leave_at || state.links.have_failed() {
-                state.attendance.dismiss_background();
-                break;
-            }
-            if state.attendance.has_alarm_gone_off(now) {
-                self.answer_alarm(&mut state, now);
-            }
-            if !state.attendance.is_on_duty() {
-                MutexGuard::unlocked(&mut state, || {
-                    self.sleep(self.alarm.as_fd(), false, leave_at)
-                });
-            } else if state.round(now) {
-                spinner.on_progress(now);
-                self.make_way(&mut state);
-            } else if spinner.should_spin(now) && !state.tasks.have_waited() {
-                MutexGuard::unlocked(&mut state, || spinner.pause(now));
-            } else {
-                self.sleep_on_links(&mut state, self.alarm.as_fd(), leave_at, |state, _| {
-                    // The last port may have finished in that very round.
-                    if state.board.slots.is_empty() && leave_at == Time::NEVER {
-                        self.summon(&mut state.attendance);
-                    }
-                });
-            }
-        }
+fn take_over(locked: &mut Locked<'_>, now: Time) {
+    locked.worker.uncork();
+    let has_moved = locked.worker.progress(now);
+    locked.step(|policy, demand| policy.on_timer(demand));
+    // Perhaps the application is away only because this thread has just taken its core.
+    if has_moved && locked.policy.is_background_polling() {
+        locked.unlocked(thread::yield_now);
     }
+}
 
-    fn answer_alarm(&self, state: &mut MutexGuard<'_, State>, now: Time) {
-        state.uncork();
-        if !self.confirm_absence(&mut state.attendance) {
-            return;
-        }
-        let has_worked = state.round(now);
-        self.take_over(state);
-        // Perhaps the application is away only because this thread has just taken its core.
-        if state.attendance.is_on_duty() && has_worked {
-            MutexGuard::unlocked_fair(state, thread::yield_now);
-        }
+fn poll(locked: &mut Locked<'_>, spinner: &mut Spinner, now: Time) -> bool {
+    let has_moved = locked.worker.progress(now);
+    if has_moved {
+        spinner.on_frames(now, 0, now);
     }
+    has_moved
+}
 
-    /// Sleeps until a frame comes, a timer is due, `own` is readable or it is `until`.
-    /// `before` runs just ahead of that, with the time to wake. Returns whether `own` is readable.
-    pub(super) fn sleep_on_links(
-        &self,
-        state: &mut MutexGuard<'_, State>,
-        own: BorrowedFd<'_>,
-        until: Time,
-        before: impl FnOnce(&mut State, Time),
-    ) -> bool {
-        state.links.watch(true);
-        let mut own_is_ready = false;
-        // A frame that came before the links were watched would wake nobody.
-        if !state.round(clock::now()) {
-            let until = until.min(state.deadline());
-            before(state, until);
-            let link_is_ready;
-            (own_is_ready, link_is_ready) =
-                MutexGuard::unlocked(state, || self.sleep(own, true, until));
-            if link_is_ready {
-                state.links.on_readable();
-            }
-        }
-        state.links.watch(false);
-        own_is_ready
+fn poll_and_sleep(locked: &mut Locked<'_>, spinner: &mut Spinner, now: Time, leave_at: Time) {
+    let had_ports = locked.worker.has_ports();
+    locked.worker.links_mut().watch();
+    let has_moved = poll(locked, spinner, now);
+    let has_changed = locked.worker.has_ports() != had_ports || locked.worker.links().have_failed();
+    if has_moved || has_changed || locked.has_deferred() {
+        locked.unlocked(|| ());
+    } else {
+        let until = leave_at.min(locked.worker.deadline());
+        locked.policy.on_background_sleep(until);
+        locked.sleep_on_links(|wakeups| wakeups.wait_as_background(until));
     }
+    locked.worker.links_mut().unwatch();
 }

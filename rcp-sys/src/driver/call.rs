@@ -1,249 +1,305 @@
-//! One call by the application: it holds the lock, and drives the protocol for what it has done.
+//! One call by the application. It holds the lock, and moves the worker on for what it has done.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
 
-use parking_lot::MutexGuard;
-use rcp_core::{Counters, Message, SendMode, Time, Work};
+use bytes::Bytes;
+use rcp_core::{Message, Nanos, SendMode, Time, Work};
 
-use super::state::State;
-use super::{Condition, Driver, Slot, SlotId, Subject};
-use crate::{Error, LinkCounters, clock};
+use super::mode::{WaitError, WaitMode};
+use super::platform::{self, Flag};
+use super::readiness::Readiness;
+use super::shared::{Locked, Shared};
+#[cfg(feature = "tokio")]
+use super::waiters::TaskId;
+use super::{blocking, task};
+use crate::wait::WaitSettings;
+use crate::worker::{Interest, PortId, Protocol, Source, Worker};
 
-/// A long send returns after this many batches, and leaves the rest to later calls or the background.
-const BATCHES_PER_SEND: usize = 4;
-/// Calls that need not look at the clock do so now and then, to see whether a round is due.
-const CALLS_PER_GLANCE: u32 = 32;
+/// A long send returns after this long, and leaves the rest to later calls or the background.
+const LONGEST_SEND: Nanos = Nanos::from_micros(500);
+/// Calls that need not read the clock do so now and then, to see whether an iteration is due.
+const CALLS_PER_CLOCK_READ: u32 = 32;
 
-pub(crate) struct Call<'a> {
-    pub(super) driver: &'a Arc<Driver>,
-    pub(super) state: MutexGuard<'a, State>,
-    pub(super) slot: SlotId,
-    /// The latest look at the clock, if this call has taken one.
-    now: Option<Time>,
+/// Whether a message shares frames with others, or takes several of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Length {
+    Short,
+    Long,
 }
 
-impl Driver {
+impl Length {
     #[inline]
-    pub fn call(self: &Arc<Self>, slot: SlotId) -> Result<Call<'_>, Error> {
-        // In a forked child the lock may belong to a thread that no longer exists.
-        if self.generation.is_inherited() {
-            return Err(Error::Forked);
-        }
-        let state = self.state.try_lock().unwrap_or_else(|| self.knock());
-        Ok(Call { driver: self, state, slot, now: None })
+    pub fn of(message: &Message<'_>) -> Self {
+        if message.is_bundled() { Self::Short } else { Self::Long }
     }
+}
 
-    #[cold]
-    fn knock(&self) -> MutexGuard<'_, State> {
-        self.knocking.fetch_add(1, Relaxed);
-        let state = self.state.lock();
-        self.knocking.fetch_sub(1, Relaxed);
-        state
-    }
-
-    #[inline]
-    pub(super) fn is_knocked_at(&self) -> bool {
-        self.knocking.load(Relaxed) > 0
-    }
-
-    /// Lets a call that waits for the lock have it, and the core too if they share one.
-    pub(super) fn make_way(&self, state: &mut MutexGuard<'_, State>) {
-        if self.is_knocked_at() {
-            MutexGuard::unlocked_fair(state, std::thread::yield_now);
-        }
-    }
-
-    /// The application has done with a port. It closes when its engine has finished, or at once
-    /// if nobody is left to see to that.
-    pub fn release(&self, id: SlotId) {
-        if self.generation.is_inherited() {
-            return;
-        }
-        let mut state = self.state.lock();
-        state.board.slots[id].is_owned = false;
-        if !state.board.slots[id].is_bound || !state.attendance.has_background() {
-            state.unbind(id);
-        }
-        if state.board.slots.is_empty() {
-            self.on_deserted(state);
-        }
-    }
+pub(crate) struct Call<'a> {
+    locked: Locked<'a>,
+    source: Source,
+    settings: &'a WaitSettings,
+    /// The latest reading of the clock. A call that has taken none has left the worker as it was.
+    now: Option<Time>,
 }
 
 impl<'a> Call<'a> {
     #[inline]
-    pub fn slot(&mut self) -> &mut Slot {
-        &mut self.state.board.slots[self.slot]
+    pub(super) fn new(shared: &'a Shared, source: Source, settings: &'a WaitSettings) -> Self {
+        Self { locked: shared.lock(), source, settings, now: None }
+    }
+
+    /// A change that calls for frames must be followed by [`Call::transmit`] or the like.
+    #[inline]
+    pub fn protocol(&mut self) -> &mut Protocol {
+        self.locked.worker.protocol(self.source.port)
+    }
+
+    pub fn port(&self) -> PortId {
+        self.source.port
+    }
+
+    #[inline]
+    pub fn worker(&mut self) -> &mut Worker {
+        &mut self.locked.worker
     }
 
     #[inline]
     pub fn check_links(&self) -> io::Result<()> {
-        self.state.links.check()
+        self.locked.worker.links().check()
     }
 
-    /// The port's totals, with the damaged frames that could have been for it.
-    pub fn counters(&mut self) -> Counters {
-        let mut counters = self.slot().engine.counters();
-        counters.drops.merge(&self.state.board.drops);
-        counters
-    }
-
-    pub fn link_report(&mut self) -> (String, LinkCounters) {
-        (self.state.links.description().into(), self.state.links.counters())
-    }
-
-    /// How soon a short message should leave, if the socket allows holding it.
     #[inline]
-    pub fn haste(&mut self) -> SendMode {
-        let is_held = self.state.holding.is_holding() || {
-            let now = self.look_at_clock();
-            self.state.holding.is_back_to_back(now)
-        };
-        if is_held { SendMode::Cork } else { SendMode::Now }
+    pub fn read_clock(&mut self) -> Time {
+        *self.now.insert(platform::now())
     }
 
-    /// Follows up the queueing of a message. A long one may leave more than the window takes.
-    #[inline]
-    pub fn after_send(&mut self, work: Work, haste: SendMode, is_long: bool) {
-        if work != Work::None {
-            self.send_queued(work, haste, is_long);
+    // Waiting.
+
+    #[inline(always)]
+    pub fn is_ready(&self, interest: &Interest) -> bool {
+        self.locked.worker.is_ready(self.source, interest)
+    }
+
+    /// Waits until the call's source is ready for `interest`, in the way that `mode` allows.
+    #[inline(always)]
+    pub fn wait(&mut self, mode: &WaitMode<'_>, interest: &Interest) -> Result<(), WaitError> {
+        if !self.is_ready(interest) {
+            return self.wait_until_ready(mode, interest);
+        }
+        if let WaitMode::Task(_) = mode {
+            task::on_served(&mut self.locked, self.source);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn wait_until_ready(
+        &mut self,
+        mode: &WaitMode<'_>,
+        interest: &Interest,
+    ) -> Result<(), WaitError> {
+        let now = self.now.insert(platform::now());
+        let (locked, target) = (&mut self.locked, (self.source, interest));
+        locked.worker.uncork();
+        match mode {
+            WaitMode::Block(limit) => blocking::wait(locked, target, (limit, self.settings), now),
+            WaitMode::Task(task) => task::wait(locked, target, (task, self.settings.wait), now),
+            WaitMode::Try | WaitMode::TryWithNotice => self.try_once(mode, interest),
         }
     }
 
-    /// A call that receives or flushes begins: nothing is held back any longer.
+    fn try_once(&mut self, mode: &WaitMode<'_>, interest: &Interest) -> Result<(), WaitError> {
+        let now = self.now();
+        // A call that has waited for the thread that polls need not take over its work as well.
+        if !(self.locked.has_waited() && self.locked.policy.is_busy(now)) {
+            self.locked.poll_for(now, self.source, interest, false);
+        }
+        if self.is_ready(interest) {
+            return Ok(());
+        }
+        self.locked.worker.check_open(self.source.port).map_err(WaitError::Dead)?;
+        if let WaitMode::TryWithNotice = mode {
+            self.locked.waiters.change_readiness(self.source, |it| it.request_notice(interest));
+        }
+        self.change_readiness(|readiness| readiness.on_failed_call(now));
+        Err(WaitError::WouldBlock)
+    }
+
+    /// One of a task's calls has been cancelled, and must leave no waker behind.
+    #[cfg(feature = "tokio")]
+    pub fn cancel(&mut self, task: TaskId) {
+        let state = &mut *self.locked;
+        state.waiters.remove_task(self.source, task, &mut state.deferred.wakes);
+    }
+
+    // Sending and receiving.
+
+    /// How a short message should be sent, if the socket allows corking.
     #[inline]
-    pub fn uncork(&mut self) {
-        let was_holding = self.state.holding.is_holding();
-        self.state.uncork();
-        if was_holding {
-            self.drive();
+    pub fn send_mode(&mut self) -> SendMode {
+        let should_cork = self.locked.worker.should_cork(|| *self.now.insert(platform::now()));
+        if should_cork { SendMode::Cork } else { SendMode::Now }
+    }
+
+    /// Copies a long message without the lock, so that the worker goes on meanwhile.
+    pub fn copy(&mut self, message: &Message<'_>) -> Bytes {
+        let (now, pool) = (self.read_clock(), self.protocol().pool().clone());
+        self.locked.step(|policy, demand| policy.on_return(now, demand));
+        let copy = self.locked.unlocked(|| message.clone().into_bytes(&pool));
+        self.read_clock();
+        copy
+    }
+
+    /// Follows up the queueing of a message.
+    #[inline]
+    pub fn after_send(&mut self, work: Work, mode: SendMode, length: Length) {
+        if work != Work::None {
+            self.send_queued(work, mode, length);
         }
     }
 
     /// Follows up the taking of a message.
     #[inline(always)]
-    pub fn after_receive(&mut self, work: Work, is_long: bool) {
-        self.state.quick_calls = self.state.quick_calls.wrapping_add(1);
+    pub fn after_receive(&mut self, work: Work, length: Length) {
+        self.locked.quick_calls = self.locked.quick_calls.wrapping_add(1);
+        let is_time =
+            length == Length::Long || self.locked.quick_calls.is_multiple_of(CALLS_PER_CLOCK_READ);
         if work != Work::None {
-            self.drive();
-        } else if self.now.is_none()
-            && (is_long || self.state.quick_calls.is_multiple_of(CALLS_PER_GLANCE))
-        {
-            self.glance();
+            self.transmit();
+        } else if self.now.is_none() && is_time {
+            self.progress_if_due();
         }
     }
 
-    /// Does a round if one is due.
+    /// Sends what has been corked.
+    #[inline]
+    pub fn uncork(&mut self) {
+        let was_corked = self.locked.worker.corked_since().is_some();
+        self.locked.worker.uncork();
+        if was_corked {
+            let now = self.read_clock();
+            self.locked.worker.respond(now);
+        }
+    }
+
+    /// Acts on whatever the call has changed in its protocol.
+    pub fn transmit(&mut self) {
+        let now = self.read_clock();
+        self.locked.worker.transmit(now, self.source.port);
+        self.drain(Length::Short);
+    }
+
+    fn send_queued(&mut self, work: Work, mode: SendMode, length: Length) {
+        let (now, port) = (self.now(), self.source.port);
+        if mode == SendMode::Cork {
+            self.locked.policy.on_backlog(now);
+            self.locked.worker.on_corked(now, port, work);
+        }
+        self.locked.worker.transmit(now, port);
+        self.read_clock();
+        self.drain(length);
+        let now = self.now();
+        self.locked.worker.on_sent(now);
+    }
+
+    /// Does the iterations that the call owes. After a long message that is a good many, while
+    /// frames wait to leave. A short one does not pay for the long one that it has overtaken.
+    #[inline]
+    fn drain(&mut self, length: Length) {
+        let mut now = self.now();
+        let until = match length {
+            // Nobody else would send them.
+            _ if !self.locked.policy.has_background() => Time::NEVER,
+            Length::Long => now + LONGEST_SEND,
+            Length::Short => now,
+        };
+        // Every call keeps the background thread away, so every call must listen now and then.
+        let mut is_owed = self.locked.worker.is_progress_due(now);
+        while is_owed || (self.locked.worker.has_backlog() && now < until) {
+            self.locked.yield_lock(now);
+            now = self.read_clock();
+            let has_moved = self.locked.worker.progress(now);
+            (is_owed, now) = (false, self.read_clock());
+            if !has_moved {
+                break;
+            }
+        }
+        if length == Length::Long || self.locked.worker.has_backlog() {
+            self.locked.policy.on_backlog(now);
+        }
+    }
+
     #[inline(never)]
-    fn glance(&mut self) {
-        let now = self.look_at_clock();
-        if self.state.is_round_due(now) {
-            self.state.attendance.on_busy(now);
-            self.state.round(now);
+    fn progress_if_due(&mut self) {
+        let now = self.read_clock();
+        if self.locked.worker.is_progress_due(now) {
+            self.locked.policy.on_busy(now);
+            self.locked.worker.progress(now);
         }
     }
 
-    /// Acts on whatever the call has changed in its engine.
-    pub fn drive(&mut self) {
-        let now = self.look_at_clock();
-        self.state.board.touched.push(self.slot);
-        self.state.transmit(now);
-
-        if self.state.has_backlog() || self.state.is_round_due(now) {
-            self.send_backlog(1);
-        }
-    }
-
-    /// Has `waker` woken when the condition is met.
-    pub fn notify(&mut self, subject: Subject, waker: &Waker, is_met: impl Condition) {
-        self.slot().waiters.add(subject, waker, is_met);
-    }
-
-    pub fn stop_notifying(&mut self, subject: Subject, waker: &Waker) {
-        self.slot().waiters.remove(subject, waker);
-        self.state.tasks.stop_spinning(waker);
-    }
-
-    /// The application is about to wait outside any call, so nobody will be back by themselves.
-    pub fn summon_background(&mut self) {
-        self.driver.summon_background(&mut self.state.attendance);
-    }
-
-    /// Counts a descriptor in or out that the application waits on outside any call.
-    pub fn depend(&mut self, depends: bool) {
-        self.state.attendance.count_dependant(depends);
-        self.summon_background();
-    }
-
-    /// Says that the application itself sleeps on the links' descriptors, or has ceased to.
-    pub fn watch_links(&mut self, watches: bool) {
-        self.state.links.watch(watches);
-    }
-
-    pub fn forget_waiters(&mut self, subject: Subject) {
-        self.slot().waiters.forget(subject);
-    }
-
-    /// Closes the port without waiting for its engine.
-    pub fn unbind(&mut self) {
-        self.state.unbind(self.slot);
-    }
-
-    /// Copies a long message without the lock, so that the protocol goes on meanwhile.
-    pub fn copy_ahead(&mut self, message: Message<'_>) -> Message<'static> {
-        let (now, pool) = (self.look_at_clock(), self.slot().engine.pool().clone());
-        self.driver.cover(&mut self.state, now);
-        let copy = MutexGuard::unlocked(&mut self.state, || message.into_bytes(&pool));
-        self.look_at_clock();
-        copy.into()
+    /// Makes sure that the worker is polled, should this be the last call for a long time.
+    #[inline(never)]
+    fn finish(&mut self, now: Time) {
+        // This thread may have been woken ahead of others that wait for the same.
+        self.locked.notify(self.source);
+        self.locked.step(|policy, demand| policy.on_return(now, demand));
+        self.locked.hand_over();
     }
 
     #[inline]
-    pub(super) fn look_at_clock(&mut self) -> Time {
-        *self.now.insert(clock::now())
+    fn now(&mut self) -> Time {
+        *self.now.get_or_insert_with(platform::now)
     }
 
-    fn send_queued(&mut self, work: Work, haste: SendMode, is_long: bool) {
-        let now = self.now.unwrap_or_else(clock::now);
-        let state = &mut *self.state;
-        if haste == SendMode::Cork {
-            state.attendance.on_backlog(now);
-            if state.holding.on_held(now, self.slot, work == Work::TransmitAndCorkAnew) {
-                state.uncork();
-            }
-        }
-        state.board.touched.push(self.slot);
-        state.transmit(now);
-        let mut now = self.look_at_clock();
-        if self.state.has_backlog() && !is_long && self.state.attendance.has_background() {
-            // A short message does not pay for the long one that it has overtaken.
-            self.state.receive(now);
-            self.state.attendance.on_backlog(now);
-        } else if self.state.has_backlog() || self.state.is_round_due(now) {
-            // A sender that never waits must still hear its acknowledgements.
-            self.send_backlog(if is_long { BATCHES_PER_SEND } else { 1 });
-            now = self.look_at_clock();
-        }
-        if is_long {
-            self.state.attendance.on_backlog(now);
-        }
-        self.state.holding.on_sent(now);
+    // Descriptors and tasks, which wait outside any call.
+
+    pub fn add_outsider(&mut self) {
+        self.locked.policy.add_outsider();
+        self.on_idle();
     }
 
-    fn send_backlog(&mut self, batches: usize) {
-        let batches = if self.state.attendance.has_background() { batches } else { usize::MAX };
-        for _ in 0..batches {
-            let now = self.look_at_clock();
-            if !self.state.round(now) || !self.state.has_backlog() {
-                return;
-            }
-            self.driver.make_way(&mut self.state);
-        }
-        let now = self.look_at_clock();
-        self.state.attendance.on_backlog(now);
+    pub fn remove_outsider(&mut self) {
+        self.locked.policy.remove_outsider();
+    }
+
+    /// The application is about to wait outside any call, so nobody will be back by themselves.
+    pub fn on_idle(&mut self) {
+        self.locked.step(|policy, _| policy.on_idle());
+    }
+
+    /// From now on `flag` shows whether the call's source needs a call.
+    pub fn attach_descriptor(&mut self, flag: Arc<Flag>) {
+        self.locked.waiters.change_readiness(self.source, |readiness| readiness.attach(flag));
+        self.locked.notify(self.source);
+    }
+
+    /// Brings the source's descriptor and its other waiters up to date, after a receive.
+    #[inline]
+    pub fn notify(&mut self) {
+        self.locked.notify(self.source);
+    }
+
+    /// The call that may have been given notice of `interest` has been made.
+    #[inline]
+    pub fn withdraw_notice(&mut self, interest: impl FnOnce() -> Interest) {
+        self.change_readiness(|readiness| readiness.withdraw(&interest()));
+    }
+
+    pub fn withdraw_flush_notices(&mut self) {
+        self.change_readiness(Readiness::withdraw_flushes);
+    }
+
+    /// The application has dropped the call's source.
+    pub fn forget_source(&mut self) {
+        let state = &mut *self.locked;
+        state.waiters.forget(self.source, &mut state.deferred.wakes);
+    }
+
+    #[inline]
+    fn change_readiness(&mut self, change: impl FnOnce(&mut Readiness)) {
+        self.locked.waiters.change_readiness_if_used(self.source, change);
     }
 }
 
@@ -251,7 +307,7 @@ impl Drop for Call<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(now) = self.now {
-            self.driver.cover(&mut self.state, now);
+            self.finish(now);
         }
     }
 }

@@ -1,148 +1,216 @@
-//! Running the protocol: one driver for each interface that a process uses.
+//! Sharing a [`Worker`] among a program's threads, tasks and descriptors.
 //!
-//! Whichever thread is in a call does the work, a [`round`](State::round) at a time, so a frame
-//! is found by the thread that wants it. `attendance` has the rules for who watches the links
-//! when several threads wait, or none does.
+//! Whichever thread is in a call polls the worker, so that a frame is found by the thread that
+//! wants it. A background thread takes over when none is.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `policy`, `spin` | Decide who polls and who sleeps, and whether to spin. They are pure state machines |
+//! | `call` | One call by the application |
+//! | `blocking`, `task`, `readiness` | How a thread, a task and a descriptor wait |
+//! | `background` | The thread that takes over |
+//! | `shared`, `state`, `lock` | The lock, and what is behind it |
+//! | `waiters`, `deferred` | Whom the worker's events wake, once the lock is released |
+//! | `platform` | The system's part, which the model check replaces |
 
-mod attendance;
 mod background;
-mod bell;
-mod cadence;
+mod blocking;
 mod call;
-mod echoes;
-mod engine;
-mod holding;
-mod inquiries;
-mod links;
-mod patience;
-mod ports;
-mod site;
-mod slot;
+mod deferred;
+mod lock;
+mod mode;
+mod platform;
+mod policy;
+mod readiness;
+mod shared;
 mod spin;
 mod state;
 mod status;
-mod switchboard;
-mod tasks;
+mod task;
+#[cfg(test)]
+mod tests;
 mod waiters;
-mod waiting;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Weak};
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
 
-use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use parking_lot::Mutex;
-use rcp_core::Time;
+use rcp_core::names::Identity;
+use rcp_core::{Multicast, Nanos, Port};
 
-pub(crate) use self::bell::Bell;
-pub(crate) use self::call::Call;
-pub(crate) use self::engine::Engine;
-use self::links::Links;
-pub(crate) use self::patience::Patience;
-pub(crate) use self::ports::open_port;
-pub(crate) use self::site::{NOT_OWN, Reach, Site};
-pub(crate) use self::slot::{Slot, SlotId};
-use self::state::State;
-pub(crate) use self::waiters::{Condition, Subject};
-use crate::clock;
+pub(crate) use self::call::{Call, Length};
+pub(crate) use self::mode::{WaitError, WaitMode};
+pub(crate) use self::platform::Flag;
+use self::shared::Shared;
+use self::status::StatusServer;
+#[cfg(feature = "tokio")]
+pub(crate) use self::waiters::TaskId;
 use crate::config::Choices;
-use crate::os::fork::Generation;
+use crate::diagnosis::{EndpointStatus, LinkStatus};
+use crate::link::{LinkSettings, Reach};
+use crate::os::fork::{Generation, PerProcess};
+use crate::threads::spawn_without_signals;
+use crate::wait::WaitSettings;
+use crate::worker::{Links, PortId, Protocol, Source, Worker};
+use crate::{Error, LinkKind};
 
-static DRIVERS: Mutex<Vec<Weak<Driver>>> = Mutex::new(Vec::new());
+/// Opening and closing a link takes milliseconds, so it stays this long for the next socket.
+const LINGER: Nanos = Nanos::from_millis(250);
 
+/// A forked child starts with none, and so never finds this lock held by a thread that it lacks.
+static DRIVERS: PerProcess<Mutex<Vec<Weak<Driver>>>> = PerProcess::new();
+
+/// One worker of this process, with its threads.
 pub(crate) struct Driver {
-    site: Site,
+    settings: LinkSettings,
+    /// Which of the interface's workers it is.
+    number: usize,
     generation: Generation,
-    state: Mutex<State>,
-    /// How many calls wait for the lock, for the background thread to make way.
-    knocking: AtomicUsize,
-    /// The links' descriptors, to sleep on without the lock.
-    link_descriptors: Vec<OwnedFd>,
-    /// Wakes the application thread that sleeps on the links.
-    bell: Arc<Bell>,
-    /// Wakes the background thread.
-    alarm: TimerFd,
+    shared: Shared,
+    threads: Mutex<Threads>,
+}
+
+#[derive(Default)]
+struct Threads {
+    background: Option<JoinHandle<()>>,
+    status: Option<StatusServer>,
 }
 
 impl Driver {
-    /// The process's driver for the links that these settings ask for, opened if need be.
-    pub fn shared(choices: &Choices, reach: Reach) -> io::Result<Arc<Self>> {
-        let (site, generation) = (Site::locate(choices, reach)?, Generation::current());
-        let mut drivers = DRIVERS.lock();
+    /// The driver that these settings ask for, opened if need be.
+    pub fn find(choices: &Choices, reach: Reach) -> io::Result<Arc<Self>> {
+        let (settings, number) = (LinkSettings::locate(choices, reach)?, choices.worker);
+        let mut drivers = DRIVERS.get().lock().unwrap_or_else(PoisonError::into_inner);
         drivers.retain(|driver| driver.strong_count() > 0);
         let serves = |driver: &Arc<Self>| {
-            driver.generation == generation
-                && driver.site.is(&site)
-                && !driver.state.lock().links.have_failed()
+            driver.number == number
+                && driver.settings.is(&settings)
+                && !driver.shared.lock().worker.links().have_failed()
         };
         if let Some(driver) = drivers.iter().filter_map(Weak::upgrade).find(serves) {
             return Ok(driver);
         }
-        let (links, description) = site.open_links()?;
-        let driver = Arc::new(Self {
-            link_descriptors: links
-                .iter()
-                .map(|link| link.descriptor().try_clone_to_owned())
-                .collect::<Result<_, _>>()?,
-            state: Mutex::new(State::new(Links::new(links, description))),
-            knocking: AtomicUsize::new(0),
-            bell: Bell::new()?,
-            alarm: TimerFd::new(
-                ClockId::CLOCK_MONOTONIC,
-                TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
-            )?,
-            site,
-            generation,
-        });
+        let (links, description) = settings.open_links()?;
+        let shared = Shared::new(Worker::new(Links::new(links, description)))?;
+        let (generation, threads) = (Generation::current(), Mutex::default());
+        let driver = Arc::new(Self { settings, number, generation, shared, threads });
         drivers.push(Arc::downgrade(&driver));
         Ok(driver)
     }
 
-    pub fn site(&self) -> &Site {
-        &self.site
+    #[inline]
+    pub fn settings(&self) -> &LinkSettings {
+        &self.settings
     }
 
-    /// What a thread would have to watch to do the background thread's job.
+    /// What an application must poll to do the background thread's job.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.link_descriptors.iter().map(AsFd::as_fd).chain([self.alarm.as_fd()])
+        self.shared.wakeups().descriptors()
     }
 
-    /// Also silences the alarm, if it has gone off.
-    fn set_alarm(&self, at: Time) {
-        let set = match at {
-            Time::NEVER => self.alarm.unset(),
-            // Zero would mean never.
-            at => {
-                let at = Expiration::OneShot(clock::timespec(at.max(Time(1)) - Time(0)));
-                self.alarm.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)
+    #[inline]
+    pub fn call<'a>(&'a self, source: Source, wait: &'a WaitSettings) -> Result<Call<'a>, Error> {
+        self.check_process()?;
+        Ok(Call::new(&self.shared, source, wait))
+    }
+
+    /// Fails in a forked child, where the lock may belong to a thread that no longer exists.
+    #[inline]
+    pub fn check_process(&self) -> Result<(), Error> {
+        if self.generation.is_inherited() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    /// Opens a port, or any free one for zero, and joins `set`, for what `make` builds.
+    pub fn bind(
+        &self,
+        port: u16,
+        set: Option<Multicast>,
+        make: impl FnOnce(Port, &Links) -> (Protocol, Identity),
+    ) -> io::Result<PortId> {
+        self.shared.lock().worker.bind(port, set, make)
+    }
+
+    /// The application has done with a port. It closes when its protocol has finished, or at once
+    /// if no background thread would see to that.
+    pub fn release(&self, id: PortId) {
+        if self.generation.is_inherited() {
+            return;
+        }
+        let mut locked = self.shared.lock();
+        if !locked.policy.has_background() {
+            locked.worker.unbind(id);
+        }
+        locked.worker.release(id);
+        if locked.worker.has_ports() {
+            return;
+        }
+        locked.step(|policy, _| policy.wake_background());
+        if self.linger() == Nanos::ZERO {
+            background::dismiss(&mut locked);
+            let background = self.threads().background.take();
+            drop(locked);
+            // The thread keeps the link open. A destructor that it runs may be the caller, though.
+            if let Some(other) = background.filter(|it| it.thread().id() != thread::current().id())
+            {
+                _ = other.join();
             }
-        };
-        set.expect("the timer and the time are valid");
+        }
     }
 
-    /// Sleeps until `own` or, if asked, a link is readable. Returns whether each of the two is.
-    fn sleep(&self, own: BorrowedFd<'_>, on_links: bool, until: Time) -> (bool, bool) {
-        let links = if on_links { &self.link_descriptors[..] } else { &[] };
-        let descriptor = |index: usize| {
-            index.checked_sub(1).and_then(|link| links.get(link)).map_or(own, AsFd::as_fd)
-        };
-        let mut polled = [0, 1, 2].map(|index| PollFd::new(descriptor(index), PollFlags::POLLIN));
-        let polled = &mut polled[..=links.len()];
-        // A signal only ends the sleep early, which every caller allows for.
-        _ = ppoll(
-            polled,
-            (until != Time::NEVER).then(|| clock::timespec(until - clock::now())),
-            None,
-        );
-        let is_ready = |polled: &PollFd<'_>| polled.any() == Some(true);
-        (is_ready(&polled[0]), polled[1..].iter().any(is_ready))
+    /// Starts the background thread, unless it runs. A port must be bound, or it would soon end.
+    pub fn start_background(self: &Arc<Self>) -> io::Result<()> {
+        let Some(epoch) = background::appoint(&mut self.shared.lock()) else { return Ok(()) };
+        self.spawn(epoch).inspect_err(|_| background::dismiss(&mut self.shared.lock()))
+    }
+
+    fn spawn(self: &Arc<Self>, epoch: u64) -> io::Result<()> {
+        let mut threads = self.threads();
+        if threads.status.is_none() {
+            // Not a strong reference, so that a stalled client keeps no link open.
+            let driver = Arc::downgrade(self);
+            threads.status = Some(StatusServer::start(move || Some(driver.upgrade()?.status()))?);
+        }
+        let driver = Arc::clone(self);
+        let run = move || background::run(&driver.shared, epoch, driver.linger());
+        threads.background = Some(spawn_without_signals("rcp", run)?);
+        Ok(())
+    }
+
+    /// An XDP link is closed at once, since no other process can have it meanwhile.
+    fn linger(&self) -> Nanos {
+        if self.settings.link == Some(LinkKind::Xdp) { Nanos::ZERO } else { LINGER }
+    }
+
+    fn threads(&self) -> std::sync::MutexGuard<'_, Threads> {
+        self.threads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// It holds the lock only to copy one port's figures at a time.
+    fn status(&self) -> LinkStatus {
+        let mut locked = self.shared.lock();
+        let (mut status, ports) = (locked.worker.status(), locked.worker.bound_ports());
+        drop(locked);
+        for id in ports {
+            let locked = self.shared.lock();
+            let Some(port) = locked.worker.bound_port(id) else { continue };
+            let (number, it) = (port.number(), port.protocol());
+            let (kind, counters, flows) = (it.kind(), it.counters(), it.flows());
+            drop(locked);
+            status.endpoints.push(EndpointStatus::new(
+                &self.settings,
+                number,
+                kind,
+                counters,
+                flows,
+            ));
+        }
+        status
     }
 }
 
 impl std::fmt::Debug for Driver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.site.fmt(f)
+        self.settings.fmt(f)
     }
 }

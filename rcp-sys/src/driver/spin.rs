@@ -1,174 +1,162 @@
-//! For how long to spin before sleeping, and when to let another thread have the core.
-
-use std::thread;
+//! The spin policy: whether a waiting thread spins or sleeps, and when it yields its core.
+//!
+//! Spinning pays only while waits are shorter than a wake-up. This is a pure state machine, which
+//! learns that from the waits that it is told of.
 
 use rcp_core::{Nanos, Time};
 
-use crate::{Wait, clock};
+use crate::Wait;
 
+/// A wait this short costs about as much spent spinning as asleep.
+const SHORT_WAIT: Nanos = Nanos::from_micros(40);
+/// A frame that reached the host this soon was a prompt answer, however slowly the thread woke.
+const PROMPT_ARRIVAL: Nanos = Nanos::from_micros(10);
 /// Long enough for a sleeping peer to wake and answer, so that two spinners find each other.
 const LONGEST_SPIN: Nanos = Nanos::from_micros(100);
-/// A wait longer than this is one that spinning could not have helped.
-const FUTILE_WAIT: Nanos = Nanos::from_micros(400);
-const STILL_FLOWING: Nanos = Nanos::from_millis(2);
-/// After this many frames a wait is for bulk, and looks less often: each look at a slot that
+
+/// A short wait scores one and a long one loses three, so three waits in four must be short.
+const MAX_SCORE: u32 = 9;
+const PENALTY: u32 = 3;
+const SCORE_TO_SPIN: u32 = 2;
+/// Two peers that both sleep make each other's waits long. So after this many waits that were not
+/// far from short, spinning is tried again.
+const NEAR_MISSES_PER_TRIAL: u32 = 256;
+const NEAR_MISS: Nanos = Nanos::from_micros(150);
+
+/// After this many frames a wait is for bulk, and polls less often: each look at a slot that
 /// the kernel is filling costs the sender a cache miss.
 const BULK_FRAMES: u64 = 16;
-const BULK_LOOK_INTERVAL: Nanos = Nanos::from_micros(3);
+const BULK_POLL_INTERVAL: Nanos = Nanos::from_micros(3);
+/// Bulk is over if nothing has come for this long.
+const BULK_TIMEOUT: Nanos = Nanos::from_millis(2);
+
 /// On a core of its own a spinner yields only this often, to find out if that is still so.
 const YIELD_INTERVAL: Nanos = Nanos::from_micros(15);
 /// A yield that takes longer than this has let another thread run.
-const SWITCH: Nanos = Nanos(1_500);
+const CONTEXT_SWITCH: Nanos = Nanos(1_500);
 /// A yield that takes longer than this has gone to a thread that computes. Only a sleeper that
 /// wakes can take the core back from such a one, so spinning stops for a while.
-const HOGGED: Nanos = Nanos::from_millis(1);
-const ABSTAIN: Nanos = Nanos::from_millis(20);
+const LONG_YIELD: Nanos = Nanos::from_millis(1);
+const PAUSE_AFTER_LONG_YIELD: Nanos = Nanos::from_millis(20);
 /// Unless a frame has come for every so much of that time: then the thread may well have been their
 /// sender, which a sleeper would interrupt at every frame.
 const FLOOD_FRAME_TIME: Nanos = Nanos::from_micros(8);
 
-/// What a port has learnt about waiting.
+/// What a spinner does between two polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pause {
+    None,
+    /// Keep the core, and touch no shared memory.
+    Until(Time),
+    /// Yield, and then call [`Spinner::on_yielded`].
+    Yield,
+}
+
+/// What one thread has learnt about its waits.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spinner {
-    policy: Wait,
-    budget: Nanos,
-    shares_core: bool,
-    has_sleeping_task: bool,
-    abstain_until: Time,
+    score: u32,
+    near_misses: u32,
+    /// When the wait began, or frames last came or went.
     last_progress: Time,
-    last_yield: Time,
-    /// The port's count of frames: now, and when the wait began.
+    /// How many have come since the wait began.
     frames: u64,
-    frames_at_start: u64,
-    /// The count by which the last long yield proves to have gone to a sender, and until when.
+    shares_core: bool,
+    last_yield: Time,
+    resume_at: Time,
+    /// The count of frames by which the last long yield proves to have gone to a sender, and when.
     flood: Option<(u64, Time)>,
 }
 
 impl Spinner {
-    pub fn new(policy: Wait) -> Self {
-        let zero = Time(0);
+    pub const fn new() -> Self {
         Self {
-            policy,
-            budget: LONGEST_SPIN,
-            shares_core: false,
-            has_sleeping_task: false,
-            abstain_until: zero,
-            last_progress: zero,
-            last_yield: zero,
+            score: MAX_SCORE,
+            near_misses: 0,
+            last_progress: Time(0),
             frames: 0,
-            frames_at_start: 0,
+            shares_core: false,
+            last_yield: Time(0),
+            resume_at: Time(0),
             flood: None,
         }
     }
 
-    /// A wait begins.
+    /// A wait begins, unless frames have come or gone since `at`.
     #[inline]
-    pub fn begin(&mut self, now: Time) {
-        (self.last_progress, self.last_yield, self.frames_at_start) = (now, now, self.frames);
-    }
-
-    /// Takes in the port's count of frames, and returns how many are new.
-    #[inline]
-    pub fn count_frames(&mut self, now: Time, total: u64) -> u64 {
-        if self.flood.take_if(|(frames, until)| total >= *frames && now < *until).is_some() {
-            (self.budget, self.abstain_until, self.last_progress) = (LONGEST_SPIN, Time(0), now);
+    pub fn begin(&mut self, at: Time) {
+        if at > self.last_progress {
+            (self.last_progress, self.last_yield, self.frames) = (at, at, 0);
         }
-        total - std::mem::replace(&mut self.frames, total)
     }
 
-    /// Frames have come or gone, so more may be about to.
+    /// The waiter has seen `frames` new frames, of which the last reached the host at `arrived`.
     #[inline]
-    pub fn on_progress(&mut self, now: Time) {
-        self.budget =
-            if now - self.last_progress > FUTILE_WAIT { self.budget / 2 } else { LONGEST_SPIN };
+    pub fn on_frames(&mut self, now: Time, frames: u64, arrived: Time) {
+        self.frames += frames;
+        let waited = now - self.last_progress;
+        if self.flood.take_if(|(flood, by)| self.frames >= *flood && now < *by).is_some() {
+            (self.score, self.resume_at) = (MAX_SCORE, Time(0));
+        } else if waited < SHORT_WAIT || arrived - self.last_progress < PROMPT_ARRIVAL {
+            self.score = MAX_SCORE.min(self.score + 1);
+        } else {
+            self.score = self.score.saturating_sub(PENALTY);
+            self.near_misses += u32::from(waited < NEAR_MISS);
+            if self.near_misses == NEAR_MISSES_PER_TRIAL {
+                (self.score, self.near_misses) = (MAX_SCORE, 0);
+            }
+        }
+        self.on_sent(now);
+    }
+
+    /// The waiter has sent frames, so more may be about to go or come.
+    #[inline]
+    pub fn on_sent(&mut self, now: Time) {
         (self.last_progress, self.last_yield) = (now, now);
     }
 
-    /// A task's wait has no clear beginning, so it counts from the send that may be answered.
     #[inline]
-    pub fn await_answer(&mut self, sent: Time) {
-        if sent > self.last_progress {
-            self.begin(sent);
-        }
-    }
-
-    pub fn on_task_asleep(&mut self) {
-        self.has_sleeping_task = true;
-    }
-
-    /// A task that has slept does not see its frames come, but can tell how long they took.
-    #[inline]
-    pub fn on_task_served(&mut self) {
-        if std::mem::take(&mut self.has_sleeping_task) {
-            self.on_progress(clock::now());
-        }
-    }
-
-    #[inline]
-    pub fn should_spin(&self, now: Time) -> bool {
-        match self.policy {
+    pub fn should_spin(&self, wait: Wait, now: Time) -> bool {
+        match wait {
             Wait::Spin => true,
             Wait::Sleep => false,
-            Wait::Adaptive => now - self.last_progress < self.budget && now >= self.abstain_until,
-        }
-    }
-
-    /// Whether frames are flowing, and the policy lets a waiter leave them to gather.
-    #[inline]
-    pub fn may_nap(&self, now: Time) -> bool {
-        self.policy != Wait::Spin && now - self.last_progress < STILL_FLOWING
-    }
-
-    /// Whether looking again at once is better than letting another thread run.
-    #[inline]
-    pub fn is_eager(&self) -> bool {
-        self.policy != Wait::Sleep && !self.shares_core && !self.is_amid_bulk()
-    }
-
-    /// One step of a spin, to be taken without the lock.
-    #[inline]
-    pub fn pause(&mut self, now: Time) {
-        if !self.shares_core && now - self.last_yield < YIELD_INTERVAL {
-            let is_bulk = self.is_amid_bulk() && now - self.last_progress < YIELD_INTERVAL;
-            while is_bulk && clock::now() - now < BULK_LOOK_INTERVAL {
-                std::hint::spin_loop();
+            Wait::Adaptive => {
+                self.score >= SCORE_TO_SPIN
+                    && now - self.last_progress < LONGEST_SPIN
+                    && now >= self.resume_at
             }
-            return;
         }
-        thread::yield_now();
-        self.on_yielded(now, clock::now());
     }
 
-    fn on_yielded(&mut self, from: Time, until: Time) {
-        let away = until - from;
-        (self.last_yield, self.shares_core) = (until, away > SWITCH);
-        if away > HOGGED {
-            self.abstain_until = until + ABSTAIN;
-            self.flood = Some((self.frames + away.0 / FLOOD_FRAME_TIME.0, until + HOGGED));
-        }
+    /// Whether frames are flowing, and may be left to gather.
+    #[inline]
+    pub fn may_coalesce(&self, wait: Wait, now: Time) -> bool {
+        wait != Wait::Spin && now - self.last_progress < BULK_TIMEOUT
+    }
+
+    /// Whether polling again at once is better than letting another thread run.
+    #[inline]
+    pub fn is_eager(&self, wait: Wait, now: Time) -> bool {
+        self.should_spin(wait, now) && !self.shares_core && self.frames < BULK_FRAMES
     }
 
     #[inline]
-    fn is_amid_bulk(&self) -> bool {
-        self.frames - self.frames_at_start >= BULK_FRAMES
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn spins_after_a_long_yield_that_brought(frames: u64) -> bool {
-        let (mut spinner, back) = (Spinner::new(Wait::Adaptive), Time(0) + Nanos::from_millis(3));
-        spinner.on_yielded(Time(0), back);
-        spinner.count_frames(back, frames);
-        spinner.on_progress(back);
-        spinner.should_spin(back)
+    pub fn pause(&self, now: Time) -> Pause {
+        if self.shares_core || now - self.last_yield >= YIELD_INTERVAL {
+            Pause::Yield
+        } else if self.frames >= BULK_FRAMES && now - self.last_progress < YIELD_INTERVAL {
+            Pause::Until(now + BULK_POLL_INTERVAL)
+        } else {
+            Pause::None
+        }
     }
 
-    #[test]
-    fn a_core_is_left_to_a_thread_that_computes_and_shared_with_one_that_sends() {
-        assert!(!spins_after_a_long_yield_that_brought(70));
-        assert!(spins_after_a_long_yield_that_brought(1000));
+    pub fn on_yielded(&mut self, from: Time, until: Time) {
+        let away = until - from;
+        (self.last_yield, self.shares_core) = (until, away > CONTEXT_SWITCH);
+        if away > LONG_YIELD {
+            self.resume_at = until + PAUSE_AFTER_LONG_YIELD;
+            self.flood = Some((self.frames + away.0 / FLOOD_FRAME_TIME.0, until + LONG_YIELD));
+        }
     }
 }

@@ -1,12 +1,11 @@
 //! Telling `rcp-ctl stat` what the driver is doing.
 //!
-//! A thread of its own sleeps on the listener, so the protocol's loops never look at it. It holds
-//! the lock only to copy one port's figures, and writes without it.
+//! A thread of its own sleeps on the listener, so the protocol's loops never look at it.
 
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -14,34 +13,33 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
 use socket2::SockRef;
 
-use super::background::spawn_without_signals;
-use super::{Driver, SlotId};
-use crate::diagnosis::{self, EndpointStatus, LinkStatus};
+use crate::diagnosis::{self, LinkStatus};
 use crate::os::fork::Generation;
+use crate::threads::spawn_without_signals;
 
-/// An asker that reads nothing for this long makes way for the next.
-const WRITE_PATIENCE: Duration = Duration::from_secs(1);
+/// A client that reads nothing for this long makes way for the next.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 /// While the process is out of descriptors, the listener stays readable.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-/// Where askers call. Dropping it ends the thread.
+/// Dropping it ends the thread.
 #[derive(Debug)]
-pub(super) struct StatusDesk {
+pub(super) struct StatusServer {
     listener: Arc<UnixListener>,
     generation: Generation,
 }
 
-impl StatusDesk {
-    pub fn open(driver: &Arc<Driver>) -> io::Result<Self> {
+impl StatusServer {
+    /// `status` is `None` once there is nothing left to tell.
+    pub fn start(status: impl Fn() -> Option<LinkStatus> + Send + 'static) -> io::Result<Self> {
         let listener = Arc::new(diagnosis::listen()?);
-        let desk = Self { listener: Arc::clone(&listener), generation: driver.generation };
-        let driver = Arc::downgrade(driver);
-        spawn_without_signals("rcp-stat", move || serve(&listener, &driver))?;
-        Ok(desk)
+        let server = Self { listener: Arc::clone(&listener), generation: Generation::current() };
+        spawn_without_signals("rcp-stat", move || serve(&listener, status))?;
+        Ok(server)
     }
 }
 
-impl Drop for StatusDesk {
+impl Drop for StatusServer {
     fn drop(&mut self) {
         // After a fork the listener is still the parent's.
         if !self.generation.is_inherited() {
@@ -50,7 +48,7 @@ impl Drop for StatusDesk {
     }
 }
 
-fn serve(listener: &UnixListener, driver: &Weak<Driver>) {
+fn serve(listener: &UnixListener, status: impl Fn() -> Option<LinkStatus>) {
     loop {
         // A blocking `accept` would keep one of the application's descriptor numbers reserved.
         let mut polled = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
@@ -59,48 +57,20 @@ fn serve(listener: &UnixListener, driver: &Weak<Driver>) {
             return;
         }
         match listener.accept() {
-            Ok((asker, _)) => _ = answer(&asker, driver),
+            Ok((client, _)) => _ = answer(&client, &status),
             Err(_) => thread::sleep(PAUSE_AFTER_FAILURE),
         }
     }
 }
 
-fn answer(asker: &UnixStream, driver: &Weak<Driver>) -> io::Result<()> {
-    let user = getsockopt(asker, sockopt::PeerCredentials)?.uid();
+fn answer(client: &UnixStream, status: impl Fn() -> Option<LinkStatus>) -> io::Result<()> {
+    let user = getsockopt(client, sockopt::PeerCredentials)?.uid();
     if !diagnosis::may_see(user, nix::unistd::geteuid().as_raw()) {
         return Ok(());
     }
-    // The driver is let go before the write, so that a stalled asker keeps no link open.
-    let Some(status) = driver.upgrade().map(|driver| driver.status()) else { return Ok(()) };
-    asker.set_write_timeout(Some(WRITE_PATIENCE))?;
-    let mut out = BufWriter::new(asker);
+    let Some(status) = status() else { return Ok(()) };
+    client.set_write_timeout(Some(WRITE_TIMEOUT))?;
+    let mut out = BufWriter::new(client);
     serde_json::to_writer(&mut out, &status)?;
     out.flush()
-}
-
-impl Driver {
-    fn status(&self) -> LinkStatus {
-        let mut state = self.state.lock();
-        let mut ports: Vec<_> = state.board.by_port.iter().map(|(port, id)| (*port, *id)).collect();
-        let status = LinkStatus {
-            link: state.links.description().into(),
-            counters: state.links.counters(),
-            drops: diagnosis::drops_by_name(&state.board.drops),
-            echoes_answered: state.board.echoes.answered,
-            endpoints: Vec::new(),
-        };
-        drop(state);
-        ports.sort_unstable();
-        let endpoints = ports.into_iter().filter_map(|(_, id)| self.status_of(id)).collect();
-        LinkStatus { endpoints, ..status }
-    }
-
-    fn status_of(&self, id: SlotId) -> Option<EndpointStatus> {
-        let state = self.state.lock();
-        let slot = state.board.slots.get(id).filter(|slot| slot.is_bound)?;
-        let (port, engine) = (slot.port, &slot.engine);
-        let (kind, counters, flows) = (engine.kind(), engine.counters(), engine.flows());
-        drop(state);
-        Some(EndpointStatus::new(&self.site, port, kind, counters, flows))
-    }
 }

@@ -1,111 +1,161 @@
-//! Threads, tasks and descriptors that wait for something at one port.
+//! The threads, tasks and descriptors that wait, by the source that they wait on.
+//!
+//! The thread that polls checks each one's [`Interest`], so that nobody is woken in vain.
 
-use std::any::Any;
 use std::task::Waker;
 
 use foldhash::HashMap;
-use rcp_core::PeerId;
 
-use super::Slot;
+use super::deferred::Waiter;
+use super::platform::thread::Thread;
+use super::readiness::Readiness;
+use crate::worker::{Interest, Source};
 
-const MAX_SPARE_CHECKS: usize = 16;
+/// Tells a task from the others without running any of its code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TaskId(usize);
 
-/// One stream of a port, or with `None` the port as a whole.
-pub(crate) type Subject = Option<PeerId>;
-
-/// What somebody waits for. The thread that does a round checks it, so nobody is woken in vain.
-pub(crate) trait Condition: Fn(&Slot) -> bool + Clone + Send + 'static {}
-
-impl<F: Fn(&Slot) -> bool + Clone + Send + 'static> Condition for F {}
-
-/// A [`Condition`] of any type, which can be found out again.
-trait Check: Any + Send {
-    fn is_met(&self, slot: &Slot) -> bool;
-}
-
-impl<C: Condition> Check for C {
-    fn is_met(&self, slot: &Slot) -> bool {
-        self(slot)
+impl TaskId {
+    pub fn of(task: &Waker) -> Self {
+        Self(task.data().addr())
     }
 }
 
-struct Waiter {
-    waker: Waker,
-    check: Box<dyn Check>,
+/// Stands for a thread's place in the table, which it gives up itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Registration(u64);
+
+struct WaitingThread {
+    registration: Registration,
+    interest: Interest,
+    /// `None` once it has been woken.
+    waiter: Option<Waiter>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Those with the same interest stand together, in the order of their coming.
+    threads: Vec<WaitingThread>,
+    tasks: Vec<(Interest, Waker)>,
+    readiness: Readiness,
+}
+
+impl Queue {
+    fn is_in_use(&self) -> bool {
+        !self.threads.is_empty() || !self.tasks.is_empty() || self.readiness.is_in_use()
+    }
+
+    fn wake(&mut self, is_ready: impl Fn(&Interest) -> bool, wakes: &mut Vec<Waiter>) {
+        // One message satisfies one thread. If more are left, the next is woken when it leaves.
+        for alike in self.threads.chunk_by_mut(|a, b| a.interest == b.interest) {
+            let WaitingThread { interest, waiter, .. } = &mut alike[0];
+            wakes.extend(waiter.take_if(|_| is_ready(interest)));
+        }
+        // A task may be cancelled before it has taken its turn, so all are woken.
+        let tasks = self.tasks.extract_if(.., |(interest, _)| is_ready(interest));
+        wakes.extend(tasks.map(|(_, task)| Waiter::Task(task)));
+        self.readiness.update(is_ready);
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Waiters {
-    by_subject: HashMap<Subject, Vec<Waiter>>,
-    /// The memory of those who are done, so that going to sleep allocates nothing.
-    spare_lists: Vec<Vec<Waiter>>,
-    spare_checks: Vec<Box<dyn Check>>,
+    /// A queue stays as long as its source, so that going to sleep allocates nothing.
+    queues: HashMap<Source, Queue>,
+    queues_in_use: usize,
+    followers: Vec<(Registration, Thread)>,
+    registrations: u64,
 }
 
 impl Waiters {
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.by_subject.is_empty()
+        self.queues_in_use == 0
     }
 
-    /// Wakes `waker` once, when the condition is met.
-    pub fn add(&mut self, subject: Subject, waker: &Waker, is_met: impl Condition) {
-        let spare_list = || self.spare_lists.pop().unwrap_or_default();
-        let waiters = self.by_subject.entry(subject).or_insert_with(spare_list);
-        match waiters.iter_mut().find(|waiter| waiter.waker.will_wake(waker)) {
-            // A task that waits for several things is woken by anything, and sorts them out itself.
-            Some(waiter) => waiter.check = Box::new(|_: &Slot| true),
-            None => {
-                let check = boxed(is_met, &mut self.spare_checks);
-                waiters.push(Waiter { waker: waker.clone(), check });
-            }
+    pub fn add_thread(&mut self, on: Source, interest: &Interest, waiter: Waiter) -> Registration {
+        self.registrations += 1;
+        let registration = Registration(self.registrations);
+        if let Waiter::Follower(thread) = &waiter {
+            self.followers.push((registration, thread.clone()));
         }
+        self.change(on, |Queue { threads, .. }| {
+            let alike = threads.iter().rposition(|other| other.interest == *interest);
+            let (interest, waiter) = (interest.clone(), Some(waiter));
+            let place = alike.map_or(threads.len(), |last| last + 1);
+            threads.insert(place, WaitingThread { registration, interest, waiter });
+        });
+        registration
     }
 
-    pub fn remove(&mut self, subject: Subject, waker: &Waker) {
-        self.retire(subject, |waiter| waiter.waker.will_wake(waker));
+    pub fn remove_thread(&mut self, on: Source, registration: Registration) {
+        self.followers.retain(|(other, _)| *other != registration);
+        self.change(on, |queue| queue.threads.retain(|it| it.registration != registration));
     }
 
-    pub fn forget(&mut self, subject: Subject) {
-        self.by_subject.remove(&subject);
+    /// The thread that has been parked for longest.
+    pub fn first_follower(&self) -> Option<Waiter> {
+        self.followers.first().map(|(_, thread)| Waiter::Follower(thread.clone()))
     }
 
-    pub fn wake_satisfied(&mut self, subject: Subject, slot: &Slot) {
-        self.retire(subject, |waiter| {
-            let is_met = waiter.check.is_met(slot);
-            if is_met {
-                waiter.waker.wake_by_ref();
-            }
-            is_met
+    pub fn has_task(&self, on: Source, interest: &Interest, task: &Waker) -> bool {
+        let mut tasks = self.queues.get(&on).into_iter().flat_map(|queue| &queue.tasks);
+        tasks.any(|(other, waker)| other == interest && waker.will_wake(task))
+    }
+
+    pub fn add_task(&mut self, on: Source, interest: &Interest, task: Waker) {
+        self.change(on, |queue| queue.tasks.push((interest.clone(), task)));
+    }
+
+    /// One of a task's calls is cancelled. It is woken, so that its other calls register anew.
+    #[cfg(feature = "tokio")]
+    pub fn remove_task(&mut self, on: Source, task: TaskId, wakes: &mut Vec<Waiter>) {
+        self.change(on, |queue| {
+            let removed = queue.tasks.extract_if(.., |(_, waker)| TaskId::of(waker) == task);
+            wakes.extend(removed.map(|(_, waker)| Waiter::Task(waker)));
         });
     }
 
-    pub fn wake_all(&mut self) {
-        let all = self.by_subject.drain().flat_map(|(_, waiters)| waiters);
-        all.for_each(|waiter| waiter.waker.wake());
+    /// Changes what makes a source's descriptor readable.
+    pub fn change_readiness(&mut self, of: Source, change: impl FnOnce(&mut Readiness)) {
+        self.change(of, |queue| change(&mut queue.readiness));
     }
 
-    fn retire(&mut self, subject: Subject, is_done: impl FnMut(&mut Waiter) -> bool) {
-        let Some(waiters) = self.by_subject.get_mut(&subject) else { return };
-        for waiter in waiters.extract_if(.., is_done) {
-            if self.spare_checks.len() == MAX_SPARE_CHECKS {
-                self.spare_checks.remove(0);
-            }
-            self.spare_checks.push(waiter.check);
-        }
-        if waiters.is_empty() {
-            self.spare_lists.extend(self.by_subject.remove(&subject));
+    /// The same, where there is nothing to do unless the source has a descriptor or notices.
+    #[inline]
+    pub fn change_readiness_if_used(&mut self, of: Source, change: impl FnOnce(&mut Readiness)) {
+        if !self.is_empty() && self.queues.get(&of).is_some_and(|it| it.readiness.is_in_use()) {
+            self.change_readiness(of, change);
         }
     }
-}
 
-/// Puts `condition` in the place of a spare one of its type, if there is one.
-fn boxed<C: Condition>(condition: C, spares: &mut Vec<Box<dyn Check>>) -> Box<dyn Check> {
-    let fitting = spares.iter().rposition(|spare| (&**spare as &dyn Any).is::<C>());
-    match fitting.map(|index| (spares.remove(index) as Box<dyn Any>).downcast::<C>()) {
-        Some(Ok(mut place)) => {
-            *place = condition;
-            place
+    /// Adds those who wait on a source, and need wait no longer, to `wakes`.
+    pub fn wake(
+        &mut self,
+        on: Source,
+        is_ready: impl Fn(&Interest) -> bool,
+        wakes: &mut Vec<Waiter>,
+    ) {
+        if self.queues.get(&on).is_some_and(Queue::is_in_use) {
+            self.change(on, |queue| queue.wake(is_ready, wakes));
         }
-        _ => Box::new(condition),
+    }
+
+    pub fn sources(&self) -> Vec<Source> {
+        self.queues.keys().copied().collect()
+    }
+
+    /// The application has dropped a source.
+    pub fn forget(&mut self, source: Source, wakes: &mut Vec<Waiter>) {
+        let Some(queue) = self.queues.remove(&source) else { return };
+        self.queues_in_use -= usize::from(queue.is_in_use());
+        wakes.extend(queue.tasks.into_iter().map(|(_, task)| Waiter::Task(task)));
+    }
+
+    fn change(&mut self, source: Source, change: impl FnOnce(&mut Queue)) {
+        let queue = self.queues.entry(source).or_default();
+        self.queues_in_use -= usize::from(queue.is_in_use());
+        change(queue);
+        self.queues_in_use += usize::from(queue.is_in_use());
     }
 }

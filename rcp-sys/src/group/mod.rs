@@ -10,11 +10,11 @@ use rcp_core::group::GroupName;
 use rcp_core::{MachineConfig, Multicast, Port};
 
 pub use self::receiver::{GroupReceiver, Origin};
-#[cfg(feature = "tokio")]
-pub(crate) use self::sender::Wanted;
 pub use self::sender::{GroupEvent, GroupSender, Member};
-use crate::driver::{Driver, Engine, Reach};
+use crate::driver::Driver;
+use crate::link::Reach;
 use crate::socket::Binding;
+use crate::worker::Protocol;
 use crate::{Config, Error};
 
 /// Whom a [`GroupSender`] reaches. Any text converts into the group of that name.
@@ -39,7 +39,7 @@ impl Group {
         &self,
         config: &Config,
         heard: fn(&GroupName) -> Multicast,
-        make: impl FnOnce(GroupName, &str, MachineConfig<'_>) -> Engine,
+        make: impl FnOnce(GroupName, &str, MachineConfig<'_>) -> Protocol,
     ) -> io::Result<Arc<Binding>> {
         let bad = |value: &str, expected| Error::BadSetting {
             setting: "a group",
@@ -53,10 +53,8 @@ impl Group {
             Kind::Broadcast(port) => GroupName::broadcast(Port(*port)),
         };
         let choices = config.settle()?;
-        let (driver, own_name) = (Driver::shared(&choices, Reach::Network)?, choices.name.clone());
-        Binding::new(driver, 0, Some(heard(&name)), choices, |foundation| {
-            make(name, &own_name, foundation)
-        })
+        let (driver, own_name) = (Driver::find(&choices, Reach::Network)?, choices.name.clone());
+        Binding::new(driver, 0, Some(heard(&name)), choices, |config| make(name, &own_name, config))
     }
 }
 

@@ -7,8 +7,9 @@ use bytes::Bytes;
 use rcp_core::group::{Interruption, Next, Receiver};
 use rcp_core::{Body, Failure, Work};
 
-use crate::driver::{Call, Engine, Patience, Slot, Subject};
-use crate::socket::{Handle, Inlet};
+use crate::driver::Call;
+use crate::socket::{Close, Handle, Receive};
+use crate::worker::Protocol;
 use crate::{Config, Error, Group, Hint, RcpAddr};
 
 /// Where a group's message comes from.
@@ -33,7 +34,7 @@ pub struct Origin {
 /// println!("message {} of {}: {tick:?}", origin.index, origin.sender);
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct GroupReceiver(pub(crate) Arc<Membership>);
+pub struct GroupReceiver(pub(crate) Arc<Subscriber>);
 
 common_methods!(GroupReceiver);
 receiving_methods!(GroupReceiver);
@@ -49,11 +50,9 @@ impl GroupReceiver {
         let binding = group.into().bind(
             config,
             |name| name.members,
-            |name, own_name, foundation| {
-                Engine::Receiver(Receiver::new(name, own_name, foundation))
-            },
+            |name, own_name, config| Protocol::Receiver(Receiver::new(name, own_name, config)),
         )?;
-        Ok(Self(Arc::new(Membership { handle: Handle::new(binding, None, has_next) })))
+        Ok(Self(Arc::new(Subscriber { handle: Handle::new(binding, None) })))
     }
 
     /// Receives a message. If it does not fit the buffer, that is an error and it stays queued.
@@ -63,32 +62,32 @@ impl GroupReceiver {
 
     /// Like [`recv`](Self::recv), and says where the message comes from.
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, Origin)> {
-        self.0.take_into(self.0.handle.read_patience(), buffer)
+        self.0.take_into(&self.0.handle.read_mode(), buffer)
     }
 
     /// Receives a message of any length. A long one comes in the buffer that it was assembled in.
     pub fn recv_bytes(&self) -> io::Result<(Bytes, Origin)> {
-        self.0.take_bytes(self.0.handle.read_patience())
+        self.0.take_bytes(&self.0.handle.read_mode())
     }
 
     /// Lends the next message to `look`, allocating nothing.
     pub fn recv_with<T>(&self, look: impl FnOnce(&[u8], Origin) -> T) -> io::Result<T> {
-        self.0.take_viewed(self.0.handle.read_patience(), look)
+        self.0.take_viewed(&self.0.handle.read_mode(), look)
     }
 
     /// Asks the senders that have dropped this member to take it back, from their next message on.
     pub fn rejoin(&self) -> io::Result<()> {
         let mut call = self.0.handle.call()?;
-        call.slot().engine.receiver_mut().rejoin();
-        call.drive();
+        call.protocol().receiver_mut().rejoin();
+        call.transmit();
         Ok(())
     }
 
     /// The senders whose messages this member gets.
     pub fn senders(&self) -> Vec<RcpAddr> {
-        let site = self.0.handle.binding.site();
+        let settings = self.0.handle.binding.settings();
         let senders = self.0.handle.call().map(|mut call| {
-            call.slot().engine.receiver().senders().map(|addr| site.show(addr)).collect()
+            call.protocol().receiver().senders().map(|addr| settings.show(addr)).collect()
         });
         senders.unwrap_or_default()
     }
@@ -97,8 +96,8 @@ impl GroupReceiver {
     /// Anyone can fake this, so it is only ever an explanation for silence.
     pub fn mismatch(&self) -> Option<Error> {
         let (peer, hint): (_, Hint) =
-            self.0.handle.call().ok()?.slot().engine.receiver().mismatch()?;
-        let addr = self.0.handle.binding.site().show(peer);
+            self.0.handle.call().ok()?.protocol().receiver().mismatch()?;
+        let addr = self.0.handle.binding.settings().show(peer);
         Some(Error::Peer {
             addr,
             name: format!("the sender {addr}"),
@@ -109,43 +108,42 @@ impl GroupReceiver {
 
     /// Leaves the group, and makes a receive in another thread fail. Dropping does the same.
     pub fn close(&self) -> io::Result<()> {
-        self.0.close(self.0.handle.linger_patience())
+        self.0.close(&self.0.handle.close_mode())
     }
 }
 
-fn has_next(slot: &Slot, _: Subject) -> bool {
-    slot.engine.receiver().peek().is_some() || slot.engine.receiver().is_closed()
-}
-
-pub(crate) struct Membership {
+pub(crate) struct Subscriber {
     pub handle: Handle,
 }
 
-impl Membership {
-    pub fn close(&self, patience: Patience<'_>) -> io::Result<()> {
-        let mut call = self.handle.call()?;
-        call.slot().engine.receiver_mut().close();
-        call.drive();
-        // Saying goodbye takes a round trip, and is given up by itself if a sender is dead.
-        let said_goodbye = call.wait_for(patience, None, Slot::is_closed);
-        if let Ok(is_closed) = said_goodbye {
-            patience.postpone(is_closed)?;
-        }
-        call.unbind();
-        said_goodbye.map(drop)
-    }
-}
-
-impl Inlet for Membership {
-    type Envelope = Origin;
-
+/// Saying goodbye takes a round trip, and is given up by itself if a sender is dead. A member has
+/// nothing to deliver, so it can lose nothing.
+impl Close for Subscriber {
+    #[inline]
     fn handle(&self) -> &Handle {
         &self.handle
     }
 
+    fn begin(&self, call: &mut Call<'_>) {
+        call.protocol().receiver_mut().close();
+    }
+
+    fn outcome(&self, _: &mut Call<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn abort(&self, call: &mut Call<'_>) -> io::Result<()> {
+        self.handle.binding.unbind(call);
+        Ok(())
+    }
+}
+
+impl Receive for Subscriber {
+    type Envelope = Origin;
+
     #[inline]
     fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize> {
-        let (receiver, binding) = (call.slot().engine.receiver_mut(), &self.handle.binding);
+        let (receiver, binding) = (call.protocol().receiver_mut(), &self.handle.binding);
         let interruption = match receiver.peek().ok_or(Error::Closed)? {
             Next::Message(len) => return Ok(len),
             Next::Interruption(interruption) => interruption,
@@ -153,7 +151,7 @@ impl Inlet for Membership {
         receiver.skip_interruption();
         Err(match interruption {
             Interruption::Dropped(sender) => {
-                Error::Dropped { sender: binding.site().show(sender) }.into()
+                Error::Dropped { sender: binding.settings().show(sender) }.into()
             }
             Interruption::Lost(peer, cause) => {
                 binding.report(call, Failure { peer, cause, in_doubt: false })
@@ -163,17 +161,16 @@ impl Inlet for Membership {
 
     #[inline]
     fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Origin)) -> Work {
-        let (receiver, site) = (call.slot().engine.receiver_mut(), self.handle.binding.site());
+        let (receiver, settings) = (call.protocol().receiver_mut(), self.handle.binding.settings());
         let received = receiver.receive(|body, origin| {
-            take(body, Origin { sender: site.show(origin.sender), index: origin.index })
+            take(body, Origin { sender: settings.show(origin.sender), index: origin.index })
         });
         received.map_or(Work::None, |((), work)| work)
     }
 }
 
-impl Drop for Membership {
+impl Drop for Subscriber {
     fn drop(&mut self) {
-        // A member has nothing to deliver, so nothing is lost if this fails.
-        _ = self.close(self.handle.drop_patience());
+        self.close_and_log();
     }
 }

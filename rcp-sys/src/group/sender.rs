@@ -5,13 +5,13 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rcp_core::SendError;
 use rcp_core::group::{Change, Event, MemberStats, Sender};
 
 use crate::addr::Written;
-use crate::driver::{Call, Condition, Engine, Patience, Slot, Subject};
-use crate::socket::{Handle, warn_of_unseen};
-use crate::{Channel, Config, Error, Group, Message, RcpAddr, Slow, answers_to};
+use crate::driver::{Call, Length, WaitError, WaitMode};
+use crate::socket::{Close, Handle, Outgoing};
+use crate::worker::{Interest, Protocol, Quorum};
+use crate::{Channel, Config, Error, Group, Message, RcpAddr, Slow};
 
 /// A member, as its sender sees it.
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ pub enum GroupEvent {
 /// feed.flush()?; // every member has it
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct GroupSender(pub(crate) Arc<Broadcaster>);
+pub struct GroupSender(pub(crate) Arc<Publisher>);
 
 common_methods!(GroupSender);
 sending_methods!(GroupSender);
@@ -79,47 +79,47 @@ impl GroupSender {
         let binding = group.into().bind(
             config,
             |name| name.senders,
-            |name, _, foundation| Engine::Sender(Sender::new(name, slow, foundation)),
+            |name, _, config| Protocol::Sender(Sender::new(name, slow, config)),
         )?;
-        Ok(Self(Arc::new(Broadcaster { handle: Handle::new(binding, None, has_event) })))
+        Ok(Self(Arc::new(Publisher { handle: Handle::new(binding, None) })))
     }
 
     /// Queues a slice, gathered parts or a `Bytes`, and returns how many messages came before it.
     pub fn send<'a>(&self, message: impl Into<Message<'a>>) -> io::Result<u64> {
-        self.0.send(self.0.handle.write_patience(), Channel::DEFAULT, message.into())
+        self.0.send(&self.0.handle.write_mode(), Channel::DEFAULT, &message.into())
     }
 
     /// Like [`send`](Self::send), but a member gets the message as soon as it is whole.
     pub fn send_unordered<'a>(&self, message: impl Into<Message<'a>>) -> io::Result<u64> {
-        self.0.send(self.0.handle.write_patience(), Channel::UNORDERED, message.into())
+        self.0.send(&self.0.handle.write_mode(), Channel::UNORDERED, &message.into())
     }
 
     /// Waits until every member has everything sent so far. [`Error::MembersBehind`] names those
     /// that died or were dropped without it, and when the write timeout passes those still behind.
     pub fn flush(&self) -> io::Result<()> {
-        self.0.finish_flush(self.0.handle.write_patience(), self.0.start_flush()?)
+        self.0.finish_flush(&self.0.handle.write_mode(), self.0.start_flush()?)
     }
 
     /// Flushes, and ends the group. Dropping does the same.
     pub fn close(&self) -> io::Result<()> {
-        self.0.close(self.0.handle.linger_patience())
+        self.0.close(&self.0.handle.close_mode())
     }
 
     /// Waits until the group has this many members.
     pub fn wait_for_count(&self, count: usize, timeout: Duration) -> io::Result<()> {
-        self.0.wait_for_members(Patience::Block(Some(timeout.into())), Wanted::at_least(count))
+        self.0.wait_for_members(&WaitMode::block(Some(timeout.into())), Quorum::at_least(count))
     }
 
     /// Waits until the nodes with these names are members. [`Error::MembersAbsent`] names the rest.
     pub fn wait_for(&self, names: &[impl AsRef<str>], timeout: Duration) -> io::Result<()> {
-        self.0.wait_for_members(Patience::Block(Some(timeout.into())), Wanted::named(names))
+        self.0.wait_for_members(&WaitMode::block(Some(timeout.into())), Quorum::named(names))
     }
 
     /// The members.
     pub fn members(&self) -> Vec<Member> {
         let show = |MemberStats { name, addr, lag_bytes, loss, by_unicast }| Member {
             name,
-            addr: self.0.handle.binding.site().show(addr),
+            addr: self.0.handle.binding.settings().show(addr),
             lag_bytes,
             loss,
             by_unicast,
@@ -127,23 +127,23 @@ impl GroupSender {
         self.0
             .handle
             .call()
-            .map(|mut call| call.slot().engine.sender().members().map(show).collect())
+            .map(|mut call| call.protocol().sender().members().map(show).collect())
             .unwrap_or_default()
     }
 
     /// The oldest change that has not been seen, without waiting. The last 4,096 are kept.
     pub fn next_event(&self) -> Option<GroupEvent> {
-        self.0.next_event(Patience::Try(None)).ok()
+        self.0.next_event(&WaitMode::Try).ok()
     }
 
     /// Waits for the next change, failing with `WouldBlock` if `timeout` passes first.
     pub fn wait_event(&self, timeout: Option<Duration>) -> io::Result<GroupEvent> {
-        self.0.next_event(Patience::Block(timeout.map(Into::into)))
+        self.0.next_event(&WaitMode::block(timeout.map(Into::into)))
     }
 
     /// Drops the member at this address, and tells it.
     pub fn evict(&self, member: RcpAddr) {
-        if let Ok(member) = self.0.handle.binding.site().route(member) {
+        if let Ok(member) = self.0.handle.binding.settings().route(member) {
             _ = self.0.change(|sender| sender.evict(member));
         }
     }
@@ -153,9 +153,9 @@ impl GroupSender {
     /// unless its name could be found only by asking the link, which needs no invitation.
     pub fn invite(&self, host: &str) -> io::Result<Option<RcpAddr>> {
         let (binding, written) = (&self.0.handle.binding, Written::HostAndPort(host, 0));
-        let found = binding.site().look_up(written.parse()?.0, written, &binding.choices)?;
+        let found = binding.settings().look_up(written.parse()?.0, written, &binding.choices)?;
         let Some(node) = found else { return Ok(None) };
-        let host = binding.site().route(RcpAddr { node, port: 1 })?.host;
+        let host = binding.settings().route(RcpAddr { node, port: 1 })?.host;
         self.0.change(|sender| sender.invite(host))?;
         Ok(Some(RcpAddr { node, port: 0 }))
     }
@@ -172,110 +172,70 @@ impl GroupSender {
     }
 }
 
-fn has_event(slot: &Slot, _: Subject) -> bool {
-    slot.engine.sender().has_event() || slot.engine.sender().is_closed()
-}
-
-/// The members that somebody waits for.
-#[derive(Clone)]
-pub(crate) struct Wanted {
-    count: usize,
-    names: Arc<[String]>,
-}
-
-impl Wanted {
-    pub fn at_least(count: usize) -> Self {
-        Self { count, names: Arc::new([]) }
-    }
-
-    pub fn named(names: &[impl AsRef<str>]) -> Self {
-        Self { count: 0, names: names.iter().map(|name| name.as_ref().into()).collect() }
-    }
-
-    fn absent<'a>(&'a self, sender: &'a Sender) -> impl Iterator<Item = &'a String> {
-        self.names
-            .iter()
-            .filter(move |wanted| !sender.names().any(|member| answers_to(member, wanted)))
-    }
-
-    fn has_come(self) -> impl Condition {
-        move |slot: &Slot| {
-            slot.engine.sender().names().len() >= self.count
-                && self.absent(slot.engine.sender()).next().is_none()
-        }
-    }
-}
-
-/// The sender itself, whose operations are told how patient to be.
-pub(crate) struct Broadcaster {
+/// The sender itself, whose operations are told how to wait.
+pub(crate) struct Publisher {
     pub handle: Handle,
 }
 
-impl Broadcaster {
+impl Publisher {
     #[inline]
     pub fn send(
         &self,
-        patience: Patience<'_>,
+        wait: &WaitMode<'_>,
         channel: Channel,
-        mut message: Message<'_>,
+        message: &Message<'_>,
     ) -> io::Result<u64> {
-        let (len, is_short) = (message.len(), message.is_bundled());
-        let mut call = self.handle.call()?;
-        call.check_links()?;
-        loop {
-            match call.slot().engine.sender().check_send(len) {
-                Ok(()) if message.is_worth_copying_ahead() => message = call.copy_ahead(message),
-                Err(SendError::Full) => {
-                    call.wait(patience, None, |slot| slot.engine.sender().has_room())?
-                }
-                _ => break,
+        let (len, room, mut copy) = (message.len(), &Interest::Writable, None);
+        let outgoing = Outgoing { len, length: Length::of(message), mode: None, room };
+        self.handle.send(&mut self.handle.call()?, wait, outgoing, |call, mode| {
+            if copy.is_none() && message.is_worth_copying_ahead() {
+                call.protocol().sender().check_send(len)?;
+                copy = Some(call.copy(message).into());
             }
-        }
-        let haste = self.handle.haste(&mut call, is_short);
-        let sent = call.slot().engine.sender_mut().send(channel, message, haste);
-        let (index, work) =
-            sent.map_err(|error| self.handle.binding.refusal(&mut call, error, len))?;
-        call.after_send(work, haste, !is_short);
-        Ok(index)
+            call.protocol().sender_mut().send(
+                channel,
+                copy.as_ref().unwrap_or(message).clone(),
+                mode,
+            )
+        })
     }
 
     pub fn start_flush(&self) -> io::Result<u64> {
         let mut call = self.handle.call()?;
-        let mark = call.slot().engine.sender_mut().start_flush();
+        let mark = call.protocol().sender_mut().start_flush();
         call.uncork();
-        call.drive();
+        call.transmit();
+        call.withdraw_flush_notices();
         Ok(mark)
     }
 
-    pub fn finish_flush(&self, patience: Patience<'_>, mark: u64) -> io::Result<()> {
+    pub fn finish_flush(&self, wait: &WaitMode<'_>, mark: u64) -> io::Result<()> {
         let mut call = self.handle.call()?;
-        let is_flushed =
-            call.wait_for(patience, None, move |slot| slot.engine.sender().is_flushed(mark))?;
-        Self::name_those_behind(&mut call, patience.postpone(is_flushed)?)
+        match call.wait(wait, &Interest::Flushed(mark)) {
+            Ok(()) => self.outcome(&mut call),
+            Err(WaitError::TimedOut) => name_casualties_and_laggards(&mut call),
+            Err(error) => Err(error.into()),
+        }
     }
 
-    pub fn wait_for_members(&self, patience: Patience<'_>, wanted: Wanted) -> io::Result<()> {
+    pub fn wait_for_members(&self, wait: &WaitMode<'_>, quorum: Quorum) -> io::Result<()> {
         let mut call = self.handle.call()?;
-        let has_come = call.wait_for(patience, None, wanted.clone().has_come())?;
-        if patience.postpone(has_come)? {
-            return Ok(());
+        match call.wait(wait, &Interest::Joined(quorum.clone())) {
+            Err(WaitError::TimedOut) => {}
+            waited => return Ok(waited?),
         }
-        let sender = call.slot().engine.sender();
-        let (present, names) =
-            (sender.names().len(), wanted.absent(sender).cloned().collect::<Vec<_>>());
-        Err(Error::MembersAbsent {
-            missing: names.len().max(wanted.count.saturating_sub(present)),
-            names,
-        }
-        .into())
+        let sender = call.protocol().sender();
+        let names: Vec<_> = quorum.absent(sender).cloned().collect();
+        Err(Error::MembersAbsent { missing: names.len().max(quorum.shortfall(sender)), names }
+            .into())
     }
 
-    pub fn next_event(&self, patience: Patience<'_>) -> io::Result<GroupEvent> {
-        let event = self.handle.receive(patience, |call| {
-            Ok(call.slot().engine.sender_mut().poll_event().ok_or(Error::Closed)?)
+    pub fn next_event(&self, wait: &WaitMode<'_>) -> io::Result<GroupEvent> {
+        let event = self.handle.receive(wait, |call| {
+            Ok(call.protocol().sender_mut().poll_event().ok_or(Error::Closed)?)
         });
         let Event { name, addr, change } = event?;
-        let addr = self.handle.binding.site().show(addr);
+        let addr = self.handle.binding.settings().show(addr);
         Ok(match change {
             Change::Joined => GroupEvent::Joined { name, addr },
             Change::Left => GroupEvent::Left { name, addr },
@@ -285,43 +245,54 @@ impl Broadcaster {
         })
     }
 
-    fn name_those_behind(call: &mut Call<'_>, is_flushed: bool) -> io::Result<()> {
-        let sender = call.slot().engine.sender_mut();
-        let mut names = sender.take_casualties();
-        names.extend(sender.laggards().filter(|_| !is_flushed).map(String::from));
-        if names.is_empty() { Ok(()) } else { Err(Error::MembersBehind { names }.into()) }
-    }
-
-    pub fn close(&self, patience: Patience<'_>) -> io::Result<()> {
-        let mut call = self.handle.call()?;
-        call.slot().engine.sender_mut().close_when_flushed();
-        call.drive();
-        let waited = call.wait_for(patience, None, Slot::is_closed);
-        let is_closed = waited.is_ok() && patience.postpone(call.slot().is_closed())?;
-        let flushed = Self::name_those_behind(&mut call, is_closed);
-        if !is_closed {
-            call.slot().engine.sender_mut().close();
-            // Those that have everything are told so, once.
-            call.drive();
-            call.slot().engine.sender_mut().abandon();
-            call.drive();
-            call.unbind();
-        }
-        flushed.map_err(|behind| waited.err().unwrap_or(behind))
-    }
-
     fn change(&self, change: impl FnOnce(&mut Sender)) -> io::Result<()> {
         let mut call = self.handle.call()?;
-        change(call.slot().engine.sender_mut());
-        call.drive();
+        change(call.protocol().sender_mut());
+        call.transmit();
         Ok(())
     }
 }
 
-impl Drop for Broadcaster {
+impl Close for Publisher {
+    fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    fn begin(&self, call: &mut Call<'_>) {
+        call.protocol().sender_mut().close_when_flushed();
+    }
+
+    fn outcome(&self, call: &mut Call<'_>) -> io::Result<()> {
+        name_members(call.protocol().sender_mut().take_casualties())
+    }
+
+    fn abort(&self, call: &mut Call<'_>) -> io::Result<()> {
+        let behind = name_casualties_and_laggards(call);
+        call.protocol().sender_mut().close();
+        // Those that have everything are told so, once.
+        call.transmit();
+        call.protocol().sender_mut().abandon();
+        self.handle.binding.unbind(call);
+        behind
+    }
+}
+
+impl Drop for Publisher {
     fn drop(&mut self) {
-        if self.handle.call().is_ok_and(|mut call| !call.slot().is_closed()) {
-            warn_of_unseen(self.close(self.handle.drop_patience()));
+        if self.handle.call().is_ok_and(|call| !call.is_ready(&Interest::Closed)) {
+            self.close_and_log();
         }
     }
+}
+
+fn name_casualties_and_laggards(call: &mut Call<'_>) -> io::Result<()> {
+    let sender = call.protocol().sender_mut();
+    let mut names = sender.take_casualties();
+    names.extend(sender.laggards().map(String::from));
+    name_members(names)
+}
+
+/// Fails if there are any, since these members lack messages.
+fn name_members(names: Vec<String>) -> io::Result<()> {
+    if names.is_empty() { Ok(()) } else { Err(Error::MembersBehind { names }.into()) }
 }

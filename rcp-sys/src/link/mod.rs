@@ -1,5 +1,6 @@
 //! Links move batches of frames, and nothing else.
 
+mod bindings;
 mod buffers;
 mod error;
 mod ethernet;
@@ -8,6 +9,7 @@ mod packet;
 mod ports;
 mod privilege;
 pub mod raw;
+mod settings;
 mod shell;
 #[cfg(all(test, feature = "lab"))]
 mod tests;
@@ -19,9 +21,11 @@ use std::os::fd::BorrowedFd;
 
 use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
 
+pub(crate) use bindings::Bindings;
 pub use error::LinkError;
 pub(crate) use local::{LocalLink, Scope, abstract_names, local_ports};
 pub(crate) use packet::PacketLink;
+pub(crate) use settings::{LinkSettings, NOT_OWN, Reach};
 pub(crate) use udp::{Confinement, UdpLink, host_of, ip_of};
 pub(crate) use xdp::XdpLink;
 

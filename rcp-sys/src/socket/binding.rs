@@ -4,21 +4,28 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rcp_core::{Cause, Endpoint, Failure, MachineConfig, Multicast, Role, SendError};
+use rcp_core::names::Identity;
+use rcp_core::{
+    Addr, Cause, Endpoint, Failure, MachineConfig, Multicast, PeerId, Port, Role, SendError,
+};
 
 use super::address_book::AddressBook;
+use super::resolve::ask_link;
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
-use crate::driver::{Call, Driver, Engine, NOT_OWN, Reach, Site, SlotId};
+use crate::driver::{Call, Driver};
+use crate::link::{LinkSettings, NOT_OWN, Reach};
+use crate::node_name::spellings;
+use crate::worker::{PortId, Protocol, Source};
 use crate::{Config, Counters, Error, LinkInfo, LinkKind, RcpAddr};
 
 #[derive(Debug)]
 pub(crate) struct Binding {
     pub driver: Arc<Driver>,
-    slot: SlotId,
+    port: PortId,
     pub local_addr: RcpAddr,
     pub choices: Choices,
-    pub(super) address_book: Mutex<AddressBook>,
+    address_book: Mutex<AddressBook>,
 }
 
 impl Binding {
@@ -29,10 +36,10 @@ impl Binding {
             Named::Node(node) if choices.link == LinkKind::Udp => node.ip().map(Reach::At),
             _ => None,
         };
-        let driver = Driver::shared(&choices, reach.unwrap_or(reach_of(host)))?;
+        let driver = Driver::find(&choices, reach.unwrap_or(reach_of(host)))?;
         let is_own = match host {
             Named::Any | Named::Node(Node::Local(_)) => true,
-            Named::Node(node) => node == driver.site().own,
+            Named::Node(node) => node == driver.settings().own,
             Named::Name(name) => crate::answers_to(&choices.name, name),
         };
         if !is_own {
@@ -44,7 +51,7 @@ impl Binding {
     /// Binds any port from which `peer` can be reached.
     pub fn towards(peer: Written<'_>, role: Role, config: &Config) -> io::Result<Arc<Self>> {
         let ((host, _), choices) = (peer.parse()?, config.settle()?);
-        Self::unicast(Driver::shared(&choices, reach_of(host))?, 0, role, choices)
+        Self::unicast(Driver::find(&choices, reach_of(host))?, 0, role, choices)
     }
 
     pub fn new(
@@ -52,44 +59,109 @@ impl Binding {
         port: u16,
         set: Option<Multicast>,
         choices: Choices,
-        make: impl FnOnce(MachineConfig<'_>) -> Engine,
+        make: impl FnOnce(MachineConfig<'_>) -> Protocol,
     ) -> io::Result<Arc<Self>> {
-        let slot = driver.bind(port, set, &choices, |port, links, multicast_hosts| {
-            make(MachineConfig {
+        let seed = rcp_core::unguessable();
+        let id = driver.bind(port, set, |port, links| {
+            let protocol = make(MachineConfig {
                 port,
                 settings: choices.protocol.clone(),
-                links,
-                multicast_hosts,
-                seed: rcp_core::unguessable(),
-            })
+                links: links.profiles(),
+                multicast_hosts: &|set| links.multicast_hosts(set),
+                seed,
+            });
+            let (key, addressing) = (choices.protocol.key.clone(), driver.settings().addressing());
+            (protocol, Identity::new(spellings(&choices.name), port, key, addressing))
         })?;
-        let mut call = driver.call(slot)?;
-        call.drive();
-        let local_addr = RcpAddr { node: driver.site().own, port: call.slot().port().0 };
+        if choices.background {
+            driver.start_background().inspect_err(|_| driver.release(id))?;
+        }
+        let mut call = driver.call(Source { port: id, stream: None }, &choices.wait)?;
+        call.transmit();
+        let port = call.worker().port(id).number().0;
         drop(call);
+        let (local_addr, address_book) =
+            (RcpAddr { node: driver.settings().own, port }, Mutex::default());
         tracing::debug!(%local_addr, "bound");
-        Ok(Arc::new(Self { driver, slot, local_addr, choices, address_book: Mutex::default() }))
+        Ok(Arc::new(Self { driver, port: id, local_addr, choices, address_book }))
     }
 
-    #[inline]
     pub fn call(&self) -> Result<Call<'_>, Error> {
-        self.driver.call(self.slot)
+        self.call_on(None)
+    }
+
+    /// A call on one stream, or on the port as a whole.
+    #[inline]
+    pub fn call_on(&self, stream: Option<PeerId>) -> Result<Call<'_>, Error> {
+        self.driver.call(Source { port: self.port, stream }, &self.choices.wait)
+    }
+
+    /// Closes the port without waiting for its protocol, after one last batch of frames.
+    pub fn unbind(&self, call: &mut Call<'_>) {
+        call.transmit();
+        call.worker().unbind(self.port);
     }
 
     #[inline]
-    pub fn site(&self) -> &Site {
-        self.driver.site()
+    pub fn settings(&self) -> &LinkSettings {
+        self.driver.settings()
+    }
+
+    /// Finds a peer. Only the first use of a name may wait.
+    #[inline]
+    pub fn resolve(&self, peer: Written<'_>) -> io::Result<RcpAddr> {
+        self.resolve_at_once(peer).map_or_else(|| self.look_up(peer), Ok)
+    }
+
+    #[inline(always)]
+    pub fn route(&self, peer: Written<'_>) -> io::Result<Addr> {
+        match peer {
+            Written::Resolved(addr) => Ok(self.settings().route(addr)?),
+            _ => Ok(self.settings().route(self.resolve(peer)?)?),
+        }
+    }
+
+    /// Finds a peer if that takes no waiting.
+    #[inline]
+    pub fn resolve_at_once(&self, peer: Written<'_>) -> Option<RcpAddr> {
+        match peer {
+            Written::Resolved(addr) => Some(addr),
+            _ => self.address_book.lock().get(peer),
+        }
+    }
+
+    #[cold]
+    fn look_up(&self, written: Written<'_>) -> io::Result<RcpAddr> {
+        let (host, port) = written.parse()?;
+        let node = match (self.settings().look_up(host, written, &self.choices)?, host) {
+            (Some(node), _) => node,
+            (None, Named::Name(name)) => {
+                let host = ask_link(self.call()?, self.settings(), &self.choices, name, port)?;
+                self.settings().show(Addr { host, port: Port(port) }).node
+            }
+            (None, _) => unreachable!("only a name can be unknown"),
+        };
+        self.address_book.lock().insert(written, RcpAddr { node, port });
+        Ok(RcpAddr { node, port })
     }
 
     pub fn counters(&self) -> Counters {
-        self.call().map(|mut call| call.counters()).unwrap_or_default()
+        self.call().map(|mut call| call.worker().counters(self.port)).unwrap_or_default()
     }
 
     pub fn link_info(&self) -> LinkInfo {
-        let (description, counters) =
-            self.call().map(|mut call| call.link_report()).unwrap_or_default();
-        let interface = self.site().interface.as_ref().map(|interface| interface.name.clone());
-        LinkInfo { description, kind: self.site().link, interface, counters }
+        let report = self.call().map(|mut call| {
+            let links = call.worker().links_mut();
+            (links.description().into(), links.counters())
+        });
+        let (description, counters) = report.unwrap_or_default();
+        let interface = self.settings().interface.as_ref().map(|interface| interface.name.clone());
+        LinkInfo { description, kind: self.settings().link, interface, counters }
+    }
+
+    /// Reports the failure, if there is one.
+    pub fn check(&self, call: &mut Call<'_>, failure: Option<Failure>) -> io::Result<()> {
+        failure.map_or(Ok(()), |failure| Err(self.report(call, failure)))
     }
 
     #[cold]
@@ -98,12 +170,12 @@ impl Binding {
         call: &mut Call<'_>,
         Failure { peer, cause, in_doubt }: Failure,
     ) -> io::Error {
-        let addr = self.site().show(peer);
+        let addr = self.settings().show(peer);
         let mut book = self.address_book.lock();
         let given = book.text_of(addr).map(|text| text.escape_debug().to_string());
         if matches!(cause, Cause::Unreachable(_) | Cause::Silent) {
             book.forget(addr.node);
-            call.forget_names_of(peer.host);
+            call.worker().forget_host(peer.host);
         }
         Error::Peer { addr, name: given.unwrap_or_else(|| addr.to_string()), cause, in_doubt }
             .into()
@@ -126,15 +198,15 @@ impl Binding {
         role: Role,
         choices: Choices,
     ) -> io::Result<Arc<Self>> {
-        Self::new(driver, port, None, choices, |foundation| {
-            Engine::Unicast(Endpoint::new(role, foundation))
+        Self::new(driver, port, None, choices, |config| {
+            Protocol::Unicast(Endpoint::new(role, config))
         })
     }
 }
 
 impl Drop for Binding {
     fn drop(&mut self) {
-        self.driver.release(self.slot);
+        self.driver.release(self.port);
     }
 }
 

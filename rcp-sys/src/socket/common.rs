@@ -21,7 +21,7 @@ macro_rules! common_methods {
 
             /// The descriptor for `poll` or `epoll`, which `AsFd` gives too, panicking where this
             /// fails. It is readable while a receive would not wait, and from when a send or flush
-            /// that failed with `WouldBlock` is worth repeating until the next such call.
+            /// that failed with `WouldBlock` is worth repeating until it is repeated.
             /// Without a background thread it is also readable
             /// whenever the protocol needs a call, so use it in non-blocking mode then.
             pub fn descriptor(&self) -> std::io::Result<std::os::fd::BorrowedFd<'_>> {
@@ -101,7 +101,7 @@ macro_rules! sending_methods {
                 Ok(self.0.handle.options.write_timeout.get().map(Into::into))
             }
 
-            /// Stops all holding. By default a lone send leaves at once, and sends that follow it
+            /// Stops all corking. By default a lone send leaves at once, and sends that follow it
             /// back to back share frames, leaving at the next receive or flush or within 200 us.
             pub fn set_nodelay(&self, nodelay: bool) -> std::io::Result<()> {
                 self.0.handle.options.set_nodelay(nodelay);
@@ -109,7 +109,7 @@ macro_rules! sending_methods {
                 Ok(())
             }
 
-            /// Whether holding is switched off.
+            /// Whether corking is switched off.
             pub fn nodelay(&self) -> std::io::Result<bool> {
                 Ok(self.0.handle.options.nodelay())
             }

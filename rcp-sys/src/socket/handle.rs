@@ -1,173 +1,182 @@
-//! What every socket and stream has: its port, its options and its descriptor.
+//! What every socket and stream has: its port, its options, its descriptor, and the loops in
+//! which it sends and receives.
 
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use rcp_core::SendMode;
+use rcp_core::{PeerId, SendError, SendMode, Work};
 
-use super::beacon::{Beacon, Reason};
 use super::binding::Binding;
+use super::descriptor::Descriptor;
 use super::options::Options;
-use crate::driver::{Call, Patience, Slot, Subject};
+use crate::driver::{Call, Length, WaitMode};
+use crate::worker::Interest;
 use crate::{Error, PeerStats};
 
 #[derive(Debug)]
 pub(crate) struct Handle {
     pub binding: Arc<Binding>,
-    pub subject: Subject,
     pub options: Options,
-    /// Whether a receive would not wait.
-    is_readable: fn(&Slot, Subject) -> bool,
-    beacon: Beacon,
+    stream: Option<PeerId>,
+    descriptor: OnceLock<Descriptor>,
     /// Tasks wait for it outside any call, and dropping it must not wait.
     is_async: AtomicBool,
 }
 
+/// What is to be sent.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    pub len: usize,
+    pub length: Length,
+    /// How soon it should leave, unless that is up to the socket.
+    pub mode: Option<SendMode>,
+    /// What to wait for if there is no room.
+    pub room: &'a Interest,
+}
+
 impl Handle {
-    pub fn new(
-        binding: Arc<Binding>,
-        subject: Subject,
-        is_readable: fn(&Slot, Subject) -> bool,
-    ) -> Self {
-        Self {
-            binding,
-            subject,
-            options: Options::default(),
-            is_readable,
-            beacon: Beacon::new(),
-            is_async: AtomicBool::new(false),
-        }
+    /// A handle to the port as a whole, or to one of its streams.
+    pub fn new(binding: Arc<Binding>, stream: Option<PeerId>) -> Self {
+        let (options, descriptor, is_async) = Default::default();
+        Self { binding, options, stream, descriptor, is_async }
     }
 
     #[inline]
     pub fn call(&self) -> Result<Call<'_>, Error> {
-        self.binding.call()
+        self.binding.call_on(self.stream)
     }
 
     #[inline]
-    pub fn read_patience(&self) -> Patience<'_> {
+    pub fn read_mode(&self) -> WaitMode<'static> {
         if self.options.nonblocking() {
-            Patience::Try(None)
+            WaitMode::Try
         } else {
-            Patience::Block(self.options.read_timeout.get())
+            WaitMode::block(self.options.read_timeout.get())
         }
     }
 
     #[inline]
-    pub fn write_patience(&self) -> Patience<'_> {
+    pub fn write_mode(&self) -> WaitMode<'static> {
         if self.options.nonblocking() {
-            self.beacon.set(Reason::Retry, false);
-            Patience::Try(Some(self.beacon.switch(Reason::Retry)))
+            WaitMode::TryWithNotice
         } else {
-            Patience::Block(self.options.write_timeout.get())
+            WaitMode::block(self.options.write_timeout.get())
         }
     }
 
-    pub fn linger_patience(&self) -> Patience<'_> {
-        Patience::Block(self.options.linger.get())
+    pub fn close_mode(&self) -> WaitMode<'static> {
+        WaitMode::block(self.options.linger.get())
+    }
+
+    /// How a drop waits for delivery. What it does not wait for, the background thread finishes.
+    pub fn drop_mode(&self) -> WaitMode<'static> {
+        if self.is_async.load(Relaxed) { WaitMode::Try } else { self.close_mode() }
     }
 
     #[cfg(feature = "tokio")]
     pub fn make_async(&self) {
         self.is_async.store(true, Relaxed);
         if let Ok(mut call) = self.call() {
-            call.depend(true);
+            call.add_outsider();
         }
     }
 
-    /// How long a drop waits for delivery. What it does not wait for, the background finishes.
-    pub fn drop_patience(&self) -> Patience<'_> {
-        if self.is_async.load(Relaxed) { Patience::Try(None) } else { self.linger_patience() }
-    }
-
-    /// How soon a message should leave. Only a short one is ever held.
-    #[inline]
-    pub fn haste(&self, call: &mut Call<'_>, is_short: bool) -> SendMode {
-        if is_short && self.binding.choices.background && !self.options.nodelay() {
-            call.haste()
-        } else {
-            SendMode::Now
-        }
+    /// Has `queue` queue something, waiting for as long as it finds no room, and transmits.
+    #[inline(always)]
+    pub fn send<T>(
+        &self,
+        call: &mut Call<'_>,
+        wait: &WaitMode<'_>,
+        Outgoing { len, length, mode, room }: Outgoing<'_>,
+        mut queue: impl FnMut(&mut Call<'_>, SendMode) -> Result<(T, Work), SendError>,
+    ) -> io::Result<T> {
+        call.check_links()?;
+        let result = loop {
+            let mode = mode.unwrap_or_else(|| self.send_mode(call, length));
+            match queue(call, mode) {
+                Ok((queued, work)) => {
+                    call.after_send(work, mode, length);
+                    break Ok(queued);
+                }
+                Err(SendError::Full) => call.wait(wait, room)?,
+                Err(error) => break Err(self.binding.refusal(call, error, len)),
+            }
+        };
+        call.withdraw_notice(|| room.clone());
+        result
     }
 
     /// Waits until there is something to receive, and has `take` receive it.
     #[inline]
     pub fn receive<T>(
         &self,
-        patience: Patience<'_>,
+        wait: &WaitMode<'_>,
         take: impl FnOnce(&mut Call<'_>) -> io::Result<T>,
     ) -> io::Result<T> {
-        let (is_readable, subject) = (self.is_readable, self.subject);
         let mut call = self.call()?;
         call.uncork();
-        let is_polled = self.beacon.descriptor().is_some();
-        if is_polled {
-            // What this call takes need not light the lamp.
-            call.stop_notifying(subject, self.beacon.switch(Reason::Readable));
-        }
-        let taken = call
-            .wait(patience, subject, move |slot| is_readable(slot, subject))
-            .and_then(|()| take(&mut call));
-        if is_polled {
-            self.update_beacon(&mut call);
+        let taken = match call.wait(wait, &Interest::Readable) {
+            Ok(()) => take(&mut call),
+            Err(error) => Err(error.into()),
+        };
+        if self.descriptor.get().is_some() {
+            call.notify();
             if taken.is_err() {
-                call.summon_background();
+                call.on_idle();
             }
         }
         taken
     }
 
     pub fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
-        let mut call = self.call()?;
-        if self.beacon.descriptor().is_none() {
-            self.beacon.open((!self.binding.choices.background).then_some(&self.binding.driver))?;
-            if self.beacon.covers_links() {
-                call.watch_links(true);
+        self.binding.driver.check_process()?;
+        if self.descriptor.get().is_none() {
+            let unattended = (!self.binding.choices.background).then_some(&*self.binding.driver);
+            let (opened, mut call) = (Descriptor::open(unattended)?, self.call()?);
+            // Under the lock, so that only one of two threads attaches its own.
+            if self.descriptor.get().is_none() {
+                self.descriptor.get_or_init(|| opened).attach(&mut call);
             }
-            call.depend(true);
-            call.drive();
-            self.update_beacon(&mut call);
         }
-        Ok(self.beacon.descriptor().expect("it has just been made"))
+        Ok(self.descriptor.get().expect("it has just been made").as_fd())
     }
 
     pub fn peers(&self) -> Vec<PeerStats> {
-        let flows = self.call().map(|mut call| match self.subject {
-            Some(stream) => call.slot().engine.endpoint().flow(stream).into_iter().collect(),
-            None => call.slot().engine.flows(),
+        let flows = self.call().map(|mut call| match self.stream {
+            Some(stream) => call.protocol().endpoint().flow(stream).into_iter().collect(),
+            None => call.protocol().flows(),
         });
-        flows
-            .unwrap_or_default()
-            .into_iter()
-            .map(|flow| PeerStats::new(flow, self.binding.site()))
-            .collect()
+        let show = |flow| PeerStats::new(flow, self.binding.settings());
+        flows.unwrap_or_default().into_iter().map(show).collect()
     }
 
-    fn update_beacon(&self, call: &mut Call<'_>) {
-        let (is_readable, subject) = (self.is_readable, self.subject);
-        let is_lit = is_readable(call.slot(), subject) || call.check_links().is_err();
-        self.beacon.set(Reason::Readable, is_lit);
-        if !is_lit {
-            call.notify(subject, self.beacon.switch(Reason::Readable), move |slot| {
-                is_readable(slot, subject)
-            });
+    /// Only a short message is ever corked.
+    #[inline]
+    fn send_mode(&self, call: &mut Call<'_>, length: Length) -> SendMode {
+        if length == Length::Short && self.binding.choices.background && !self.options.nodelay() {
+            call.send_mode()
+        } else {
+            SendMode::Now
         }
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if let (true, Ok(mut call)) = (self.is_async.load(Relaxed), self.call()) {
-            call.depend(false);
+        let Ok(mut call) = self.call() else { return };
+        if self.is_async.load(Relaxed) {
+            call.remove_outsider();
         }
-        if let (Some(_), Ok(mut call)) = (self.beacon.descriptor(), self.call()) {
-            call.depend(false);
-            if self.beacon.covers_links() {
-                call.watch_links(false);
-            }
+        if let Some(descriptor) = self.descriptor.get() {
+            descriptor.detach(&mut call);
+        }
+        call.forget_source();
+        if let Some(stream) = self.stream {
+            call.protocol().endpoint_mut().release(stream);
+            call.transmit();
         }
     }
 }

@@ -8,7 +8,7 @@ use rcp_core::Role;
 
 use super::binding::Binding;
 use super::handle::Handle;
-use crate::driver::{Patience, Slot, Subject};
+use crate::driver::WaitMode;
 use crate::{Config, Error, RcpAddr, RcpStream, ToRcpAddr};
 
 /// A port that accepts [`RcpStream`]s, as `TcpListener` does. Its streams may outlive it.
@@ -33,12 +33,12 @@ impl RcpListener {
     /// Like [`bind`](Self::bind), with these settings.
     pub fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
         let binding = Binding::at(addr.written(), Role::Listener, config)?;
-        Ok(Self(Arc::new(Listener { handle: Handle::new(binding, None, has_caller) })))
+        Ok(Self(Arc::new(Listener { handle: Handle::new(binding, None) })))
     }
 
     /// Waits for the next stream.
     pub fn accept(&self) -> io::Result<(RcpStream, RcpAddr)> {
-        self.0.accept(self.0.handle.read_patience())
+        self.0.accept(&self.0.handle.read_mode())
     }
 
     /// The streams that [`accept`](Self::accept) gives, without end.
@@ -69,34 +69,31 @@ impl Iterator for Incoming<'_> {
     }
 }
 
-fn has_caller(slot: &Slot, _: Subject) -> bool {
-    slot.engine.endpoint().can_accept() || slot.engine.endpoint().is_closed()
-}
-
 pub(crate) struct Listener {
     pub handle: Handle,
 }
 
 impl Listener {
-    pub fn accept(&self, patience: Patience<'_>) -> io::Result<(RcpStream, RcpAddr)> {
-        let (id, peer) = self.handle.receive(patience, |call| {
-            let endpoint = call.slot().engine.endpoint_mut();
+    pub fn accept(&self, wait: &WaitMode<'_>) -> io::Result<(RcpStream, RcpAddr)> {
+        let (id, peer) = self.handle.receive(wait, |call| {
+            let endpoint = call.protocol().endpoint_mut();
             let id = endpoint.accept().ok_or(Error::Closed)?;
             Ok((id, endpoint.addr_of(id)))
         })?;
         let binding = &self.handle.binding;
-        Ok((RcpStream::on(Arc::clone(binding), id, peer), binding.site().show(peer)))
+        Ok((RcpStream::on(Arc::clone(binding), id, peer), binding.settings().show(peer)))
     }
 
     fn close(&self) -> Result<(), Error> {
         let mut call = self.handle.call()?;
-        let endpoint = call.slot().engine.endpoint_mut();
+        let endpoint = call.protocol().endpoint_mut();
         endpoint.close();
         // Only the goodbyes to streams that were never accepted could be left, and those can be lost.
         let is_last = !endpoint.has_connections();
-        call.drive();
         if is_last {
-            call.unbind();
+            self.handle.binding.unbind(&mut call);
+        } else {
+            call.transmit();
         }
         Ok(())
     }

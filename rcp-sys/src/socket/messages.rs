@@ -4,12 +4,14 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rcp_core::{Addr, Body, Endpoint, Role, SendError, SendMode, Work};
+use rcp_core::{Addr, Body, Endpoint, Role, SendMode, Work};
 
 use super::binding::Binding;
-use super::handle::Handle;
-use super::inlet::Inlet;
-use crate::driver::{Call, Patience, Slot, Subject};
+use super::close::Close;
+use super::handle::{Handle, Outgoing};
+use super::receive::Receive;
+use crate::driver::{Call, Length, WaitError, WaitMode};
+use crate::worker::Interest;
 use crate::{Channel, Config, Error, Message, Outcome, RcpAddr, ToRcpAddr};
 
 /// Reliable messages of any size, to and from any peer: `UdpSocket` without the losses.
@@ -67,19 +69,18 @@ impl RcpSocket {
     /// Queues a message on the default channel, waiting only if the queue to that peer is full.
     #[inline]
     pub fn send_to(&self, message: &[u8], addr: impl ToRcpAddr) -> io::Result<usize> {
-        let (to, patience) =
-            (self.0.handle.binding.route(addr.written())?, self.0.handle.write_patience());
-        self.0.queue(patience, (to, Channel::DEFAULT), message.into(), None, |_| message.len())
+        let to = (self.0.handle.binding.route(addr.written())?, Channel::DEFAULT);
+        self.0.queue(&self.0.handle.write_mode(), to, &message.into(), None, |_| message.len())
     }
 
     /// Sends a message and waits until it is acknowledged, in non-blocking mode too.
     /// If the write timeout passes after it was queued, the message stays queued.
     pub fn send_to_sync(&self, message: &[u8], addr: impl ToRcpAddr) -> io::Result<usize> {
         let to = self.0.handle.binding.route(addr.written())?;
-        let patience = Patience::Block(self.0.handle.options.write_timeout.get());
-        let ticket =
-            self.0.send(patience, to, Channel::DEFAULT, message.into(), Some(SendMode::AckNow))?;
-        self.0.wait(patience, &ticket).map(|()| message.len())
+        let wait = &WaitMode::block(self.0.handle.options.write_timeout.get());
+        let mode = Some(SendMode::AckNow);
+        let ticket = self.0.send(wait, (to, Channel::DEFAULT), &message.into(), mode)?;
+        self.0.wait(wait, &ticket).map(|()| message.len())
     }
 
     /// Queues a slice, gathered parts or, without a copy, a [`Bytes`], on a channel.
@@ -90,40 +91,38 @@ impl RcpSocket {
         channel: Channel,
     ) -> io::Result<Ticket> {
         let to = self.0.handle.binding.route(addr.written())?;
-        self.0.send(self.0.handle.write_patience(), to, channel, message.into(), None)
+        self.0.send(&self.0.handle.write_mode(), (to, channel), &message.into(), None)
     }
 
     /// What has become of one of this socket's messages so far.
     pub fn outcome(&self, ticket: &Ticket) -> Outcome {
         let Ok(mut call) = self.0.handle.call() else { return Outcome::InDoubt };
-        let has_links =
-            call.wait_for(Patience::Try(None), None, is_settled(ticket.0.clone())).is_ok();
-        match call.slot().engine.endpoint().outcome(&ticket.0) {
-            Outcome::Pending if !has_links => Outcome::InDoubt,
-            outcome => outcome,
+        match call.wait(&WaitMode::Try, &Interest::Settled(ticket.0.clone())) {
+            Err(WaitError::Dead(_)) => Outcome::InDoubt,
+            _ => call.protocol().endpoint().outcome(&ticket.0),
         }
     }
 
     /// Waits until one of this socket's messages is acknowledged, or says why it will not be.
     pub fn wait(&self, ticket: &Ticket) -> io::Result<()> {
-        self.0.wait(self.0.handle.write_patience(), ticket)
+        self.0.wait(&self.0.handle.write_mode(), ticket)
     }
 
     /// Receives a message. If it does not fit the buffer, that is an error and it stays queued.
     #[inline]
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, RcpAddr)> {
-        self.0.take_into(self.0.handle.read_patience(), buffer).map(|(len, (from, _))| (len, from))
+        self.0.take_into(&self.0.handle.read_mode(), buffer).map(|(len, (from, _))| (len, from))
     }
 
     /// Receives a message of any length. A long one comes in the buffer that it was assembled in.
     pub fn recv_bytes(&self) -> io::Result<(Bytes, RcpAddr)> {
-        self.0.take_bytes(self.0.handle.read_patience()).map(|(bytes, (from, _))| (bytes, from))
+        self.0.take_bytes(&self.0.handle.read_mode()).map(|(bytes, (from, _))| (bytes, from))
     }
 
     /// Lends the next message to `look`, allocating nothing. `look` may use the socket.
     #[inline]
     pub fn recv_with<T>(&self, look: impl FnOnce(&[u8], RcpAddr, Channel) -> T) -> io::Result<T> {
-        self.0.take_viewed(self.0.handle.read_patience(), |payload, (from, channel)| {
+        self.0.take_viewed(&self.0.handle.read_mode(), |payload, (from, channel)| {
             look(payload, from, channel)
         })
     }
@@ -131,32 +130,21 @@ impl RcpSocket {
     /// Waits until everything sent so far is acknowledged or has failed. Each call reports one
     /// peer whose messages failed, until there are no more.
     pub fn flush(&self) -> io::Result<()> {
-        self.0.settle(self.0.handle.write_patience(), &self.0.start_flush()?)?;
-        self.0.check_failures()
+        self.0.finish_flush(&self.0.handle.write_mode(), &mut self.0.start_flush()?)
     }
 
     /// Delivers what was accepted, frees the port, and reports a failure if there was one.
     /// Messages that were not read are lost, and calls in other threads fail.
     pub fn close(&self) -> io::Result<()> {
-        self.0.close(self.0.handle.linger_patience())
+        self.0.close(&self.0.handle.close_mode())
     }
 
     fn on(binding: Arc<Binding>) -> Self {
-        Self(Arc::new(Messages { handle: Handle::new(binding, None, has_message) }))
+        Self(Arc::new(Messages { handle: Handle::new(binding, None) }))
     }
 }
 
-#[inline]
-fn has_message(slot: &Slot, _: Subject) -> bool {
-    let endpoint = slot.engine.endpoint();
-    endpoint.next_len().is_some() || endpoint.is_closed()
-}
-
-fn is_settled(ticket: rcp_core::Ticket) -> impl crate::driver::Condition {
-    move |slot: &Slot| slot.engine.endpoint().outcome(&ticket) != Outcome::Pending
-}
-
-/// The socket itself, whose operations are told how patient to be.
+/// The socket itself, whose operations are told how to wait.
 pub(crate) struct Messages {
     pub handle: Handle,
 }
@@ -166,137 +154,128 @@ impl Messages {
     #[inline(always)]
     pub fn queue<T>(
         &self,
-        patience: Patience<'_>,
+        wait: &WaitMode<'_>,
         (to, channel): (Addr, Channel),
-        message: Message<'_>,
-        haste: Option<SendMode>,
-        then: impl FnOnce(&Endpoint) -> T,
+        message: &Message<'_>,
+        mode: Option<SendMode>,
+        then: impl Fn(&Endpoint) -> T,
     ) -> io::Result<T> {
         let mut call = self.handle.call()?;
-        call.check_links()?;
-        let endpoint = call.slot().engine.endpoint_mut();
-        if haste.is_none() && endpoint.append_corked(to, channel, &message) {
-            return Ok(then(endpoint));
+        if mode.is_none() && call.protocol().endpoint_mut().append_corked(to, channel, message) {
+            call.withdraw_notice(|| Interest::WritableTo(to, channel));
+            return Ok(then(call.protocol().endpoint()));
         }
-        self.check_and_queue(&mut call, patience, (to, channel), message, haste, then)
+        self.check_and_queue(&mut call, wait, (to, channel), message, mode, then)
     }
 
     #[inline(never)]
     fn check_and_queue<T>(
         &self,
         call: &mut Call<'_>,
-        patience: Patience<'_>,
+        wait: &WaitMode<'_>,
         (to, channel): (Addr, Channel),
-        mut message: Message<'_>,
-        haste: Option<SendMode>,
-        then: impl FnOnce(&Endpoint) -> T,
+        message: &Message<'_>,
+        mode: Option<SendMode>,
+        then: impl Fn(&Endpoint) -> T,
     ) -> io::Result<T> {
-        let (len, is_short) = (message.len(), message.is_bundled());
-        let permit = loop {
-            match call.slot().engine.endpoint_mut().check_send(to, channel, len) {
-                Ok(_) if message.is_worth_copying_ahead() => message = call.copy_ahead(message),
-                Ok(permit) => break permit,
-                Err(SendError::Full) => call.wait(patience, None, move |slot| {
-                    slot.engine.endpoint().has_room(to, channel)
-                })?,
-                Err(error) => return Err(self.handle.binding.refusal(call, error, len)),
+        let (len, room, mut copy) = (message.len(), &Interest::WritableTo(to, channel), None);
+        let outgoing = Outgoing { len, length: Length::of(message), mode, room };
+        self.handle.send(call, wait, outgoing, |call, mode| {
+            if copy.is_none() && message.is_worth_copying_ahead() {
+                call.protocol().endpoint_mut().check_send(to, channel, len)?;
+                copy = Some(call.copy(message).into());
             }
-        };
-        let haste = haste.unwrap_or_else(|| self.handle.haste(call, is_short));
-        let endpoint = call.slot().engine.endpoint_mut();
-        match endpoint.send_checked(permit, message, haste) {
-            Ok(work) => {
-                let result = then(endpoint);
-                call.after_send(work, haste, !is_short);
-                Ok(result)
-            }
-            Err(error) => Err(self.handle.binding.refusal(call, error, len)),
-        }
+            let endpoint = call.protocol().endpoint_mut();
+            let work =
+                endpoint.send(to, channel, copy.as_ref().unwrap_or(message).clone(), mode)?;
+            Ok((then(endpoint), work))
+        })
     }
 
     pub fn send(
         &self,
-        patience: Patience<'_>,
-        to: Addr,
-        channel: Channel,
-        message: Message<'_>,
-        haste: Option<SendMode>,
+        wait: &WaitMode<'_>,
+        (to, channel): (Addr, Channel),
+        message: &Message<'_>,
+        mode: Option<SendMode>,
     ) -> io::Result<Ticket> {
-        let ticket = self.queue(patience, (to, channel), message, haste, |endpoint| {
-            endpoint.ticket(to, channel)
-        })?;
+        let ticket = self.queue(wait, (to, channel), message, mode, |it| it.ticket(to, channel))?;
         Ok(Ticket(ticket.expect("the message has only just been queued")))
     }
 
-    pub fn wait(&self, patience: Patience<'_>, ticket: &Ticket) -> io::Result<()> {
-        let mut call = self.handle.call()?;
-        call.wait(patience, None, is_settled(ticket.0.clone()))?;
-        let failure = call.slot().engine.endpoint_mut().take_failure_of(&ticket.0);
-        failure.map_or(Ok(()), |failure| Err(self.handle.binding.report(&mut call, failure)))
+    pub fn wait(&self, wait: &WaitMode<'_>, ticket: &Ticket) -> io::Result<()> {
+        let (mut call, settled) = (self.handle.call()?, Interest::Settled(ticket.0.clone()));
+        call.wait(wait, &settled)?;
+        call.withdraw_notice(|| settled);
+        let failure = call.protocol().endpoint_mut().take_failure_of(&ticket.0);
+        self.handle.binding.check(&mut call, failure)
     }
 
     /// Hurries everything queued, and returns tickets that stand for all of it.
     pub fn start_flush(&self) -> io::Result<Vec<rcp_core::Ticket>> {
         let mut call = self.handle.call()?;
-        let tickets = call.slot().engine.endpoint_mut().start_flush();
+        let tickets = call.protocol().endpoint_mut().start_flush();
         call.uncork();
+        call.withdraw_flush_notices();
         Ok(tickets)
     }
 
-    /// Waits until each of these has an outcome.
-    pub fn settle(&self, patience: Patience<'_>, tickets: &[rcp_core::Ticket]) -> io::Result<()> {
-        let (mut call, patience) = (self.handle.call()?, patience.in_all());
-        tickets
-            .iter()
-            .try_for_each(|ticket| call.wait(patience(), None, is_settled(ticket.clone())))
-    }
-
-    pub fn check_failures(&self) -> io::Result<()> {
-        self.take_failure(&mut self.handle.call()?)
-    }
-
-    pub fn close(&self, patience: Patience<'_>) -> io::Result<()> {
+    /// Waits until each ticket has an outcome, removing those that do.
+    pub fn finish_flush(
+        &self,
+        wait: &WaitMode<'_>,
+        tickets: &mut Vec<rcp_core::Ticket>,
+    ) -> io::Result<()> {
         let mut call = self.handle.call()?;
-        call.slot().engine.endpoint_mut().close();
-        call.drive();
-        let waited = call.wait_for(patience, None, Slot::is_closed);
-        if waited.is_err() || !patience.postpone(call.slot().is_closed())? {
-            call.slot().engine.endpoint_mut().abandon();
-            call.drive();
-            call.unbind();
+        while let Some(ticket) = tickets.last() {
+            call.wait(wait, &Interest::Settled(ticket.clone()))?;
+            tickets.pop();
         }
-        self.take_failure(&mut call).map_err(|failure| waited.err().unwrap_or(failure))
-    }
-
-    fn take_failure(&self, call: &mut Call<'_>) -> io::Result<()> {
-        let failure = call.slot().engine.endpoint_mut().take_failure();
-        failure.map_or(Ok(()), |failure| Err(self.handle.binding.report(call, failure)))
+        self.outcome(&mut call)
     }
 }
 
-impl Inlet for Messages {
-    type Envelope = (RcpAddr, Channel);
-
+impl Close for Messages {
+    #[inline]
     fn handle(&self) -> &Handle {
         &self.handle
     }
 
+    fn begin(&self, call: &mut Call<'_>) {
+        call.protocol().endpoint_mut().close();
+    }
+
+    fn outcome(&self, call: &mut Call<'_>) -> io::Result<()> {
+        let failure = call.protocol().endpoint_mut().take_failure();
+        self.handle.binding.check(call, failure)
+    }
+
+    fn abort(&self, call: &mut Call<'_>) -> io::Result<()> {
+        call.protocol().endpoint_mut().abandon();
+        self.handle.binding.unbind(call);
+        self.outcome(call)
+    }
+}
+
+impl Receive for Messages {
+    type Envelope = (RcpAddr, Channel);
+
     #[inline]
     fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize> {
-        call.slot().engine.endpoint().next_len().ok_or_else(|| Error::Closed.into())
+        call.protocol().endpoint().next_len().ok_or_else(|| Error::Closed.into())
     }
 
     #[inline]
     fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work {
-        let (endpoint, site) = (call.slot().engine.endpoint_mut(), self.handle.binding.site());
+        let (endpoint, settings) = (call.protocol().endpoint_mut(), self.handle.binding.settings());
         let received =
-            endpoint.receive(|body, from, channel| take(body, (site.show(from), channel)));
+            endpoint.receive(|body, from, channel| take(body, (settings.show(from), channel)));
         received.map_or(Work::None, |((), work)| work)
     }
 }
 
 impl Drop for Messages {
     fn drop(&mut self) {
-        super::warn_of_unseen(self.close(self.handle.drop_patience()));
+        self.close_and_log();
     }
 }

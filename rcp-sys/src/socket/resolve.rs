@@ -1,56 +1,55 @@
-//! From what the application wrote to a peer's address.
+//! Asking the link which node has a name.
 
 use std::io;
 
-use rcp_core::{Addr, Nanos, Port};
+use rcp_core::names::{LookupError, Request};
+use rcp_core::{Addr, Host, Multicast, Nanos, Port};
 
-use super::binding::Binding;
-use crate::RcpAddr;
-use crate::addr::{Named, Written};
+use crate::config::Choices;
+use crate::driver::{Call, WaitMode};
+use crate::link::LinkSettings;
+use crate::worker::Interest;
+use crate::{Error, LinkKind};
 
-/// How long the link is asked for a name, unless the peer timeout is shorter.
-const NAME_TIMEOUT: Nanos = Nanos::from_secs(3);
+/// How long the link is asked, unless the peer timeout is shorter.
+const TIMEOUT: Nanos = Nanos::from_secs(3);
 
-impl Binding {
-    /// Finds a peer. Only the first use of a name may wait.
-    #[inline]
-    pub fn resolve(&self, peer: Written<'_>) -> io::Result<RcpAddr> {
-        self.resolve_at_once(peer).map_or_else(|| self.look_up(peer), Ok)
-    }
-
-    #[inline(always)]
-    pub fn route(&self, peer: Written<'_>) -> io::Result<Addr> {
-        match peer {
-            Written::Resolved(addr) => Ok(self.site().route(addr)?),
-            _ => Ok(self.site().route(self.resolve(peer)?)?),
+/// Finds where the one node that answers to `name` has `port`.
+pub(super) fn ask_link(
+    mut call: Call<'_>,
+    settings: &LinkSettings,
+    choices: &Choices,
+    name: &str,
+    port: u16,
+) -> io::Result<Host> {
+    let (now, asker, port) = (call.read_clock(), call.port(), Port(port));
+    let worker = call.worker();
+    let everyone = worker.links().network().multicast_host(Multicast::EVERYONE);
+    let other = worker.links().network().other_multicast_host(Multicast::EVERYONE);
+    // Only on UDP can a node's ports differ in their address.
+    let is_udp = settings.link == Some(LinkKind::Udp);
+    let request = Request {
+        name,
+        port,
+        from: worker.port(asker).number(),
+        key: choices.protocol.key.as_ref(),
+        timeout: TIMEOUT.min(choices.protocol.peer_timeout),
+        node_query_host: everyone,
+        port_query_hosts: &Vec::from_iter([everyone].into_iter().chain(other).filter(|_| is_udp)),
+    };
+    let lookup = worker.start_lookup(now, asker, &request);
+    let waited = call.wait(&WaitMode::block(None), &Interest::Resolved(lookup));
+    let result = call.worker().end_lookup(lookup);
+    waited?;
+    result.expect("it has finished").map_err(|error| match error {
+        LookupError::Ambiguous(hosts) => {
+            let [first, second] =
+                hosts.map(|host| settings.show(Addr { host, port }).node.to_string());
+            Error::AmbiguousName { name: name.into(), first, second }.into()
         }
-    }
-
-    /// Finds a peer if that takes no waiting.
-    #[inline]
-    pub fn resolve_at_once(&self, peer: Written<'_>) -> Option<RcpAddr> {
-        match peer {
-            Written::Resolved(addr) => Some(addr),
-            _ => self.address_book.lock().get(peer),
+        LookupError::Unknown(hint) => {
+            let link = call.worker().links().description().into();
+            Error::UnknownName { name: name.into(), link, hint }.into()
         }
-    }
-
-    #[cold]
-    fn look_up(&self, written: Written<'_>) -> io::Result<RcpAddr> {
-        let (host, port) = written.parse()?;
-        let node = match (self.site().look_up(host, written, &self.choices)?, host) {
-            (Some(node), _) => node,
-            (None, Named::Name(name)) => {
-                let host = self.call()?.ask_for(
-                    name,
-                    Port(port),
-                    NAME_TIMEOUT.min(self.choices.protocol.peer_timeout),
-                )?;
-                self.site().show(Addr { host, port: Port(port) }).node
-            }
-            (None, _) => unreachable!("only a name can be unknown"),
-        };
-        self.address_book.lock().insert(written, RcpAddr { node, port });
-        Ok(RcpAddr { node, port })
-    }
+    })
 }

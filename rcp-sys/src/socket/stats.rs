@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rcp_core::{FlowStats, Limit};
 
-use crate::driver::Site;
+use crate::link::LinkSettings;
 use crate::{LinkCounters, LinkKind, RcpAddr};
 
 /// The link under a socket.
@@ -46,7 +46,7 @@ pub struct PeerStats {
 }
 
 impl PeerStats {
-    pub(crate) fn new(flow: FlowStats, site: &Site) -> Self {
+    pub(crate) fn new(flow: FlowStats, settings: &LinkSettings) -> Self {
         let FlowStats {
             addr,
             window_frames,
@@ -58,7 +58,7 @@ impl PeerStats {
             queued_bytes,
             limit,
         } = flow;
-        let (addr, round_trip) = (site.show(addr), round_trip.into());
+        let (addr, round_trip) = (settings.show(addr), round_trip.into());
         Self {
             addr,
             window_frames,

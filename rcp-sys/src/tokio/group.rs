@@ -5,8 +5,8 @@ use std::io;
 use bytes::Bytes;
 
 use super::open;
-use crate::group::Wanted;
-use crate::socket::Inlet;
+use crate::socket::{Close, Receive};
+use crate::worker::Quorum;
 use crate::{
     Channel, Config, Counters, Group, GroupEvent, LinkInfo, Member, Message, Origin, RcpAddr, Slow,
 };
@@ -55,27 +55,27 @@ impl GroupSender {
     /// Waits until every member has everything sent so far, or names those that were lost.
     pub async fn flush(&self) -> io::Result<()> {
         let mark = self.0.0.start_flush()?;
-        self.complete(|patience| self.0.0.finish_flush(patience, mark)).await
+        self.complete(|wait| self.0.0.finish_flush(wait, mark)).await
     }
 
     /// Flushes, and ends the group.
     pub async fn close(&self) -> io::Result<()> {
-        self.complete(|patience| self.0.0.close(patience)).await
+        self.complete(|wait| self.0.0.close(wait)).await
     }
 
     /// Waits until the group has this many members.
     pub async fn wait_for_count(&self, count: usize) -> io::Result<()> {
-        self.wait_for_members(Wanted::at_least(count)).await
+        self.wait_for_members(Quorum::at_least(count)).await
     }
 
     /// Waits until the nodes with these names are members.
     pub async fn wait_for(&self, names: &[impl AsRef<str>]) -> io::Result<()> {
-        self.wait_for_members(Wanted::named(names)).await
+        self.wait_for_members(Quorum::named(names)).await
     }
 
     /// Waits for the next change in the group.
     pub async fn next_event(&self) -> io::Result<GroupEvent> {
-        self.complete(|patience| self.0.0.next_event(patience)).await
+        self.complete(|wait| self.0.0.next_event(wait)).await
     }
 
     /// See [`crate::GroupSender::invite`].
@@ -85,11 +85,11 @@ impl GroupSender {
     }
 
     async fn send_on(&self, channel: Channel, message: Message<'_>) -> io::Result<u64> {
-        self.complete(|patience| self.0.0.send(patience, channel, message.clone())).await
+        self.complete(|wait| self.0.0.send(wait, channel, &message)).await
     }
 
-    async fn wait_for_members(&self, wanted: Wanted) -> io::Result<()> {
-        self.complete(|patience| self.0.0.wait_for_members(patience, wanted.clone())).await
+    async fn wait_for_members(&self, quorum: Quorum) -> io::Result<()> {
+        self.complete(|wait| self.0.0.wait_for_members(wait, quorum.clone())).await
     }
 }
 
@@ -125,22 +125,22 @@ impl GroupReceiver {
 
     /// Like [`recv`](Self::recv), and says where the message comes from.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, Origin)> {
-        self.complete(|patience| self.0.0.take_into(patience, buffer)).await
+        self.complete(|wait| self.0.0.take_into(wait, buffer)).await
     }
 
     /// Receives a message of any length.
     pub async fn recv_bytes(&self) -> io::Result<(Bytes, Origin)> {
-        self.complete(|patience| self.0.0.take_bytes(patience)).await
+        self.complete(|wait| self.0.0.take_bytes(wait)).await
     }
 
     /// Lends the next message to `look`.
     pub async fn recv_with<T>(&self, look: impl FnOnce(&[u8], Origin) -> T) -> io::Result<T> {
-        let (taken, origin) = self.complete(|patience| self.0.0.take_to_view(patience)).await?;
+        let (taken, origin) = self.complete(|wait| self.0.0.take_to_view(wait)).await?;
         Ok(taken.view(|payload| look(payload, origin)))
     }
 
     /// Leaves the group.
     pub async fn close(&self) -> io::Result<()> {
-        self.complete(|patience| self.0.0.close(patience)).await
+        self.complete(|wait| self.0.0.close(wait)).await
     }
 }

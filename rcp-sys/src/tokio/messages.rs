@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 
 use super::open;
 use crate::addr::Written;
-use crate::socket::Inlet;
+use crate::socket::{Close, Receive};
 use crate::{
     Channel, Config, Counters, LinkInfo, Message, Outcome, PeerStats, RcpAddr, Ticket, ToRcpAddr,
 };
@@ -58,9 +58,9 @@ impl RcpSocket {
             Some(known) => known,
             None => self.look_up(addr.written()).await?,
         };
-        self.complete(|patience| {
-            let to = (binding.site().route(to)?, Channel::DEFAULT);
-            self.0.0.queue(patience, to, message.into(), None, |_| message.len())
+        self.complete(|wait| {
+            let to = (binding.settings().route(to)?, Channel::DEFAULT);
+            self.0.0.queue(wait, to, &message.into(), None, |_| message.len())
         })
         .await
     }
@@ -73,24 +73,23 @@ impl RcpSocket {
         channel: Channel,
     ) -> io::Result<Ticket> {
         let (message, to) = (message.into(), self.route(addr.written()).await?);
-        self.complete(|patience| self.0.0.send(patience, to, channel, message.clone(), None)).await
+        self.complete(|wait| self.0.0.send(wait, (to, channel), &message, None)).await
     }
 
     /// Waits until a message is acknowledged, or says why it will not be.
     pub async fn wait(&self, ticket: &Ticket) -> io::Result<()> {
-        self.complete(|patience| self.0.0.wait(patience, ticket)).await
+        self.complete(|wait| self.0.0.wait(wait, ticket)).await
     }
 
     /// Receives a message. If it does not fit the buffer, that is an error and it stays queued.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, RcpAddr)> {
-        let (len, (from, _)) =
-            self.complete(|patience| self.0.0.take_into(patience, buffer)).await?;
+        let (len, (from, _)) = self.complete(|wait| self.0.0.take_into(wait, buffer)).await?;
         Ok((len, from))
     }
 
     /// Receives a message of any length.
     pub async fn recv_bytes(&self) -> io::Result<(Bytes, RcpAddr)> {
-        let (bytes, (from, _)) = self.complete(|patience| self.0.0.take_bytes(patience)).await?;
+        let (bytes, (from, _)) = self.complete(|wait| self.0.0.take_bytes(wait)).await?;
         Ok((bytes, from))
     }
 
@@ -101,8 +100,8 @@ impl RcpSocket {
         look: impl FnOnce(&[u8], RcpAddr, Channel) -> T,
     ) -> io::Result<T> {
         let mut look = Some(look);
-        self.complete(|patience| {
-            self.0.0.take_viewed(patience, |payload, (from, channel)| {
+        self.complete(|wait| {
+            self.0.0.take_viewed(wait, |payload, (from, channel)| {
                 look.take().expect("a call completes once")(payload, from, channel)
             })
         })
@@ -111,21 +110,17 @@ impl RcpSocket {
 
     /// Waits until everything sent so far is acknowledged or has failed.
     pub async fn flush(&self) -> io::Result<()> {
-        let tickets = self.0.0.start_flush()?;
-        for ticket in &tickets {
-            self.complete(|patience| self.0.0.settle(patience, std::slice::from_ref(ticket)))
-                .await?;
-        }
-        self.0.0.check_failures()
+        let mut tickets = self.0.0.start_flush()?;
+        self.complete(|wait| self.0.0.finish_flush(wait, &mut tickets)).await
     }
 
     /// Delivers what was accepted, frees the port, and reports a failure if there was one.
     pub async fn close(&self) -> io::Result<()> {
-        self.complete(|patience| self.0.0.close(patience)).await
+        self.complete(|wait| self.0.0.close(wait)).await
     }
 
     async fn route(&self, addr: Written<'_>) -> io::Result<Addr> {
-        Ok(self.0.0.handle.binding.site().route(self.look_up(addr).await?)?)
+        Ok(self.0.0.handle.binding.settings().route(self.look_up(addr).await?)?)
     }
 
     async fn look_up(&self, addr: Written<'_>) -> io::Result<RcpAddr> {

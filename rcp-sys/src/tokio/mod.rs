@@ -27,7 +27,7 @@ macro_rules! asynchronous {
             #[inline]
             fn complete<T>(
                 &self,
-                operation: impl FnMut($crate::driver::Patience<'_>) -> std::io::Result<T>,
+                operation: impl FnMut(&$crate::driver::WaitMode<'_>) -> std::io::Result<T>,
             ) -> impl Future<Output = std::io::Result<T>> {
                 $crate::tokio::complete(&self.0.0.handle, operation)
             }
@@ -56,18 +56,18 @@ pub use self::group::{GroupReceiver, GroupSender};
 pub use self::messages::RcpSocket;
 pub use self::stream::{RcpListener, RcpStream};
 use crate::Config;
-use crate::driver::Patience;
+use crate::driver::{TaskId, WaitMode};
 use crate::socket::Handle;
 
 /// Tries an operation once for a task, which is woken when it is worth trying again.
 #[inline(always)]
 fn poll<T>(
     context: &mut Context<'_>,
-    operation: impl FnOnce(Patience<'_>) -> io::Result<T>,
+    operation: impl FnOnce(&WaitMode<'_>) -> io::Result<T>,
 ) -> Poll<io::Result<T>> {
     // A task that always finds something must still let the others run.
     let budget = ready!(coop::poll_proceed(context));
-    match operation(Patience::Task(context.waker())) {
+    match operation(&WaitMode::Task(context.waker())) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
         done => {
             budget.made_progress();
@@ -80,7 +80,7 @@ fn poll<T>(
 #[inline]
 fn complete<T>(
     handle: &Handle,
-    mut operation: impl FnMut(Patience<'_>) -> io::Result<T>,
+    mut operation: impl FnMut(&WaitMode<'_>) -> io::Result<T>,
 ) -> impl Future<Output = io::Result<T>> {
     let mut waiting = Waiting { handle, task: None };
     poll_fn(
@@ -92,16 +92,13 @@ fn complete<T>(
 /// Makes a quiet port let go of a task whose call is cancelled, or such tasks would pile up.
 struct Waiting<'a> {
     handle: &'a Handle,
-    task: Option<Waker>,
+    task: Option<TaskId>,
 }
 
 impl Waiting<'_> {
     #[inline]
     fn note<T>(&mut self, polled: Poll<T>, task: &Waker) -> Poll<T> {
-        match polled {
-            Poll::Pending => self.task.get_or_insert_with(|| task.clone()).clone_from(task),
-            Poll::Ready(_) => self.task = None,
-        }
+        self.task = polled.is_pending().then(|| TaskId::of(task));
         polled
     }
 }
@@ -109,12 +106,10 @@ impl Waiting<'_> {
 impl Drop for Waiting<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(task) = self.task.take() {
-            if let Ok(mut call) = self.handle.call() {
-                call.stop_notifying(self.handle.subject, &task);
-            }
-            // Its other calls on this socket had the same place, and must take it anew.
-            task.wake();
+        if let Some(task) = self.task
+            && let Ok(mut call) = self.handle.call()
+        {
+            call.cancel(task);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{open, poll};
+use crate::socket::Close;
 use crate::{Config, Counters, LinkInfo, PeerStats, RcpAddr, ToRcpAddr};
 
 /// The asynchronous [`crate::RcpListener`].
@@ -35,7 +36,7 @@ impl RcpListener {
 
     /// Waits for the next stream.
     pub async fn accept(&self) -> io::Result<(RcpStream, RcpAddr)> {
-        let (stream, peer) = self.complete(|patience| self.0.0.accept(patience)).await?;
+        let (stream, peer) = self.complete(|wait| self.0.0.accept(wait)).await?;
         Ok((RcpStream::of(stream), peer))
     }
 }
@@ -64,14 +65,14 @@ impl RcpStream {
     pub async fn connect_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
         let addr = addr.written().to_text();
         let stream =
-            open(config, |config| crate::RcpStream::dial(addr, config).map(Self::of)).await?;
-        stream.complete(|patience| stream.0.0.await_answer(patience)).await?;
+            open(config, |config| crate::RcpStream::initiate(addr, config).map(Self::of)).await?;
+        stream.complete(|wait| stream.0.0.await_answer(wait)).await?;
         Ok(stream)
     }
 
     /// Finishes the stream, and waits until everything written is acknowledged.
     pub async fn close(&self) -> io::Result<()> {
-        self.complete(|patience| self.0.0.close(patience)).await
+        self.complete(|wait| self.0.0.close(wait)).await
     }
 }
 
@@ -81,7 +82,7 @@ impl AsyncRead for RcpStream {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        poll(context, |patience| self.0.0.read(patience, buffer)).map_ok(drop)
+        poll(context, |wait| self.0.0.read(wait, buffer)).map_ok(drop)
     }
 }
 
@@ -99,7 +100,7 @@ impl AsyncWrite for RcpStream {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        poll(context, |patience| self.0.0.write(patience, parts))
+        poll(context, |wait| self.0.0.write(wait, parts))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -112,6 +113,6 @@ impl AsyncWrite for RcpStream {
 
     /// Finishes this direction, and waits until everything written is acknowledged.
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        poll(context, |patience| self.0.0.finish(patience))
+        poll(context, |wait| self.0.0.finish(wait))
     }
 }

@@ -22,6 +22,7 @@ mod messages;
 mod names;
 mod outages;
 mod programs;
+mod reentry;
 mod soak;
 mod strangers;
 mod streams;

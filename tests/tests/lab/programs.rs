@@ -9,7 +9,7 @@ use std::{process, thread};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::wait::{WaitStatus, wait};
-use rcp_sys::Error;
+use rcp_sys::{Error, RcpAddr, RcpSocket};
 
 use crate::bed::{Bed, PATIENCE, PORT};
 use crate::peers;
@@ -20,11 +20,21 @@ on_every_link! {
     epoll_tells_of_messages_beside_other_descriptors,
     epoll_tells_of_streams_and_of_room_to_write,
     room_to_write_is_told_until_the_next_write_and_no_longer,
+    a_send_to_one_peer_does_not_hide_the_room_for_another,
+    a_send_that_is_given_up_does_not_keep_epoll_busy,
     epoll_drives_a_socket_that_has_no_background_thread,
+    a_timeout_covers_all_the_waits_of_a_call,
+    a_wait_can_be_interrupted,
     a_close_wakes_the_threads_that_wait,
     held_messages_leave_without_a_further_call,
     a_process_that_drops_its_socket_and_exits_has_delivered,
     a_forked_child_cannot_disturb_its_parent,
+}
+
+// Not on the xdp link, which the child would keep from its parent.
+mod a_child_that_is_forked_while_a_link_opens_can_bind {
+    link_test!(packet, PACKET, a_child_that_is_forked_while_a_link_opens_can_bind);
+    link_test!(udp, UDP, a_child_that_is_forked_while_a_link_opens_can_bind);
 }
 
 /// An epoll set of readable descriptors, known by their places in a list.
@@ -235,4 +245,107 @@ fn room_to_write_is_told_until_the_next_write_and_no_longer(bed: &Bed) {
     assert_eq!(watch.ready_within(MOMENT), [0]);
     near.write_all(b"!").unwrap();
     assert_eq!(watch.ready_within(MOMENT), [0; 0]);
+}
+
+/// Sends to a peer that does not read until there has long been no room. Returns how many messages.
+fn fill(socket: &RcpSocket, to: RcpAddr) -> usize {
+    let (message, mut sent) = (payload(1, 64 * KIB), 0);
+    socket.set_nonblocking(true).unwrap();
+    loop {
+        let before = sent;
+        while socket.send_to(&message, to).is_ok() {
+            sent += 1;
+        }
+        if sent == before {
+            return sent;
+        }
+        thread::sleep(4 * MOMENT);
+    }
+}
+
+fn a_send_to_one_peer_does_not_hide_the_room_for_another(bed: &Bed) {
+    let ((near, far, to), _third) = (bed.sockets(), bed.third.socket(PORT + 1));
+    let watch = Watch::new(&[&near]);
+    for _ in 0..fill(&near, to) {
+        far.recv_bytes().unwrap();
+    }
+    assert_eq!(watch.ready_within(PATIENCE), [0]);
+    near.send_to(b"another", bed.third.addr(PORT + 1)).unwrap();
+    assert_eq!(watch.ready_within(MOMENT), [0]);
+    near.send_to(b"again", to).unwrap();
+    assert_eq!(watch.ready_within(MOMENT), [0; 0]);
+}
+
+fn a_send_that_is_given_up_does_not_keep_epoll_busy(bed: &Bed) {
+    let (near, far, to) = bed.sockets();
+    let watch = Watch::new(&[&near]);
+    for _ in 0..fill(&near, to) {
+        far.recv_bytes().unwrap();
+    }
+    assert_eq!(watch.ready_within(PATIENCE), [0]);
+    let start = Instant::now();
+    while watch.ready_within(MOMENT) == [0] {
+        assert_would_block(near.recv_bytes());
+        assert!(start.elapsed() < PATIENCE, "the descriptor stays readable");
+    }
+}
+
+fn a_timeout_covers_all_the_waits_of_a_call(bed: &Bed) {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    let (near, far, to) = bed.sockets();
+    fill(&near, to);
+    near.set_write_timeout(Some(TIMEOUT)).unwrap();
+    near.set_linger(Some(Duration::ZERO)).unwrap();
+    let (start, sent_before) = (Instant::now(), near.counters().messages_sent);
+    thread::scope(|scope| {
+        // This makes room for the message, behind more than the peer has credit for.
+        scope.spawn(|| {
+            thread::sleep(TIMEOUT * 2 / 3);
+            while near.counters().messages_sent == sent_before && start.elapsed() < TIMEOUT {
+                far.recv_bytes().unwrap();
+                thread::sleep(MOMENT / 10);
+            }
+        });
+        assert_eq!(failure::<Error>(near.send_to_sync(b"last", to)), Error::Timeout);
+        assert!(start.elapsed() < TIMEOUT * 3 / 2, "the timeout began again");
+    });
+    assert_eq!(near.counters().messages_sent, sent_before + 1);
+}
+
+fn a_wait_can_be_interrupted(bed: &Bed) {
+    static STOP: AtomicBool = AtomicBool::new(false);
+    let near = bed.near.socket_with(PORT + 1, |it| it.interrupt_when(|| STOP.load(Relaxed)));
+    assert_wakes(
+        || {
+            STOP.store(true, Relaxed);
+            Ok(())
+        },
+        || assert_eq!(near.recv_bytes().unwrap_err().kind(), io::ErrorKind::Interrupted),
+    );
+    // Nothing is lost, and a call that need not wait is not interrupted.
+    bed.far.socket(0).send_to_sync(b"hello", bed.near.addr(PORT + 1)).unwrap();
+    assert_receives(&near, b"hello");
+}
+
+fn a_child_that_is_forked_while_a_link_opens_can_bind(bed: &Bed) {
+    let is_over = AtomicBool::new(false);
+    // Without a background thread a link closes with its socket, so each bind opens one.
+    let bind = || RcpSocket::bind_with(":0", &bed.near.settings.config().background(false));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let start = Instant::now();
+            while !is_over.load(Relaxed) && start.elapsed() < PATIENCE {
+                bind().unwrap();
+            }
+        });
+        for _ in 0..20 {
+            thread::sleep(MOMENT / 16);
+            if let fork::Fork::Child = fork::fork().unwrap() {
+                nix::unistd::alarm::set(5);
+                process::exit(i32::from(bind().is_err()));
+            }
+            assert!(matches!(wait().unwrap(), WaitStatus::Exited(_, 0)), "the child has hung");
+        }
+        is_over.store(true, Relaxed);
+    });
 }

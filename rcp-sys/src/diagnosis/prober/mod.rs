@@ -19,8 +19,8 @@ use self::probe::{Probe, nonce, request};
 use self::search::Search;
 use crate::addr::{Named, Node, Written};
 use crate::config::Choices;
-use crate::driver::{Reach, Site, open_port};
 use crate::host_table::parse_mac;
+use crate::link::{Bindings, LinkSettings, Reach};
 use crate::link::{LOCAL, Link, NETWORK, local_ports};
 use crate::{Config, LinkKind, RcpAddr};
 
@@ -93,7 +93,7 @@ pub struct Reply {
 /// Asks other processes about themselves. Any process that has an RCP socket replies.
 pub struct Prober {
     choices: Choices,
-    site: Site,
+    settings: LinkSettings,
     links: Vec<Box<dyn Link>>,
     batches: Vec<Batch>,
     description: String,
@@ -119,13 +119,13 @@ impl Prober {
 
     fn open_exactly(config: &Config, patience: Duration) -> io::Result<Self> {
         let choices = config.settle()?;
-        let site = Site::locate(&choices, Reach::Network)?;
-        let (mut links, description) = site.open_links()?;
-        let port = open_port(&mut links, 0, &mut None)?;
+        let settings = LinkSettings::locate(&choices, Reach::Network)?;
+        let (mut links, description) = settings.open_links()?;
+        let port = Bindings::default().open(&mut links, 0, None)?;
         links.iter_mut().for_each(|link| link.set_watched(true));
         let batches = links.iter().map(|link| Batch::new(link.profile())).collect();
         let caveat = links[NETWORK.index()].caveat();
-        Ok(Self { choices, site, links, batches, description, caveat, port, patience })
+        Ok(Self { choices, settings, links, batches, description, caveat, port, patience })
     }
 
     /// The link in words, such as "the packet link of eth0".
@@ -154,8 +154,8 @@ impl Prober {
         let has_port = text.contains(':') && !text.ends_with(']') && !is_bare;
         let written = if has_port { Written::Text(text) } else { Written::HostAndPort(text, 0) };
         let (host, port) = written.parse()?;
-        let node = self.site.look_up(host, written, &self.choices)?;
-        let routed = node.map(|node| self.site.route(RcpAddr { node, port: port.max(1) }));
+        let node = self.settings.look_up(host, written, &self.choices)?;
+        let routed = node.map(|node| self.settings.route(RcpAddr { node, port: port.max(1) }));
         let is_this_host = routed.transpose()?.is_some_and(|to| to.host.link == LOCAL);
         let name = match host {
             Named::Name(name) if !is_this_host => Some(Topic::node(name)),
@@ -203,7 +203,7 @@ impl Prober {
                     // A namesake must not reply in its place, but on UDP a host has many addresses.
                     let answers = |probe: &Probe| {
                         probe.source_of(&reply, host).is_some_and(|source| {
-                            source == process.host || self.site.link == Some(LinkKind::Udp)
+                            source == process.host || self.settings.link == Some(LinkKind::Udp)
                         })
                     };
                     has_passed |= answers(&trial);
@@ -234,7 +234,9 @@ impl Prober {
             let until = give_up_at.min(Instant::now() + pause);
             while Instant::now() < until {
                 for (host, reply) in self.receive(until)? {
-                    searches.iter_mut().for_each(|search| search.note(&reply, host, &self.site));
+                    searches
+                        .iter_mut()
+                        .for_each(|search| search.note(&reply, host, &self.settings));
                 }
             }
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -245,7 +247,7 @@ impl Prober {
     /// Every way in which it might be heard.
     fn probes(&self, sought: &Sought) -> io::Result<Vec<Probe>> {
         let port = Port(sought.port.unwrap_or(0));
-        let host_of = |node| self.site.route(RcpAddr { node, port: 1 }).map(|to| to.host);
+        let host_of = |node| self.settings.route(RcpAddr { node, port: 1 }).map(|to| to.host);
         let host = sought.addr.map(|addr| host_of(addr.node)).transpose()?;
         let to_owner = |host, port| Probe::unicast(host, Target::Owned(port), port);
         if let Some(host) = host.filter(|_| sought.is_this_host) {

@@ -4,7 +4,7 @@ use rcp_core::{Addr, Host, echo};
 
 use super::probe::Probe;
 use super::{Reply, Sought};
-use crate::driver::Site;
+use crate::link::LinkSettings;
 
 /// After the reply that was hoped for, the question is put this often more, for other claimants.
 const CONFIRMATIONS: u32 = 2;
@@ -38,14 +38,14 @@ impl<'a> Search<'a> {
         if was_open { &self.probes } else { &[] }
     }
 
-    pub(super) fn note(&mut self, reply: &echo::Reply, seen_from: Host, site: &Site) {
+    pub(super) fn note(&mut self, reply: &echo::Reply, seen_from: Host, settings: &LinkSettings) {
         let mut drawn = self
             .probes
             .iter()
             .filter_map(|probe| Some((*probe, probe.source_of(reply, seen_from)?)));
         let Some((drawn_by, host)) = drawn.next() else { return };
         let &echo::Reply { name, port, version, max_frame, mismatch, .. } = reply;
-        let addr = site.show(Addr { host, port });
+        let addr = settings.show(Addr { host, port });
         let is_known =
             self.replies.iter().any(|known| (known.addr, known.mismatch) == (addr, mismatch));
         if !is_known && self.replies.len() < MAX_REPLIES_PER_HOST {

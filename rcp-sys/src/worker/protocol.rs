@@ -5,18 +5,15 @@ use rcp_core::{Counters, Endpoint, FlowStats, Machine, PeerId, Pool};
 
 use crate::diagnosis::EndpointKind;
 
-/// A message this long takes about as long to arrive as a nap would add.
-const BULK_BYTES: u64 = 128 << 10;
-
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every call a step")]
-pub(crate) enum Engine {
+pub(crate) enum Protocol {
     Unicast(Endpoint),
     Sender(Sender),
     Receiver(Receiver),
 }
 
-impl Engine {
+impl Protocol {
     #[inline]
     pub fn machine(&mut self) -> &mut dyn Machine {
         match self {
@@ -35,10 +32,10 @@ impl Engine {
         }
     }
 
-    /// Whether a member of a group is in the middle of a long message, and not setting its pace.
+    /// How much of a group's message a member still awaits, if it does not set the group's pace.
     #[inline]
-    pub fn is_amid_bulk(&self) -> bool {
-        matches!(self, Self::Receiver(receiver) if receiver.unhurried_bytes() >= BULK_BYTES)
+    pub fn unhurried_bytes(&self) -> u64 {
+        if let Self::Receiver(receiver) = self { receiver.unhurried_bytes() } else { 0 }
     }
 
     pub fn kind(&self) -> EndpointKind {
@@ -78,7 +75,7 @@ impl Engine {
 /// Accessors for a socket that knows which kind it has bound.
 macro_rules! accessors {
     ($variant:ident($machine:ty): $get:ident, $get_mut:ident) => {
-        impl Engine {
+        impl Protocol {
             #[inline]
             pub fn $get(&self) -> &$machine {
                 let Self::$variant(machine) = self else { unreachable!("a port keeps its kind") };

@@ -1,17 +1,16 @@
-//! Where a driver works: which links it opens, and how addresses map onto them.
+//! Which links a worker opens, and how addresses map onto them.
 
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 
+use rcp_core::names::Addressing;
 use rcp_core::{Addr, Host, Port};
 
+use super::{Confinement, LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of};
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::interface::all_ips;
-use crate::link::{
-    Confinement, LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of,
-};
 use crate::namespace::Namespace;
 use crate::{Error, Interface, LinkKind, RcpAddr};
 
@@ -31,7 +30,7 @@ pub(crate) enum Reach {
 }
 
 #[derive(Debug)]
-pub(crate) struct Site {
+pub(crate) struct LinkSettings {
     namespace: Namespace,
     /// `None` if there is only the same-host link.
     pub link: Option<LinkKind>,
@@ -46,7 +45,7 @@ pub(crate) struct Site {
     pub own: Node,
 }
 
-impl Site {
+impl LinkSettings {
     pub fn locate(choices: &Choices, reach: Reach) -> io::Result<Self> {
         let link = (reach != Reach::Localhost).then_some(choices.link);
         let address = if let Reach::At(address) = reach { Some(address) } else { None };
@@ -83,11 +82,27 @@ impl Site {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        let identity = |site: &Self| {
-            let index = site.interface.as_ref().map(|interface| interface.index);
-            (site.namespace, site.link, index, site.confinement, site.ether_type, site.own)
+        let identity = |settings: &Self| {
+            let index = settings.interface.as_ref().map(|interface| interface.index);
+            (
+                settings.namespace,
+                settings.link,
+                index,
+                settings.confinement,
+                settings.ether_type,
+                settings.own,
+            )
         };
         identity(self) == identity(other)
+    }
+
+    /// What a socket's address says about the other ports of its node.
+    pub fn addressing(&self) -> Addressing {
+        match (self.link, self.confinement.address) {
+            (Some(LinkKind::Udp), Some(_)) => Addressing::Bound,
+            (Some(LinkKind::Udp), None) => Addressing::PerPort,
+            _ => Addressing::PerNode,
+        }
     }
 
     /// The links in the order of their ids, and a description for the user.

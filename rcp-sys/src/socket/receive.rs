@@ -6,40 +6,38 @@ use std::io;
 use bytes::Bytes;
 use rcp_core::{Body, Buffer, Work};
 
-use super::handle::Handle;
+use super::close::Close;
 use crate::Error;
-use crate::driver::{Call, Patience};
+use crate::driver::{Call, Length, WaitMode};
 
-pub(crate) trait Inlet {
+pub(crate) trait Receive: Close {
     /// What is known about a message besides its payload.
     type Envelope;
-
-    fn handle(&self) -> &Handle;
 
     /// The length of the next message, once the handle is readable; or the error that is due.
     fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize>;
 
-    /// Hands over the message that [`Inlet::next_len`] has just measured.
+    /// Hands over the message that [`Receive::next_len`] has just measured.
     fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work;
 
     #[inline(always)]
     fn take<T>(
         &self,
-        patience: Patience<'_>,
+        wait: &WaitMode<'_>,
         room: usize,
         take: impl FnOnce(Body<'_>) -> T,
     ) -> io::Result<(T, Self::Envelope)> {
-        /// Reading this much takes about as long as a round.
+        /// Reading this much takes about as long as an iteration.
         const LONG: usize = 4096;
         // Written in place: handing it up through each layer costs more than all the rest.
         let mut taken = None;
-        self.handle().receive(patience, |call| {
+        self.handle().receive(wait, |call| {
             let needed = self.next_len(call)?;
             if needed > room {
                 return Err(Error::BufferTooShort { needed, given: room }.into());
             }
             let work = self.pop(call, |body, envelope| taken = Some((take(body), envelope)));
-            call.after_receive(work, needed >= LONG);
+            call.after_receive(work, if needed < LONG { Length::Short } else { Length::Long });
             Ok(())
         })?;
         Ok(taken.expect("the message has just been measured"))
@@ -48,10 +46,10 @@ pub(crate) trait Inlet {
     #[inline]
     fn take_into(
         &self,
-        patience: Patience<'_>,
+        wait: &WaitMode<'_>,
         buffer: &mut [u8],
     ) -> io::Result<(usize, Self::Envelope)> {
-        let ((len, long), envelope) = self.take(patience, buffer.len(), |body| match body {
+        let ((len, long), envelope) = self.take(wait, buffer.len(), |body| match body {
             Body::Bundled(bytes) => {
                 buffer[..bytes.len()].copy_from_slice(bytes);
                 (bytes.len(), None)
@@ -66,22 +64,22 @@ pub(crate) trait Inlet {
     }
 
     #[inline]
-    fn take_bytes(&self, patience: Patience<'_>) -> io::Result<(Bytes, Self::Envelope)> {
-        self.take(patience, usize::MAX, |body| body.into())
+    fn take_bytes(&self, wait: &WaitMode<'_>) -> io::Result<(Bytes, Self::Envelope)> {
+        self.take(wait, usize::MAX, |body| body.into())
     }
 
     #[inline(always)]
-    fn take_to_view(&self, patience: Patience<'_>) -> io::Result<(Taken, Self::Envelope)> {
-        self.take(patience, usize::MAX, Taken::new)
+    fn take_to_view(&self, wait: &WaitMode<'_>) -> io::Result<(Taken, Self::Envelope)> {
+        self.take(wait, usize::MAX, Taken::new)
     }
 
     #[inline]
     fn take_viewed<T>(
         &self,
-        patience: Patience<'_>,
+        wait: &WaitMode<'_>,
         look: impl FnOnce(&[u8], Self::Envelope) -> T,
     ) -> io::Result<T> {
-        let (taken, envelope) = self.take_to_view(patience)?;
+        let (taken, envelope) = self.take_to_view(wait)?;
         Ok(taken.view(|payload| look(payload, envelope)))
     }
 }

@@ -1,0 +1,319 @@
+//! The progress policy: who polls the worker, who sleeps, and when the background thread steps in.
+//!
+//! Waking a thread costs several round trips, so the application's threads poll for themselves,
+//! in the manner of leader and followers. At every moment one [`Poller`] is responsible for the
+//! links. This is a pure state machine: it is told what threads do, and answers with [`Actions`].
+
+use rcp_core::{Nanos, Time};
+
+/// How long after the last call the background thread takes over.
+const TAKEOVER: Nanos = Nanos::from_millis(1);
+/// The same while messages are corked, or others rely on the caller's polling.
+const QUICK_TAKEOVER: Nanos = Nanos::from_micros(170);
+/// A thread that polled this recently is expected to go on.
+const RECENTLY: Nanos = Nanos::from_micros(100);
+/// A near timer takes microseconds to set on a virtual machine. So unsent frames may wait longer
+/// for a caller that has long kept coming back: by this share of that time.
+const STREAK_PER_TAKEOVER: u64 = 16;
+
+/// Who is responsible for the links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Poller {
+    /// The application's calls. Each pushes the timer back, so that the background thread never
+    /// runs beside an active application.
+    Callers,
+    /// One of the application's threads, which sleeps on the links' descriptors.
+    Sleeper { since: Time, until: Time },
+    /// The background thread, which looks again by `until` at the latest.
+    Background { until: Time },
+}
+
+/// What the worker needs from whoever polls it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Demand {
+    /// When it needs an iteration, if no frame comes before.
+    pub deadline: Time,
+    pub corked_since: Option<Time>,
+}
+
+/// What the driver must do after a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub(super) struct Actions {
+    /// Set the takeover timer, which wakes the background thread.
+    pub timer: Option<Time>,
+    pub wake: Option<Wake>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wake {
+    /// The thread that sleeps on the links, since it would oversleep a deadline.
+    Sleeper,
+    /// Any parked thread, so that it polls for the others.
+    Follower,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Policy {
+    poller: Poller,
+    timer: Time,
+    has_background: bool,
+    /// Threads that poll in a call, and have let go of the lock for a moment.
+    paused: usize,
+    /// Threads that are parked until the poller finds what they wait for.
+    followers: usize,
+    /// Descriptors and asynchronous sockets, which the application waits on outside any call.
+    outsiders: usize,
+    /// Until when a caller is expected to go on polling.
+    busy_until: Time,
+    /// The unbroken time for which calls have been leaving frames unsent.
+    streak: Option<(Time, Time)>,
+    last_sleep: Nanos,
+}
+
+impl Policy {
+    pub fn new() -> Self {
+        Self {
+            poller: Poller::Callers,
+            timer: Time::NEVER,
+            has_background: false,
+            paused: 0,
+            followers: 0,
+            outsiders: 0,
+            busy_until: Time(0),
+            streak: None,
+            last_sleep: Nanos::ZERO,
+        }
+    }
+
+    // The application's threads.
+
+    /// A call that has used the worker returns, and may be the last for a long time.
+    #[inline]
+    pub fn on_return(&mut self, now: Time, demand: Demand) -> Actions {
+        self.arm(now, now, demand)
+    }
+
+    /// A call has polled, and is likely to be followed by more.
+    #[inline]
+    pub fn on_busy(&mut self, now: Time) {
+        self.busy_until = now + RECENTLY;
+    }
+
+    /// A call leaves more to send than it could.
+    pub fn on_backlog(&mut self, now: Time) {
+        self.on_busy(now);
+        let unbroken = self.streak.filter(|(_, last)| now - *last < TAKEOVER);
+        self.streak = Some((unbroken.map_or(now, |(first, _)| first), now));
+    }
+
+    /// A thread that polls lets go of the lock, and will be back by about `until`.
+    #[inline]
+    pub fn on_pause(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
+        self.paused += 1;
+        self.poll_in_call(now, until, demand)
+    }
+
+    #[inline]
+    pub fn on_resume(&mut self) {
+        self.paused -= 1;
+    }
+
+    /// Whether a thread that has nothing left to do but wait should sleep on the links, and not
+    /// park. One that has slept in vain leaves them to a busy thread, whose frames would wake it.
+    pub fn needs_sleeper(&self, now: Time, has_slept: bool) -> bool {
+        !matches!(self.poller, Poller::Sleeper { .. })
+            && (!has_slept || !self.is_busy(now) || !self.has_background)
+    }
+
+    /// A thread is about to sleep on the links until `until`, as [`Policy::needs_sleeper`] asks.
+    pub fn on_sleep(&mut self, now: Time, until: Time) -> Actions {
+        self.poller = Poller::Sleeper { since: now, until };
+        // It costs less to stop the timer than to have it go off, and less still to leave it.
+        let is_in_the_way = self.has_background && self.timer < now + self.last_sleep * 2;
+        if is_in_the_way { self.set_timer(Time::NEVER) } else { Actions::default() }
+    }
+
+    /// The sleeper is awake. It polls, until it returns, pauses, parks or sleeps again.
+    pub fn on_woken(&mut self, now: Time) {
+        if let Poller::Sleeper { since, .. } = self.poller {
+            (self.poller, self.last_sleep) = (Poller::Callers, now - since);
+        }
+    }
+
+    pub fn on_park(&mut self, now: Time, demand: Demand) -> Actions {
+        self.followers += 1;
+        self.arm(now, now, demand)
+    }
+
+    pub fn on_unparked(&mut self) {
+        self.followers -= 1;
+    }
+
+    /// Whether a caller has polled just now, and is expected to go on.
+    #[inline]
+    pub fn is_busy(&self, now: Time) -> bool {
+        now < self.busy_until
+    }
+
+    /// Whether the rest of an iteration may wait for the next call, since the timer backs that up.
+    #[inline]
+    pub fn allows_deferral(&self) -> bool {
+        self.has_background && self.poller == Poller::Callers
+    }
+
+    // Descriptors and tasks.
+
+    /// A task returns, and has asked to be polled again at once.
+    #[inline]
+    pub fn on_task_spinning(&mut self, now: Time, demand: Demand) -> Actions {
+        self.poll_in_call(now, now, demand)
+    }
+
+    pub fn add_outsider(&mut self) {
+        self.outsiders += 1;
+    }
+
+    pub fn remove_outsider(&mut self) {
+        self.outsiders -= 1;
+    }
+
+    /// The application is about to wait outside any call, so no caller will be back by itself.
+    pub fn on_idle(&mut self) -> Actions {
+        match self.poller {
+            Poller::Callers => self.wake_background(),
+            Poller::Sleeper { .. } | Poller::Background { .. } => Actions::default(),
+        }
+    }
+
+    // The background thread.
+
+    #[inline]
+    pub fn has_background(&self) -> bool {
+        self.has_background
+    }
+
+    pub fn on_background_started(&mut self) {
+        self.has_background = true;
+    }
+
+    pub fn on_background_ended(&mut self) {
+        self.has_background = false;
+        if self.is_background_polling() {
+            self.poller = Poller::Callers;
+        }
+    }
+
+    pub fn wake_background(&mut self) -> Actions {
+        if self.has_background { self.set_timer(Time(0)) } else { Actions::default() }
+    }
+
+    pub fn is_timer_due(&self, now: Time) -> bool {
+        self.timer <= now
+    }
+
+    /// The background thread has answered the timer with one iteration. It goes on polling, unless
+    /// one of the application's threads is at it.
+    pub fn on_timer(&mut self, demand: Demand) -> Actions {
+        let mut actions = self.set_timer(Time::NEVER);
+        match self.poller {
+            Poller::Sleeper { .. } => actions.wake = self.rouse_sleeper(demand),
+            _ if self.paused > 0 => {}
+            _ => {
+                (self.poller, self.streak) = (Poller::Background { until: Time(0) }, None);
+                // A thread that waits anyway polls better: what comes for it needs no second wake-up.
+                actions.wake = (self.followers > 0).then_some(Wake::Follower);
+            }
+        }
+        actions
+    }
+
+    pub fn is_background_polling(&self) -> bool {
+        matches!(self.poller, Poller::Background { .. })
+    }
+
+    /// The background thread is about to sleep on the links until `until`.
+    pub fn on_background_sleep(&mut self, until: Time) {
+        self.poller = Poller::Background { until };
+    }
+
+    #[inline]
+    fn poll_in_call(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
+        if self.is_background_polling() {
+            self.poller = Poller::Callers;
+        }
+        self.on_busy(until);
+        self.arm(now, until, demand)
+    }
+
+    /// Makes sure that somebody will poll, should the calling thread not be back after `until`.
+    #[inline]
+    fn arm(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
+        if !self.has_background {
+            return self.arm_without_background(now, demand);
+        }
+        let uncork_at = demand.corked_since.map_or(Time::NEVER, |since| since + QUICK_TAKEOVER);
+        match self.poller {
+            Poller::Sleeper { .. } => {
+                Actions { wake: self.rouse_sleeper(demand), ..self.set_timer_by(uncork_at) }
+            }
+            // The application may go back to its descriptors at once, so the thread goes on.
+            Poller::Background { until } if self.outsiders > 0 => {
+                let overslept = if demand.deadline < until { demand.deadline } else { Time::NEVER };
+                self.set_timer_by(overslept.min(uncork_at))
+            }
+            Poller::Callers | Poller::Background { .. } => {
+                self.poller = Poller::Callers;
+                let delay = self.takeover_delay(now, demand);
+                let latest = (until + delay).min(uncork_at);
+                // Setting it takes a system call, so it stays unless it is late or about to go off.
+                let earliest = (until + delay / 3).min(latest);
+                let is_in_order =
+                    self.timer == Time(0) || (earliest..=latest).contains(&self.timer);
+                if is_in_order { Actions::default() } else { self.set_timer(latest) }
+            }
+        }
+    }
+
+    /// The timer is then one of the descriptors that the application polls.
+    #[cold]
+    fn arm_without_background(&mut self, now: Time, demand: Demand) -> Actions {
+        let wake = match self.poller {
+            Poller::Sleeper { .. } => self.rouse_sleeper(demand),
+            _ => (self.followers > 0).then_some(Wake::Follower),
+        };
+        let is_stale = self.outsiders > 0 && (demand.deadline < self.timer || self.timer <= now);
+        let timer = is_stale.then_some(demand.deadline).inspect(|at| self.timer = *at);
+        Actions { timer, wake }
+    }
+
+    #[inline]
+    fn takeover_delay(&self, now: Time, demand: Demand) -> Nanos {
+        match self.streak {
+            _ if demand.corked_since.is_some() || self.followers + self.outsiders > 0 => {
+                QUICK_TAKEOVER
+            }
+            Some((first, last)) if now - last < TAKEOVER => {
+                ((now - first) / STREAK_PER_TAKEOVER).clamp(QUICK_TAKEOVER, TAKEOVER)
+            }
+            _ => TAKEOVER,
+        }
+    }
+
+    fn rouse_sleeper(&mut self, demand: Demand) -> Option<Wake> {
+        let Poller::Sleeper { until, .. } = &mut self.poller else { return None };
+        (demand.deadline < *until).then(|| {
+            *until = Time(0);
+            Wake::Sleeper
+        })
+    }
+
+    fn set_timer_by(&mut self, at: Time) -> Actions {
+        self.set_timer(self.timer.min(at))
+    }
+
+    fn set_timer(&mut self, at: Time) -> Actions {
+        let has_changed = std::mem::replace(&mut self.timer, at) != at;
+        Actions { timer: has_changed.then_some(at), wake: None }
+    }
+}

@@ -1,0 +1,196 @@
+//! A worker that threads share, and the only ways in which they take and release its lock.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::{io, mem};
+
+use rcp_core::Time;
+
+use super::deferred::Deferred;
+use super::lock::Lock;
+use super::platform::{self, MutexGuard, Wakeups, thread_local};
+use super::policy::{Actions, Demand, Policy};
+use super::state::State;
+use crate::worker::Worker;
+
+thread_local! {
+    /// Kept, so that waking allocates nothing.
+    static SPARE: Cell<Deferred> = Cell::default();
+}
+
+pub(super) struct Shared {
+    state: Lock<State>,
+    wakeups: Wakeups,
+}
+
+impl Shared {
+    pub fn new(worker: Worker) -> io::Result<Self> {
+        let wakeups = Wakeups::new(worker.links().descriptors()?)?;
+        Ok(Self { state: Lock::new(State::new(worker)), wakeups })
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Locked<'_> {
+        let state = self.state.try_lock();
+        let has_waited = state.is_none();
+        Locked { shared: self, state: state.or_else(|| Some(self.state.lock())), has_waited }
+    }
+
+    pub fn wakeups(&self) -> &Wakeups {
+        &self.wakeups
+    }
+}
+
+/// The lock, held. Dropping it dispatches the worker's events, and then runs the deferred work.
+pub(super) struct Locked<'a> {
+    shared: &'a Shared,
+    state: Option<MutexGuard<'a, State>>,
+    has_waited: bool,
+}
+
+impl<'a> Locked<'a> {
+    pub fn wakeups(&self) -> &'a Wakeups {
+        &self.shared.wakeups
+    }
+
+    /// Tells the policy what this thread does, and carries out its answer.
+    #[inline]
+    pub fn step(&mut self, step: impl FnOnce(&mut Policy, Demand) -> Actions) {
+        let demand = self.demand();
+        let Actions { timer, wake } = step(&mut self.policy, demand);
+        if let Some(at) = timer {
+            self.shared.wakeups.set_timer(at);
+        }
+        if let Some(whom) = wake {
+            self.wake(whom);
+        }
+    }
+
+    /// Whether another thread had the lock when this one came.
+    pub fn has_waited(&self) -> bool {
+        self.has_waited
+    }
+
+    /// Whether another thread is waiting for the lock.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        self.shared.state.is_wanted()
+    }
+
+    /// Dispatches the worker's events, and returns whether any work has been deferred.
+    #[inline]
+    pub fn has_deferred(&mut self) -> bool {
+        self.dispatch();
+        !self.deferred.is_empty()
+    }
+
+    /// Runs the deferred work and then `work` without the lock. Both may be the application's
+    /// code, which may call a socket and wait. So the thread must have no role in the policy.
+    pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.hand_over();
+        let result = work();
+        self.state = Some(self.shared.state.lock());
+        result
+    }
+
+    /// Lets go of the lock for `wait`, in a role that the policy knows of. There must be no events
+    /// or deferred work but the policy's, which [`Locked::has_deferred`] makes sure of.
+    #[inline]
+    pub fn wait<T>(&mut self, wait: impl FnOnce() -> T) -> T {
+        self.release();
+        self.make_way();
+        let result = wait();
+        self.state = Some(self.shared.state.lock());
+        result
+    }
+
+    /// The same for a thread that polls, and will go on by about `until`.
+    #[inline]
+    pub fn pause(&mut self, now: Time, until: Time, pause: impl FnOnce()) {
+        self.step(|policy, demand| policy.on_pause(now, until, demand));
+        self.wait(pause);
+        self.policy.on_resume();
+    }
+
+    /// Lets other threads in between two iterations, if any is waiting, and runs the deferred work.
+    #[inline]
+    pub fn yield_lock(&mut self, now: Time) {
+        if self.has_deferred() {
+            self.step(|policy, demand| policy.on_return(now, demand));
+            self.unlocked(|| ());
+        } else if self.is_wanted() {
+            self.pause(now, now, || ());
+        }
+    }
+
+    /// Sleeps on the links, which must be watched, and tells them how that has ended.
+    pub fn sleep_on_links(&mut self, sleep: impl FnOnce(&Wakeups) -> bool) -> Time {
+        let wakeups = self.wakeups();
+        let was_readable = self.wait(|| sleep(wakeups));
+        let now = platform::now();
+        self.worker.links_mut().on_woken(now, was_readable);
+        now
+    }
+
+    /// Lets go of the lock, and hands it to a thread that has had to wait for this one.
+    #[inline]
+    pub fn hand_over(&mut self) {
+        self.unlock();
+        self.make_way();
+    }
+
+    #[inline]
+    fn make_way(&self) {
+        if self.is_wanted() {
+            self.shared.state.make_way();
+        }
+    }
+
+    #[inline]
+    fn unlock(&mut self) {
+        if let Some(state) = &mut self.state {
+            state.dispatch();
+            self.release();
+        }
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        if let Some(state) = self.state.take().filter(|state| !state.deferred.is_empty()) {
+            self.release_and_run(state);
+        }
+    }
+
+    #[inline(never)]
+    fn release_and_run(&self, mut state: MutexGuard<'_, State>) {
+        // A socket may be dropped after the thread's own variables have been.
+        let spare = SPARE.try_with(Cell::take).unwrap_or_default();
+        let mut deferred = mem::replace(&mut state.deferred, spare);
+        drop(state);
+        deferred.run(&self.shared.wakeups);
+        _ = SPARE.try_with(|spare| spare.set(deferred));
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline(always)]
+    fn deref(&self) -> &State {
+        self.state.as_ref().expect("the lock is held")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut State {
+        self.state.as_mut().expect("the lock is held")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.unlock();
+    }
+}

@@ -1,0 +1,107 @@
+//! How an asynchronous task waits. It spins by asking to be polled again, which leaves its thread
+//! to the other tasks. When it sleeps, the background thread polls for it.
+
+use std::task::Waker;
+
+use rcp_core::{Nanos, Time};
+
+use super::blocking;
+use super::mode::WaitError;
+use super::platform;
+use super::shared::Locked;
+use super::state::Tasks;
+use super::waiters::TaskId;
+use crate::Wait;
+use crate::worker::{Interest, Source};
+
+/// A spinning task keeps its thread this long at a time, since it sees nothing in between.
+const TIME_SLICE: Nanos = Nanos::from_micros(2);
+/// A task that has not spun for this long has been cancelled, or has moved on.
+const SPIN_TIMEOUT: Nanos = Nanos::from_micros(100);
+
+/// Polls for a moment. If that is not enough, the task will be woken. `now` is kept up to date.
+#[inline(never)]
+pub(super) fn wait(
+    locked: &mut Locked<'_>,
+    (on, interest): (Source, &Interest),
+    (task, wait): (&Waker, Wait),
+    now: &mut Time,
+) -> Result<(), WaitError> {
+    let (id, mut spinner) = (TaskId::of(task), locked.tasks.spinner);
+    // A task's wait has no clear beginning, so it counts from the send that may be answered.
+    spinner.begin(locked.worker.last_sent());
+    locked.tasks.has_any_waited = true;
+
+    let slice_ends = *now + TIME_SLICE;
+    let (has_moved, spins) = loop {
+        let is_eager = spinner.is_eager(wait, *now);
+        let has_moved = locked.poll_for(*now, on, interest, is_eager);
+        if has_moved {
+            spinner.on_frames(*now, 0, *now);
+        }
+        let spins = spinner.should_spin(wait, *now) && claim_spinning(&mut locked.tasks, id, *now);
+        if has_moved || !spins || !is_eager || *now >= slice_ends || locked.is_wanted() {
+            break (has_moved, spins);
+        }
+        *now = platform::now();
+    };
+    locked.tasks.spinner = spinner;
+
+    let (now, is_ready) = (*now, locked.worker.is_ready(on, interest));
+    if is_ready || !spins {
+        locked.tasks.spinning.take_if(|(spinning, _)| *spinning == id);
+    }
+    if is_ready {
+        return Ok(());
+    }
+    locked.worker.check_open(on.port).map_err(WaitError::Dead)?;
+    if spins {
+        locked.step(|policy, demand| policy.on_task_spinning(now, demand));
+        locked.unlocked(|| {
+            if !has_moved {
+                blocking::pause(&mut spinner, now);
+            }
+            task.wake_by_ref();
+        });
+        locked.tasks.spinner = spinner;
+    } else {
+        sleep(locked, on, interest, task, now);
+    }
+    Err(WaitError::WouldBlock)
+}
+
+/// A task has found what it wanted without polling. If it slept for that, it shows how long it took.
+#[inline]
+pub(super) fn on_served(locked: &mut Locked<'_>, on: Source) {
+    if locked.tasks.is_any_asleep {
+        let arrived = locked.worker.port(on.port).arrivals().latest();
+        locked.tasks.is_any_asleep = false;
+        locked.tasks.spinner.on_frames(platform::now(), 0, arrived);
+    }
+}
+
+fn sleep(locked: &mut Locked<'_>, on: Source, interest: &Interest, task: &Waker, now: Time) {
+    if !locked.waiters.has_task(on, interest, task) {
+        // Even cloning a waker is the application's code.
+        let task = locked.unlocked(|| task.clone());
+        locked.waiters.add_task(on, interest, task);
+        locked.notify(on);
+    }
+    locked.tasks.is_any_asleep = true;
+    if spinning(&locked.tasks, now).is_none() {
+        locked.step(|policy, _| policy.on_idle());
+    }
+}
+
+fn spinning(tasks: &Tasks, now: Time) -> Option<TaskId> {
+    tasks.spinning.filter(|(_, last)| now - *last < SPIN_TIMEOUT).map(|(id, _)| id)
+}
+
+/// Returns false if another task spins.
+fn claim_spinning(tasks: &mut Tasks, id: TaskId, now: Time) -> bool {
+    let is_free = spinning(tasks, now).is_none_or(|spinning| spinning == id);
+    if is_free {
+        tasks.spinning = Some((id, now));
+    }
+    is_free
+}

@@ -1,0 +1,152 @@
+//! The progress policy, in virtual time.
+
+use rcp_core::Time;
+
+use super::at;
+use crate::driver::policy::{Actions, Demand, Policy, Wake};
+
+const IDLE: Demand = Demand { deadline: Time::NEVER, corked_since: None };
+const NOTHING: Actions = Actions { timer: None, wake: None };
+
+fn with_background() -> Policy {
+    let mut policy = Policy::new();
+    policy.on_background_started();
+    policy
+}
+
+fn due(micros: u64) -> Demand {
+    Demand { deadline: at(micros), ..IDLE }
+}
+
+fn timer(at: Time) -> Actions {
+    Actions { timer: Some(at), wake: None }
+}
+
+#[test]
+fn the_background_thread_takes_over_a_millisecond_after_the_last_call() {
+    let mut policy = with_background();
+    assert_eq!(policy.on_return(at(0), IDLE), timer(at(1000)));
+    assert!(!policy.is_timer_due(at(999)) && policy.is_timer_due(at(1000)));
+    assert_eq!(policy.on_timer(IDLE), timer(Time::NEVER));
+    assert!(policy.is_background_polling());
+    assert_eq!(policy.on_return(at(5000), IDLE), timer(at(6000)));
+    assert!(!policy.is_background_polling());
+}
+
+#[test]
+fn an_active_application_keeps_the_timer_away_and_seldom_sets_it() {
+    let mut policy = with_background();
+    let mut times_set = 0;
+    for micros in (0..100_000).step_by(5) {
+        assert!(!policy.is_timer_due(at(micros)));
+        times_set += usize::from(policy.on_return(at(micros), IDLE).timer.is_some());
+    }
+    assert_eq!(times_set, 150);
+}
+
+#[test]
+fn a_corked_message_is_never_put_off_by_further_calls() {
+    let (mut policy, corked) = (with_background(), Demand { corked_since: Some(at(0)), ..IDLE });
+    assert_eq!(policy.on_return(at(0), corked), timer(at(170)));
+    assert_eq!(policy.on_return(at(160), corked), NOTHING);
+
+    assert_eq!(policy.on_sleep(at(165), Time::NEVER), NOTHING);
+    policy.on_woken(at(166));
+    _ = policy.on_timer(IDLE);
+    _ = policy.on_sleep(at(200), Time::NEVER);
+    let corked = Demand { corked_since: Some(at(300)), ..IDLE };
+    assert_eq!(policy.on_return(at(300), corked), timer(at(470)), "a sleeper does not uncork");
+}
+
+#[test]
+fn unsent_frames_wait_longer_only_for_a_caller_that_has_long_kept_coming_back() {
+    let delay_after = |streak: u64| {
+        let mut policy = with_background();
+        (0..=streak).step_by(500).for_each(|micros| policy.on_backlog(at(micros)));
+        (policy.on_return(at(streak), IDLE).timer.unwrap() - at(streak)).0 / 1000
+    };
+    assert_eq!([0, 8000, 800_000].map(delay_after), [170, 500, 1000]);
+}
+
+#[test]
+fn only_one_thread_sleeps_on_the_links() {
+    let mut policy = with_background();
+    assert!(policy.needs_sleeper(at(0), false));
+    _ = policy.on_sleep(at(0), Time::NEVER);
+    assert!(!policy.needs_sleeper(at(1), false));
+    assert_eq!(policy.on_park(at(1), IDLE), NOTHING);
+}
+
+#[test]
+fn the_sleeper_is_woken_once_for_a_deadline_that_it_would_miss() {
+    let mut policy = with_background();
+    _ = policy.on_sleep(at(0), at(500));
+    assert_eq!(policy.on_return(at(10), due(600)), NOTHING);
+    assert_eq!(policy.on_return(at(20), due(400)).wake, Some(Wake::Sleeper));
+    assert_eq!(policy.on_return(at(21), due(300)), NOTHING);
+}
+
+#[test]
+fn a_thread_that_was_woken_in_vain_leaves_the_links_to_a_busy_one() {
+    let mut policy = with_background();
+    policy.on_busy(at(0));
+    assert!(!policy.needs_sleeper(at(50), true));
+    assert!(policy.needs_sleeper(at(150), true));
+}
+
+#[test]
+fn a_follower_takes_over_soon_after_the_poller_has_left() {
+    let mut policy = with_background();
+    _ = policy.on_sleep(at(0), Time::NEVER);
+    _ = policy.on_park(at(1), IDLE);
+    policy.on_woken(at(100));
+    assert_eq!(policy.on_return(at(100), IDLE), timer(at(270)));
+    assert_eq!(policy.on_timer(IDLE).wake, Some(Wake::Follower));
+    assert!(policy.is_background_polling(), "it polls until the follower does");
+}
+
+#[test]
+fn without_a_background_thread_a_follower_takes_over_at_once() {
+    let mut policy = Policy::new();
+    _ = policy.on_sleep(at(0), Time::NEVER);
+    assert_eq!(policy.on_park(at(1), IDLE), NOTHING);
+    policy.on_woken(at(100));
+    assert_eq!(
+        policy.on_return(at(100), IDLE),
+        Actions { timer: None, wake: Some(Wake::Follower) }
+    );
+}
+
+#[test]
+fn the_background_thread_leaves_the_links_to_a_spinner_that_has_lost_its_core() {
+    let mut policy = with_background();
+    _ = policy.on_pause(at(0), at(0), IDLE);
+    _ = policy.on_timer(IDLE);
+    assert!(!policy.is_background_polling());
+    policy.on_resume();
+    assert_eq!(policy.on_return(at(3000), IDLE), timer(at(4000)));
+}
+
+#[test]
+fn the_background_thread_goes_on_polling_for_descriptors_and_tasks() {
+    let mut policy = with_background();
+    policy.add_outsider();
+    assert_eq!(policy.on_idle(), timer(Time(0)));
+    _ = policy.on_timer(IDLE);
+    policy.on_background_sleep(at(900));
+    assert_eq!(policy.on_return(at(10), due(950)), NOTHING);
+    assert_eq!(policy.on_return(at(20), due(200)), timer(at(200)));
+    assert!(policy.is_background_polling());
+}
+
+#[test]
+fn the_timer_is_stopped_only_for_a_sleep_that_is_likely_to_outlast_it() {
+    let action_after_sleeping = |micros| {
+        let mut policy = with_background();
+        _ = policy.on_sleep(at(0), Time::NEVER);
+        policy.on_woken(at(micros));
+        _ = policy.on_return(at(micros), IDLE);
+        policy.on_sleep(at(micros + 5), Time::NEVER)
+    };
+    assert_eq!([100, 900].map(action_after_sleeping), [NOTHING, timer(Time::NEVER)]);
+}
