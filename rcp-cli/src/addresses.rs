@@ -1,5 +1,7 @@
 //! Several addresses in one word: `node[1-8]:7000`.
 
+use rcp_sys::RcpAddr;
+
 use crate::host_list::HostList;
 
 /// One address, or a list of hosts with one port for all. The port may be left out.
@@ -30,6 +32,11 @@ impl Addresses {
     pub fn flatten(words: Vec<Self>) -> Vec<String> {
         words.into_iter().flat_map(|word| word.0).collect()
     }
+}
+
+/// The host part of an address, as text.
+pub fn host_of(addr: RcpAddr) -> String {
+    addr.with_port(0).to_string().trim_end_matches(":0").into()
 }
 
 #[cfg(test)]

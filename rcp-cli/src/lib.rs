@@ -1,5 +1,6 @@
 //! The RCP commands. Each binary is one call into this library, which uses only the public API
-//! of [`rcp_sys`].
+//! of [`rcp_sys`]. The library is not meant for other programs, and may change in any release.
+#![doc(hidden)]
 
 mod addresses;
 pub mod bench;
@@ -9,7 +10,7 @@ pub mod command;
 pub mod ctl;
 mod host_list;
 mod open_files;
-pub mod output;
+mod output;
 mod peek;
-pub mod settings;
-pub mod units;
+mod settings;
+mod units;

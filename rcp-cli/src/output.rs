@@ -31,6 +31,11 @@ pub fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
+/// A [`note`] that may hold names from files or peers.
+pub fn note_escaped(text: impl Display) {
+    note(printable(&text.to_string()));
+}
+
 /// Escapes what would steer a terminal, break the line or reverse the direction of writing.
 pub fn printable(text: &str) -> String {
     escape_steering(text, |character| character.escape_default().collect())

@@ -87,7 +87,7 @@ impl From<HostTableError> for io::Error {
 #[derive(Debug)]
 pub(crate) enum Hosts {
     Named(HostTable),
-    /// It is kept for other programs too, so it is read only when needed, and for what it is worth.
+    /// Other programs use this file too, so it is read only when needed, and bad lines are skipped.
     System(OnceLock<HostTable>),
 }
 
@@ -126,7 +126,7 @@ struct Entry {
     mac: [u8; 6],
     line: usize,
     /// The first line that has another address for the name.
-    rival_line: Option<usize>,
+    conflicting_line: Option<usize>,
 }
 
 impl HostTable {
@@ -138,7 +138,7 @@ impl HostTable {
     fn look_up(&self, name: &str) -> Result<Option<[u8; 6]>, HostTableError> {
         let name = name.to_lowercase();
         match self.entries.get(&name) {
-            Some(&Entry { line: first_line, rival_line: Some(line), .. }) => {
+            Some(&Entry { line: first_line, conflicting_line: Some(line), .. }) => {
                 Err(HostTableError::Conflict { path: self.path.clone(), line, first_line, name })
             }
             Some(entry) => Ok(Some(entry.mac)),
@@ -181,10 +181,10 @@ impl HostTable {
             let mut columns = text.split_whitespace();
             let pair = columns.next().zip(columns.next()).and_then(parse_pair);
             if let Some((mac, name)) = pair {
-                let new = Entry { mac, line, rival_line: None };
+                let new = Entry { mac, line, conflicting_line: None };
                 let first = table.entries.entry(name.to_lowercase()).or_insert(new);
                 if first.mac != mac {
-                    first.rival_line.get_or_insert(line);
+                    first.conflicting_line.get_or_insert(line);
                 }
             }
             let is_bad = pair.is_none() || columns.next().is_some();

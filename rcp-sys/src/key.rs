@@ -77,6 +77,14 @@ impl From<KeyError> for io::Error {
     }
 }
 
+/// Whether a key file may be open to its group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum GroupAccess {
+    /// The user has named the file, and so may mean to share it.
+    Allowed,
+    Refused,
+}
+
 /// The secret that the nodes of a cluster share. It is wiped when dropped and never printed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key(pub(crate) ClusterKey);
@@ -94,7 +102,7 @@ impl Key {
 
     /// Reads a key file. Its group may have access to it, but not every user.
     pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self::read_file(path.as_ref(), true)?)
+        Ok(Self::read_file(path.as_ref(), GroupAccess::Allowed)?)
     }
 
     /// Writes the key to a new file that only its owner can read, making folders as needed.
@@ -118,10 +126,13 @@ impl Key {
     pub(crate) fn find() -> Result<Self, KeyError> {
         // A home folder that this process may not enter, as under `setpriv`, holds no key for it.
         let mut places = Self::default_path().into_iter().chain([SYSTEM_PATH.into()]);
-        Self::read_file(&places.find(|path| path.exists()).ok_or(KeyError::Missing)?, false)
+        Self::read_file(
+            &places.find(|path| path.exists()).ok_or(KeyError::Missing)?,
+            GroupAccess::Refused,
+        )
     }
 
-    fn read_file(path: &Path, was_named: bool) -> Result<Self, KeyError> {
+    fn read_file(path: &Path, group: GroupAccess) -> Result<Self, KeyError> {
         let unreadable = |cause| KeyError::Unreadable { path: path.into(), cause };
         let file = File::open(path).map_err(unreadable)?;
         let mode = file.metadata().map_err(unreadable)?.mode();
@@ -131,7 +142,7 @@ impl Key {
         match key {
             None => Err(KeyError::NotAKeyFile(path.into())),
             Some(_) if mode & WORLD_ACCESS != 0 => Err(KeyError::OpenToAll(path.into())),
-            Some(_) if mode & GROUP_ACCESS != 0 && !was_named => {
+            Some(_) if mode & GROUP_ACCESS != 0 && group == GroupAccess::Refused => {
                 Err(KeyError::OpenToGroup(path.into()))
             }
             Some(key) => Ok(key),
@@ -185,12 +196,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("key");
         Key::generate().write_new(&path).unwrap();
-        let read = |mode, was_named| {
+        let read = |mode, group| {
             fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
-            Key::read_file(&path, was_named)
+            Key::read_file(&path, group)
         };
-        assert!(read(0o640, true).is_ok());
-        assert!(matches!(read(0o640, false), Err(KeyError::OpenToGroup(_))));
-        assert!(matches!(read(0o644, true), Err(KeyError::OpenToAll(_))));
+        assert!(read(0o640, GroupAccess::Allowed).is_ok());
+        assert!(matches!(read(0o640, GroupAccess::Refused), Err(KeyError::OpenToGroup(_))));
+        assert!(matches!(read(0o644, GroupAccess::Allowed), Err(KeyError::OpenToAll(_))));
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::client::control::Control;
 use super::client::{self, Connection, Connector};
-use super::duplex::{Arrival, Duplex};
+use super::duplex::{Arrival, Duplex, Waiting};
 use super::histogram::{Percentiles, Samples};
 use super::payload::{self, Payloads};
 use super::protocol::{BULK, Order, Work};
@@ -58,7 +58,7 @@ pub(super) fn measure(connector: &Connector, server: &str, plan: Plan) -> Result
     // The server's CPU time includes the warm-up, so that keeps the pace too.
     let keep_pace = |sent| {
         if let Some(pace) = plan.pace {
-            wait_until(sent + pace, connector.spins);
+            wait_until(sent + pace, connector.waiting);
         }
     };
     while let Some(sent) = Some(Instant::now()).filter(|&now| now < warm) {
@@ -101,9 +101,9 @@ pub(super) fn measure(connector: &Connector, server: &str, plan: Plan) -> Result
     })
 }
 
-fn wait_until(time: Instant, spins: bool) {
+fn wait_until(time: Instant, waiting: Waiting) {
     while let Some(left) = time.checked_duration_since(Instant::now()) {
-        if spins { hint::spin_loop() } else { thread::sleep(left) }
+        if waiting == Waiting::Spin { hint::spin_loop() } else { thread::sleep(left) }
     }
 }
 

@@ -78,7 +78,7 @@ struct Report {
 }
 
 /// Runs with every server, and where each one's echoes come in.
-struct Audience {
+struct Runs {
     flood: Flood,
     echoes: Vec<Box<dyn RecvHalf>>,
 }
@@ -102,18 +102,19 @@ struct Trial {
 
 impl Trial {
     fn measure(&self, connector: &Connector) -> Result<Fanout> {
-        let throughput = self.gather(connector, Work::Sink, self.size)?.flood.run(self.time)?;
+        let throughput =
+            self.connect_all(connector, Work::Sink, self.size)?.flood.run(self.time)?;
         let round_trips = connector.transport.is_reliable().then(|| self.round_trips(connector));
         let gbps_each = throughput.gbps / self.servers.len() as f64;
         Ok(Fanout { gbps_each, throughput, round_trips: round_trips.transpose()? })
     }
 
-    fn gather(&self, connector: &Connector, work: Work, size: usize) -> Result<Audience> {
+    fn connect_all(&self, connector: &Connector, work: Work, size: usize) -> Result<Runs> {
         let sources = vec![Payloads::new(size)];
         if connector.transport == Transport::Tcp {
             let connect = |server: &String| connector.connect(server, work, size, Order::Sequence);
             let (flood, echoes) = Flood::over(self.servers.iter().map(connect), sources)?;
-            return Ok(Audience { flood, echoes });
+            return Ok(Runs { flood, echoes });
         }
         let controls = self.servers.iter().map(|server| Control::open(&connector.config, server));
         let controls = controls.collect::<Result<Vec<_>>>()?;
@@ -126,7 +127,7 @@ impl Trial {
             let socket = &controls[0].socket;
             let (frames, tag) = (raw::Socket::open(socket)?, socket.local_addr()?.port());
             start_all(Path::Raw { client: frames.mac(), tag }, Order::Pieces)?;
-            frames.duplex(raw::MULTICAST, tag, work, connector.spins).tx
+            frames.duplex(raw::MULTICAST, tag, work, connector.waiting).tx
         } else {
             let name = format!("rcp-bench-{:016x}", fastrand::u64(..));
             let group = GroupSender::bind_with(name.as_str(), Slow::Wait, &connector.config)?;
@@ -140,13 +141,13 @@ impl Trial {
             Box::new(group)
         };
         let echoes = controls.iter().map(|control| Box::new(control.clone()) as _).collect();
-        Ok(Audience { flood: Flood { conditions, controls, senders: vec![tx], sources }, echoes })
+        Ok(Runs { flood: Flood { conditions, controls, senders: vec![tx], sources }, echoes })
     }
 
     /// Echoes are read one after another, so only the first and the last are timed exactly. Each
     /// round therefore starts with a different receiver.
     fn round_trips(&self, connector: &Connector) -> Result<RoundTrips> {
-        let Audience { mut flood, mut echoes } = self.gather(connector, Work::Echo, PING_BYTES)?;
+        let Runs { mut flood, mut echoes } = self.connect_all(connector, Work::Echo, PING_BYTES)?;
         let mut payloads = Payloads::new(PING_BYTES);
         let mut each: Vec<_> = iter::repeat_with(Samples::new).take(echoes.len()).collect();
         let mut last = Samples::new();

@@ -9,6 +9,7 @@ use rcp_sys::{Config, Wait};
 use serde::Serialize;
 
 use super::client::Connector;
+use super::duplex::Waiting;
 use super::protocol::LONGEST_MESSAGE;
 use super::transport::Transport;
 use crate::command::Misuse;
@@ -47,8 +48,9 @@ pub(super) struct ConnectOptions {
 
 impl ConnectOptions {
     pub(super) fn connector(&self, transport: Transport) -> Connector {
-        let config = config(&self.settings, self.spin);
-        Connector { config, transport, congestion: None, spins: self.spin }
+        let waiting = if self.spin { Waiting::Spin } else { Waiting::Default };
+        let config = config(&self.settings, waiting);
+        Connector { config, transport, congestion: None, waiting }
     }
 }
 
@@ -138,9 +140,9 @@ fn require(chosen: Transport, allowed: &[Transport], feature: &str) -> Result<()
 }
 
 /// The library's defaults, except that the longest message of any run fits.
-pub(super) fn config(settings: &Settings, spins: bool) -> Config {
+pub(super) fn config(settings: &Settings, waiting: Waiting) -> Config {
     let config = settings.config().max_message(LONGEST_MESSAGE);
-    if spins { config.wait(Wait::Spin) } else { config }
+    if waiting == Waiting::Spin { config.wait(Wait::Spin) } else { config }
 }
 
 pub(super) fn parse_message_size(text: &str) -> Result<usize, String> {

@@ -43,29 +43,29 @@ pub enum Action {
 }
 
 #[derive(Args, Debug)]
-#[command(group = ArgGroup::new("audience").required(true).multiple(true))]
+#[command(group = ArgGroup::new("recipients").required(true).multiple(true))]
 pub struct SendArgs {
     /// Files, folders or block devices; - is standard input
     #[arg(required_unless_present = "exec", conflicts_with = "exec", value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 
     /// The nodes: 'node[01-16,20]', names with commas, or @FILE
-    #[arg(long, value_name = "HOSTS", group = "audience", value_parser = HostList::parse)]
+    #[arg(long, value_name = "HOSTS", group = "recipients", value_parser = HostList::parse)]
     pub to: Option<HostList>,
 
     /// Instead of --to: the first N receivers that come
-    #[arg(long, value_name = "N", group = "audience", value_parser = receiver_count())]
+    #[arg(long, value_name = "N", group = "recipients", value_parser = receiver_count())]
     #[arg(conflicts_with = "to", requires = "group")]
     pub receivers: Option<usize>,
 
     /// List what would be sent, without using the network
-    #[arg(long, group = "audience")]
+    #[arg(long, group = "recipients")]
     pub dry_run: bool,
 
     #[command(flatten)]
-    pub meeting: Meeting,
+    pub group: GroupArg,
     #[command(flatten)]
-    pub sending: Sending,
+    pub sending: SendOptions,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
@@ -105,7 +105,7 @@ pub struct RecvArgs {
     pub pushed_as: Option<String>,
 
     #[command(flatten)]
-    pub meeting: Meeting,
+    pub group: GroupArg,
     #[command(flatten)]
     pub privileges: Privileges,
     #[command(flatten)]
@@ -143,7 +143,7 @@ pub struct PushArgs {
     pub dry_run: bool,
 
     #[command(flatten)]
-    pub sending: Sending,
+    pub sending: SendOptions,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
@@ -155,14 +155,14 @@ pub struct PushArgs {
 /// Where senders and receivers find each other.
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
-pub struct Meeting {
+pub struct GroupArg {
     /// Senders and receivers meet if they name the same group [default: your user name]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     group: Option<String>,
 }
 
-impl Meeting {
-    pub fn group(&self) -> String {
+impl GroupArg {
+    pub fn name(&self) -> String {
         self.group.clone().unwrap_or_else(|| {
             let user = Uid::current();
             User::from_uid(user).ok().flatten().map_or_else(|| user.to_string(), |user| user.name)
@@ -173,7 +173,7 @@ impl Meeting {
 /// How a transfer is run and reported.
 #[derive(Args, Clone, Copy, Debug)]
 #[command(about = None, long_about = None)]
-pub struct Sending {
+pub struct SendOptions {
     /// Send nothing unless this many receivers are ready
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = receiver_count())]
     pub min_receivers: usize,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::output::printable;
+use crate::output::{note_escaped, printable};
 use crate::units::Size;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -45,7 +45,7 @@ impl Progress {
 
     /// Prints a line that stays, above the bar.
     pub fn note(&self, text: &str) {
-        self.bar.suspend(|| super::note(text));
+        self.bar.suspend(|| note_escaped(text));
     }
 
     fn use_template(&mut self, template: &'static str) {

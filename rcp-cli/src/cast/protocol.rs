@@ -42,7 +42,7 @@ impl TransferId {
 pub struct Notice {
     pub version: u32,
     pub transfer: TransferId,
-    /// Where the sender takes calls.
+    /// The port that receivers connect to.
     pub port: u16,
     pub pass_is_over: bool,
 }
@@ -63,10 +63,10 @@ impl Notice {
 pub struct Hello {
     pub version: u32,
     pub transfer: TransferId,
-    /// The port of its place in the group.
+    /// The port of its `GroupReceiver`.
     pub member_port: u16,
     pub name: String,
-    /// Stands for its destination, so that it is known again after a restart.
+    /// A hash of its destination, by which it is recognised after a restart.
     pub destination: Digest,
     pub overwrites_device: bool,
 }
@@ -125,10 +125,10 @@ pub enum Reply {
     /// Up to [`HEAD_BYTES`] are attached.
     Head,
     Start,
-    /// Fetching has to wait until the pass is over. If most receivers have fallen behind, the
-    /// fault is not this one's, and it should come back at once.
+    /// Fetching has to wait until the pass is over. If most receivers have been dropped, the
+    /// cause is not this one, and it should rejoin at once.
     StillCasting {
-        most_are_away: bool,
+        most_have_left: bool,
     },
     /// A batch is attached.
     Batch,

@@ -17,13 +17,13 @@ const MIN_SYNCED_BYTES: u64 = 16 << 20;
 
 /// Changes whenever a file is replaced or written, except [through a mapping](covers_mappings).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FileStamp {
     pub inode: (u64, u64),
     pub size: u64,
     changed: Time,
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn of(metadata: &Metadata) -> Self {
         Self {
             inode: (metadata.dev(), metadata.ino()),
@@ -55,8 +55,8 @@ pub fn covers_mappings(file: &File, size: u64) -> bool {
         && file.sync_data().is_ok()
 }
 
-/// Whether the stamp follows each write at once and is cheap to ask for. On NFS, asking flushes.
-pub fn is_prompt(file: &File) -> bool {
+/// Whether each write changes the stamp at once, and `stat` is cheap. On NFS, asking flushes.
+pub fn has_exact_stamps(file: &File) -> bool {
     is_on(file, [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC])
 }
 

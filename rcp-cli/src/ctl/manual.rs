@@ -19,13 +19,9 @@ pub(super) struct Manual {
 }
 
 impl Manual {
-    pub(super) fn run(self) -> anyhow::Result<Status> {
-        for command in [
-            bench::Cli::command(),
-            cast::Cli::command(),
-            cat::Cli::command(),
-            super::Cli::command(),
-        ] {
+    /// `ctl` is the definition of `rcp-ctl` itself.
+    pub(super) fn run(self, ctl: Command) -> anyhow::Result<Status> {
+        for command in [bench::Cli::command(), cast::Cli::command(), cat::Cli::command(), ctl] {
             let written = write(command, &self.share);
             written.with_context(|| format!("cannot write in {}", self.share.display()))?;
         }

@@ -5,7 +5,7 @@ mod keygen;
 mod manual;
 mod stat;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::Status;
 
@@ -31,6 +31,6 @@ pub fn run(cli: Cli) -> anyhow::Result<Status> {
         Action::Keygen(keygen) => keygen.run(),
         Action::Doctor(doctor) => doctor.run(),
         Action::Stat(stat) => stat.run(),
-        Action::Manual(manual) => manual.run(),
+        Action::Manual(manual) => manual.run(Cli::command()),
     }
 }

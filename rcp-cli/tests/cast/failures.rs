@@ -10,7 +10,7 @@ use crate::files::chmod;
 use crate::rack::{self, MIB, Rack, Running, all_end_with, eventually, mount_memory};
 
 const SIZE: usize = 16 * MIB;
-/// Far beyond a test's patience, so that only a word from the other side can end it.
+/// Far longer than a test waits, so that only a message from the other side ends a transfer.
 const NO_TIMEOUT: &str = "--peer-timeout 10min";
 const SHORT_TIMEOUT: &str = "--peer-timeout 3s";
 

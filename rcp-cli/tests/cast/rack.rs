@@ -19,7 +19,7 @@ use crate::files::{noise, snapshot};
 pub const RCP_CAST: &str = env!("CARGO_BIN_EXE_rcp-cast");
 pub const MIB: usize = 1 << 20;
 /// Long enough for a loaded machine. Only a failing test waits so long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 pub struct Rack {
     lab: Lab,
@@ -160,7 +160,7 @@ impl Drop for Rack {
 
 #[track_caller]
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !is_so() {
         assert!(Instant::now() < deadline, "it never happened that {what}");
         thread::sleep(Duration::from_millis(5));

@@ -220,7 +220,7 @@ fn across_a_router_only_multicast_is_missed() {
 }
 
 #[test]
-fn a_host_that_is_dialled_by_ipv6_may_hear_multicast_by_ipv4() {
+fn a_host_that_is_reached_by_ipv6_may_receive_multicast_by_ipv4() {
     lab::test(|| {
         let lab = Lab::switch(2).ip(Ip::Both).build().unwrap();
         let _server = serve(&lab[1], "--link udp");
@@ -277,7 +277,8 @@ fn both_ends_on_one_host_are_recognised() {
         let visit = doctor(&lab[0], &format!("{PATIENT} h0:7000 h0 localhost:7000"));
         assert_eq!(visit.code, 0, "{:#}", visit.report);
         (0..3).for_each(|host| visit.assert_host(host, "reach", "ok", &["shared memory"]));
-        doctor(&lab[0], "twin").assert_diagnosis("reach", &["on this host", "dial localhost:"]);
+        doctor(&lab[0], "twin")
+            .assert_diagnosis("reach", &["on this host", "connect to localhost:"]);
 
         let _udp = bind(&lab[0], ":7100", open().link(LinkKind::Udp));
         let visit = doctor(&lab[0], "h0:7100");

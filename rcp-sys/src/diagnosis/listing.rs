@@ -16,8 +16,8 @@ use crate::link::abstract_names;
 
 const PREFIX: &str = "rcp/stat/";
 const ROOT: u32 = 0;
-/// Longer than a driver waits for an asker that came first and has stalled.
-const READ_PATIENCE: Duration = Duration::from_secs(3);
+/// Longer than a driver waits for an earlier client that has stalled.
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// So many are asked at once, and those that are stopped share one wait.
 const ASKED_AT_ONCE: usize = 64;
 /// Enough for a million peers.
@@ -68,7 +68,7 @@ fn ask(name: &str) -> io::Result<Option<Process>> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     match socket.connect(&SockAddr::unix(format!("\0{PREFIX}{name}"))?) {
         Ok(()) => {}
-        // So many have called in vain that its queue is full, and only the name says whose it is.
+        // It is not accepting and its backlog is full, so only the name tells its owner.
         Err(error) if error.kind() == ErrorKind::WouldBlock => {
             let mut numbers = name.split('/').map_while(|word| word.parse().ok());
             let pid = numbers.next().filter(|&owner| is_ours(owner)).and(numbers.next());
@@ -81,7 +81,7 @@ fn ask(name: &str) -> io::Result<Option<Process>> {
         return Ok(None);
     }
     socket.set_nonblocking(false)?;
-    socket.set_read_timeout(Some(READ_PATIENCE))?;
+    socket.set_read_timeout(Some(READ_TIMEOUT))?;
     let status = match serde_json::from_reader(BufReader::new(socket.take(MAX_STATUS_BYTES))) {
         Ok(status) => Ok(status),
         Err(error) if error.io_error_kind() == Some(ErrorKind::WouldBlock) => Err(silence()),

@@ -38,5 +38,5 @@ use crate::{Config, Interface};
 ///
 /// It takes every step short of attaching the program, which makes some drivers reset their link.
 pub fn rehearse_xdp(interface: &Interface, config: &Config) -> io::Result<()> {
-    XdpLink::rehearse(interface, config.chosen_ether_type()?)
+    XdpLink::dry_run(interface, config.chosen_ether_type()?)
 }

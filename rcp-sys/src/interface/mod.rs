@@ -42,7 +42,7 @@ pub struct Interface {
 impl Interface {
     /// The interface that has the `wanted` name, or an address in the `wanted` subnet.
     ///
-    /// With no wish it is the only Ethernet interface that is up, or else the one with the
+    /// With `None` it is the only Ethernet interface that is up, or else the one with the
     /// default route. Members of bonds and bridges, and bridges for containers, do not count.
     pub fn choose(wanted: Option<&str>) -> io::Result<Self> {
         let all = Candidate::all()?;
@@ -53,7 +53,7 @@ impl Interface {
         Ok(chosen.interface())
     }
 
-    /// The interfaces among which [`Interface::choose`] chooses when it is given no wish.
+    /// The interfaces among which [`Interface::choose`] chooses when none is named.
     pub fn candidates() -> io::Result<Vec<Self>> {
         let all = Candidate::all()?;
         Ok(all.iter().filter(|it| it.leads_to_other_hosts()).map(Candidate::interface).collect())

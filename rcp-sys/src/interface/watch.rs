@@ -18,13 +18,13 @@ pub(crate) struct DeviceWatch {
     netlink: Netlink,
     index: u32,
     state: Option<Device>,
-    has_news: bool,
+    has_changed: bool,
 }
 
 impl DeviceWatch {
     pub(crate) fn open(index: u32) -> io::Result<Self> {
         let netlink = Netlink::open(SockProtocol::NetlinkRoute, libc::RTMGRP_LINK as u32)?;
-        let watch = Self { netlink, index, state: None, has_news: false };
+        let watch = Self { netlink, index, state: None, has_changed: false };
         watch.ask()?;
         Ok(watch)
     }
@@ -37,8 +37,8 @@ impl DeviceWatch {
 
     /// Whether [`Self::current`] has come across a change of the device, or of any VLAN, since the
     /// last call. A change of offloads counts, though [`Device`] does not show it.
-    pub(crate) fn take_news(&mut self) -> bool {
-        mem::take(&mut self.has_news)
+    pub(crate) fn take_changed(&mut self) -> bool {
+        mem::take(&mut self.has_changed)
     }
 
     /// The device as it is now, or `None` once it has been removed.
@@ -62,7 +62,7 @@ impl DeviceWatch {
         match message.nl_payload() {
             NlPayload::Payload(link) => {
                 let Some(device) = Device::parse(link) else { return };
-                self.has_news |= device.is_vlan() || device.index == self.index;
+                self.has_changed |= device.is_vlan() || device.index == self.index;
                 if device.index == self.index {
                     self.state = (Rtm::from(*message.nl_type()) != Rtm::Dellink).then_some(device);
                 }

@@ -63,7 +63,7 @@ pub struct FaultCounts {
 pub(super) type FrameFilter = Box<dyn FnMut(&mut Vec<u8>) -> bool + Send>;
 
 /// One direction of a faulty cable: frames go in, and come out when they are due.
-pub(super) struct Lane {
+pub(super) struct FaultQueue {
     faults: Faults,
     rng: Rng,
     burst_left: u32,
@@ -76,7 +76,7 @@ pub(super) struct Lane {
     pub(super) capture: Option<Vec<Vec<u8>>>,
 }
 
-impl Lane {
+impl FaultQueue {
     pub(super) fn new() -> Self {
         Self {
             faults: Faults::default(),

@@ -167,15 +167,15 @@ impl Host {
 
     /// Adds two more interfaces, which are up and lead only to each other.
     pub fn add_spare_cable(&self, names: [&str; 2]) -> Result<()> {
-        Self::lay_cable(names.map(|name| Device::new(&self.0.interface.network, name)))
+        Self::create_cable(names.map(|name| Device::new(&self.0.interface.network, name)))
     }
 
     /// Adds a cable to `other`. Both ends have this name, are up, and have no address.
     pub fn add_cable(&self, other: &Self, name: &str) -> Result<()> {
-        Self::lay_cable([self, other].map(|host| Device::new(&host.0.interface.network, name)))
+        Self::create_cable([self, other].map(|host| Device::new(&host.0.interface.network, name)))
     }
 
-    fn lay_cable(ends: [Device; 2]) -> Result<()> {
+    fn create_cable(ends: [Device; 2]) -> Result<()> {
         ends[0].create_veth(&ends[1], 1500)?;
         ends.iter().try_for_each(|end| end.set_up(true))?;
         ends.iter().try_for_each(Device::await_carrier)

@@ -11,7 +11,7 @@ use nix::unistd::{read, write};
 use super::devices::Device;
 use super::direction::Direction;
 use super::error::{Doing, Result};
-use super::faults::{FaultCounts, Faults, Lane};
+use super::faults::{FaultCounts, FaultQueue, Faults};
 use crate::os::lab::wiretap;
 
 /// How many frames go one way before the other has its turn.
@@ -25,13 +25,13 @@ const FRAMES_PER_TURN: usize = 64;
 pub struct Relay {
     cable: Arc<Cable>,
     /// Closing this ends the relay's thread.
-    _lifeline: io::PipeWriter,
+    _stop: io::PipeWriter,
 }
 
 struct Cable {
     host_side: OwnedFd,
     switch_side: OwnedFd,
-    lanes: [Mutex<Lane>; 2],
+    queues: [Mutex<FaultQueue>; 2],
 }
 
 impl Relay {
@@ -40,10 +40,10 @@ impl Relay {
         let cable = Arc::new(Cable {
             host_side: open(host_side)?,
             switch_side: open(switch_side)?,
-            lanes: Direction::BOTH.map(|_| Mutex::new(Lane::new())),
+            queues: Direction::BOTH.map(|_| Mutex::new(FaultQueue::new())),
         });
-        let (dropped, _lifeline) = io::pipe().doing("make a pipe")?;
-        let relay = Self { cable: cable.clone(), _lifeline };
+        let (dropped, _stop) = io::pipe().doing("make a pipe")?;
+        let relay = Self { cable: cable.clone(), _stop };
         let thread = thread::Builder::new().name("lab-relay".into());
         thread.spawn(move || cable.carry_until(&dropped)).doing("start a relay")?;
         Ok(relay)
@@ -51,7 +51,7 @@ impl Relay {
 
     /// Replaces the faults of one direction. The counts go on.
     pub fn set_faults(&self, direction: Direction, faults: Faults) {
-        self.cable.lane(direction).set_faults(faults);
+        self.cable.queue(direction).set_faults(faults);
     }
 
     /// Shows `keep` each Ethernet frame before the faults do their work. It may change the
@@ -61,24 +61,24 @@ impl Relay {
         direction: Direction,
         keep: impl FnMut(&mut Vec<u8>) -> bool + Send + 'static,
     ) {
-        self.cable.lane(direction).filter = Some(Box::new(keep));
+        self.cable.queue(direction).filter = Some(Box::new(keep));
     }
 
     /// What has happened in one direction so far.
     pub fn counts(&self, direction: Direction) -> FaultCounts {
-        self.cable.lane(direction).counts
+        self.cable.queue(direction).counts
     }
 
     /// Starts to keep a copy of every Ethernet frame, as it was sent, in both directions.
     pub fn start_capture(&self) {
         for direction in Direction::BOTH {
-            self.cable.lane(direction).capture = Some(Vec::new());
+            self.cable.queue(direction).capture = Some(Vec::new());
         }
     }
 
     /// Ends the capture of one direction, and returns its frames, oldest first.
     pub fn take_capture(&self, direction: Direction) -> Vec<Vec<u8>> {
-        self.cable.lane(direction).capture.take().unwrap_or_default()
+        self.cable.queue(direction).capture.take().unwrap_or_default()
     }
 
     /// Puts an Ethernet frame on the cable, past the faults.
@@ -111,16 +111,16 @@ impl Cable {
     /// Moves frames one way, and returns when the next that is held back is due.
     fn carry(&self, direction: Direction, buffer: &mut [u8]) -> Option<Instant> {
         let (entrance, exit) = self.ends(direction);
-        let mut lane = self.lane(direction);
+        let mut queue = self.queue(direction);
         for _ in 0..FRAMES_PER_TURN {
             let Ok(length) = read(entrance, buffer) else { break };
-            lane.push(buffer[..length].to_vec(), Instant::now());
+            queue.push(buffer[..length].to_vec(), Instant::now());
         }
-        while let Some(frame) = lane.pop(Instant::now()) {
+        while let Some(frame) = queue.pop(Instant::now()) {
             // A link that is down, or too narrow, loses the frame as a real one would.
             let _ = write(exit, &frame);
         }
-        lane.next_due()
+        queue.next_due()
     }
 
     /// Where frames of this direction come in, and where they go out.
@@ -131,7 +131,7 @@ impl Cable {
         }
     }
 
-    fn lane(&self, direction: Direction) -> MutexGuard<'_, Lane> {
-        self.lanes[direction as usize].lock().unwrap_or_else(PoisonError::into_inner)
+    fn queue(&self, direction: Direction) -> MutexGuard<'_, FaultQueue> {
+        self.queues[direction as usize].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,4 +1,4 @@
-//! The way in. A process with threads cannot enter a user namespace, so it starts itself again.
+//! Entering the lab. A process with threads cannot enter a user namespace, so it runs itself again.
 
 use std::ffi::OsString;
 use std::io::{self, Read};

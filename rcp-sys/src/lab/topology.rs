@@ -181,7 +181,10 @@ impl Builder {
 
         let (far_end, relay) = if self.relays.contains(&index) {
             let (host_side, switch_side) = (in_hub("hostside"), in_hub("switchside"));
-            (host_side.clone(), Some(self.lay_relay([near_end, &host_side, &switch_side, &port])?))
+            (
+                host_side.clone(),
+                Some(self.create_relay([near_end, &host_side, &switch_side, &port])?),
+            )
         } else {
             port.create_veth(near_end, self.mtu)?;
             (port.clone(), None)
@@ -195,7 +198,10 @@ impl Builder {
         Ok(Parts { parent, port: Some(port), relay, ..self.parts(index, interface, far_end) })
     }
 
-    fn lay_relay(&self, [near_end, host_side, switch_side, port]: [&Device; 4]) -> Result<Relay> {
+    fn create_relay(
+        &self,
+        [near_end, host_side, switch_side, port]: [&Device; 4],
+    ) -> Result<Relay> {
         for (outer, inner) in [(near_end, host_side), (port, switch_side)] {
             inner.create_veth(outer, self.mtu)?;
             inner.set_mtu(RELAY_MTU)?;

@@ -73,9 +73,9 @@ impl Ethernet {
         Ethtool::new(&self.watch, &self.device.name)
     }
 
-    /// See [`DeviceWatch::take_news`].
-    pub(super) fn take_news(&mut self) -> bool {
-        self.watch.take_news()
+    /// See [`DeviceWatch::take_changed`].
+    pub(super) fn take_changed(&mut self) -> bool {
+        self.watch.take_changed()
     }
 
     pub(super) fn ether_type(&self) -> u16 {
@@ -112,7 +112,7 @@ impl Ethernet {
 
     /// Makes the next [`Self::refresh`] see the end of a change that has begun. Going down is
     /// the first step of a removal, and the only one that wakes a socket.
-    pub(super) fn settle(&self) -> io::Result<()> {
+    pub(super) fn request_update(&self) -> io::Result<()> {
         self.watch.ask()
     }
 
@@ -129,7 +129,7 @@ impl Ethernet {
     }
 }
 
-/// Readable when [`Ethernet::refresh`] has something to learn.
+/// Readable when [`Ethernet::refresh`] has a change to apply.
 impl AsFd for Ethernet {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.watch.as_fd()

@@ -5,7 +5,7 @@
 //! is to lose or garble the frames of its own ring.
 //!
 //! A slot announces itself by a stamp in front of the frame, so a short frame reaches the other
-//! core without a detour through a shared index.
+//! core without the reader fetching a shared index.
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -28,7 +28,7 @@ pub(crate) const MAX_FRAME: usize = 16 << 10;
 /// How many frames the reader has taken.
 const TAKEN: usize = 0;
 /// Whether the reader wants to be told of the next frame.
-const BELL_WANTED: usize = 128;
+const WAKEUP_WANTED: usize = 128;
 const FIRST_SLOT: usize = 256;
 
 /// A slot is a stamp, a length and room for a short frame.
@@ -96,10 +96,10 @@ impl RingWriter {
 
     /// Whether the reader must be woken for what has been pushed. True once for each request.
     #[inline]
-    pub(crate) fn take_bell_request(&self) -> bool {
+    pub(crate) fn take_wakeup_request(&self) -> bool {
         // With the reader's fence: either it sees the frame, or we see its request.
         fence(SeqCst);
-        let wanted = self.memory.word(BELL_WANTED);
+        let wanted = self.memory.word(WAKEUP_WANTED);
         wanted.load(Relaxed) != 0 && wanted.swap(0, Relaxed) != 0
     }
 
@@ -157,14 +157,14 @@ impl RingReader {
     }
 
     /// Asks to be woken for the next frame. One that [`Self::has_frame`] then misses will do so.
-    pub(crate) fn request_bell(&self) {
-        self.memory.word(BELL_WANTED).store(1, Relaxed);
+    pub(crate) fn request_wakeup(&self) {
+        self.memory.word(WAKEUP_WANTED).store(1, Relaxed);
         fence(SeqCst);
     }
 
     /// Spares the writer the system call, since the ring is being polled.
-    pub(crate) fn cancel_bell(&self) {
-        self.memory.word(BELL_WANTED).store(0, Relaxed);
+    pub(crate) fn cancel_wakeup(&self) {
+        self.memory.word(WAKEUP_WANTED).store(0, Relaxed);
     }
 }
 
@@ -208,12 +208,12 @@ mod tests {
     }
 
     #[test]
-    fn the_bell_rings_once_for_each_request() {
+    fn the_reader_is_woken_once_for_each_request() {
         let (writer, reader, _) = ring();
-        assert!(!writer.take_bell_request());
-        reader.request_bell();
-        assert!(writer.take_bell_request());
-        assert!(!writer.take_bell_request());
+        assert!(!writer.take_wakeup_request());
+        reader.request_wakeup();
+        assert!(writer.take_wakeup_request());
+        assert!(!writer.take_wakeup_request());
     }
 
     #[test]

@@ -1,16 +1,16 @@
-//! What every worker has told, and whether it adds up.
+//! The events that the workers have reported, and the checks on them.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Report;
-use super::worker::{Event, Id, Life, Service, now};
+use super::worker::{Event, Id, Incarnation, Service, now};
 
 #[derive(Debug, Default)]
 struct Entry {
     sending: Option<Sending>,
-    fate: Fate,
-    receivers: Vec<Life>,
+    result: SendResult,
+    receivers: Vec<Incarnation>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -21,12 +21,18 @@ struct Sending {
     at: Duration,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Killed,
+    ByItself,
+}
+
 /// What the sender was told.
 #[derive(Clone, Copy, Debug, Default)]
-enum Fate {
+enum SendResult {
     /// Nothing, before it died.
     #[default]
-    Untold,
+    Unknown,
     Acknowledged(Duration),
     NotDelivered,
     InDoubt,
@@ -35,62 +41,63 @@ enum Fate {
 #[derive(Debug, Default)]
 pub struct Ledger {
     entries: HashMap<Id, Entry>,
-    /// By receiver, sending life and channel.
-    latest_in_order: HashMap<(Life, u32, u8), u32>,
-    drained: HashMap<(Life, Service), Duration>,
-    deaths: Vec<(Life, Duration)>,
+    /// By receiver, sender's incarnation and channel.
+    latest_in_order: HashMap<(Incarnation, u32, u8), u32>,
+    drained: HashMap<(Incarnation, Service), Duration>,
+    deaths: Vec<(Incarnation, Duration)>,
     violations: Vec<String>,
 }
 
 impl Ledger {
-    pub fn record(&mut self, teller: Life, event: Event) {
+    pub fn record(&mut self, reporter: Incarnation, event: Event) {
         match event {
             Event::Sending { id, to, service, bytes, at } => {
                 self.entry(id).sending = Some(Sending { to, service, bytes, at });
             }
-            Event::Acknowledged { id, at } => self.entry(id).fate = Fate::Acknowledged(at),
-            Event::NotDelivered(id) => self.entry(id).fate = Fate::NotDelivered,
-            Event::InDoubt(id) => self.entry(id).fate = Fate::InDoubt,
+            Event::Acknowledged { id, at } => self.entry(id).result = SendResult::Acknowledged(at),
+            Event::NotDelivered(id) => self.entry(id).result = SendResult::NotDelivered,
+            Event::InDoubt(id) => self.entry(id).result = SendResult::InDoubt,
             Event::Received { id, channel } => {
-                self.entry(id).receivers.push(teller);
+                self.entry(id).receivers.push(reporter);
                 let previous = channel.and_then(|channel| {
-                    self.latest_in_order.insert((teller, id.life, channel), id.number)
+                    self.latest_in_order.insert((reporter, id.incarnation, channel), id.number)
                 });
                 if previous > Some(id.number) {
-                    self.violations.push(format!("{id:?} reached {teller:?} out of order"));
+                    self.violations.push(format!("{id:?} reached {reporter:?} out of order"));
                 }
             }
             Event::Altered { bytes } => {
-                self.violations.push(format!("{teller:?} received {bytes} bytes that nobody sent"));
+                self.violations
+                    .push(format!("{reporter:?} received {bytes} bytes that nobody sent"));
             }
-            Event::Drained { service, at } => _ = self.drained.insert((teller, service), at),
+            Event::Drained { service, at } => _ = self.drained.insert((reporter, service), at),
         }
     }
 
-    /// A worker is dead: by our hand, or else by a fault of its own.
-    pub fn end(&mut self, life: Life, was_killed: bool) {
-        self.deaths.push((life, now()));
-        if !was_killed {
-            self.violations.push(format!("{life:?} ended by itself"));
+    /// Records a worker's death, which is a violation unless the test killed it.
+    pub fn end(&mut self, incarnation: Incarnation, exit: Exit) {
+        self.deaths.push((incarnation, now()));
+        if exit == Exit::ByItself {
+            self.violations.push(format!("{incarnation:?} ended by itself"));
         }
     }
 
-    /// Adds up, once every worker is dead and all that it told is recorded.
-    pub fn judge(&mut self, report: &mut Report) {
+    /// Checks every message and stream, once all workers are dead and their events recorded.
+    pub fn check(&mut self, report: &mut Report) {
         report.violations.append(&mut self.violations);
         for (id, entry) in &self.entries {
-            if let Err(violation) = self.judge_entry(entry, report) {
+            if let Err(violation) = self.check_entry(entry, report) {
                 report.violations.push(format!("{id:?} {violation}: {entry:?}"));
             }
         }
     }
 
-    fn judge_entry(&self, entry: &Entry, report: &mut Report) -> Result<(), &'static str> {
+    fn check_entry(&self, entry: &Entry, report: &mut Report) -> Result<(), &'static str> {
         let sending = entry.sending.ok_or("was never sent")?;
-        match (entry.fate, &entry.receivers[..]) {
+        match (entry.result, &entry.receivers[..]) {
             (_, [_, _, ..]) => return Err("was delivered twice"),
             (_, [receiver]) if receiver.host != sending.to => return Err("reached the wrong host"),
-            (Fate::NotDelivered, [_]) => return Err("was delivered, and reported as not"),
+            (SendResult::NotDelivered, [_]) => return Err("was delivered, and reported as not"),
             (_, [_]) => {
                 report.bytes_delivered += sending.bytes as u64;
                 match sending.service {
@@ -98,25 +105,31 @@ impl Ledger {
                     Service::Streams => report.streams_delivered += 1,
                 }
             }
-            (Fate::Acknowledged(at), []) if self.may_have_died_unread(sending, at) => {
+            (SendResult::Acknowledged(at), []) if self.may_have_died_unread(sending, at) => {
                 report.died_unread += 1;
             }
-            (Fate::Acknowledged(_), []) => {
+            (SendResult::Acknowledged(_), []) => {
                 return Err("was acknowledged, and lost by a living peer");
             }
-            (Fate::NotDelivered | Fate::InDoubt, []) => report.reported_failed += 1,
-            (Fate::Untold, []) => {}
+            (SendResult::NotDelivered | SendResult::InDoubt, []) => report.reported_failed += 1,
+            (SendResult::Unknown, []) => {}
         }
         Ok(())
     }
 
     /// Whether the receiver died after the sending, and had not emptied its queue since the
-    /// acknowledgement. Only the lives up to the one at the acknowledgement can have given that.
+    /// acknowledgement. No incarnation that started after the acknowledgement can have sent it.
     fn may_have_died_unread(&self, sending: Sending, acknowledged_at: Duration) -> bool {
-        let deaths =
-            self.deaths.iter().filter(|(life, at)| life.host == sending.to && *at >= sending.at);
-        for (life, died_at) in deaths {
-            if self.drained.get(&(*life, sending.service)).is_none_or(|at| *at <= acknowledged_at) {
+        let deaths = self
+            .deaths
+            .iter()
+            .filter(|(incarnation, at)| incarnation.host == sending.to && *at >= sending.at);
+        for (incarnation, died_at) in deaths {
+            if self
+                .drained
+                .get(&(*incarnation, sending.service))
+                .is_none_or(|at| *at <= acknowledged_at)
+            {
                 return true;
             } else if *died_at >= acknowledged_at {
                 break;
@@ -134,8 +147,8 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    const ID: Id = Id { life: 1, number: 5 };
-    const RECEIVER: Life = Life { host: 1, number: 2 };
+    const ID: Id = Id { incarnation: 1, number: 5 };
+    const RECEIVER: Incarnation = Incarnation { host: 1, number: 2 };
 
     /// The violations in a run in which `ID` is sent at time 1, and its receiver dies at the end.
     fn violations(events: impl IntoIterator<Item = Event>) -> String {
@@ -143,8 +156,8 @@ mod tests {
         let (service, at) = (Service::Messages, Duration::from_nanos(1));
         ledger.record(RECEIVER, Event::Sending { id: ID, to: 1, service, bytes: 1, at });
         events.into_iter().for_each(|event| ledger.record(RECEIVER, event));
-        ledger.end(RECEIVER, true);
-        ledger.judge(&mut report);
+        ledger.end(RECEIVER, Exit::Killed);
+        ledger.check(&mut report);
         report.violations.concat()
     }
 

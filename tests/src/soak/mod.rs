@@ -1,7 +1,7 @@
 //! Mixed traffic among many hosts, under kills, stops, restarts, loss and damage.
 //!
-//! Each host runs a `worker` process, which tells what it sends, receives and has acknowledged.
-//! The `ledger` outlives the workers, and judges those events.
+//! Each host runs a `worker` process, which reports what it sends, receives and has acknowledged.
+//! The `ledger` outlives the workers, and checks those events.
 
 mod ledger;
 mod report;
@@ -17,12 +17,11 @@ use nix::sys::signal::Signal;
 use rcp_sys::Key;
 use rcp_sys::lab::{Direction, Faults, Host, Lab, Process};
 
-use self::ledger::Ledger;
+use self::ledger::{Exit, Ledger};
 pub use self::report::Report;
-use self::worker::{Life, Orders};
+use self::worker::{Incarnation, PEER_TIMEOUT, WorkerPlan};
 
 const TICK: Duration = Duration::from_millis(250);
-const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 const DISTURBANCE_INTERVAL: Duration = Duration::from_secs(1);
 /// One host in this many is never killed, so that a leak would have time to show.
 const SURVIVOR_SHARE: usize = 4;
@@ -39,9 +38,9 @@ pub struct Soak {
 }
 
 /// A host's worker, and when it is to be restarted or resumed.
-struct Post {
+struct Node {
     host: Host,
-    life: Life,
+    incarnation: Incarnation,
     process: Process,
     disturbed: Option<(Disturbance, Instant)>,
 }
@@ -56,9 +55,9 @@ struct Run {
     plan: Soak,
     key: Key,
     rng: Rng,
-    lives: u32,
+    incarnations: u32,
     ledger: Arc<Mutex<Ledger>>,
-    scribes: Vec<thread::JoinHandle<()>>,
+    recorders: Vec<thread::JoinHandle<()>>,
     report: Report,
 }
 
@@ -70,20 +69,20 @@ impl Soak {
             plan: self,
             key: Key::generate(),
             rng: Rng::with_seed(self.seed),
-            lives: 0,
+            incarnations: 0,
             ledger: Arc::default(),
-            scribes: Vec::new(),
+            recorders: Vec::new(),
             report: Report::default(),
         };
-        let posts = lab.hosts().iter().enumerate().map(|(index, host)| run.open_post(index, host));
-        let mut posts = posts.collect::<io::Result<Vec<_>>>()?;
-        run.disturb_until_the_end(&mut posts)?;
-        run.conclude(posts)
+        let nodes = lab.hosts().iter().enumerate().map(|(index, host)| run.start_node(index, host));
+        let mut nodes = nodes.collect::<io::Result<Vec<_>>>()?;
+        run.disturb_until_the_end(&mut nodes)?;
+        run.conclude(nodes)
     }
 }
 
 impl Run {
-    fn open_post(&mut self, index: usize, host: &Host) -> io::Result<Post> {
+    fn start_node(&mut self, index: usize, host: &Host) -> io::Result<Node> {
         let faults = Faults {
             seed: self.rng.u64(..),
             loss: 0.02,
@@ -96,89 +95,94 @@ impl Run {
             ..Faults::default()
         };
         host.relay().set_faults(Direction::ToHost, faults);
-        self.lives += 1;
-        let life = Life { host: index, number: self.lives };
-        let orders = Orders {
-            life,
+        self.incarnations += 1;
+        let incarnation = Incarnation { host: index, number: self.incarnations };
+        let plan = WorkerPlan {
+            incarnation,
             hosts: self.plan.hosts,
             key: self.key.to_text().to_string(),
             seed: self.rng.u64(..),
         };
-        let process = host.process(orders, worker::work)?;
+        let process = host.process(plan, worker::work)?;
         let (mut events, ledger) = (process.another_pipe()?, self.ledger.clone());
-        self.scribes.push(thread::spawn(move || {
+        self.recorders.push(thread::spawn(move || {
             while let Ok(event) = events.recv() {
-                ledger.lock().unwrap().record(life, event);
+                ledger.lock().unwrap().record(incarnation, event);
             }
         }));
-        Ok(Post { host: host.clone(), life, process, disturbed: None })
+        Ok(Node { host: host.clone(), incarnation, process, disturbed: None })
     }
 
-    fn disturb_until_the_end(&mut self, posts: &mut [Post]) -> io::Result<()> {
-        let (start, survivors) = (Instant::now(), posts.len().div_ceil(SURVIVOR_SHARE));
+    fn disturb_until_the_end(&mut self, nodes: &mut [Node]) -> io::Result<()> {
+        let (start, survivors) = (Instant::now(), nodes.len().div_ceil(SURVIVOR_SHARE));
         let mut next_disturbance = start + DISTURBANCE_INTERVAL;
         while start.elapsed() < self.plan.duration {
             thread::sleep(TICK);
             let now = Instant::now();
-            for post in posts.iter_mut() {
-                self.mend_if(post, |until| until <= now)?;
+            for node in nodes.iter_mut() {
+                self.recover_if(node, |until| until <= now)?;
             }
-            let victim = &mut posts[self.rng.usize(survivors..posts.len())];
+            let victim = &mut nodes[self.rng.usize(survivors..nodes.len())];
             if now >= next_disturbance && victim.disturbed.is_none() {
                 self.disturb(victim, now)?;
                 next_disturbance += DISTURBANCE_INTERVAL;
             }
-            let memory = posts[..survivors].iter().map(|post| post.process.resident_bytes());
+            let memory = nodes[..survivors].iter().map(|node| node.process.resident_bytes());
             self.report.resident_bytes.push(memory.sum::<io::Result<u64>>()? / survivors as u64);
         }
         Ok(())
     }
 
     /// Kills or stops a worker, for less or for more than the peer timeout.
-    fn disturb(&mut self, post: &mut Post, now: Instant) -> io::Result<()> {
+    fn disturb(&mut self, node: &mut Node, now: Instant) -> io::Result<()> {
         let disturbance = if (self.report.kills + self.report.stops) % 3 == 2 {
-            post.process.stop()?;
+            node.process.stop()?;
             self.report.stops += 1;
             Disturbance::Stopped
         } else {
-            self.kill(post)?;
+            self.kill(node)?;
             self.report.kills += 1;
             Disturbance::Killed
         };
-        post.disturbed = Some((disturbance, now + PEER_TIMEOUT.mul_f64(1.5 * self.rng.f64())));
+        node.disturbed = Some((disturbance, now + PEER_TIMEOUT.mul_f64(1.5 * self.rng.f64())));
         Ok(())
     }
 
-    fn kill(&mut self, post: &mut Post) -> io::Result<()> {
-        post.process.kill()?;
-        let was_alive = post.process.wait()?.signal() == Some(Signal::SIGKILL as i32);
-        self.ledger.lock().unwrap().end(post.life, was_alive);
+    fn kill(&mut self, node: &mut Node) -> io::Result<()> {
+        node.process.kill()?;
+        let was_alive = node.process.wait()?.signal() == Some(Signal::SIGKILL as i32);
+        let exit = if was_alive { Exit::Killed } else { Exit::ByItself };
+        self.ledger.lock().unwrap().end(node.incarnation, exit);
         Ok(())
     }
 
-    fn mend_if(&mut self, post: &mut Post, is_due: impl Fn(Instant) -> bool) -> io::Result<()> {
-        match post.disturbed.take_if(|(_, until)| is_due(*until)) {
-            Some((Disturbance::Killed, _)) => *post = self.open_post(post.life.host, &post.host)?,
-            Some((Disturbance::Stopped, _)) => post.process.resume()?,
+    fn recover_if(&mut self, node: &mut Node, is_due: impl Fn(Instant) -> bool) -> io::Result<()> {
+        match node.disturbed.take_if(|(_, until)| is_due(*until)) {
+            Some((Disturbance::Killed, _)) => {
+                *node = self.start_node(node.incarnation.host, &node.host)?
+            }
+            Some((Disturbance::Stopped, _)) => node.process.resume()?,
             None => {}
         }
         Ok(())
     }
 
-    fn conclude(mut self, mut posts: Vec<Post>) -> io::Result<Report> {
-        for post in &mut posts {
-            self.mend_if(post, |_| true)?;
+    fn conclude(mut self, mut nodes: Vec<Node>) -> io::Result<Report> {
+        for node in &mut nodes {
+            self.recover_if(node, |_| true)?;
         }
-        for post in &mut posts {
-            self.kill(post)?;
-            let counts = post.host.relay().counts(Direction::ToHost);
+        for node in &mut nodes {
+            self.kill(node)?;
+            let counts = node.host.relay().counts(Direction::ToHost);
             self.report.frames += counts.frames;
             self.report.frames_lost += counts.lost;
             self.report.frames_damaged += counts.damaged;
         }
-        self.scribes.into_iter().for_each(|scribe| scribe.join().expect("a scribe cannot fail"));
-        self.ledger.lock().unwrap().judge(&mut self.report);
-        self.report.judge(self.plan.duration);
+        self.recorders
+            .into_iter()
+            .for_each(|recorder| recorder.join().expect("a recorder cannot fail"));
+        self.ledger.lock().unwrap().check(&mut self.report);
+        self.report.check(self.plan.duration);
         Ok(self.report)
     }
 }

@@ -31,7 +31,7 @@ pub struct Report {
 
 impl Report {
     /// Adds what the figures themselves show.
-    pub(super) fn judge(&mut self, duration: Duration) {
+    pub(super) fn check(&mut self, duration: Duration) {
         let needed = [self.messages_delivered, self.streams_delivered, self.kills];
         if needed.into_iter().chain([self.frames_lost, self.frames_damaged]).any(|count| count == 0)
         {

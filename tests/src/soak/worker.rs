@@ -12,9 +12,9 @@ use rcp_sys::lab::Pipe;
 use rcp_sys::{Channel, Config, Outcome, RcpAddr, RcpListener, RcpSocket, RcpStream};
 use serde::{Deserialize, Serialize};
 
-use super::PEER_TIMEOUT;
 use crate::payload;
 
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 const MESSAGE_PORT: u16 = 7000;
 const STREAM_PORT: u16 = 7001;
 const PAUSE_BETWEEN_BURSTS: Duration = Duration::from_millis(100);
@@ -27,16 +27,16 @@ const LABEL_BYTES: usize = 12;
 
 /// One process of a host, from its start to its death.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Life {
+pub struct Incarnation {
     pub host: usize,
     /// Unique in the run.
     pub number: u32,
 }
 
-/// Names a message or a stream. Numbers rise within a life.
+/// Names a message or a stream. Numbers rise within an incarnation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Id {
-    pub life: u32,
+    pub incarnation: u32,
     pub number: u32,
 }
 
@@ -78,8 +78,8 @@ pub enum Event {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
-    pub life: Life,
+pub struct WorkerPlan {
+    pub incarnation: Incarnation,
     pub hosts: usize,
     pub key: String,
     pub seed: u64,
@@ -91,27 +91,27 @@ pub fn now() -> Duration {
 }
 
 struct Worker {
-    orders: Orders,
+    plan: WorkerPlan,
     config: Config,
     parent: Mutex<Pipe>,
     numbers: AtomicU32,
 }
 
 /// Works until it is killed.
-pub fn work(orders: Orders, parent: Pipe) {
+pub fn work(plan: WorkerPlan, parent: Pipe) {
     let report_panic = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
         process::exit(1);
     }));
-    let config = Config::new().key(orders.key.parse().unwrap()).peer_timeout(PEER_TIMEOUT);
+    let config = Config::new().key(plan.key.parse().unwrap()).peer_timeout(PEER_TIMEOUT);
     let socket = RcpSocket::bind_with(("", MESSAGE_PORT), &config).unwrap();
     let listener = RcpListener::bind_with(("", STREAM_PORT), &config).unwrap();
     socket.set_read_timeout(Some(DRAIN_INTERVAL)).unwrap();
     socket.set_write_timeout(Some(DRAIN_INTERVAL)).unwrap();
     listener.set_accept_timeout(Some(10 * DRAIN_INTERVAL)).unwrap();
-    let mut rng = Rng::with_seed(orders.seed);
-    let worker = Worker { orders, config, parent: Mutex::new(parent), numbers: AtomicU32::new(0) };
+    let mut rng = Rng::with_seed(plan.seed);
+    let worker = Worker { plan, config, parent: Mutex::new(parent), numbers: AtomicU32::new(0) };
     let stream_rng = rng.fork();
     thread::scope(|scope| {
         scope.spawn(|| worker.receive(Service::Messages, || worker.receive_message(&socket)));
@@ -137,12 +137,12 @@ impl Worker {
                 let (id, message) = self.prepare(to, Service::Messages, rng.usize(..longest));
                 match socket.send(&message, address(to, MESSAGE_PORT), channel.unwrap()) {
                     Ok(ticket) => pending.push((id, ticket)),
-                    Err(_) => self.tell(Event::NotDelivered(id)),
+                    Err(_) => self.report(Event::NotDelivered(id)),
                 }
             }
             thread::sleep(PAUSE_BETWEEN_BURSTS);
             pending.retain(|(id, ticket)| {
-                self.tell(match socket.outcome(ticket) {
+                self.report(match socket.outcome(ticket) {
                     Outcome::Pending => return true,
                     Outcome::Acknowledged => Event::Acknowledged { id: *id, at: now() },
                     Outcome::NotDelivered => Event::NotDelivered(*id),
@@ -160,10 +160,10 @@ impl Worker {
             let (id, content) = self.prepare(to, Service::Streams, rng.usize(..200_000));
             let Ok(mut stream) = RcpStream::connect_with(address(to, STREAM_PORT), &self.config)
             else {
-                self.tell(Event::NotDelivered(id));
+                self.report(Event::NotDelivered(id));
                 continue;
             };
-            self.tell(match stream.write_all(&content).and_then(|()| stream.close()) {
+            self.report(match stream.write_all(&content).and_then(|()| stream.close()) {
                 Ok(()) => Event::Acknowledged { id, at: now() },
                 Err(_) => Event::InDoubt(id),
             });
@@ -175,7 +175,7 @@ impl Worker {
             let at = now();
             match receive_one() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.tell(Event::Drained { service, at });
+                    self.report(Event::Drained { service, at });
                 }
                 outcome => outcome.expect("no peer can make a receive or an accept fail"),
             }
@@ -197,36 +197,38 @@ impl Worker {
 
     fn prepare(&self, to: usize, service: Service, len: usize) -> (Id, Vec<u8>) {
         let number = self.numbers.fetch_add(1, Ordering::Relaxed);
-        let id = Id { life: self.orders.life.number, number };
-        self.tell(Event::Sending { id, to, service, bytes: LABEL_BYTES + len, at: now() });
+        let id = Id { incarnation: self.plan.incarnation.number, number };
+        self.report(Event::Sending { id, to, service, bytes: LABEL_BYTES + len, at: now() });
         (id, content(id, len))
     }
 
     fn check(&self, received: &[u8], channel: Option<u8>) {
         let id = match received.as_chunks().0 {
-            [life, number, _, ..] => {
-                Some(Id { life: u32::from_le_bytes(*life), number: u32::from_le_bytes(*number) })
-            }
+            [incarnation, number, _, ..] => Some(Id {
+                incarnation: u32::from_le_bytes(*incarnation),
+                number: u32::from_le_bytes(*number),
+            }),
             _ => None,
         };
-        self.tell(match id.filter(|id| received == content(*id, received.len() - LABEL_BYTES)) {
+        self.report(match id.filter(|id| received == content(*id, received.len() - LABEL_BYTES)) {
             Some(id) => Event::Received { id, channel },
             None => Event::Altered { bytes: received.len() },
         });
     }
 
     fn other_host(&self, rng: &mut Rng) -> usize {
-        (self.orders.life.host + rng.usize(1..self.orders.hosts)) % self.orders.hosts
+        (self.plan.incarnation.host + rng.usize(1..self.plan.hosts)) % self.plan.hosts
     }
 
-    fn tell(&self, event: Event) {
+    fn report(&self, event: Event) {
         self.parent.lock().unwrap().send(&event).unwrap();
     }
 }
 
 fn content(id: Id, len: usize) -> Vec<u8> {
-    let label = [id.life, id.number, len as u32].map(u32::to_le_bytes);
-    [label.as_flattened(), &payload(u64::from(id.life) << 32 | u64::from(id.number), len)].concat()
+    let label = [id.incarnation, id.number, len as u32].map(u32::to_le_bytes);
+    [label.as_flattened(), &payload(u64::from(id.incarnation) << 32 | u64::from(id.number), len)]
+        .concat()
 }
 
 fn address(host: usize, port: u16) -> RcpAddr {

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use rcp_sys::{Config, RcpStream};
 
 use self::control::{Control, TIMEOUT};
-use super::duplex::{Duplex, SendHalf, asynchronous, raw, stream, tcp, udp};
+use super::duplex::{Duplex, SendHalf, Waiting, asynchronous, raw, stream, tcp, udp};
 use super::protocol::{Endpoint, Order, Path, Receipt, Reply, Request, Run, Work};
 use super::report::{Conditions, Ends};
 use super::transport::Transport;
@@ -24,7 +24,7 @@ pub(super) struct Connector {
     pub(super) config: Config,
     pub(super) transport: Transport,
     pub(super) congestion: Option<String>,
-    pub(super) spins: bool,
+    pub(super) waiting: Waiting,
 }
 
 /// A run that a server has agreed to.
@@ -45,7 +45,7 @@ impl Connector {
                 control.socket.link().description
             }
         });
-        let spin = Ends { client: self.spins, server: false };
+        let spin = Ends { client: self.waiting == Waiting::Spin, server: false };
         Conditions { transport: self.transport, congestion: None, link, size, spin }
     }
 
@@ -86,11 +86,11 @@ impl Connector {
                 let Endpoint::Ip(address) = start(path)? else { bail!(control.unexpected()) };
                 let stream = tcp::connect(address, self.congestion.as_deref())?;
                 conditions.congestion = Some(tcp::congestion(&stream)?);
-                tcp::duplex(stream, size, self.spins)?
+                tcp::duplex(stream, size, self.waiting)?
             }
             Transport::Udp => {
                 let Endpoint::Ip(address) = start(Path::Udp)? else { bail!(control.unexpected()) };
-                udp::duplex(udp::connect(address)?, self.spins)?
+                udp::duplex(udp::connect(address)?, self.waiting)?
             }
             Transport::Raw => {
                 ensure!(!control.is_on_this_host(), "bare frames reach only other hosts");
@@ -98,7 +98,7 @@ impl Connector {
                 let tag = control.socket.local_addr()?.port();
                 let path = Path::Raw { client: frames.mac(), tag };
                 let Endpoint::Mac(server) = start(path)? else { bail!(control.unexpected()) };
-                frames.duplex(server, tag, work, self.spins)
+                frames.duplex(server, tag, work, self.waiting)
             }
         };
         Ok(Connection { control, duplex, conditions })

@@ -20,6 +20,14 @@ use super::payload::{Payload, Payloads};
 /// How long an unreliable transport waits before it takes a message for lost.
 const LOSS_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// How an end waits for its socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Waiting {
+    /// As its transport does by default.
+    Default,
+    Spin,
+}
+
 /// One end of a run.
 pub(super) struct Duplex {
     pub(super) tx: Box<dyn SendHalf>,
@@ -125,12 +133,12 @@ fn spin<T>(timeout: Duration, mut call: impl FnMut() -> io::Result<T>) -> io::Re
 
 /// Makes a call on a socket that either spins or has `timeout` as its own timeout.
 fn retry<T>(
-    spins: bool,
+    waiting: Waiting,
     timeout: Duration,
     mut call: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
     loop {
-        match if spins { spin(timeout, &mut call) } else { call() } {
+        match if waiting == Waiting::Spin { spin(timeout, &mut call) } else { call() } {
             // A call with a timeout ends so when the process is stopped and continued.
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             done => return done,

@@ -10,7 +10,9 @@ use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rcp_sys::{Interface, RcpSocket, raw};
 
-use super::{Arrival, Datagrams, Duplex, Frames, LOSS_TIMEOUT, RecvHalf, SendHalf, View, retry};
+use super::{
+    Arrival, Datagrams, Duplex, Frames, LOSS_TIMEOUT, RecvHalf, SendHalf, View, Waiting, retry,
+};
 use crate::bench::payload::WORD;
 use crate::bench::protocol::{Work, is_timeout};
 
@@ -55,13 +57,13 @@ impl Socket {
         peer: [u8; 6],
         tag: u16,
         work: Work,
-        spins: bool,
+        waiting: Waiting,
     ) -> Duplex {
         let tag = tag.to_be_bytes();
         let frame = [&peer[..], &self.mac(), &ETHER_TYPE.to_be_bytes(), &tag, &[0; 2]].concat();
         let room = self.interface.mtu.min(u16::MAX.into()) - (HEADER_BYTES - TAG_OFFSET);
         let tx = RawSender { sender: self.sender, frame, size: room / WORD * WORD, sent: 0 };
-        Duplex::new(tx, RawReceiver { receiver: self.receiver, tag, work, spins })
+        Duplex::new(tx, RawReceiver { receiver: self.receiver, tag, work, waiting })
     }
 }
 
@@ -97,7 +99,7 @@ impl RawSender {
 impl SendHalf for RawSender {
     fn send(&mut self, mut message: &[u8]) -> Result<()> {
         loop {
-            let sent = match retry(true, LOSS_TIMEOUT, || self.send_some(message)) {
+            let sent = match retry(Waiting::Spin, LOSS_TIMEOUT, || self.send_some(message)) {
                 // A queue that stays full is no worse than a loss.
                 Err(error) if is_timeout(&error) => return Ok(()),
                 sent => sent?,
@@ -127,7 +129,7 @@ struct RawReceiver {
     receiver: raw::Receiver,
     tag: [u8; 2],
     work: Work,
-    spins: bool,
+    waiting: Waiting,
 }
 
 impl RawReceiver {
@@ -142,7 +144,9 @@ impl RawReceiver {
             match seen {
                 Some(Some(arrival)) => return Ok(arrival),
                 Some(None) => {}
-                None if self.spins || !self.sleep()? => return Err(ErrorKind::WouldBlock.into()),
+                None if self.waiting == Waiting::Spin || !self.sleep()? => {
+                    return Err(ErrorKind::WouldBlock.into());
+                }
                 None => {}
             }
         }
@@ -171,7 +175,7 @@ fn payload(frame: &[u8], tag: [u8; 2]) -> Option<&[u8]> {
 
 impl RecvHalf for RawReceiver {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
-        match retry(self.spins, LOSS_TIMEOUT, || self.next(view)) {
+        match retry(self.waiting, LOSS_TIMEOUT, || self.next(view)) {
             Err(error) if is_timeout(&error) => Ok(Arrival::Nothing),
             arrival => arrival?,
         }

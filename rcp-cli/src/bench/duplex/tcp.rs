@@ -10,7 +10,7 @@ use nix::sys::socket::{getsockopt, setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
 use super::stream::StreamReceiver;
-use super::{Duplex, SendHalf, retry};
+use super::{Duplex, SendHalf, Waiting, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for TCP's timer to back off seven times.
@@ -45,23 +45,27 @@ pub(in crate::bench) fn congestion(stream: &TcpStream) -> io::Result<String> {
     Ok(name.to_string_lossy().trim_end_matches('\0').to_owned())
 }
 
-pub(in crate::bench) fn duplex(stream: TcpStream, size: usize, spins: bool) -> io::Result<Duplex> {
+pub(in crate::bench) fn duplex(
+    stream: TcpStream,
+    size: usize,
+    waiting: Waiting,
+) -> io::Result<Duplex> {
     stream.set_nodelay(true)?;
-    stream.set_nonblocking(spins)?;
+    stream.set_nonblocking(waiting == Waiting::Spin)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
-    let tx = Tcp { stream: stream.try_clone()?, spins };
-    Ok(Duplex::new(tx, StreamReceiver::new(Tcp { stream, spins }, size)))
+    let tx = Tcp { stream: stream.try_clone()?, waiting };
+    Ok(Duplex::new(tx, StreamReceiver::new(Tcp { stream, waiting }, size)))
 }
 
 struct Tcp {
     stream: TcpStream,
-    spins: bool,
+    waiting: Waiting,
 }
 
 impl Tcp {
     fn call(&self, mut call: impl FnMut(&TcpStream) -> io::Result<usize>) -> io::Result<usize> {
-        retry(self.spins, TIMEOUT, || call(&self.stream)).map_err(|error| match error.kind() {
+        retry(self.waiting, TIMEOUT, || call(&self.stream)).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => io::Error::other(format!("TCP stalled for {TIMEOUT:?}")),
             _ => error,
         })

@@ -7,7 +7,9 @@ use std::os::fd::AsRawFd;
 use anyhow::Result;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, setsockopt, sockopt};
 
-use super::{Arrival, Datagrams, Duplex, Frames, LOSS_TIMEOUT, RecvHalf, SendHalf, View, retry};
+use super::{
+    Arrival, Datagrams, Duplex, Frames, LOSS_TIMEOUT, RecvHalf, SendHalf, View, Waiting, retry,
+};
 use crate::bench::payload::WORD;
 use crate::bench::protocol::is_timeout;
 
@@ -36,7 +38,7 @@ pub(in crate::bench) fn bind(ip: IpAddr) -> io::Result<UdpSocket> {
 }
 
 /// `socket` is connected.
-pub(in crate::bench) fn duplex(socket: UdpSocket, spins: bool) -> io::Result<Duplex> {
+pub(in crate::bench) fn duplex(socket: UdpSocket, waiting: Waiting) -> io::Result<Duplex> {
     let room = match socket.peer_addr()? {
         SocketAddr::V4(_) => getsockopt(&socket, sockopt::IpMtu)? as usize - IPV4_MTU_OVERHEAD,
         SocketAddr::V6(_) => IPV6_PAYLOAD,
@@ -44,23 +46,23 @@ pub(in crate::bench) fn duplex(socket: UdpSocket, spins: bool) -> io::Result<Dup
     let size = room.min(CALL_BYTES) / WORD * WORD;
     let datagrams = Datagrams { size, per_call: (CALL_BYTES / size).min(CALL_SEGMENTS) };
     setsockopt(&socket, sockopt::UdpGsoSegment, &(size as i32))?;
-    socket.set_nonblocking(spins)?;
+    socket.set_nonblocking(waiting == Waiting::Spin)?;
     socket.set_read_timeout(Some(LOSS_TIMEOUT))?;
-    let tx = UdpSender { socket: socket.try_clone()?, spins, datagrams, sent: 0 };
+    let tx = UdpSender { socket: socket.try_clone()?, waiting, datagrams, sent: 0 };
     let control = nix::cmsg_space!(i32);
-    Ok(Duplex::new(tx, UdpReceiver { socket, spins, buffer: vec![0; 1 << 16], control }))
+    Ok(Duplex::new(tx, UdpReceiver { socket, waiting, buffer: vec![0; 1 << 16], control }))
 }
 
 struct UdpSender {
     socket: UdpSocket,
-    spins: bool,
+    waiting: Waiting,
     datagrams: Datagrams,
     sent: u64,
 }
 
 impl SendHalf for UdpSender {
     fn send(&mut self, message: &[u8]) -> Result<()> {
-        match retry(self.spins, LOSS_TIMEOUT, || self.socket.send(message)) {
+        match retry(self.waiting, LOSS_TIMEOUT, || self.socket.send(message)) {
             Ok(_) => self.sent += message.len().div_ceil(self.datagrams.size) as u64,
             // Neither is worse than a loss: a full queue, or a server that has seen the end.
             Err(error) if is_timeout(&error) || error.kind() == ErrorKind::ConnectionRefused => {}
@@ -84,7 +86,7 @@ impl SendHalf for UdpSender {
 
 struct UdpReceiver {
     socket: UdpSocket,
-    spins: bool,
+    waiting: Waiting,
     buffer: Vec<u8>,
     control: Vec<u8>,
 }
@@ -105,7 +107,7 @@ impl UdpReceiver {
 
 impl RecvHalf for UdpReceiver {
     fn receive(&mut self, view: View<'_>) -> Result<Arrival> {
-        match retry(self.spins, LOSS_TIMEOUT, || self.read()) {
+        match retry(self.waiting, LOSS_TIMEOUT, || self.read()) {
             Ok((0, _)) => Ok(Arrival::End),
             Ok((length, segment)) => {
                 self.buffer[..length].chunks(segment).try_for_each(view)?;

@@ -19,6 +19,7 @@ use self::shared::Shared;
 use super::protocol::{
     BULK, CONTROL, DATA, Endpoint, LONGEST_MESSAGE, Path, Reply, Request, Run, is_timeout,
 };
+use crate::bench::duplex::Waiting;
 use crate::open_files::allow_many_files;
 use crate::output;
 use crate::settings::Settings;
@@ -56,12 +57,13 @@ pub(super) struct ServerArgs {
 impl ServerArgs {
     pub(super) fn run(self) -> Result<()> {
         allow_many_files()?;
-        let config = super::options::config(&self.settings, self.spin);
+        let waiting = if self.spin { Waiting::Spin } else { Waiting::Default };
+        let config = super::options::config(&self.settings, waiting);
         let host = if self.localhost { "localhost" } else { "" };
         let socket = RcpSocket::bind_with(format!("{host}:{}", self.port), &config)?;
         output::note(format_args!("{LISTENING}{}", socket.local_addr()?));
 
-        let shared = Arc::new(Shared { socket, config, spins: self.spin });
+        let shared = Arc::new(Shared { socket, config, waiting });
         let mut server = Server { shared, runs: MessageRuns::new() };
         while server.await_client(self.idle_exit)? {
             server.serve_message_runs()?;
@@ -83,7 +85,7 @@ impl Server {
     /// Takes requests until one starts a run of messages. Returns false after `limit` without any.
     fn await_client(&mut self, limit: Option<Duration>) -> Result<bool> {
         // Spinning here would take half of a core from a worker that is being measured.
-        let polls = self.shared.spins;
+        let polls = self.shared.waiting == Waiting::Spin;
         self.shared.socket.set_nonblocking(polls)?;
         self.shared.socket.set_read_timeout(limit)?;
         let mut last_busy = Instant::now();

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rcp_sys::{Config, RcpAddr, RcpSocket};
 
+use crate::bench::duplex::Waiting;
 use crate::bench::protocol::{Endpoint, Reply, send_control};
 use crate::output::printable;
 
@@ -10,12 +11,12 @@ use crate::output::printable;
 pub(super) struct Shared {
     pub(super) socket: RcpSocket,
     pub(super) config: Config,
-    pub(super) spins: bool,
+    pub(super) waiting: Waiting,
 }
 
 impl Shared {
     pub(super) fn announce(&self, client: RcpAddr, endpoint: Endpoint) {
-        self.reply(client, Ok(Reply::Ready { endpoint, spins: self.spins }));
+        self.reply(client, Ok(Reply::Ready { endpoint, spins: self.waiting == Waiting::Spin }));
     }
 
     pub(super) fn reply(&self, client: RcpAddr, outcome: Result<Reply>) {

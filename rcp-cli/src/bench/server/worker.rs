@@ -46,7 +46,7 @@ pub(super) fn flood(server: &Shared, request: FloodRequest) -> Result<Reply> {
     request.check()?;
     let FloodRequest { receivers, size, time, transport, congestion } = request;
     let connector =
-        Connector { config: server.config.clone(), transport, congestion, spins: server.spins };
+        Connector { config: server.config.clone(), transport, congestion, waiting: server.waiting };
     Flood::connect(&connector, &receivers, size, 1)?.run(time).map(Reply::Flooded)
 }
 
@@ -73,19 +73,19 @@ fn accept(server: &Shared, client: RcpAddr, run: &Run) -> Result<Duplex> {
             tcp::set_congestion(&listener, congestion.as_deref())?;
             SockRef::from(&listener).set_read_timeout(Some(TIMEOUT))?;
             announce(Endpoint::Ip(listener.local_addr()?));
-            Ok(tcp::duplex(listener.accept().context(NO_CLIENT)?.0, run.size, server.spins)?)
+            Ok(tcp::duplex(listener.accept().context(NO_CLIENT)?.0, run.size, server.waiting)?)
         }
         Path::Udp => {
             let socket = udp::bind(own_ip(server, client)?)?;
             socket.set_read_timeout(Some(TIMEOUT))?;
             announce(Endpoint::Ip(socket.local_addr()?));
             socket.connect(socket.peek_from(&mut []).context(NO_CLIENT)?.1)?;
-            Ok(udp::duplex(socket, server.spins)?)
+            Ok(udp::duplex(socket, server.waiting)?)
         }
         &Path::Raw { client, tag } => {
             let frames = raw::Socket::open(&server.socket)?;
             announce(Endpoint::Mac(frames.mac()));
-            Ok(frames.duplex(client, tag, run.work, server.spins))
+            Ok(frames.duplex(client, tag, run.work, server.waiting))
         }
     }
 }

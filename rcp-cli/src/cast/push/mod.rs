@@ -16,10 +16,11 @@ use humantime::format_duration;
 use rcp_sys::Key;
 
 use self::script::remote_script;
-use self::shells::{Shells, last_words};
+use self::shells::{Shells, last_error_line};
 use super::args::PushArgs;
 use super::protocol::{PipeEnd, TransferId, UNVERIFIED_PIPE};
-use super::send::{self, Audience, Payload, Sender};
+use super::send::{self, Payload, Recipients, Sender};
+use crate::cast::threads;
 use crate::command::{Misuse, Status};
 use crate::host_list::{HostList, find_outside_brackets};
 use crate::open_files::allow_many_files;
@@ -37,8 +38,8 @@ pub fn run(args: PushArgs) -> Result<Status> {
     if !args.device && send::is_pipe(paths, &args.selection) {
         bail!(Misuse("standard input (-) and --exec can be pushed only with --device".into()));
     }
-    let audience = Audience::of(&hosts);
-    let payload = send::prepare(paths, &args.selection, &audience, args.sending)?;
+    let recipients = Recipients::of(&hosts);
+    let payload = send::prepare(paths, &args.selection, &recipients, args.sending)?;
     if matches!(&payload, Payload::Pipe(pipe) if pipe.end == PipeEnd::Unverified) {
         bail!(Misuse(UNVERIFIED_PIPE.into()));
     }
@@ -47,19 +48,22 @@ pub fn run(args: PushArgs) -> Result<Status> {
     let group = format!("push-{}", hex::encode(&TransferId::random()?.0[..8]));
     let config =
         Settings { key: None, open: false, ..args.settings.clone() }.config().key(key.clone());
-    let sender = Sender::open(payload, audience, &group, args.sending, &config)?;
+    let sender = Sender::open(payload, recipients, &group, args.sending, &config)?;
 
     // Each shell takes two descriptors.
     allow_many_files()?;
     let mut shells = Shells::default();
-    for (seat, (login, name)) in hosts.logins().iter().zip(hosts.names()).enumerate() {
+    for (slot, (login, name)) in hosts.logins().iter().zip(hosts.names()).enumerate() {
         let mut command = Command::new(&rsh[0]);
         command.args(&rsh[1..]).arg(login).arg(remote_script(&args, &group, name, dir)?);
         let errors =
             shells.start(command, &key).with_context(|| format!("cannot run {}", rsh[0]))?;
-        let (excuse, name) = (sender.excuser(), name.to_owned());
-        super::spawn("shell", move || {
-            excuse(seat, format!("the receiver did not start: {}", last_words(errors, &name)));
+        let (report_absence, name) = (sender.absence_reporter(), name.to_owned());
+        threads::spawn("shell", move || {
+            report_absence(
+                slot,
+                format!("the receiver did not start: {}", last_error_line(errors, &name)),
+            );
         })?;
     }
     let absence = format!(

@@ -11,7 +11,7 @@ use tracing::info;
 use crate::output::printable;
 
 /// How long a remote shell may take to end by itself.
-const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: u64 = 1000;
 
 /// The running remote shells. Dropping this ends them.
@@ -36,7 +36,7 @@ impl Shells {
 impl Drop for Shells {
     fn drop(&mut self) {
         self.0.iter_mut().for_each(|shell| shell.stdin = None);
-        let deadline = Instant::now() + EXIT_PATIENCE;
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         for shell in &mut self.0 {
             while matches!(shell.try_wait(), Ok(None)) && Instant::now() < deadline {
                 thread::sleep(Duration::from_millis(2));
@@ -47,7 +47,7 @@ impl Drop for Shells {
 }
 
 /// Reads a remote shell's standard error to its end. The last line says why it ended.
-pub fn last_words(errors: ChildStderr, name: &str) -> String {
+pub fn last_error_line(errors: ChildStderr, name: &str) -> String {
     let mut errors = BufReader::new(errors);
     let (mut line, mut last) = (Vec::new(), "the remote shell ended without a word".to_owned());
     while (&mut errors).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {

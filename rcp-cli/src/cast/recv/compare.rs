@@ -18,12 +18,12 @@ use crate::cast::protocol::{Digest, MAX_REQUEST_PIECES};
 const FIRST_ROUND_BYTES: usize = 4 << 20;
 const MAX_ROUND_BYTES: usize = 128 << 20;
 
-/// The sender's part in a comparison.
-pub trait Judge {
+/// The sender, as the other side of a comparison of hashes.
+pub trait DigestPeer {
     /// Lets the sender start hashing these pieces.
     fn announce(&self, numbers: &[usize]) -> Result<()>;
     /// Which of the announced pieces have these hashes.
-    fn judge(&self, digests: Vec<Option<Digest>>) -> Result<Vec<bool>>;
+    fn compare(&self, digests: Vec<Option<Digest>>) -> Result<Vec<bool>>;
 }
 
 /// When the rest of a file is no longer worth comparing.
@@ -40,7 +40,7 @@ pub enum GiveUp {
 #[derive(Clone, Copy)]
 pub struct Comparison<'a> {
     pub layout: &'a Layout,
-    pub judge: &'a dyn Judge,
+    pub peer: &'a dyn DigestPeer,
 }
 
 impl Comparison<'_> {
@@ -59,7 +59,7 @@ impl Comparison<'_> {
             let remaining = numbers_from(&candidates, from);
             let round = layout.leading(remaining, round_bytes, MAX_REQUEST_PIECES);
             let Some(&last) = round.last() else { return Ok(matching) };
-            self.judge.announce(&round)?;
+            self.peer.announce(&round)?;
 
             let pieces: Vec<_> = round.iter().map(|&number| layout.piece(number)).collect();
             let mut digests = Vec::with_capacity(pieces.len());
@@ -76,17 +76,17 @@ impl Comparison<'_> {
             let file = layout.piece(last).file;
             let mut verdicts = HashSet::new();
             for ((&number, piece), same) in
-                round.iter().zip(&pieces).zip(self.judge.judge(digests)?)
+                round.iter().zip(&pieces).zip(self.peer.compare(digests)?)
             {
                 matching.set(number, same);
                 verdicts.extend((piece.file == file).then_some(same));
             }
-            let hopeless = match give_up {
+            let skips_rest = match give_up {
                 GiveUp::AtAnyDifference => verdicts.contains(&false),
                 GiveUp::WhenNothingMatches => !verdicts.contains(&true),
                 GiveUp::Never => false,
             };
-            if hopeless {
+            if skips_rest {
                 candidates[layout.pieces_of(file)].fill(false);
             }
             (from, round_bytes) = (last + 1, MAX_ROUND_BYTES.min(2 * round_bytes));

@@ -7,19 +7,19 @@ use std::{fs, process};
 use anyhow::{Context, Result, bail};
 use nix::unistd::Uid;
 
-use super::call::Call;
 use super::compare::Comparison;
 use super::device::{Device, Images};
-use super::intake::{Intake, Stored};
+use super::download::{Download, Stored};
 use super::stdout::Stdout;
 use super::tree::{Disturbed, Tree};
+use super::upstream::Upstream;
 use crate::cast::args::{Privileges, RecvArgs};
 use crate::cast::manifest::{Content, Manifest};
 use crate::cast::pieces::{Layout, PieceSet};
 use crate::cast::protocol::{Digest, PipeEnd, UNVERIFIED_PIPE};
 use crate::command::Misuse;
 
-/// How often a tree that was changed behind our back is mended, before we give up.
+/// How often a tree that another program changes is repaired before the transfer fails.
 const MAX_REPAIRS: usize = 2;
 
 pub enum Destination {
@@ -64,7 +64,7 @@ impl Destination {
         }
     }
 
-    /// Lets the sender know a restarted receiver again.
+    /// Identifies the destination, so that the sender recognises a receiver that has restarted.
     pub fn fingerprint(&self) -> Digest {
         // Two receivers' standard outputs are never the same place.
         let process = matches!(self, Self::Stdout).then(process::id);
@@ -73,8 +73,8 @@ impl Destination {
 
     pub fn take_files(
         &self,
-        call: &Call,
-        mut intake: Intake,
+        upstream: &Upstream,
+        mut download: Download,
         encoded: Vec<u8>,
         node: &str,
         half_written: &AtomicBool,
@@ -82,27 +82,27 @@ impl Destination {
         let manifest = Manifest::decode(&encoded).context("the sender's manifest is refused")?;
         drop(encoded);
         let layout = Layout::of(&manifest)?;
-        let comparison = Comparison { layout: &layout, judge: call };
+        let comparison = Comparison { layout: &layout, peer: upstream };
         match self {
-            Self::Folder(dir, privileges) => fill_tree(intake, &layout, || {
+            Self::Folder(dir, privileges) => fill_tree(download, &layout, || {
                 Tree::plan(dir, node, &manifest, *privileges, comparison)
             }),
             Self::Device(path, images) => {
                 let Content { size, holes } = self.only_file(&manifest)?;
                 let mut device = Device::open(path, *size, holes, *images, half_written)?;
-                device.inspect(&call.head()?)?;
-                intake.files(&layout, device.lacking(comparison)?, &mut device)
+                device.inspect(&upstream.head()?)?;
+                download.files(&layout, device.lacking(comparison)?, &mut device)
             }
             Self::Stdout => {
                 let mut stdout = Stdout::open(self.only_file(&manifest)?.size)?;
-                intake.files(&layout, !layout.no_pieces(), &mut stdout)
+                download.files(&layout, !layout.no_pieces(), &mut stdout)
             }
         }
     }
 
     pub fn take_pipe(
         &self,
-        intake: Intake,
+        download: Download,
         end: PipeEnd,
         half_written: &AtomicBool,
     ) -> Result<Stored> {
@@ -116,9 +116,9 @@ impl Destination {
                     PipeEnd::Exit => 0,
                     PipeEnd::Length(size) => size,
                 };
-                intake.pipe(&mut Device::open(path, size, &[], *images, half_written)?)
+                download.pipe(&mut Device::open(path, size, &[], *images, half_written)?)
             }
-            Self::Stdout => intake.pipe(&mut Stdout::open(0)?),
+            Self::Stdout => download.pipe(&mut Stdout::open(0)?),
         }
     }
 
@@ -132,14 +132,14 @@ impl Destination {
 
 /// Takes a tree, and plans anew if parts of it are gone or changed at the end.
 fn fill_tree<'a>(
-    mut intake: Intake,
+    mut download: Download,
     layout: &Layout,
     plan: impl Fn() -> Result<(Tree<'a>, PieceSet)>,
 ) -> Result<Stored> {
     let mut repairs = Vec::new();
     loop {
         let (mut tree, lacking) = plan()?;
-        let error = match intake.files(layout, lacking, &mut tree) {
+        let error = match download.files(layout, lacking, &mut tree) {
             Ok(mut stored) => {
                 stored.remarks.append(&mut repairs);
                 return Ok(stored);
@@ -147,7 +147,7 @@ fn fill_tree<'a>(
             Err(error) => error,
         };
         let Some(disturbed) = error.downcast_ref::<Disturbed>() else { return Err(error) };
-        if repairs.len() == MAX_REPAIRS || !intake.is_complete() {
+        if repairs.len() == MAX_REPAIRS || !download.is_complete() {
             bail!("{error:#}; stop what does that, such as a purge of old files, and send again");
         }
         repairs.push(format!("{disturbed}, and whatever was lost has been fetched again"));

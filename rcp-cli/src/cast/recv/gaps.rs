@@ -1,4 +1,4 @@
-//! The pieces that a store still lacks, and the way into it for those that arrive.
+//! Tracks the pieces that a store still lacks, and verifies and stores those that arrive.
 
 use anyhow::{Context, Result, ensure};
 
@@ -83,9 +83,9 @@ mod tests {
 
     /// Keeps what is written, in the order of writing.
     #[derive(Default)]
-    struct Tape<const IS_SEQUENTIAL: bool>(Vec<u8>);
+    struct Recorder<const IS_SEQUENTIAL: bool>(Vec<u8>);
 
-    impl<const IS_SEQUENTIAL: bool> Sink for Tape<IS_SEQUENTIAL> {
+    impl<const IS_SEQUENTIAL: bool> Sink for Recorder<IS_SEQUENTIAL> {
         const IS_SEQUENTIAL: bool = IS_SEQUENTIAL;
 
         fn write_at(&mut self, _offset: u64, data: &[u8]) -> Result<()> {
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn each_piece_is_stored_once_and_in_order_where_that_is_needed() {
         let batches: [(&[usize], _); 2] = [(&[1, 2], "bc"), (&[0, 1], "ab")];
-        let (mut disk, mut pipe) = (Tape::<false>::default(), Tape::<true>::default());
+        let (mut disk, mut pipe) = (Recorder::<false>::default(), Recorder::<true>::default());
         assert!(offer(&mut disk, &batches).unwrap().is_empty());
         assert_eq!(disk.0, b"bca");
         assert_eq!(offer(&mut pipe, &batches).unwrap(), [2]);
@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_batch_that_does_not_fit_the_manifest_is_refused() {
-        let refusal = |batch| offer(&mut Tape::<false>::default(), &[batch]).unwrap_err();
+        let refusal = |batch| offer(&mut Recorder::<false>::default(), &[batch]).unwrap_err();
         assert!(refusal((&[3], "d")).to_string().contains("never offered"));
         assert!(refusal((&[0, 1], "a")).to_string().contains("cut a piece short"));
     }

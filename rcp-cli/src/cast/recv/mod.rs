@@ -1,16 +1,16 @@
 //! `rcp-cast recv`: waits for a sender, and takes its transfer.
 
-mod call;
 mod compare;
 mod destination;
 mod device;
+mod download;
 mod exit;
 mod gaps;
-mod intake;
 mod network;
 mod stdout;
 mod store;
 mod tree;
+mod upstream;
 mod watch;
 
 use std::collections::VecDeque;
@@ -25,19 +25,20 @@ use nix::unistd::gethostname;
 use rcp_sys::{Config, GroupReceiver, RcpAddr};
 use tracing::debug;
 
-use self::call::{Call, Offer};
 use self::destination::Destination;
+use self::download::{Download, Stored};
 use self::exit::Exit;
-use self::intake::{Intake, Stored};
-use self::network::{Attachment, is_outage};
+use self::network::{NetworkState, is_outage};
+use self::upstream::{Offer, Upstream};
 use super::args::RecvArgs;
-use super::note;
 use super::protocol::{Hello, Notice, Request, TransferId, VERSION, group_name};
+use crate::cast::threads;
 use crate::command::Status;
+use crate::output::note_escaped;
 use crate::units::Size;
 
-/// How long the sender is given to hear the result.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long to wait for the sender to receive the result.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A sender goes on announcing a transfer while it serves other nodes.
 const REMEMBERED_TRANSFERS: usize = 256;
 /// How often a waiting service looks whether its network has come or changed.
@@ -47,7 +48,7 @@ pub fn run(args: RecvArgs) -> Result<Status> {
     let destination = Destination::new(&args)?;
     let mut config = args.settings.config();
     let exit = Arc::new(Exit::new(&args));
-    super::on_interrupt({
+    threads::on_interrupt({
         let exit = Arc::clone(&exit);
         move || exit.now("interrupted")
     })?;
@@ -57,13 +58,13 @@ pub fn run(args: RecvArgs) -> Result<Status> {
     let mut receiver = Receiver {
         destination,
         config,
-        group: args.meeting.group(),
+        group: args.group.name(),
         pushed_as: args.pushed_as,
         expected: args.expect,
         is_service: args.keep_running,
         exit,
         seen: VecDeque::new(),
-        attachment: None,
+        network: None,
     };
 
     let mut status = None;
@@ -72,7 +73,7 @@ pub fn run(args: RecvArgs) -> Result<Status> {
             _ if !args.keep_running => return result.map(|()| Status::Success),
             Ok(()) => status = status.or(Some(Status::Success)),
             Err(error) => {
-                note(format_args!("rcp-cast: {error:#}"));
+                note_escaped(format_args!("rcp-cast: {error:#}"));
                 status = Some(Status::Failure);
             }
         }
@@ -97,7 +98,7 @@ fn serve_push(exit: Arc<Exit>) -> Result<rcp_sys::Key> {
     io::stdin().lock().read_line(&mut text)?;
     let key =
         text.parse().context("no key came on standard input; is the remote shell run with -n?")?;
-    super::spawn("push", move || {
+    threads::spawn("push", move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         exit.now("rcp-cast push has ended");
     })?;
@@ -117,8 +118,8 @@ struct Receiver {
     is_service: bool,
     exit: Arc<Exit>,
     seen: VecDeque<TransferId>,
-    /// That of a service when it last joined its group.
-    attachment: Option<Attachment>,
+    /// With `--keep-running`, the state of the network when the group was last joined.
+    network: Option<NetworkState>,
 }
 
 impl Receiver {
@@ -132,9 +133,9 @@ impl Receiver {
                 Err(error) if self.is_service && is_outage(&error) && !has_passed(deadline) => {
                     if reported != error.to_string() {
                         reported = error.to_string();
-                        note(format_args!("waiting for the network: {reported}"));
+                        note_escaped(format_args!("waiting for the network: {reported}"));
                     }
-                    self.attachment = None;
+                    self.network = None;
                     thread::sleep(NETWORK_POLL);
                 }
                 result => return result,
@@ -148,17 +149,17 @@ impl Receiver {
 
     /// Joins the group until a transfer comes, `deadline` passes, or a service's network changes.
     fn listen(&mut self, deadline: Option<Instant>) -> Result<Option<Result<()>>> {
-        let attachment = self.is_service.then(|| Attachment::now(&self.config));
-        if self.attachment != attachment {
+        let network = self.is_service.then(|| NetworkState::now(&self.config));
+        if self.network != network {
             // A transfer that the change cut off may still be going on.
             self.seen.clear();
-            self.attachment = attachment;
+            self.network = network;
         }
         let name = self.name()?;
         // Joining anew makes the senders that were kept waiting announce themselves again.
         let group = GroupReceiver::join_with(group_name(&self.group), &self.config)?;
         if self.seen.is_empty() {
-            note(format_args!("{name} is waiting in group '{}'", self.group));
+            note_escaped(format_args!("{name} is waiting in group '{}'", self.group));
         }
         while let Some((sender, notice)) = self.next_notice(&group, deadline)? {
             let hello = Hello {
@@ -170,16 +171,16 @@ impl Receiver {
                 overwrites_device: matches!(self.destination, Destination::Device(..)),
             };
             let expected = self.expected.as_deref();
-            match Call::place(sender.with_port(notice.port), hello, expected, &self.config) {
-                Ok((call, offer)) => {
-                    let intake = Intake::new(&call, group, sender, notice);
-                    return Ok(Some(self.take(&name, &call, intake, offer)));
+            match Upstream::connect(sender.with_port(notice.port), hello, expected, &self.config) {
+                Ok((upstream, offer)) => {
+                    let download = Download::new(&upstream, group, sender, notice);
+                    return Ok(Some(self.take(&name, &upstream, download, offer)));
                 }
-                Err(error) => note(format_args!("still waiting: {error:#}")),
+                Err(error) => note_escaped(format_args!("still waiting: {error:#}")),
             }
         }
         if let Some(mismatch) = group.mismatch() {
-            note(mismatch);
+            note_escaped(mismatch);
         }
         Ok(None)
     }
@@ -200,15 +201,15 @@ impl Receiver {
                 Ok(received) => received,
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock) => {
                     if self
-                        .attachment
+                        .network
                         .as_ref()
-                        .is_some_and(|it| *it != Attachment::now(&self.config))
+                        .is_some_and(|it| *it != NetworkState::now(&self.config))
                     {
                         return Ok(None);
                     }
                     continue;
                 }
-                Err(error) if intake::lost_sender(&error).is_some() => {
+                Err(error) if download::lost_sender(&error).is_some() => {
                     debug!("while waiting: {error}");
                     continue;
                 }
@@ -225,19 +226,26 @@ impl Receiver {
     }
 
     /// Takes the transfer, and tells the sender how it went.
-    fn take(&self, name: &str, call: &Call, intake: Intake, offer: Offer) -> Result<()> {
+    fn take(
+        &self,
+        name: &str,
+        upstream: &Upstream,
+        download: Download,
+        offer: Offer,
+    ) -> Result<()> {
         let node = format!("{name} on {}", gethostname()?.to_string_lossy());
-        *self.exit.line.lock() = Some(call.line());
+        *self.exit.control.lock() = Some(upstream.control());
         let half_written = &self.exit.half_written;
         let store = || match offer {
             Offer::Files(encoded) => {
-                self.destination.take_files(call, intake, encoded, &node, half_written)
+                self.destination.take_files(upstream, download, encoded, &node, half_written)
             }
-            Offer::Pipe(end) => self.destination.take_pipe(intake, end, half_written),
+            Offer::Pipe(end) => self.destination.take_pipe(download, end, half_written),
         };
         let result = match self.destination {
-            // Its reader may have stopped. A disk comes back, and a service must outlive a sender.
-            Destination::Stdout => self.exit.watching(call, store),
+            // A write to a pipe can block for ever, so a thread exits if the sender goes. Writes to
+            // a disk end by themselves, and a service must outlive its sender.
+            Destination::Stdout => self.exit.watching(upstream, store),
             Destination::Folder(..) | Destination::Device(..) => store(),
         };
         let result = result.map_err(|error| self.exit.explain(error));
@@ -246,13 +254,13 @@ impl Receiver {
             Err(error) => Request::Failed(format!("{error:#}")),
         };
         // From here on the result stands, and an interruption has to wait for it.
-        let mut line = self.exit.line.lock();
-        call.end(&last, Instant::now() + FAREWELL);
-        *line = None;
+        let mut control = self.exit.control.lock();
+        upstream.end(&last, Instant::now() + CLOSE_TIMEOUT);
+        *control = None;
         let Stored { bytes, remarks } = result?;
-        remarks.iter().for_each(note);
+        remarks.iter().for_each(note_escaped);
         let shown = self.destination.shown().display();
-        note(format_args!("received {} into {shown}", Size(bytes)));
+        note_escaped(format_args!("received {} into {shown}", Size(bytes)));
         Ok(())
     }
 }

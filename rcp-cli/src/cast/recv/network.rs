@@ -1,4 +1,4 @@
-//! The network as a service meets it: not there yet, changing, or gone for a while.
+//! For `--keep-running`: noticing that the network is not up yet, has changed, or is down.
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
@@ -7,15 +7,15 @@ use anyhow::Error;
 use nix::errno::Errno;
 use rcp_sys::{Config, Interface, LinkError};
 
-/// What a membership that began now would rest on. While a host boots, its interface, its
-/// addresses and even its name may each come late.
+/// The interface and name with which a group would be joined now. While a host boots, its
+/// interface, its addresses and even its name may each come late.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Attachment {
+pub struct NetworkState {
     interface: Option<(u32, [u8; 6], Vec<IpAddr>)>,
     name: Option<String>,
 }
 
-impl Attachment {
+impl NetworkState {
     pub fn now(config: &Config) -> Self {
         let chosen = config.wanted_interface().and_then(|it| Interface::choose(it.as_deref()));
         let interface = chosen.ok().map(|Interface { index, mac, ips, .. }| (index, mac, ips));

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 
 use parking_lot::MutexGuard;
 
-use super::roster::State;
-use super::shared::{Board, Phase};
+use super::roster::ReceiverState;
+use super::shared::{Phase, TransferState};
 use crate::cast::progress::Progress;
 
 const NAMES_SHOWN: usize = 5;
 
 pub struct Display {
     progress: Progress,
-    /// The seats whose failure has been shown.
+    /// The slots whose failure has been shown.
     failed: HashSet<usize>,
     has_started: bool,
 }
@@ -22,33 +22,33 @@ impl Display {
         Self { progress: Progress::new(), failed: HashSet::new(), has_started: false }
     }
 
-    /// Lets go of the board before it writes, since a terminal may block.
-    pub fn update(&mut self, board: MutexGuard<Board>) {
-        let seats = board.roster.seats();
-        let names = |state: State| {
-            abridged(seats.iter().filter(|it| it.state == state).map(|it| &*it.name))
+    /// Releases the lock before it writes, since a terminal may block.
+    pub fn update(&mut self, state: MutexGuard<TransferState>) {
+        let slots = state.roster.slots();
+        let names = |state: ReceiverState| {
+            abridged(slots.iter().filter(|it| it.state == state).map(|it| &*it.name))
         };
-        let (absent, planning) = (names(State::Absent), names(State::Planning));
-        let is_gathering = board.phase == Phase::Gathering;
+        let (absent, planning) = (names(ReceiverState::Absent), names(ReceiverState::Planning));
+        let is_gathering = state.phase == Phase::Gathering;
 
-        let goes_on = board.roster.busy() > 0;
+        let goes_on = state.roster.busy() > 0;
         let mut notes = Vec::new();
-        for (at, seat) in seats.iter().enumerate() {
-            if let State::Failed(reason) = &seat.state
+        for (at, slot) in slots.iter().enumerate() {
+            if let ReceiverState::Failed(reason) = &slot.state
                 && goes_on
                 && self.failed.insert(at)
             {
-                notes.push(format!("going on without {}: {reason}", seat.name));
+                notes.push(format!("going on without {}: {reason}", slot.name));
             }
         }
         if !is_gathering && !std::mem::replace(&mut self.has_started, true) {
             notes.extend(absent.iter().map(|absent| format!("starting without {absent}")));
         }
-        let slowest = board.roster.slowest().map(|(name, received, wanted)| {
+        let slowest = state.roster.slowest().map(|(name, received, wanted)| {
             let remark = if Some(received) == wanted { "syncing" } else { "slowest" };
             (received, wanted, format!("{remark}: {name}"))
         });
-        drop(board);
+        drop(state);
 
         notes.iter().for_each(|note| self.progress.note(note));
         match (slowest.filter(|_| !is_gathering), absent.filter(|_| is_gathering), planning) {

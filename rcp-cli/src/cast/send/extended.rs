@@ -8,9 +8,10 @@ use indexmap::IndexSet;
 use parking_lot::Mutex;
 
 use super::scan::{Scan, cannot_read};
+use crate::cast::acl;
 use crate::cast::manifest::{EntryId, Kind};
+use crate::cast::threads::CANNOT_SPAWN;
 use crate::cast::xattrs::{self, Class, XattrSet};
-use crate::cast::{CANNOT_SPAWN, acl};
 
 /// Each entry costs a look-up of its path, and on NFS a round trip, while the receivers wait.
 const MAX_THREADS: usize = 8;

@@ -1,7 +1,7 @@
 //! Notices a source that changes while its stamp does not.
 //!
 //! The whole file is read once before any of it is used, and every later reading must agree with
-//! that one. Bytes that were the same before and after that moment are the file's state at it.
+//! that one. Bytes that were the same both times are the file's state between them.
 
 use std::fs::File;
 use std::hash::BuildHasher;

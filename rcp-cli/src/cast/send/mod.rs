@@ -10,7 +10,8 @@ mod pass;
 mod pipe;
 mod report;
 mod roster;
-pub(super) mod scan;
+mod scan;
+pub(super) mod scanner;
 mod sender;
 mod serve;
 mod shared;
@@ -23,12 +24,12 @@ use humantime::format_duration;
 use serde_json::json;
 
 use self::pipe::Pipe;
-pub use self::roster::Audience;
+pub use self::roster::Recipients;
 use self::scan::Scan;
 pub use self::sender::Sender;
 pub use self::shared::Payload;
 use self::source::Source;
-use super::args::{Selection, SendArgs, Sending};
+use super::args::{Selection, SendArgs, SendOptions};
 use super::manifest::Kind;
 use super::pieces::Layout;
 use crate::command::{Misuse, Status};
@@ -40,11 +41,11 @@ pub fn run(args: SendArgs) -> Result<Status> {
     if args.dry_run {
         return dry_run(&args.paths, &args.selection, args.to.as_ref(), args.sending);
     }
-    let audience =
-        args.to.as_ref().map_or(Audience::Any(args.receivers.unwrap_or(1)), Audience::of);
-    let payload = prepare(&args.paths, &args.selection, &audience, args.sending)?;
-    let group = args.meeting.group();
-    let sender = Sender::open(payload, audience, &group, args.sending, &args.settings.config())?;
+    let recipients =
+        args.to.as_ref().map_or(Recipients::Any(args.receivers.unwrap_or(1)), Recipients::of);
+    let payload = prepare(&args.paths, &args.selection, &recipients, args.sending)?;
+    let group = args.group.name();
+    let sender = Sender::open(payload, recipients, &group, args.sending, &args.settings.config())?;
     let absence = format!(
         "did not come within {}; is `rcp-cast recv` running there, in group '{group}', with the \
          same key, link and network?",
@@ -57,10 +58,10 @@ pub fn run(args: SendArgs) -> Result<Status> {
 pub fn prepare(
     paths: &[PathBuf],
     selection: &Selection,
-    audience: &Audience,
-    options: Sending,
+    recipients: &Recipients,
+    options: SendOptions,
 ) -> Result<Payload> {
-    let (needed, expected) = (options.min_receivers, audience.size());
+    let (needed, expected) = (options.min_receivers, recipients.size());
     if needed > expected {
         bail!(Misuse(format!("--min-receivers is {needed}, but only {expected} are expected")));
     }
@@ -85,7 +86,7 @@ fn scan(paths: &[PathBuf], selection: &Selection) -> Result<Option<Scan>> {
         2.. if selection.rename.is_some() => "--as names one source, and there are several",
         _ if is_pipe => return Ok(None),
         _ if selection.size.is_some() => "--size is for standard input (-) or --exec",
-        _ => return Scan::of(paths, selection).map(Some),
+        _ => return scanner::scan(paths, selection).map(Some),
     };
     bail!(Misuse(mistake.into()))
 }
@@ -95,7 +96,7 @@ pub fn dry_run(
     paths: &[PathBuf],
     selection: &Selection,
     hosts: Option<&HostList>,
-    options: Sending,
+    options: SendOptions,
 ) -> Result<Status> {
     let manifest = scan(paths, selection)?.map(|scan| scan.manifest).unwrap_or_default();
     let total_bytes = Layout::of(&manifest)?.total_bytes();

@@ -17,7 +17,7 @@ use super::scan::changed;
 use crate::cast::args::Selection;
 use crate::cast::pieces::PIECE_BYTES;
 use crate::cast::protocol::PipeEnd;
-use crate::cast::stamp::{Stamp, covers_mappings};
+use crate::cast::stamp::{FileStamp, covers_mappings};
 
 const STDIN: &str = "standard input";
 const EXIT_POLL: Duration = Duration::from_millis(5);
@@ -26,8 +26,8 @@ pub struct Pipe {
     pub name: Option<OsString>,
     pub end: PipeEnd,
     command: Option<String>,
-    /// That of the file that standard input was redirected from.
-    stamp: Option<Stamp>,
+    /// The stamp of the file that standard input was redirected from.
+    stamp: Option<FileStamp>,
     child: Mutex<Option<Child>>,
 }
 
@@ -67,7 +67,7 @@ impl Pipe {
         loop {
             let len = input.read(&mut buffer).with_context(cannot_read)?;
             if let Some(stamp) = self.stamp {
-                ensure!(Stamp::of_file(&input)? == stamp, changed(&shown));
+                ensure!(FileStamp::of_file(&input)? == stamp, changed(&shown));
             }
             if len == 0 {
                 break;
@@ -128,11 +128,11 @@ fn stdin() -> io::Result<File> {
 }
 
 /// What is left of standard input if that is a disk or a stored file, and the file's stamp.
-fn measure_stdin() -> io::Result<(Option<u64>, Option<Stamp>)> {
+fn measure_stdin() -> io::Result<(Option<u64>, Option<FileStamp>)> {
     let mut input = stdin()?;
     let found = input.metadata()?;
     // The files of /proc and /sys have no blocks, and their sizes mean nothing.
-    let stamp = (found.is_file() && found.blocks() > 0).then(|| Stamp::of(&found));
+    let stamp = (found.is_file() && found.blocks() > 0).then(|| FileStamp::of(&found));
     if stamp.is_none() && !found.file_type().is_block_device() {
         return Ok((None, None));
     }

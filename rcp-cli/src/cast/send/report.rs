@@ -4,9 +4,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::display::abridged;
-use crate::cast::note;
 use crate::command::Status;
-use crate::output::{self, printable};
+use crate::output::{self, note_escaped, printable};
 use crate::units::{Rate, Size};
 
 #[derive(Debug, Serialize)]
@@ -55,11 +54,11 @@ impl Report {
             output::line(self.text(served))?;
         }
         if let Some(error) = &self.error {
-            note(format_args!("rcp-cast: {error}"));
+            note_escaped(format_args!("rcp-cast: {error}"));
         } else if status != Status::Success {
             let lacking = self.receivers.iter().filter(|node| !node.ok).map(|node| &*node.name);
             let names = abridged(lacking).unwrap_or_default();
-            note(format_args!("rcp-cast: the data did not reach {names}"));
+            note_escaped(format_args!("rcp-cast: the data did not reach {names}"));
         }
         Ok(status)
     }

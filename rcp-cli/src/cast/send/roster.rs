@@ -8,18 +8,18 @@ use crate::cast::protocol::Digest;
 use crate::host_list::HostList;
 
 /// The least time that ready receivers wait for one that is still looking through its files.
-const MIN_PATIENCE: Duration = Duration::from_secs(2);
+const MIN_PLANNING_WAIT: Duration = Duration::from_secs(2);
 const MAX_NAME_CHARS: usize = 255;
 
 /// Who a transfer is for.
 #[derive(Clone, Debug)]
-pub enum Audience {
+pub enum Recipients {
     Named(Vec<String>),
     /// The first so many to come.
     Any(usize),
 }
 
-impl Audience {
+impl Recipients {
     pub fn of(hosts: &HostList) -> Self {
         Self::Named(hosts.names().map(str::to_owned).collect())
     }
@@ -40,7 +40,7 @@ impl Audience {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ReceiverState {
     Absent,
     /// It is finding out what it lacks.
     Planning,
@@ -57,7 +57,7 @@ pub enum State {
 
 /// A receiver, as it introduced itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Caller {
+pub struct Identity {
     pub name: String,
     /// Its address without the port.
     pub host: String,
@@ -66,27 +66,27 @@ pub struct Caller {
 
 /// One expected receiver.
 #[derive(Clone, Debug)]
-pub struct Seat {
+pub struct Slot {
     pub name: String,
-    pub state: State,
-    /// Why a receiver that came for it was turned away. Another on its node may yet come.
+    pub state: ReceiverState,
+    /// Why a receiver for this slot was refused. Another on the same node may still connect.
     pub refusal: Option<String>,
     /// The address that the name stands for, on links that have such.
     host: Option<String>,
-    caller: Option<Caller>,
-    occupants: u32,
+    identity: Option<Identity>,
+    generation: u32,
 }
 
-/// A caller's right to a seat. It lapses when the same receiver calls again after a restart.
+/// A slot and its generation. The key becomes invalid when the receiver restarts and reconnects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    pub seat: usize,
-    occupant: u32,
+pub struct SlotKey {
+    pub slot: usize,
+    generation: u32,
 }
 
 #[derive(Debug)]
 pub struct Roster {
-    seats: Vec<Seat>,
+    slots: Vec<Slot>,
     by_name: bool,
     deadline: Instant,
     gathered_at: Option<Instant>,
@@ -95,145 +95,150 @@ pub struct Roster {
 
 impl Roster {
     /// Absent receivers are waited for until `deadline`.
-    pub fn new(audience: Audience, deadline: Instant) -> Self {
-        let by_name = matches!(audience, Audience::Named(_));
-        let names = match audience {
-            Audience::Named(names) => names,
-            Audience::Any(count) => {
+    pub fn new(recipients: Recipients, deadline: Instant) -> Self {
+        let by_name = matches!(recipients, Recipients::Named(_));
+        let names = match recipients {
+            Recipients::Named(names) => names,
+            Recipients::Any(count) => {
                 (1..=count).map(|at| format!("receiver {at} of {count}")).collect()
             }
         };
-        let seat = |name| Seat {
+        let slot = |name| Slot {
             name,
-            state: State::Absent,
+            state: ReceiverState::Absent,
             refusal: None,
             host: None,
-            caller: None,
-            occupants: 0,
+            identity: None,
+            generation: 0,
         };
-        let seats = names.into_iter().map(seat).collect();
-        Self { seats, by_name, deadline, gathered_at: None, first_ready_at: None }
+        let slots = names.into_iter().map(slot).collect();
+        Self { slots, by_name, deadline, gathered_at: None, first_ready_at: None }
     }
 
-    pub fn seats(&self) -> &[Seat] {
-        &self.seats
+    pub fn slots(&self) -> &[Slot] {
+        &self.slots
     }
 
-    /// Lets whoever calls from `host` have this seat, whatever it calls itself.
-    pub fn set_host(&mut self, seat: usize, host: String) {
-        self.seats[seat].host = Some(host);
+    /// Gives this slot to the receiver that connects from `host`, whatever its name.
+    pub fn set_host(&mut self, slot: usize, host: String) {
+        self.slots[slot].host = Some(host);
     }
 
-    /// Seats a caller, or says why not.
-    pub fn admit(&mut self, mut caller: Caller) -> Result<Ticket, String> {
-        caller.name = caller.name.chars().take(MAX_NAME_CHARS).collect();
-        let at = self.seat_for(&caller)?;
-        let seat = &mut self.seats[at];
-        match (&seat.caller, &seat.state) {
-            (Some(earlier), _) if earlier.host != caller.host => {
+    /// Gives a receiver its slot, or the reason for refusing it.
+    pub fn admit(&mut self, mut identity: Identity) -> Result<SlotKey, String> {
+        identity.name = identity.name.chars().take(MAX_NAME_CHARS).collect();
+        let at = self.slot_for(&identity)?;
+        let slot = &mut self.slots[at];
+        match (&slot.identity, &slot.state) {
+            (Some(earlier), _) if earlier.host != identity.host => {
                 let clash = format!(
                     "{} and {} both claim the name {}; give one of them another --name",
-                    earlier.host, caller.host, seat.name
+                    earlier.host, identity.host, slot.name
                 );
                 // Nobody can tell which of the two was meant.
-                seat.state = State::Failed(clash.clone());
-                seat.occupants += 1;
+                slot.state = ReceiverState::Failed(clash.clone());
+                slot.generation += 1;
                 return Err(clash);
             }
-            (_, State::Done { .. }) => return Err("this node has the data already".to_owned()),
-            (Some(earlier), State::Planning | State::Receiving { .. }) if *earlier != caller => {
+            (_, ReceiverState::Done { .. }) => {
+                return Err("this node has the data already".to_owned());
+            }
+            (Some(earlier), ReceiverState::Planning | ReceiverState::Receiving { .. })
+                if *earlier != identity =>
+            {
                 return Err("another receiver on this node is taking the transfer".to_owned());
             }
             _ => {}
         }
         if !self.by_name {
-            seat.name.clone_from(&caller.name);
+            slot.name.clone_from(&identity.name);
         }
-        (seat.state, seat.caller) = (State::Planning, Some(caller));
-        seat.occupants += 1;
-        Ok(Ticket { seat: at, occupant: seat.occupants })
+        (slot.state, slot.identity) = (ReceiverState::Planning, Some(identity));
+        slot.generation += 1;
+        Ok(SlotKey { slot: at, generation: slot.generation })
     }
 
-    /// Notes why a caller is turned away, for the seat that would have been its own.
-    pub fn refuse(&mut self, caller: &Caller, reason: String) {
-        if let Ok(at) = self.seat_for(caller) {
-            self.seats[at].refusal = Some(reason);
+    /// Records why a receiver is refused, in the slot that it would have had.
+    pub fn refuse(&mut self, identity: &Identity, reason: String) {
+        if let Ok(at) = self.slot_for(identity) {
+            self.slots[at].refusal = Some(reason);
         }
     }
 
-    /// Whether the listed hosts' addresses have a say in which seat is the caller's.
-    pub fn needs_addresses_for(&self, caller: &Caller) -> bool {
-        self.by_name && !self.seats.iter().any(|seat| seat.name.eq_ignore_ascii_case(&caller.name))
+    /// Whether its slot cannot be found by name alone, so that the listed hosts must be resolved.
+    pub fn needs_addresses_for(&self, identity: &Identity) -> bool {
+        self.by_name
+            && !self.slots.iter().any(|slot| slot.name.eq_ignore_ascii_case(&identity.name))
     }
 
-    fn seat_for(&self, caller: &Caller) -> Result<usize, String> {
-        let find = |test: &dyn Fn(&Seat) -> bool| self.seats.iter().position(test);
+    fn slot_for(&self, identity: &Identity) -> Result<usize, String> {
+        let find = |test: &dyn Fn(&Slot) -> bool| self.slots.iter().position(test);
         if self.by_name {
             // Many hosts can be called `a`, so `a.east` goes by its address if that is known.
-            let differs_by_domain = |seat: &Seat| {
-                answers_to(&caller.name, &seat.name)
-                    || seat.host.is_none() && answers_to(&seat.name, &caller.name)
+            let differs_by_domain = |slot: &Slot| {
+                answers_to(&identity.name, &slot.name)
+                    || slot.host.is_none() && answers_to(&slot.name, &identity.name)
             };
-            find(&|seat| seat.name.eq_ignore_ascii_case(&caller.name))
-                .or_else(|| find(&|seat| seat.host.as_ref() == Some(&caller.host)))
+            find(&|slot| slot.name.eq_ignore_ascii_case(&identity.name))
+                .or_else(|| find(&|slot| slot.host.as_ref() == Some(&identity.host)))
                 .or_else(|| find(&differs_by_domain))
-                .ok_or_else(|| format!("{} is not on its list", caller.name))
+                .ok_or_else(|| format!("{} is not on its list", identity.name))
         } else {
-            find(&|seat| seat.caller.as_ref() == Some(caller))
-                .or_else(|| find(&|seat| seat.state == State::Absent))
+            find(&|slot| slot.identity.as_ref() == Some(identity))
+                .or_else(|| find(&|slot| slot.state == ReceiverState::Absent))
                 .ok_or_else(|| "it has all the receivers that it asked for".to_owned())
         }
     }
 
-    pub fn is_valid(&self, ticket: Ticket) -> bool {
-        let seat = &self.seats[ticket.seat];
-        seat.occupants == ticket.occupant && seat.is_busy()
+    pub fn is_valid(&self, slot_key: SlotKey) -> bool {
+        let slot = &self.slots[slot_key.slot];
+        slot.generation == slot_key.generation && slot.is_busy()
     }
 
-    /// Records news of a seated receiver, unless its ticket has lapsed.
-    pub fn update(&mut self, ticket: Ticket, state: State) {
-        if self.is_valid(ticket) {
-            self.seats[ticket.seat].state = state;
+    /// Sets a receiver's state, unless its key is no longer valid.
+    pub fn update(&mut self, slot_key: SlotKey, state: ReceiverState) {
+        if self.is_valid(slot_key) {
+            self.slots[slot_key.slot].state = state;
         }
     }
 
-    /// Records that a receiver will never come. One that has come speaks for itself.
-    pub fn give_up_on(&mut self, seat: usize, reason: String) {
-        if self.seats[seat].state == State::Absent {
-            self.seats[seat].state = State::Failed(reason);
+    /// Records that a receiver will never connect. It has no effect on one that has connected.
+    pub fn give_up_on(&mut self, slot: usize, reason: String) {
+        if self.slots[slot].state == ReceiverState::Absent {
+            self.slots[slot].state = ReceiverState::Failed(reason);
         }
     }
 
     /// Whether the pass should start. Receivers that are still planning are waited for about as
     /// long again as the quickest took, or without limit while fewer than `needed` are ready.
     pub fn should_start(&mut self, now: Instant, needed: usize) -> bool {
-        if self.count(|state| *state == State::Absent) > 0 && now < self.deadline {
+        if self.count(|state| *state == ReceiverState::Absent) > 0 && now < self.deadline {
             return false;
         }
         let gathered_at = *self.gathered_at.get_or_insert(now);
-        if self.count(|state| *state == State::Planning) == 0 {
+        if self.count(|state| *state == ReceiverState::Planning) == 0 {
             return true;
         }
-        if self.count(|state| matches!(state, State::Receiving { .. })) < needed {
+        if self.count(|state| matches!(state, ReceiverState::Receiving { .. })) < needed {
             return false;
         }
         let first_ready_at = *self.first_ready_at.get_or_insert(now);
-        now >= first_ready_at + MIN_PATIENCE.max(first_ready_at - gathered_at)
+        now >= first_ready_at + MIN_PLANNING_WAIT.max(first_ready_at - gathered_at)
     }
 
     /// How many have come and have no result yet.
     pub fn busy(&self) -> usize {
-        self.seats.iter().filter(|seat| seat.is_busy()).count()
+        self.slots.iter().filter(|slot| slot.is_busy()).count()
     }
 
-    pub fn count(&self, test: impl Fn(&State) -> bool) -> usize {
-        self.seats.iter().filter(|seat| test(&seat.state)).count()
+    pub fn count(&self, test: impl Fn(&ReceiverState) -> bool) -> usize {
+        self.slots.iter().filter(|slot| test(&slot.state)).count()
     }
 
     /// The receiver with the most still to come, with what it has and what it wants.
     pub fn slowest(&self) -> Option<(&str, u64, Option<u64>)> {
-        let receiving = self.seats.iter().filter_map(|seat| match seat.state {
-            State::Receiving { received, wanted } => Some((&*seat.name, received, wanted)),
+        let receiving = self.slots.iter().filter_map(|slot| match slot.state {
+            ReceiverState::Receiving { received, wanted } => Some((&*slot.name, received, wanted)),
             _ => None,
         });
         receiving.max_by_key(|&(_, received, wanted)| {
@@ -242,9 +247,9 @@ impl Roster {
     }
 }
 
-impl Seat {
+impl Slot {
     pub fn is_busy(&self) -> bool {
-        matches!(self.state, State::Planning | State::Receiving { .. })
+        matches!(self.state, ReceiverState::Planning | ReceiverState::Receiving { .. })
     }
 }
 
@@ -252,32 +257,34 @@ impl Seat {
 mod tests {
     use super::*;
 
-    const READY: State = State::Receiving { received: 0, wanted: Some(1) };
+    const READY: ReceiverState = ReceiverState::Receiving { received: 0, wanted: Some(1) };
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn caller(name: &str, host: &str, destination: u8) -> Caller {
-        Caller { name: name.into(), host: host.into(), destination: [destination; 32] }
+    fn identity(name: &str, host: &str, destination: u8) -> Identity {
+        Identity { name: name.into(), host: host.into(), destination: [destination; 32] }
     }
 
     fn named(names: &[&str], deadline: Instant) -> Roster {
-        Roster::new(Audience::Named(names.iter().map(|&name| name.into()).collect()), deadline)
+        Roster::new(Recipients::Named(names.iter().map(|&name| name.into()).collect()), deadline)
     }
 
     #[test]
-    fn a_caller_is_known_by_name_short_name_or_address() {
+    fn a_receiver_is_known_by_name_short_name_or_address() {
         let mut roster = named(&["a", "b", "10.0.0.3"], Instant::now());
         roster.set_host(2, "10.0.0.3".into());
-        assert_eq!(roster.admit(caller("c", "10.0.0.3", 0)).unwrap().seat, 2);
-        assert_eq!(roster.admit(caller("b.cluster", "10.0.0.2", 0)).unwrap().seat, 1);
-        assert_eq!(roster.admit(caller("A", "10.0.0.1", 0)).unwrap().seat, 0);
-        assert!(roster.admit(caller("d", "10.0.0.4", 0)).unwrap_err().contains("not on its list"));
+        assert_eq!(roster.admit(identity("c", "10.0.0.3", 0)).unwrap().slot, 2);
+        assert_eq!(roster.admit(identity("b.cluster", "10.0.0.2", 0)).unwrap().slot, 1);
+        assert_eq!(roster.admit(identity("A", "10.0.0.1", 0)).unwrap().slot, 0);
+        assert!(
+            roster.admit(identity("d", "10.0.0.4", 0)).unwrap_err().contains("not on its list")
+        );
     }
 
     #[test]
-    fn a_short_name_takes_the_seat_of_its_full_name_and_another_domain_does_not() {
+    fn a_short_name_takes_the_slot_of_its_full_name_and_another_domain_does_not() {
         let mut roster = named(&["a.east"], Instant::now());
-        assert!(roster.admit(caller("a.west", "x", 0)).is_err());
-        assert!(roster.admit(caller("a", "x", 0)).is_ok());
+        assert!(roster.admit(identity("a.west", "x", 0)).is_err());
+        assert!(roster.admit(identity("a", "x", 0)).is_ok());
     }
 
     #[test]
@@ -285,37 +292,39 @@ mod tests {
         let mut roster = named(&["a.east", "a.west"], Instant::now());
         roster.set_host(0, "10.0.0.1".into());
         roster.set_host(1, "10.0.1.1".into());
-        assert!(roster.admit(caller("a", "10.0.2.1", 0)).unwrap_err().contains("not on its list"));
-        assert_eq!(roster.admit(caller("a", "10.0.1.1", 0)).unwrap().seat, 1);
-        assert_eq!(roster.admit(caller("a", "10.0.0.1", 0)).unwrap().seat, 0);
+        assert!(
+            roster.admit(identity("a", "10.0.2.1", 0)).unwrap_err().contains("not on its list")
+        );
+        assert_eq!(roster.admit(identity("a", "10.0.1.1", 0)).unwrap().slot, 1);
+        assert_eq!(roster.admit(identity("a", "10.0.0.1", 0)).unwrap().slot, 0);
     }
 
     #[test]
-    fn a_restarted_receiver_gets_its_seat_back_and_the_old_one_loses_its_voice() {
-        let mut roster = Roster::new(Audience::Any(1), Instant::now());
-        let old = roster.admit(caller("a", "x", 0)).unwrap();
-        assert!(roster.admit(caller("a", "x", 1)).is_err());
-        let new = roster.admit(caller("a", "x", 0)).unwrap();
+    fn a_restarted_receiver_gets_its_slot_back_and_the_old_one_is_ignored() {
+        let mut roster = Roster::new(Recipients::Any(1), Instant::now());
+        let old = roster.admit(identity("a", "x", 0)).unwrap();
+        assert!(roster.admit(identity("a", "x", 1)).is_err());
+        let new = roster.admit(identity("a", "x", 0)).unwrap();
         roster.update(new, READY);
-        roster.update(old, State::Failed("timed out".into()));
-        assert_eq!(roster.seats()[0].state, READY);
+        roster.update(old, ReceiverState::Failed("timed out".into()));
+        assert_eq!(roster.slots()[0].state, READY);
     }
 
     #[test]
     fn a_name_that_two_hosts_claim_is_never_reported_as_served() {
         let mut roster = named(&["a"], Instant::now());
-        let first = roster.admit(caller("a", "x", 0)).unwrap();
-        assert!(roster.admit(caller("a", "y", 0)).unwrap_err().contains("x and y both claim"));
-        roster.update(first, State::Done { remarks: Vec::new() });
-        assert!(matches!(roster.seats()[0].state, State::Failed(_)));
+        let first = roster.admit(identity("a", "x", 0)).unwrap();
+        assert!(roster.admit(identity("a", "y", 0)).unwrap_err().contains("x and y both claim"));
+        roster.update(first, ReceiverState::Done { remarks: Vec::new() });
+        assert!(matches!(roster.slots()[0].state, ReceiverState::Failed(_)));
     }
 
     #[test]
     fn the_absent_are_awaited_until_the_deadline_and_the_failed_not_at_all() {
         let now = Instant::now();
         let mut roster = named(&["a", "b"], now + 30 * SECOND);
-        let ticket = roster.admit(caller("a", "x", 0)).unwrap();
-        roster.update(ticket, READY);
+        let slot_key = roster.admit(identity("a", "x", 0)).unwrap();
+        roster.update(slot_key, READY);
         assert!(!roster.should_start(now + 29 * SECOND, 1));
         assert!(roster.should_start(now + 30 * SECOND, 1));
         roster.give_up_on(1, "no route".into());
@@ -326,8 +335,8 @@ mod tests {
     fn a_slow_planner_is_awaited_for_a_while_or_until_it_is_ready_if_it_is_needed() {
         let now = Instant::now();
         let mut roster = named(&["a", "b"], now + 30 * SECOND);
-        let quick = roster.admit(caller("a", "x", 0)).unwrap();
-        roster.admit(caller("b", "y", 0)).unwrap();
+        let quick = roster.admit(identity("a", "x", 0)).unwrap();
+        roster.admit(identity("b", "y", 0)).unwrap();
         assert!(!roster.should_start(now, 1));
         roster.update(quick, READY);
         assert!(!roster.should_start(now + 10 * SECOND, 1));

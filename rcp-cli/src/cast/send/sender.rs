@@ -13,12 +13,14 @@ use tracing::info;
 use super::display::Display;
 use super::pass;
 use super::report::{NodeResult, Report};
-use super::roster::{Audience, Roster, Seat, State};
-use super::serve::{FAREWELL, answer, host_of};
-use super::shared::{Board, Payload, Phase, Shared};
-use crate::cast::args::Sending;
+use super::roster::{ReceiverState, Recipients, Roster, Slot};
+use super::serve::{CLOSE_TIMEOUT, answer};
+use super::shared::{Payload, Phase, Shared, TransferState};
+use crate::addresses::host_of;
+use crate::cast::args::SendOptions;
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Reply, TransferId, group_name};
+use crate::cast::threads;
 
 /// How far a receiver of files may fall behind before it is left to catch up afterwards.
 const MAX_LAG_BYTES: u64 = 64 << 20;
@@ -27,7 +29,7 @@ const REFRESH: Duration = Duration::from_millis(100);
 
 pub struct Sender {
     shared: Arc<Shared>,
-    options: Sending,
+    options: SendOptions,
     began: Instant,
 }
 
@@ -35,9 +37,9 @@ impl Sender {
     /// Joins the network, and admits receivers from now on.
     pub fn open(
         payload: Payload,
-        audience: Audience,
+        recipients: Recipients,
         group: &str,
-        options: Sending,
+        options: SendOptions,
         config: &Config,
     ) -> Result<Self> {
         let began = Instant::now();
@@ -48,16 +50,16 @@ impl Sender {
         let group = GroupSender::bind_with(group_name(group), slow, config)?;
         group.set_max_rate(options.max_rate)?;
         let listener = RcpListener::bind_with(":0", config)?;
-        let board = Board {
+        let state = TransferState {
             phase: Phase::Gathering,
-            roster: Roster::new(audience.clone(), began + options.max_wait),
+            roster: Roster::new(recipients.clone(), began + options.max_wait),
             connected: HashMap::new(),
             wanted,
             multicast_bytes: 0,
             catch_up_bytes: 0,
             next_catch_up: began,
             fault: None,
-            has_news: false,
+            has_changed: false,
         };
         let shared = Arc::new(Shared {
             transfer: TransferId::random()?,
@@ -65,12 +67,12 @@ impl Sender {
             group,
             port: listener.local_addr()?.port(),
             max_rate: options.max_rate,
-            board: Mutex::new(board),
+            state: Mutex::new(state),
             has_invited: Once::new(),
-            news: Condvar::new(),
+            changed: Condvar::new(),
             next_phase: Condvar::new(),
         });
-        crate::cast::on_interrupt({
+        threads::on_interrupt({
             let shared = Arc::clone(&shared);
             move || shared.fail("interrupted".to_owned())
         })?;
@@ -79,19 +81,19 @@ impl Sender {
             Payload::Files(source) => source.reader().head().map(drop),
             Payload::Pipe(_) => Ok(()),
         })?;
-        shared.spawn("greet", |shared| greet(shared))?;
+        shared.spawn("announce", |shared| announce_to_joiners(shared))?;
         shared.spawn("accept", move |shared| accept(shared, &listener))?;
         shared.spawn("invite", move |shared| {
-            invite(shared, &audience);
+            invite(shared, &recipients);
             Ok(())
         })?;
         Ok(Self { shared, options, began })
     }
 
-    /// A way to say, from any thread, that the receiver in a seat will never come.
-    pub fn excuser(&self) -> impl Fn(usize, String) + Clone + Send + 'static {
+    /// Returns a function by which any thread can report that a slot's receiver will never connect.
+    pub fn absence_reporter(&self) -> impl Fn(usize, String) + Clone + Send + 'static {
         let shared = Arc::clone(&self.shared);
-        move |seat, reason| shared.post(|board| board.roster.give_up_on(seat, reason))
+        move |slot, reason| shared.update(|state| state.roster.give_up_on(slot, reason))
     }
 
     /// Runs the transfer to its end. `absence` is what to say of a node that never came.
@@ -101,116 +103,117 @@ impl Sender {
             pipe.stop();
         }
         let report = self.report(fault, absence);
-        self.hang_up(report.error.as_deref().unwrap_or("the transfer has ended"));
+        self.close(report.error.as_deref().unwrap_or("the transfer has ended"));
         report
     }
 
     fn supervise(&self) -> Result<()> {
         let mut display = Display::new();
         loop {
-            let mut board = self.shared.await_news(REFRESH);
-            if let Some(fault) = &board.fault {
+            let mut state = self.shared.await_change(REFRESH);
+            if let Some(fault) = &state.fault {
                 bail!("{fault}");
             }
             let needed = match self.shared.payload {
                 Payload::Files(_) => self.options.min_receivers,
-                Payload::Pipe(_) => board.roster.seats().len(),
+                Payload::Pipe(_) => state.roster.slots().len(),
             };
-            if board.phase == Phase::Gathering && board.roster.should_start(Instant::now(), needed)
+            if state.phase == Phase::Gathering && state.roster.should_start(Instant::now(), needed)
             {
-                self.start(&mut board)?;
+                self.start(&mut state)?;
             }
-            if board.phase > Phase::Gathering && board.roster.busy() == 0 {
+            if state.phase > Phase::Gathering && state.roster.busy() == 0 {
                 return Ok(());
             }
-            display.update(board);
+            display.update(state);
         }
     }
 
-    fn start(&self, board: &mut Board) -> Result<()> {
-        let (ready, needed) = (board.roster.busy(), self.options.min_receivers);
+    fn start(&self, state: &mut TransferState) -> Result<()> {
+        let (ready, needed) = (state.roster.busy(), self.options.min_receivers);
         ensure!(ready > 0, "nothing was sent, because no receiver is ready");
         ensure!(
             ready >= needed,
             "nothing was sent, because --min-receivers is {needed} and only {ready} are ready"
         );
-        board.phase = Phase::Casting;
+        state.phase = Phase::Casting;
         self.shared.next_phase.notify_all();
         self.shared.spawn("pass", |shared| pass::cast(shared))
     }
 
     fn report(&self, error: Option<String>, absence: &str) -> Report {
-        let board = self.shared.board();
-        let result = |(at, seat): (usize, &Seat)| match &seat.state {
-            State::Done { remarks } => NodeResult::success(&seat.name, remarks.clone()),
-            State::Failed(reason) => NodeResult::failure(&seat.name, reason.clone()),
-            State::Absent if seat.refusal.is_some() => {
-                NodeResult::failure(&seat.name, seat.refusal.clone().unwrap_or_default())
+        let state = self.shared.state();
+        let result = |(at, slot): (usize, &Slot)| match &slot.state {
+            ReceiverState::Done { remarks } => NodeResult::success(&slot.name, remarks.clone()),
+            ReceiverState::Failed(reason) => NodeResult::failure(&slot.name, reason.clone()),
+            ReceiverState::Absent if slot.refusal.is_some() => {
+                NodeResult::failure(&slot.name, slot.refusal.clone().unwrap_or_default())
             }
-            State::Absent if self.began.elapsed() < self.options.max_wait => {
-                NodeResult::failure(&seat.name, "had not come yet".to_owned())
+            ReceiverState::Absent if self.began.elapsed() < self.options.max_wait => {
+                NodeResult::failure(&slot.name, "had not come yet".to_owned())
             }
-            State::Absent => NodeResult::failure(&seat.name, absence.to_owned()),
-            State::Planning | State::Receiving { .. } => {
-                let is_device = board.connected.get(&at).is_some_and(|it| it.overwrites_device);
-                let damage = board.device_warning(&self.shared.payload, is_device);
+            ReceiverState::Absent => NodeResult::failure(&slot.name, absence.to_owned()),
+            ReceiverState::Planning | ReceiverState::Receiving { .. } => {
+                let is_device = state.connected.get(&at).is_some_and(|it| it.overwrites_device);
+                let damage = state.device_warning(&self.shared.payload, is_device);
                 NodeResult::failure(
-                    &seat.name,
+                    &slot.name,
                     format!("{}{damage}", error.as_deref().unwrap_or_default()),
                 )
             }
         };
-        let sent = board.multicast_bytes + board.catch_up_bytes;
+        let sent = state.multicast_bytes + state.catch_up_bytes;
         let (bytes, total_bytes) = match &self.shared.payload {
             Payload::Files(source) => (
-                source.layout.bytes_of(board.wanted.iter_ones()).min(sent),
+                source.layout.bytes_of(state.wanted.iter_ones()).min(sent),
                 source.layout.total_bytes(),
             ),
             Payload::Pipe(_) => (sent, sent),
         };
         Report {
-            receivers: board.roster.seats().iter().enumerate().map(result).collect(),
+            receivers: state.roster.slots().iter().enumerate().map(result).collect(),
             bytes,
             total_bytes,
-            catch_up_bytes: board.catch_up_bytes,
+            catch_up_bytes: state.catch_up_bytes,
             seconds: self.began.elapsed().as_secs_f64(),
             error,
         }
     }
 
-    /// Tells whoever is left, so that none has to wait for a timeout.
-    fn hang_up(&self, reason: &str) {
-        let deadline = Instant::now() + FAREWELL;
-        let board = self.shared.board();
-        let unfinished = (board.connected.iter())
-            .filter(|&(&seat, _)| !matches!(board.roster.seats()[seat].state, State::Done { .. }));
-        let lines: Vec<_> =
-            unfinished.map(|(_, connection)| Arc::clone(&connection.line)).collect();
-        drop(board);
+    /// Aborts the unfinished receivers, so that none has to wait for a timeout.
+    fn close(&self, reason: &str) {
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
+        let state = self.shared.state();
+        let unfinished = (state.connected.iter()).filter(|&(&slot, _)| {
+            !matches!(state.roster.slots()[slot].state, ReceiverState::Done { .. })
+        });
+        let controls: Vec<_> =
+            unfinished.map(|(_, connection)| Arc::clone(&connection.control)).collect();
+        drop(state);
         thread::scope(|scope| {
-            for line in &lines {
-                // A line that is stuck must not use up the others' time.
+            for control in &controls {
+                // A stream that is stuck must not use up the others' time.
                 let _ = thread::Builder::new().spawn_scoped(scope, || {
-                    line.say_last(&Reply::Aborted(reason.to_owned()), deadline);
-                    line.hang_up(deadline);
+                    control.send_final(&Reply::Aborted(reason.to_owned()), deadline);
+                    control.close(deadline);
                 });
             }
         });
         let shared = &self.shared;
-        shared.news.wait_while_until(
-            &mut shared.board(),
-            |board| !board.connected.is_empty(),
+        shared.changed.wait_while_until(
+            &mut shared.state(),
+            |state| !state.connected.is_empty(),
             deadline,
         );
         shared.group.members().iter().for_each(|member| shared.group.evict(member.addr));
-        let _ = shared.group.set_linger(Some(FAREWELL)).and_then(|()| shared.group.close());
+        let _ = shared.group.set_linger(Some(CLOSE_TIMEOUT)).and_then(|()| shared.group.close());
     }
 }
 
 /// Announces the transfer to each member that joins the group.
-fn greet(shared: &Shared) -> Result<()> {
+fn announce_to_joiners(shared: &Shared) -> Result<()> {
     loop {
-        let first = shared.group.wait_event(None).context("cannot hear the group")?;
+        let first = shared.group.wait_event(None).context("cannot receive from the group")?;
         let events = iter::once(first).chain(iter::from_fn(|| shared.group.next_event()));
         let logged = events.inspect(|event| info!("{event:?}"));
         if logged.filter(|event| matches!(event, GroupEvent::Joined { .. })).count() > 0 {
@@ -221,7 +224,7 @@ fn greet(shared: &Shared) -> Result<()> {
 
 fn accept(shared: &Arc<Shared>, listener: &RcpListener) -> Result<()> {
     loop {
-        let (stream, peer) = listener.accept().context("cannot take receivers' calls")?;
+        let (stream, peer) = listener.accept().context("cannot accept receivers")?;
         shared.spawn("serve", move |shared| {
             answer(shared, stream, peer);
             Ok(())
@@ -231,10 +234,10 @@ fn accept(shared: &Arc<Shared>, listener: &RcpListener) -> Result<()> {
 
 /// Reaches listed hosts where multicast does not, and learns their addresses from DNS or the host
 /// table. A name that neither has can still be claimed by the node itself.
-fn invite(shared: &Shared, audience: &Audience) {
-    for (seat, name) in audience.names().iter().enumerate() {
+fn invite(shared: &Shared, recipients: &Recipients) {
+    for (slot, name) in recipients.names().iter().enumerate() {
         match shared.group.invite(name) {
-            Ok(Some(addr)) => shared.board().roster.set_host(seat, host_of(addr)),
+            Ok(Some(addr)) => shared.state().roster.set_host(slot, host_of(addr)),
             Ok(None) => {}
             Err(error) => info!("cannot invite {name}: {error}"),
         }

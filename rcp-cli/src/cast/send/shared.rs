@@ -13,9 +13,10 @@ use rcp_sys::{GroupSender, RcpAddr};
 use super::pipe::Pipe;
 use super::roster::Roster;
 use super::source::Source;
-use crate::cast::line::Line;
+use crate::cast::control::ControlStream;
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Notice, TransferId, VERSION};
+use crate::cast::threads;
 
 /// What is sent.
 pub enum Payload {
@@ -46,23 +47,23 @@ pub struct Shared {
     pub transfer: TransferId,
     pub payload: Payload,
     pub group: GroupSender,
-    /// Where receivers call.
+    /// The port that receivers connect to.
     pub port: u16,
     pub max_rate: Option<u64>,
-    pub board: Mutex<Board>,
+    pub state: Mutex<TransferState>,
     /// Whether the listed names have been looked up.
     pub has_invited: Once,
     /// Wakes the main thread.
-    pub news: Condvar,
+    pub changed: Condvar,
     /// Wakes the receivers' threads.
     pub next_phase: Condvar,
 }
 
 /// Everything that changes.
-pub struct Board {
+pub struct TransferState {
     pub phase: Phase,
     pub roster: Roster,
-    /// By seat, the receivers that have not hung up.
+    /// The receivers that are still connected, by slot.
     pub connected: HashMap<usize, Connection>,
     /// The pieces that some receiver has asked for.
     pub wanted: PieceSet,
@@ -72,10 +73,10 @@ pub struct Board {
     pub next_catch_up: Instant,
     /// Why the whole transfer must end.
     pub fault: Option<String>,
-    pub has_news: bool,
+    pub has_changed: bool,
 }
 
-impl Board {
+impl TransferState {
     /// What to add to the failure of a receiver that could not report it itself.
     pub fn device_warning(&self, payload: &Payload, overwrites_device: bool) -> &'static str {
         let has_begun = match payload {
@@ -89,36 +90,36 @@ impl Board {
 
 #[derive(Clone)]
 pub struct Connection {
-    pub line: Arc<Line>,
+    pub control: Arc<ControlStream>,
     /// Its address in the group.
     pub member: RcpAddr,
     pub overwrites_device: bool,
 }
 
 impl Shared {
-    pub fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock()
+    pub fn state(&self) -> MutexGuard<'_, TransferState> {
+        self.state.lock()
     }
 
-    /// Changes the board in a way that the main thread should see at once.
-    pub fn post<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
-        let mut board = self.board();
-        board.has_news = true;
-        self.news.notify_one();
-        change(&mut board)
+    /// Changes the state, and wakes the main thread.
+    pub fn update<T>(&self, change: impl FnOnce(&mut TransferState) -> T) -> T {
+        let mut state = self.state();
+        state.has_changed = true;
+        self.changed.notify_one();
+        change(&mut state)
     }
 
-    /// The board, as soon as something is posted or `patience` is up.
-    pub fn await_news(&self, patience: Duration) -> MutexGuard<'_, Board> {
-        let mut board = self.board();
-        self.news.wait_while_for(&mut board, |board| !board.has_news, patience);
-        board.has_news = false;
-        board
+    /// Locks the state after its next [`update`](Self::update), or after `timeout`.
+    pub fn await_change(&self, timeout: Duration) -> MutexGuard<'_, TransferState> {
+        let mut state = self.state();
+        self.changed.wait_while_for(&mut state, |state| !state.has_changed, timeout);
+        state.has_changed = false;
+        state
     }
 
     /// Ends the whole transfer, for the first reason given.
     pub fn fail(&self, reason: String) {
-        self.post(|board| _ = board.fault.get_or_insert(reason));
+        self.update(|state| _ = state.fault.get_or_insert(reason));
     }
 
     /// Runs `work` on a thread of its own. If it fails, so does the whole transfer.
@@ -128,22 +129,22 @@ impl Shared {
         work: impl FnOnce(&Arc<Self>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let shared = Arc::clone(self);
-        crate::cast::spawn(name, move || {
+        threads::spawn(name, move || {
             if let Err(error) = work(&shared) {
                 shared.fail(format!("{error:#}"));
             }
         })
     }
 
-    /// Whether `phase` has been reached, after waiting at most `patience` for it.
-    pub fn await_phase(&self, phase: Phase, patience: Duration) -> bool {
-        let is_early = |board: &mut Board| board.phase < phase;
-        !self.next_phase.wait_while_for(&mut self.board(), is_early, patience).timed_out()
+    /// Whether `phase` has been reached, after waiting at most `timeout` for it.
+    pub fn await_phase(&self, phase: Phase, timeout: Duration) -> bool {
+        let is_early = |state: &mut TransferState| state.phase < phase;
+        !self.next_phase.wait_while_for(&mut self.state(), is_early, timeout).timed_out()
     }
 
-    /// Tells the group where to call, and whether the pass is over.
+    /// Tells the group the port to connect to, and whether the pass is over.
     pub fn announce(&self) -> Result<()> {
-        let pass_is_over = self.board().phase == Phase::CatchingUp;
+        let pass_is_over = self.state().phase == Phase::CatchingUp;
         let notice =
             Notice { version: VERSION, transfer: self.transfer, port: self.port, pass_is_over };
         self.group.send(&notice.encode()?[..])?;
@@ -152,13 +153,13 @@ impl Shared {
 
     /// Counts a batch for a single receiver, and holds it back as `--max-rate` demands.
     pub fn pace_catch_up(&self, bytes: u64) {
-        let mut board = self.board();
-        board.catch_up_bytes += bytes;
+        let mut state = self.state();
+        state.catch_up_bytes += bytes;
         let Some(bits_per_second) = self.max_rate else { return };
-        let turn = board.next_catch_up.max(Instant::now());
-        board.next_catch_up =
+        let turn = state.next_catch_up.max(Instant::now());
+        state.next_catch_up =
             turn + Duration::from_secs_f64(8.0 * bytes as f64 / bits_per_second as f64);
-        drop(board);
+        drop(state);
         thread::sleep(turn.saturating_duration_since(Instant::now()));
     }
 }

@@ -15,10 +15,10 @@ use super::generated;
 use super::scan::{Scan, cannot_read, changed};
 use crate::cast::batch::{Batch, MAX_BATCH_PIECES};
 use crate::cast::manifest::{Content, EntryId, Kind};
-use crate::cast::note;
 use crate::cast::pieces::{Layout, PIECE_BYTES, is_zero_in};
 use crate::cast::protocol::{Digest, HEAD_BYTES, TransferId};
-use crate::cast::stamp::{Stamp, covers_mappings};
+use crate::cast::stamp::{FileStamp, covers_mappings};
+use crate::output::note_escaped;
 
 /// Receivers compare the same pieces at about the same time, so a cache of bounded size lets
 /// the sender hash each piece once.
@@ -92,7 +92,10 @@ impl Source {
         } else {
             if self.layout.bytes_of(self.layout.pieces_of(id)) >= LONG_READ_BYTES {
                 let path = path();
-                note(format_args!("reading {} ahead, to notice if it changes", path.display()));
+                note_escaped(format_args!(
+                    "reading {} ahead, to notice if it changes",
+                    path.display()
+                ));
             }
             let pieces = self.layout.pieces_of(id).map(|number| self.layout.piece(number));
             Fingerprints::take(file, pieces).map(Some)
@@ -110,7 +113,7 @@ impl Source {
 
     fn check_stamp(&self, id: EntryId, now: io::Result<fs::Metadata>) -> Result<()> {
         match now {
-            Ok(now) if Stamp::of(&now) == self.scan.stamps[id.index()] => Ok(()),
+            Ok(now) if FileStamp::of(&now) == self.scan.stamps[id.index()] => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(error).with_context(|| cannot_read(&self.scan.path(id)))
             }
@@ -119,7 +122,7 @@ impl Source {
     }
 }
 
-/// One thread's way into the files.
+/// Reads the files for one thread, and keeps the last one open.
 pub struct Reader<'a> {
     source: &'a Source,
     open: Option<(EntryId, File)>,

@@ -3,15 +3,16 @@
 use std::io;
 
 use rcp_sys::diagnosis::{Cast, MIN_FRAME, Prober, Reply, Sought, WIRE_VERSION};
-use rcp_sys::{Hint, LinkKind, RcpAddr, RcpSocket};
+use rcp_sys::{Hint, LinkKind, RcpSocket};
 
 use super::finding::{Check, Finding, Report};
-use super::here::Outfit;
-use super::silence::{self, Silent};
+use super::local::Context;
+use super::no_reply::{self, Silent};
+use crate::addresses::host_of;
 
-pub fn examine(mut outfit: Outfit, names: &[String]) -> io::Result<Vec<Report>> {
-    let located: Vec<_> = names.iter().map(|name| outfit.prober.locate(name)).collect();
-    let mut found = outfit.prober.find(&located.iter().flatten().collect::<Vec<_>>())?.into_iter();
+pub fn examine(mut context: Context, names: &[String]) -> io::Result<Vec<Report>> {
+    let located: Vec<_> = names.iter().map(|name| context.prober.locate(name)).collect();
+    let mut found = context.prober.find(&located.iter().flatten().collect::<Vec<_>>())?.into_iter();
     let mut checks: Vec<Vec<Finding>> = names.iter().map(|_| Vec::new()).collect();
     let mut silent = Vec::new();
     for ((name, sought), checks) in names.iter().zip(&located).zip(&mut checks) {
@@ -21,13 +22,13 @@ pub fn examine(mut outfit: Outfit, names: &[String]) -> io::Result<Vec<Report>> 
                 silent.push(Silent { name, sought, checks });
             }
             Ok((sought, replies)) => {
-                if let Err(error) = check_host(&mut outfit, name, sought, &replies, checks) {
+                if let Err(error) = check_host(&mut context, name, sought, &replies, checks) {
                     checks.push(Check::Reach.failed(error, "check its link, and try again"));
                 }
             }
         }
     }
-    silence::explain(&outfit, silent);
+    no_reply::explain(&context, silent);
     Ok(names.iter().zip(checks).map(|(name, checks)| Report::new(name, checks)).collect())
 }
 
@@ -37,19 +38,19 @@ pub fn unexamined(name: &str) -> Report {
 }
 
 fn check_host(
-    outfit: &mut Outfit,
+    context: &mut Context,
     name: &str,
     sought: &Sought,
     replies: &[Reply],
     checks: &mut Vec<Finding>,
 ) -> io::Result<()> {
     // Other processes of the host reply too, and those of colleagues have other keys.
-    let demerits = |reply: &&Reply| {
+    let rank = |reply: &&Reply| {
         (!sought.is_source_of(reply), !sought.is_bound_by(reply), reply.mismatch.is_some())
     };
-    let Some(best) = replies.iter().min_by_key(demerits) else { return Ok(()) };
-    let obstacle = match wrong_place(sought, best, replies, || is_one_host(outfit, name, best)) {
-        None if !outfit.prober.reaches(best, Cast::Unicast, 0)? => Some(no_unicast(best, outfit)),
+    let Some(best) = replies.iter().min_by_key(rank) else { return Ok(()) };
+    let obstacle = match wrong_place(sought, best, replies, || is_one_host(context, name, best)) {
+        None if !context.prober.reaches(best, Cast::Unicast, 0)? => Some(no_unicast(best, context)),
         obstacle => obstacle,
     };
     if let Some(obstacle) = obstacle {
@@ -59,15 +60,15 @@ fn check_host(
     checks.push(if sought.is_this_host {
         Check::Reach.ok("it is this host, so frames go through shared memory and prove no network")
     } else {
-        let link = outfit.prober.description();
+        let link = context.prober.description();
         Check::Reach.ok(format_args!("{} replies on {link}", host_of(best.addr)))
     });
     checks.extend(sought.port.map(|port| check_port(port, best)));
     checks.push(check_version(best));
-    checks.extend(check_key(best, outfit.is_keyed));
+    checks.extend(check_key(best, context.is_keyed));
     if !sought.is_this_host {
-        checks.push(check_frame_size(&mut outfit.prober, best)?);
-        checks.push(check_multicast(outfit, best)?);
+        checks.push(check_frame_size(&mut context.prober, best)?);
+        checks.push(check_multicast(context, best)?);
     }
     Ok(())
 }
@@ -85,7 +86,7 @@ fn wrong_place(
         Some(_) if sought.is_this_host => Some(Check::Reach.failed(
             "it is this host, but the program here uses another interface or link",
             format_args!(
-                "dial localhost:{}, or give both ends the same --interface and --link",
+                "connect to localhost:{}, or give both ends the same --interface and --link",
                 best.addr.port()
             ),
         )),
@@ -94,13 +95,14 @@ fn wrong_place(
             "correct the host table (--hosts, /etc/ethers), or on the udp link /etc/hosts or DNS",
         )),
         None => {
-            let is_rival = |reply: &&Reply| reply.mismatch.is_none() && host_of(reply.addr) != host;
-            let rival = replies
+            let is_other_host =
+                |reply: &&Reply| reply.mismatch.is_none() && host_of(reply.addr) != host;
+            let other = replies
                 .iter()
-                .find(is_rival)
+                .find(is_other_host)
                 .filter(|_| best.mismatch.is_none() && !is_one_host())?;
             Some(Check::Reach.failed(
-                format_args!("both {host} and {} claim this name", host_of(rival.addr)),
+                format_args!("both {host} and {} claim this name", host_of(other.addr)),
                 "rename one with --name or RCP_NAME, or list the right one in the host table",
             ))
         }
@@ -109,14 +111,15 @@ fn wrong_place(
 
 /// On UDP, the programs of one host can be bound to different addresses. A socket's look-up
 /// tells that from two hosts with one name.
-fn is_one_host(outfit: &Outfit, sought: &str, reply: &Reply) -> bool {
+fn is_one_host(context: &Context, sought: &str, reply: &Reply) -> bool {
     let name = sought.split_once(':').map_or(sought, |(name, _)| name);
-    let look_up = || RcpSocket::bind_with(":0", &outfit.config)?.resolve((name, reply.addr.port()));
-    outfit.link == LinkKind::Udp && look_up().is_ok()
+    let look_up =
+        || RcpSocket::bind_with(":0", &context.config)?.resolve((name, reply.addr.port()));
+    context.link == LinkKind::Udp && look_up().is_ok()
 }
 
-fn no_unicast(reply: &Reply, outfit: &Outfit) -> Finding {
-    let remedy = match outfit.link {
+fn no_unicast(reply: &Reply, context: &Context) -> Finding {
+    let remedy = match context.link {
         LinkKind::Udp => "open that UDP port in its firewall, and check the route to it",
         _ => {
             "run `rcp-ctl doctor` there with the program's flags; if that passes, look for a filter \
@@ -201,9 +204,9 @@ fn longest_passing(
     Ok(longest)
 }
 
-fn check_multicast(outfit: &mut Outfit, reply: &Reply) -> io::Result<Finding> {
+fn check_multicast(context: &mut Context, reply: &Reply) -> io::Result<Finding> {
     let cause = "multicast from here does not reach it, so a group must send it a copy of its own";
-    Ok(match (outfit.prober.reaches(reply, Cast::Multicast, 0)?, outfit.link) {
+    Ok(match (context.prober.reaches(reply, Cast::Multicast, 0)?, context.link) {
         (true, _) => Check::Multicast.ok("reaches it from here"),
         (false, LinkKind::Udp) => Check::Multicast.warning(
                 cause,
@@ -216,11 +219,6 @@ fn check_multicast(outfit: &mut Outfit, reply: &Reply) -> io::Result<Finding> {
              this host's port",
         ),
     })
-}
-
-/// An address without its port.
-pub fn host_of(addr: RcpAddr) -> String {
-    addr.with_port(0).to_string().trim_end_matches(":0").into()
 }
 
 #[cfg(test)]

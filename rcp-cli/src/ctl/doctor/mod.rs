@@ -1,9 +1,9 @@
 //! `rcp-ctl doctor`: checks this host, and the way to others.
 
 mod finding;
-mod here;
 mod hosts;
-mod silence;
+mod local;
+mod no_reply;
 
 use std::time::Duration;
 
@@ -41,24 +41,24 @@ pub(super) struct Doctor {
 
 impl Doctor {
     pub(super) fn run(self) -> anyhow::Result<Status> {
-        let (here, outfit) = here::examine(self.settings.config(), self.wait)?;
+        let (local, context) = local::examine(self.settings.config(), self.wait)?;
         let names = Addresses::flatten(self.sought);
-        let hosts = match outfit {
-            Some(outfit) => hosts::examine(outfit, &names)?,
+        let hosts = match context {
+            Some(context) => hosts::examine(context, &names)?,
             None => names.iter().map(|name| hosts::unexamined(name)).collect(),
         };
 
         let status = match hosts.iter().filter(|host| host.ok).count() {
-            well if here.ok && well == hosts.len() => Status::Success,
-            1.. if here.ok => Status::Partial,
+            well if local.ok && well == hosts.len() => Status::Success,
+            1.. if local.ok => Status::Partial,
             _ => Status::Failure,
         };
         if self.json {
-            let report = json!({ "checks": here.checks, "hosts": hosts });
+            let report = json!({ "checks": local.checks, "hosts": hosts });
             output::json(status == Status::Success, &report)?;
         } else {
             let reports: Vec<_> =
-                [&here].into_iter().chain(&hosts).map(Report::to_string).collect();
+                [&local].into_iter().chain(&hosts).map(Report::to_string).collect();
             output::line(reports.join("\n\n"))?;
         }
         Ok(status)

@@ -22,7 +22,7 @@ impl Scope {
 
     /// The address of this host's processes in the scope.
     pub(crate) fn host(self) -> Host {
-        Place::Scope(self).host()
+        LocalHost::Scope(self).host()
     }
 
     /// The abstract socket that the owner of `port` listens on. It dies with its process.
@@ -31,29 +31,29 @@ impl Scope {
     }
 
     /// The abstract socket of one listener of `set`.
-    pub(super) fn seat_name(self, set: Multicast, seat: u16) -> nix::Result<UnixAddr> {
+    pub(super) fn member_name(self, set: Multicast, slot: u16) -> nix::Result<UnixAddr> {
         let selector = set.selector.map_or("all".into(), hex::encode);
-        UnixAddr::new_abstract(format!("rcp/{}/{selector}/{}/{seat}", self.0, set.port).as_bytes())
+        UnixAddr::new_abstract(format!("rcp/{}/{selector}/{}/{slot}", self.0, set.port).as_bytes())
     }
 }
 
 /// What a [`Host`] of the same-host link stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Place {
+pub(super) enum LocalHost {
     /// The owners of ports in a scope.
     Scope(Scope),
-    /// An owner in `home` that has dialled us in a scope where it does not have its port.
-    /// Our answers must seem to come from there.
-    Visitor { home: Scope, dialled: Scope },
+    /// A socket in scope `home` that has sent to us in `target`, where it does not own its port.
+    /// Our answers must appear to come from `target`.
+    CrossScope { home: Scope, target: Scope },
     /// The listeners of the sets that have this selector.
     Set(Option<[u8; 4]>),
 }
 
-impl Place {
+impl LocalHost {
     pub(super) fn host(self) -> Host {
         let (tag, first, second) = match self {
             Self::Scope(scope) => (0, scope.0, 0),
-            Self::Visitor { home, dialled } => (1, home.0, dialled.0),
+            Self::CrossScope { home, target } => (1, home.0, target.0),
             Self::Set(None) => (2, 0, 0),
             Self::Set(Some(selector)) => (3, u32::from_be_bytes(selector), 0),
         };
@@ -67,7 +67,7 @@ impl Place {
         let [first, second, tag] = [words[0], words[1], words[2]].map(u32::from_be_bytes);
         match tag {
             0 => Some(Self::Scope(Scope(first))),
-            1 => Some(Self::Visitor { home: Scope(first), dialled: Scope(second) }),
+            1 => Some(Self::CrossScope { home: Scope(first), target: Scope(second) }),
             2 => Some(Self::Set(None)),
             3 => Some(Self::Set(Some(first.to_be_bytes()))),
             _ => None,

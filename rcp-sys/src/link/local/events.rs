@@ -1,4 +1,4 @@
-//! The one descriptor behind which all the sockets of the same-host link wait.
+//! One epoll descriptor for all the sockets of the same-host link.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,6 +7,8 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+/// The most connections in each direction. Beyond that, idle ones are closed and made anew.
+pub(super) const MAX_CONNECTIONS: usize = 1024;
 const EVENTS_PER_CALL: usize = 64;
 
 /// What has become ready, with its key in the table that holds it.
@@ -15,8 +17,8 @@ pub(super) enum Source {
     Listener(usize),
     Inbound(usize),
     Outbound(usize),
-    Seat(usize),
-    Reminder,
+    Multicast(usize),
+    Waker,
 }
 
 impl Source {
@@ -26,8 +28,8 @@ impl Source {
             Self::Listener(key) => (0, key, EpollFlags::EPOLLET),
             Self::Inbound(key) => (1, key, EpollFlags::empty()),
             Self::Outbound(key) => (2, key, EpollFlags::empty()),
-            Self::Seat(key) => (3, key, EpollFlags::empty()),
-            Self::Reminder => (4, 0, EpollFlags::empty()),
+            Self::Multicast(key) => (3, key, EpollFlags::empty()),
+            Self::Waker => (4, 0, EpollFlags::empty()),
         };
         EpollEvent::new(EpollFlags::EPOLLIN | trigger, (key as u64) << 8 | tag)
     }
@@ -38,8 +40,8 @@ impl Source {
             0 => Self::Listener(key),
             1 => Self::Inbound(key),
             2 => Self::Outbound(key),
-            3 => Self::Seat(key),
-            _ => Self::Reminder,
+            3 => Self::Multicast(key),
+            _ => Self::Waker,
         }
     }
 }
@@ -47,16 +49,16 @@ impl Source {
 #[derive(Debug)]
 pub(super) struct Events {
     epoll: Epoll,
-    reminder: EventFd,
+    waker: EventFd,
 }
 
 impl Events {
     pub(super) fn new() -> io::Result<Self> {
         let events = Self {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            reminder: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            waker: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
         };
-        events.add(&events.reminder, Source::Reminder)?;
+        events.add(&events.waker, Source::Waker)?;
         Ok(events)
     }
 
@@ -74,13 +76,13 @@ impl Events {
         let _ = self.epoll.delete(socket);
     }
 
-    /// Makes the descriptor readable until [`Self::clear_reminder`].
-    pub(super) fn remind(&self) {
-        let _ = self.reminder.write(1);
+    /// Makes the descriptor readable until [`Self::clear_waker`].
+    pub(super) fn wake(&self) {
+        let _ = self.waker.write(1);
     }
 
-    pub(super) fn clear_reminder(&self) {
-        let _ = self.reminder.read();
+    pub(super) fn clear_waker(&self) {
+        let _ = self.waker.read();
     }
 
     pub(super) fn ready(&self) -> io::Result<impl Iterator<Item = Source> + use<>> {

@@ -1,7 +1,7 @@
 //! The rings that other processes have handed to this one.
 //!
-//! Rings in use are polled. When there are many, the quiet ones are parked: their writers ring
-//! the bell for the next frame, so that polling costs the same however many peers there are.
+//! Rings in use are polled. When there are many, the quiet ones are parked: their writers send
+//! a wake-up with the next frame, so that polling costs the same however many peers there are.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -11,19 +11,18 @@ use nix::unistd::geteuid;
 use rcp_core::{Host, Port};
 use slab::Slab;
 
-use super::MAX_CONNECTIONS;
-use super::address::Place;
-use super::events::{Events, Source};
+use super::address::LocalHost;
+use super::events::{Events, MAX_CONNECTIONS, Source};
 use crate::link::Stamp;
 use crate::os::shared_ring::{MAX_FRAME, RingReader};
 use crate::os::socket::receive_with_descriptor;
 
 /// So many rings are polled even when they are quiet.
 const ALWAYS_POLLED: usize = 16;
-/// A ring is quiet after so many rounds of chores without a frame.
-const QUIET_ROUNDS: u64 = 16;
-/// How many bells are taken from one connection in a round.
-const BELLS_PER_ROUND: usize = 8;
+/// A ring is quiet after so many calls of [`Inbound::tick`] without a frame.
+const QUIET_TICKS: u64 = 16;
+/// How many wake-ups are read from one connection at a time.
+const WAKEUPS_PER_CALL: usize = 8;
 
 #[derive(Debug)]
 struct Connection {
@@ -46,7 +45,7 @@ impl Connection {
         self.reader().is_some_and(RingReader::has_frame)
     }
 
-    /// Takes the ring, or else bells, from the socket. Returns false if it has ended.
+    /// Takes the ring, or else wake-ups, from the socket. Returns false if it has ended.
     fn read_socket(&mut self) -> bool {
         let Some(socket) = &self.socket else { return false };
         if self.ring.is_none() {
@@ -58,16 +57,16 @@ impl Connection {
             }
             return self.ring.is_some();
         }
-        (0..BELLS_PER_ROUND)
+        (0..WAKEUPS_PER_CALL)
             .map(|_| recv(socket.as_raw_fd(), &mut [0], MsgFlags::empty()))
-            .find(|bell| *bell != Ok(1))
+            .find(|wakeup| *wakeup != Ok(1))
             .is_none_or(|end| end == Err(Errno::EAGAIN))
     }
 }
 
 /// The source is only a claim, as on any network: answers go to the port's real owner.
 fn adopt(source: &[u8; 16], memory: OwnedFd) -> Option<(Host, RingReader)> {
-    let source = Place::parse(source).filter(|place| !matches!(place, Place::Set(_)))?;
+    let source = LocalHost::parse(source).filter(|place| !matches!(place, LocalHost::Set(_)))?;
     Some((source.host(), RingReader::adopt(memory).ok()?))
 }
 
@@ -77,7 +76,7 @@ pub(super) struct Inbound {
     polled: Vec<usize>,
     copy: Box<[u8; MAX_FRAME]>,
     is_watched: bool,
-    round: u64,
+    ticks: u64,
 }
 
 impl Inbound {
@@ -87,7 +86,7 @@ impl Inbound {
             polled: Vec::new(),
             copy: Box::new([0; MAX_FRAME]),
             is_watched: false,
-            round: 0,
+            ticks: 0,
         }
     }
 
@@ -103,7 +102,7 @@ impl Inbound {
             let Some((source, reader)) = &mut connection.ring else { continue };
             while let Some(frame) = reader.pop(&mut self.copy) {
                 sink(*source, frame, None);
-                connection.last_active = self.round;
+                connection.last_active = self.ticks;
                 delivered += 1;
                 if delivered >= budget {
                     // The others go first next time, so that no writer can starve them.
@@ -128,9 +127,9 @@ impl Inbound {
             self.is_watched = watched;
             let readers = self.polled.iter().filter_map(|&key| self.connections[key].reader());
             readers.for_each(if watched {
-                RingReader::request_bell
+                RingReader::request_wakeup
             } else {
-                RingReader::cancel_bell
+                RingReader::cancel_wakeup
             });
         }
     }
@@ -149,14 +148,14 @@ impl Inbound {
                 port,
                 is_same_user: peer.is_ok_and(|peer| peer.uid() == geteuid().as_raw()),
                 is_polled: false,
-                last_active: self.round,
+                last_active: self.ticks,
             });
-            self.attend(key, events);
+            self.on_readable(key, events);
         }
     }
 
     /// Deals with a connection whose socket is readable.
-    pub(super) fn attend(&mut self, key: usize, events: &Events) {
+    pub(super) fn on_readable(&mut self, key: usize, events: &Events) {
         let Some(connection) = self.connections.get_mut(key) else { return };
         if !connection.read_socket()
             && let Some(socket) = connection.socket.take()
@@ -164,12 +163,12 @@ impl Inbound {
             events.remove(socket);
         }
         match connection.reader() {
-            Some(reader) if self.is_watched => reader.request_bell(),
+            Some(reader) if self.is_watched => reader.request_wakeup(),
             Some(_) => {}
             None if connection.socket.is_some() => return,
             None => return self.close(key, events),
         }
-        connection.last_active = self.round;
+        connection.last_active = self.ticks;
         if !connection.is_polled {
             connection.is_polled = true;
             self.polled.push(key);
@@ -177,24 +176,24 @@ impl Inbound {
     }
 
     /// Forgets the rings that have ended, and parks those that are quiet.
-    pub(super) fn tidy(&mut self) {
-        self.round += 1;
+    pub(super) fn tick(&mut self) {
+        self.ticks += 1;
         let mut surplus = self.polled.len().saturating_sub(ALWAYS_POLLED);
         self.polled.retain(|&key| {
             let connection = &mut self.connections[key];
             if connection.socket.is_none() {
                 return connection.has_frame() || self.connections.try_remove(key).is_none();
             }
-            if surplus > 0 && self.round - connection.last_active > QUIET_ROUNDS {
+            if surplus > 0 && self.ticks - connection.last_active > QUIET_TICKS {
                 surplus -= 1;
-                connection.reader().inspect(|reader| reader.request_bell());
+                connection.reader().inspect(|reader| reader.request_wakeup());
                 connection.is_polled = connection.has_frame();
             }
             connection.is_polled
         });
     }
 
-    /// Hangs up on those who send to `port`, so that they look for its next owner.
+    /// Closes the connections to `port`, so that their senders connect to its next owner.
     pub(super) fn close_port(&mut self, port: Port, events: &Events) {
         let to_port = self.connections.iter().filter(|(_, it)| it.port == port);
         for key in to_port.map(|(key, _)| key).collect::<Vec<_>>() {
@@ -203,7 +202,7 @@ impl Inbound {
     }
 
     /// Makes room, at the cost of other users first and of the longest idle among them. A writer
-    /// that is still there dials again. Returns false if there is nobody to evict.
+    /// that still lives connects again. Returns false if there is nobody to evict.
     pub(super) fn evict(&mut self, events: &Events) -> bool {
         let worth = |it: &Connection| (it.is_same_user, it.ring.is_some(), it.last_active);
         let victim = self.connections.iter().min_by_key(|(_, it)| worth(it)).map(|(key, _)| key);

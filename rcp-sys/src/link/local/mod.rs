@@ -1,15 +1,15 @@
 //! Frames between the processes of one host, through shared memory.
 //!
 //! The owner of a port listens on an abstract Unix socket, which also keeps the port from others.
-//! A sender connects, hands over a ring, and from then on uses the socket only as a doorbell.
+//! A sender connects, hands over a ring, and from then on uses the socket only for wake-ups.
 //! Rings run one way, and answers take a ring of their own. So frames reach only the real owner
 //! of a port, whoever else may connect and whatever they claim.
 
 mod address;
 mod events;
 mod inbound;
+mod multicast;
 mod outbound;
-mod sets;
 #[cfg(test)]
 mod tests;
 
@@ -25,16 +25,14 @@ use slab::Slab;
 use super::{Link, LinkCounters};
 use crate::link::Stamp;
 use crate::os::shared_ring::{MAX_FRAME, SLOTS};
-use address::{Place, SOCKET_FLAGS, unix_socket};
+use address::{LocalHost, SOCKET_FLAGS, unix_socket};
 pub(crate) use address::{Scope, abstract_names, local_ports};
 use events::{Events, Source};
 use inbound::Inbound;
+use multicast::MulticastSockets;
 use outbound::{Outbound, Route};
-use sets::Sets;
 
-/// The most connections in each direction. Beyond that, idle ones are closed and made anew.
-const MAX_CONNECTIONS: usize = 1024;
-const ACCEPTS_PER_ROUND: usize = 16;
+const ACCEPTS_PER_CALL: usize = 16;
 /// Few, so that the reader works on one batch while the next is written.
 const BATCH_FRAMES: usize = 8;
 
@@ -48,7 +46,7 @@ pub(crate) struct LocalLink {
     owned: HashMap<(Scope, Port), usize>,
     inbound: Inbound,
     outbound: Outbound,
-    sets: Sets,
+    multicast: MulticastSockets,
     counters: LinkCounters,
 }
 
@@ -61,7 +59,7 @@ impl LocalLink {
             owned: HashMap::default(),
             inbound: Inbound::new(),
             outbound: Outbound::default(),
-            sets: Sets::new(scope),
+            multicast: MulticastSockets::new(scope),
             counters: LinkCounters::default(),
         })
     }
@@ -77,7 +75,7 @@ impl LocalLink {
 
     fn accept(&mut self, key: usize) {
         let Some((port, listener)) = self.listeners.get(key) else { return };
-        for _ in 0..ACCEPTS_PER_ROUND {
+        for _ in 0..ACCEPTS_PER_CALL {
             match accept4(listener, SOCKET_FLAGS) {
                 Ok(socket) => self.inbound.admit(socket, *port, &self.events),
                 Err(Errno::EMFILE) if self.inbound.evict(&self.events) => break,
@@ -89,16 +87,18 @@ impl LocalLink {
 
     /// Returns whether the frame went.
     fn send_frame(&mut self, Outgoing { from, to, parts }: Outgoing<'_>) -> bool {
-        let (scope, source) = match Place::parse(&to.host.bytes) {
-            Some(Place::Scope(scope))
+        let (scope, source) = match LocalHost::parse(&to.host.bytes) {
+            Some(LocalHost::Scope(scope))
                 if scope == self.scope || self.owned.contains_key(&(scope, from)) =>
             {
-                (scope, Place::Scope(scope))
+                (scope, LocalHost::Scope(scope))
             }
-            Some(Place::Scope(dialled)) => (dialled, Place::Visitor { home: self.scope, dialled }),
-            Some(Place::Visitor { home, dialled }) => (home, Place::Scope(dialled)),
-            Some(Place::Set(selector)) => {
-                return self.sets.send(Multicast { selector, port: to.port }, parts).is_ok();
+            Some(LocalHost::Scope(target)) => {
+                (target, LocalHost::CrossScope { home: self.scope, target })
+            }
+            Some(LocalHost::CrossScope { home, target }) => (home, LocalHost::Scope(target)),
+            Some(LocalHost::Set(selector)) => {
+                return self.multicast.send(Multicast { selector, port: to.port }, parts).is_ok();
             }
             None => return false,
         };
@@ -122,7 +122,7 @@ impl Link for LocalLink {
 
     fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
         let mut delivered = self.inbound.receive(budget, sink);
-        while let Some(frame) = self.sets.pop() {
+        while let Some(frame) = self.multicast.pop() {
             sink(self.scope.host(), &frame, None);
             delivered += 1;
         }
@@ -140,17 +140,17 @@ impl Link for LocalLink {
         for source in self.events.ready()? {
             match source {
                 Source::Listener(key) => self.accept(key),
-                Source::Inbound(key) => self.inbound.attend(key, &self.events),
+                Source::Inbound(key) => self.inbound.on_readable(key, &self.events),
                 // A reader never writes to its socket, so it has hung up.
                 Source::Outbound(key) => self.outbound.close(key, &self.events),
-                Source::Seat(key) => self.sets.attend(key),
-                Source::Reminder => self.events.clear_reminder(),
+                Source::Multicast(key) => self.multicast.on_readable(key),
+                Source::Waker => self.events.clear_waker(),
             }
         }
-        self.inbound.tidy();
-        // The bells for these frames have just been taken, and a sleeper must still wake.
-        if self.inbound.is_watched() && (self.inbound.has_frame() || self.sets.has_frame()) {
-            self.events.remind();
+        self.inbound.tick();
+        // The wake-ups for these frames have just been read, so the descriptor must stay readable.
+        if self.inbound.is_watched() && (self.inbound.has_frame() || self.multicast.has_frame()) {
+            self.events.wake();
         }
         Ok(false)
     }
@@ -182,15 +182,15 @@ impl Link for LocalLink {
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {
-        Place::Set(set.selector).host()
+        LocalHost::Set(set.selector).host()
     }
 
     fn join(&mut self, set: Multicast) -> io::Result<()> {
-        self.sets.join(set, &self.events)
+        self.multicast.join(set, &self.events)
     }
 
     fn leave(&mut self, set: Multicast) {
-        self.sets.leave(set, &self.events);
+        self.multicast.leave(set, &self.events);
     }
 
     fn counters(&mut self) -> LinkCounters {

@@ -9,9 +9,8 @@ use nix::sys::socket::{ControlMessage, MsgFlags, SockType, connect, send, sendms
 use rcp_core::Port;
 use slab::Slab;
 
-use super::MAX_CONNECTIONS;
-use super::address::{Place, Scope, unix_socket};
-use super::events::{Events, Source};
+use super::address::{LocalHost, Scope, unix_socket};
+use super::events::{Events, MAX_CONNECTIONS, Source};
 use crate::os::shared_ring::RingWriter;
 
 /// Whom a connection reaches, and where its frames say that they come from.
@@ -19,7 +18,7 @@ use crate::os::shared_ring::RingWriter;
 pub(super) struct Route {
     pub scope: Scope,
     pub port: Port,
-    pub source: Place,
+    pub source: LocalHost,
 }
 
 #[derive(Debug)]
@@ -32,7 +31,7 @@ struct Connection {
 
 impl Connection {
     /// Hands a new ring to the port's owner. Frames can go in before the owner has looked.
-    fn dial(route: Route) -> io::Result<Self> {
+    fn connect(route: Route) -> io::Result<Self> {
         let socket = unix_socket(SockType::SeqPacket)?;
         connect(socket.as_raw_fd(), &route.scope.port_name(route.port)?)?;
         let (ring, memory) = RingWriter::create()?;
@@ -47,9 +46,9 @@ impl Connection {
     }
 
     /// Wakes the reader if it has asked for that. Returns false if it is gone.
-    fn ring_bell(&self) -> bool {
-        let ring = || send(self.socket.as_raw_fd(), &[0], MsgFlags::MSG_NOSIGNAL);
-        !self.ring.take_bell_request() || matches!(ring(), Ok(_) | Err(Errno::EAGAIN))
+    fn wake_reader(&self) -> bool {
+        let wake = || send(self.socket.as_raw_fd(), &[0], MsgFlags::MSG_NOSIGNAL);
+        !self.ring.take_wakeup_request() || matches!(wake(), Ok(_) | Err(Errno::EAGAIN))
     }
 }
 
@@ -65,17 +64,17 @@ pub(super) struct Outbound {
 impl Outbound {
     /// Returns false if nobody owns the port, or its owner is a whole ring behind.
     pub(super) fn send(&mut self, route: Route, frame: [&[u8]; 3], events: &Events) -> bool {
-        // A bell that finds nobody means that the port may have a new owner.
+        // A wake-up that cannot be delivered means that the port may have a new owner.
         for _ in 0..2 {
             let is_same = self.connections.get(self.latest).is_some_and(|it| it.route == route);
             let known =
                 if is_same { Some(self.latest) } else { self.by_route.get(&route).copied() };
-            let Some(key) = known.or_else(|| self.dial(route, events).ok()) else { break };
+            let Some(key) = known.or_else(|| self.connect(route, events).ok()) else { break };
             let connection = &mut self.connections[key];
             (self.latest, self.frames) = (key, self.frames + 1);
             connection.last_used = self.frames;
             let pushed = connection.ring.push(frame);
-            if connection.ring_bell() {
+            if connection.wake_reader() {
                 return pushed;
             }
             self.close(key, events);
@@ -92,8 +91,8 @@ impl Outbound {
     }
 
     #[cold]
-    fn dial(&mut self, route: Route, events: &Events) -> io::Result<usize> {
-        let connection = Connection::dial(route).inspect_err(|error| {
+    fn connect(&mut self, route: Route, events: &Events) -> io::Result<usize> {
+        let connection = Connection::connect(route).inspect_err(|error| {
             if error.raw_os_error() == Some(libc::EMFILE) {
                 self.close_least_used(events);
             }

@@ -5,6 +5,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{MsgFlags, connect, recv, send};
 use rcp_core::Addr;
 
+use super::events::MAX_CONNECTIONS;
 use super::*;
 
 /// A link with one port.
@@ -87,7 +88,7 @@ fn a_port_has_one_owner_in_each_scope() {
 }
 
 #[test]
-fn answers_come_from_the_address_that_was_dialled() {
+fn answers_come_from_the_address_that_was_sent_to() {
     let mut server = Peer::new(private_scope());
     let neighbour = Peer::new(server.link.scope);
     let mut elsewhere = Peer::new(private_scope());
@@ -103,7 +104,7 @@ fn answers_come_from_the_address_that_was_dialled() {
 }
 
 #[test]
-fn the_bell_rings_only_while_the_link_is_watched() {
+fn a_wakeup_is_sent_only_while_the_link_is_watched() {
     let scope = private_scope();
     let (mut writer, mut reader) = (Peer::new(scope), Peer::new(scope));
     writer.send(reader.addr(), b"first");
@@ -165,8 +166,8 @@ fn a_parked_ring_is_heard_again() {
     let scope = private_scope();
     let mut reader = Peer::new(scope);
     let mut writers: Vec<_> = (0..40).map(|_| Peer::new(scope)).collect();
-    for round in [b"one", b"two"] {
-        writers.iter_mut().for_each(|writer| writer.send(reader.addr(), round));
+    for ticks in [b"one", b"two"] {
+        writers.iter_mut().for_each(|writer| writer.send(reader.addr(), ticks));
         let polled = reader.poll().len();
         assert!(polled < writers.len(), "no ring was parked");
         let woken: usize = (0..50).map(|_| reader.receive().len()).sum();

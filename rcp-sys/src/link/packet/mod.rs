@@ -179,7 +179,7 @@ impl Link for PacketLink {
     fn maintain(&mut self) -> io::Result<bool> {
         // Reading the error clears it. Left alone, it would keep the descriptor ready.
         if getsockopt(&self.socket, sockopt::SocketError)? != 0 {
-            self.ethernet.settle()?;
+            self.ethernet.request_update()?;
         }
         self.ethernet.refresh()
     }

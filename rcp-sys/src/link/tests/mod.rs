@@ -17,7 +17,7 @@ use crate::lab;
 const ETHER_TYPE: u16 = 0x88b5;
 const PORT: Port = Port(7000);
 const SET: Multicast = Multicast { selector: Some([1, 2, 3, 4]), port: Port(9) };
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 fn interface() -> Interface {
     Interface::choose(None).unwrap()
@@ -59,7 +59,7 @@ impl<L: Link> End<L> {
 
     fn send_all(&mut self, to: Addr, frames: &[Vec<u8>]) {
         let mut batch = Batch::new(self.link.profile());
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         for frames in frames.chunks(batch.profile().batch_frames) {
             assert!(frames.iter().all(|frame| batch.push(self.port, to, frame)));
             while !batch.is_empty() {
@@ -97,10 +97,10 @@ impl<L: Link> End<L> {
 
     /// Sleeps on the descriptor until at least `count` frames have come.
     fn receive_from(&mut self, count: usize) -> Vec<(Host, Vec<u8>)> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let mut frames = Vec::new();
         while frames.len() < count {
-            let is_woken = Instant::now() < deadline && self.is_readable_within(PATIENCE);
+            let is_woken = Instant::now() < deadline && self.is_readable_within(TIMEOUT);
             assert!(is_woken, "{} of {count} frames came", frames.len());
             frames.extend(self.poll());
         }

@@ -82,7 +82,7 @@ fn joining_opens_the_filter_of_the_interface() {
 
         to.link.join(set).unwrap();
         // The kernel may update an interface's filter a moment after it is told to.
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !to.is_readable_within(Duration::from_millis(10)) {
             from.multicast(set);
             assert!(Instant::now() < deadline, "the set is not heard");
@@ -134,7 +134,7 @@ fn a_new_mtu_changes_the_profile() {
 pub(super) fn outage_heals_and_removal_ends(lab: &Lab, mut end: End<impl Link>) {
     let mut peer = open(&lab[1], PORT);
     lab[0].set_link_up(false).unwrap();
-    assert!(end.is_readable_within(PATIENCE));
+    assert!(end.is_readable_within(TIMEOUT));
     end.link.maintain().unwrap();
     assert!(!end.is_readable_within(Duration::ZERO), "a sleeper would spin");
     end.send(mac_of(&lab[1]), PORT, 100);
@@ -146,7 +146,7 @@ pub(super) fn outage_heals_and_removal_ends(lab: &Lab, mut end: End<impl Link>) 
     end.expect(&[peer.send(mac_of(&lab[0]), PORT, 100)]);
 
     lab[0].remove_interface().unwrap();
-    assert!(end.is_readable_within(PATIENCE));
+    assert!(end.is_readable_within(TIMEOUT));
     let error = end.link.maintain().unwrap_err();
     assert!(matches!(cause(&error), LinkError::InterfaceRemoved { .. }), "{error}");
 }

@@ -60,7 +60,7 @@ fn a_frame_over_the_mtu_is_dropped_and_never_fragmented() {
 }
 
 #[test]
-fn answers_come_from_the_address_that_was_dialled() {
+fn answers_come_from_the_address_that_was_sent_to() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();
         let open = |port| {

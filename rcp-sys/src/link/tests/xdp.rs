@@ -72,7 +72,7 @@ fn ip_and_other_processes_keep_their_frames() {
         let [server, client] =
             [0, 1].map(|n| lab[n].run(|| UdpSocket::bind("0.0.0.0:7000")).unwrap());
         client.send_to(b"over IP", (lab[0].ipv4(), 7000)).unwrap();
-        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        server.set_read_timeout(Some(TIMEOUT)).unwrap();
         assert_eq!(server.recv(&mut [0; 16]).unwrap(), 7);
     });
 }

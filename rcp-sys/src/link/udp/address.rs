@@ -25,7 +25,7 @@ pub(crate) fn ip_of(host: Host) -> IpAddr {
     Ipv6Addr::from(host.bytes).to_canonical()
 }
 
-/// Everyone's port has the first UDP port to itself, because every process listens there.
+/// The set `EVERYONE` has the first UDP port to itself, because every process listens there.
 pub(super) fn shared_udp_port(port: Port) -> u16 {
     let (first, last) = SHARED_UDP_PORTS.into_inner();
     if port == Multicast::EVERYONE.port { first } else { first + 1 + port.0 % (last - first) }

@@ -77,7 +77,8 @@ impl Filter {
             && let Some(addresses) = tables.addresses_of(device.get())
         {
             self.addresses = addresses;
-            // Only a read in vain counts, so that the first frame to a new address seldom waits.
+            // Only a read that does not find the address delays the next, so that the first frame
+            // to a new address is seldom dropped.
             if self.addresses.contains(&address) {
                 return true;
             }

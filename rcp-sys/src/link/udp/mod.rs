@@ -27,7 +27,7 @@ use address::SHARED_UDP_PORTS;
 pub(crate) use address::{host_of, ip_of};
 pub(crate) use confinement::Confinement;
 use neighbours::Neighbours;
-use socket::{Buffers, DATAGRAM_BYTES, DATAGRAMS_PER_CALL, Place, UdpSocket};
+use socket::{Buffers, DATAGRAM_BYTES, DATAGRAMS_PER_CALL, Placement, UdpSocket};
 use tables::Tables;
 
 const IPV4_OVERHEAD: usize = 20 + 8;
@@ -44,8 +44,8 @@ const RUNS_PER_BATCH: usize = 3;
 /// Roughly what the kernel adds to a datagram's buffer, and again beside it, for its own use.
 const KERNEL_BYTES_PER_DATAGRAM: usize = 384;
 const EVENTS_PER_CALL: usize = 16;
-/// A busy socket keeps the others waiting for no more looks than this.
-const MAX_FAVOURED_LOOKS: u8 = 4;
+/// A busy socket is polled alone at most this many times in a row, so that others are not starved.
+const MAX_DIRECT_POLLS: u8 = 4;
 
 /// What a socket listens to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,13 +61,13 @@ pub(crate) struct UdpLink {
     roles: HashMap<Role, usize>,
     epoll: Epoll,
     /// The socket that last had frames. Asking it directly beats asking `epoll` first.
-    favourite: Option<usize>,
+    last_active: Option<usize>,
     /// How often in a row it alone has been asked.
-    favoured_looks: u8,
+    direct_polls: u8,
     /// Whether [`Link::maintain`] has seen frames, on any socket.
     saw_frames: bool,
     buffers: Box<Buffers>,
-    place: Place,
+    placement: Placement,
     namespace: Namespace,
     tables: Tables,
     neighbours: Neighbours,
@@ -97,18 +97,19 @@ impl UdpLink {
         });
         let is_routable_ipv6 =
             |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if !ip.is_unicast_link_local());
-        let place = Place { interface: interface.map_or(0, |it| it.index), ipv4, confinement };
-        let everyone = UdpSocket::shared(Multicast::EVERYONE, place)?;
+        let placement =
+            Placement { interface: interface.map_or(0, |it| it.index), ipv4, confinement };
+        let everyone = UdpSocket::shared(Multicast::EVERYONE, placement)?;
         let buffers = vec![[0; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL].try_into();
         let mut link = Self {
             sockets: Slab::new(),
             roles: HashMap::default(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            favourite: None,
-            favoured_looks: 0,
+            last_active: None,
+            direct_polls: 0,
             saw_frames: false,
             buffers: buffers.expect("the length is that of the array"),
-            place,
+            placement,
             namespace: Namespace::current(),
             tables: Tables::open(),
             neighbours: Neighbours::new(),
@@ -127,7 +128,7 @@ impl UdpLink {
         let event = EpollEvent::new(EpollFlags::EPOLLIN, self.sockets.vacant_key() as u64);
         self.epoll.add(&socket, event)?;
         self.roles.insert(role, self.sockets.insert(socket));
-        self.favourite = None;
+        self.last_active = None;
         Ok(())
     }
 
@@ -137,12 +138,12 @@ impl UdpLink {
             self.counters.receive_overflows += u64::from(receive_overflows(&socket));
             // Closing is not enough: a forked child may hold the socket open.
             let _ = self.epoll.delete(socket);
-            self.favourite = None;
+            self.last_active = None;
         }
     }
 
-    /// Whether the favourite is the only socket besides everyone's, whose frames can wait for the chores.
-    fn has_no_rival(&self) -> bool {
+    /// Whether there is one socket besides the shared one, whose frames can wait for `maintain`.
+    fn has_one_port(&self) -> bool {
         self.sockets.len() <= 2
     }
 
@@ -178,7 +179,7 @@ impl UdpLink {
     }
 
     /// The key of the socket to send from. Frames that no port has sent, such as answers about
-    /// names, leave by everyone's.
+    /// names, leave by the shared socket.
     fn socket_for(&self, from: Port) -> usize {
         let everyone = || &self.roles[&Role::Listener(Multicast::EVERYONE)];
         *self.roles.get(&Role::Owner(from)).unwrap_or_else(everyone)
@@ -186,7 +187,7 @@ impl UdpLink {
 
     /// Gives a full socket a new send buffer if dead hosts have filled it. Returns whether it did.
     #[cold]
-    fn relieve(&mut self, key: usize) -> bool {
+    fn renew_if_stalled(&mut self, key: usize) -> bool {
         let socket = &mut self.sockets[key];
         socket.send_buffer.on_full(&mut self.neighbours, &mut self.tables)
             // A thread of another namespace would open the new socket there.
@@ -234,25 +235,25 @@ impl Link for UdpLink {
             gathers: false,
             // UDP's own checksum has only 16 bits.
             may_damage: true,
-            // A peer may dial any address that leads here.
+            // A peer may connect to any address that leads here.
             own_hosts: Vec::new(),
         }
     }
 
     fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
         let mut delivered = 0;
-        if let Some(key) = self.favourite.filter(|_| !self.saw_frames) {
+        if let Some(key) = self.last_active.filter(|_| !self.saw_frames) {
             delivered = self.receive_on(key, budget, sink);
-            self.favoured_looks = self.favoured_looks.saturating_add(1);
-            if self.has_no_rival() || (delivered > 0 && self.favoured_looks < MAX_FAVOURED_LOOKS) {
+            self.direct_polls = self.direct_polls.saturating_add(1);
+            if self.has_one_port() || (delivered > 0 && self.direct_polls < MAX_DIRECT_POLLS) {
                 return delivered;
             }
         }
-        (self.saw_frames, self.favoured_looks) = (false, 0);
+        (self.saw_frames, self.direct_polls) = (false, 0);
         for key in self.ready_sockets() {
             delivered += self.receive_on(key, budget.saturating_sub(delivered), sink);
             if key != self.roles[&Role::Listener(Multicast::EVERYONE)] {
-                self.favourite = Some(key);
+                self.last_active = Some(key);
             }
         }
         delivered
@@ -273,7 +274,7 @@ impl Link for UdpLink {
                 Ok(()) => socket.send_buffer.on_sent(to.0, frames.len(), &self.neighbours),
                 // A shared socket sends only answers, whose questions will come again.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock && !socket.is_shared() => {
-                    if self.relieve(key) {
+                    if self.renew_if_stalled(key) {
                         continue;
                     }
                     return;
@@ -293,7 +294,7 @@ impl Link for UdpLink {
     }
 
     fn maintain(&mut self) -> io::Result<bool> {
-        self.saw_frames = self.favourite.is_some() && self.ready_sockets().next().is_some();
+        self.saw_frames = self.last_active.is_some() && self.ready_sockets().next().is_some();
         // Losing the interface does not end the link: there may be other routes.
         let Some(watch) = &mut self.watch else { return Ok(false) };
         let mtu = watch.current()?.map_or(self.mtu, |device| device.mtu);
@@ -308,10 +309,13 @@ impl Link for UdpLink {
         if SHARED_UDP_PORTS.contains(&port.0) {
             return Err(Errno::EADDRINUSE.into());
         }
-        let socket = UdpSocket::owned(port.0, self.place).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => LinkError::PrivilegedPort { port: port.0 }.into(),
-            _ => error,
-        })?;
+        let socket =
+            UdpSocket::owned(port.0, self.placement).map_err(|error| match error.kind() {
+                io::ErrorKind::PermissionDenied => {
+                    LinkError::PrivilegedPort { port: port.0 }.into()
+                }
+                _ => error,
+            })?;
         self.add(Role::Owner(port), socket)
     }
 
@@ -321,11 +325,11 @@ impl Link for UdpLink {
 
     /// Connecting a datagram socket sends nothing, and has the routing table choose.
     fn source_towards(&self, peer: Host) -> Option<Host> {
-        let (peer, Place { confinement, .. }) = (ip_of(peer), self.place);
+        let (peer, Placement { confinement, .. }) = (ip_of(peer), self.placement);
         if let Some(own) = confinement.address {
             return confinement.can_reach(peer).then(|| host_of(own));
         }
-        let to = self.place.socket_address(peer, *SHARED_UDP_PORTS.start());
+        let to = self.placement.socket_address(peer, *SHARED_UDP_PORTS.start());
         let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
         let is_on_device = confinement.apply(&socket, to.is_ipv6()).ok()?;
         let routed = socket.connect(&to.into()).and_then(|()| socket.local_addr()).ok();
@@ -338,14 +342,14 @@ impl Link for UdpLink {
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {
-        match self.place.ipv4 {
+        match self.placement.ipv4 {
             Some(_) => host_of(address::ipv4_group(set).into()),
             None => host_of(address::ipv6_group(set).into()),
         }
     }
 
     fn other_multicast_host(&self, set: Multicast) -> Option<Host> {
-        let has_both = self.place.ipv4.is_some() && self.has_ipv6;
+        let has_both = self.placement.ipv4.is_some() && self.has_ipv6;
         has_both.then(|| host_of(address::ipv6_group(set).into()))
     }
 
@@ -353,7 +357,7 @@ impl Link for UdpLink {
         if set == Multicast::EVERYONE {
             return Ok(());
         }
-        self.add(Role::Listener(set), UdpSocket::shared(set, self.place)?)
+        self.add(Role::Listener(set), UdpSocket::shared(set, self.placement)?)
     }
 
     fn leave(&mut self, set: Multicast) {

@@ -14,7 +14,7 @@ use crate::clock;
 /// A full buffer that takes nothing for this long is not being drained by a fast link.
 const STALL: Nanos = Nanos::from_millis(2);
 /// So much for unresolved neighbours is worth a new buffer, even if the old one still moves.
-const MAX_PARKED_BYTES: usize = 32 << 10;
+const MAX_UNRESOLVED_BYTES: usize = 32 << 10;
 /// About what the shortest datagram costs its socket.
 const LEAST_CHARGE: usize = 768;
 /// A long table is read less often, so that this takes at most a tenth of the time.
@@ -48,7 +48,7 @@ impl Neighbours {
 pub(super) struct SendBuffer {
     full_since: Option<Time>,
     /// What has gone into it for neighbours that were known to be unresolved.
-    parked_bytes: usize,
+    unresolved_bytes: usize,
 }
 
 impl SendBuffer {
@@ -56,7 +56,7 @@ impl SendBuffer {
     pub(super) fn on_sent(&mut self, to: Host, bytes: usize, neighbours: &Neighbours) {
         self.full_since = None;
         if neighbours.unresolved.contains(&to) {
-            self.parked_bytes = self.parked_bytes.saturating_add(bytes.max(LEAST_CHARGE));
+            self.unresolved_bytes = self.unresolved_bytes.saturating_add(bytes.max(LEAST_CHARGE));
         }
     }
 
@@ -67,6 +67,7 @@ impl SendBuffer {
         neighbours.refresh(now, tables);
         // A stall also shows what was sent before the table was read, or by way of a dead router.
         let has_stalled = now - *self.full_since.get_or_insert(now) >= STALL;
-        !neighbours.unresolved.is_empty() && (has_stalled || self.parked_bytes >= MAX_PARKED_BYTES)
+        !neighbours.unresolved.is_empty()
+            && (has_stalled || self.unresolved_bytes >= MAX_UNRESOLVED_BYTES)
     }
 }

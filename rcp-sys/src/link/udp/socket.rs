@@ -21,7 +21,7 @@ use crate::os::socket::steer_to_oldest;
 pub(super) const DATAGRAM_BYTES: usize = 64 << 10;
 /// How many datagrams one call receives.
 pub(super) const DATAGRAMS_PER_CALL: usize = 8;
-/// For how many peers a socket remembers the address that they dialled.
+/// For how many peers a socket remembers the local address that they sent to.
 const REMEMBERED_PEERS: usize = 1 << 15;
 
 /// Room for what one call receives.
@@ -29,7 +29,7 @@ pub(super) type Buffers = [[u8; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL];
 
 /// Where a link's sockets are.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
+pub(super) struct Placement {
     /// Where multicast goes out, and on which link a link-local address lies. Zero leaves that to
     /// the routing table.
     pub interface: u32,
@@ -38,7 +38,7 @@ pub(super) struct Place {
     pub confinement: Confinement,
 }
 
-impl Place {
+impl Placement {
     /// The same for a socket that is bound to no address, and so needs the address's interface.
     pub(super) fn for_multicast(mut self) -> Self {
         if self.confinement.address.is_some() {
@@ -69,57 +69,57 @@ enum Sharing {
 pub(super) struct UdpSocket {
     socket: Socket,
     /// Sends in the socket's place, once dead hosts have filled its buffer.
-    relief: Option<Socket>,
+    extra_sender: Option<Socket>,
     pub(super) send_buffer: SendBuffer,
     state: UdpSocketState,
-    place: Place,
+    placement: Placement,
     /// `None` if the kernel lets in nothing that it should not.
     filter: Option<Filter>,
     is_shared: bool,
     can_segment: bool,
     was_empty: bool,
-    /// A host with several addresses must answer from the one that was dialled.
-    dialled: HashMap<(Host, u16), IpAddr>,
+    /// A host with several addresses must answer from the one that the peer sent to.
+    local_ips: HashMap<(Host, u16), IpAddr>,
 }
 
 impl UdpSocket {
     /// A socket for a port that only this process has.
-    pub(super) fn owned(port: u16, place: Place) -> io::Result<Self> {
-        Self::bind(port, Sharing::Nobody, place)
+    pub(super) fn owned(port: u16, placement: Placement) -> io::Result<Self> {
+        Self::bind(port, Sharing::Nobody, placement)
     }
 
     /// A socket that hears `set`, beside those of other processes.
-    pub(super) fn shared(set: Multicast, place: Place) -> io::Result<Self> {
+    pub(super) fn shared(set: Multicast, placement: Placement) -> io::Result<Self> {
         let this =
-            Self::bind(shared_udp_port(set.port), Sharing::Listeners, place.for_multicast())?;
+            Self::bind(shared_udp_port(set.port), Sharing::Listeners, placement.for_multicast())?;
         // Where there is no multicast, senders can still reach the socket by unicast.
         let socket = &this.socket;
         let _ = socket.set_multicast_all_v4(false);
         let _ = socket.set_multicast_all_v6(false);
-        let _ = socket.join_multicast_v6(&ipv6_group(set), place.interface);
+        let _ = socket.join_multicast_v6(&ipv6_group(set), placement.interface);
         let set = if set == Multicast::EVERYONE { Multicast::ECHOES } else { set };
         if set.selector.is_some() {
-            let interface = InterfaceIndexOrAddress::Index(place.interface);
+            let interface = InterfaceIndexOrAddress::Index(placement.interface);
             let _ = socket.join_multicast_v4_n(&ipv4_group(set), &interface);
         }
         Ok(this)
     }
 
-    fn bind(port: u16, sharing: Sharing, place: Place) -> io::Result<Self> {
-        let (socket, state) = open(port, sharing, place)?;
-        let (is_shared, confinement) = (sharing == Sharing::Listeners, place.confinement);
+    fn bind(port: u16, sharing: Sharing, placement: Placement) -> io::Result<Self> {
+        let (socket, state) = open(port, sharing, placement)?;
+        let (is_shared, confinement) = (sharing == Sharing::Listeners, placement.confinement);
         let needs_filter =
             confinement.device.is_some() || (is_shared && confinement.address.is_some());
         Ok(Self {
-            relief: None,
+            extra_sender: None,
             send_buffer: SendBuffer::default(),
             filter: needs_filter.then(|| Filter::new(confinement)),
             can_segment: state.max_gso_segments() > 1,
             was_empty: true,
-            dialled: HashMap::default(),
+            local_ips: HashMap::default(),
             socket,
             state,
-            place,
+            placement,
             is_shared,
         })
     }
@@ -131,9 +131,9 @@ impl UdpSocket {
         let port = self.socket.local_addr()?.as_socket().map_or(0, |own| own.port());
         // This opens the port to the same user alone, and the steering gives a joiner nothing.
         self.socket.set_reuse_port(true)?;
-        let (relief, _) = open(port, Sharing::Owner, self.place)?;
-        steer_to_oldest(&relief)?;
-        self.relief = Some(relief);
+        let (extra_sender, _) = open(port, Sharing::Owner, self.placement)?;
+        steer_to_oldest(&extra_sender)?;
+        self.extra_sender = Some(extra_sender);
         Ok(())
     }
 
@@ -159,24 +159,24 @@ impl UdpSocket {
         frame_size: usize,
     ) -> io::Result<()> {
         let ip = ip_of(host);
-        let src_ip = match (ip, self.place.confinement.address) {
+        let src_ip = match (ip, self.placement.confinement.address) {
             (_, Some(own)) => Some(own),
             // The source picks the interface, even where no route covers the address.
             (IpAddr::V4(ip), None) if ip.is_multicast() || ip.is_broadcast() => {
-                self.place.ipv4.map(IpAddr::V4)
+                self.placement.ipv4.map(IpAddr::V4)
             }
-            _ => self.dialled.get(&(host, port)).copied(),
+            _ => self.local_ips.get(&(host, port)).copied(),
         };
-        let destination = self.place.socket_address(ip, port);
+        let destination = self.placement.socket_address(ip, port);
         let segment_size = Some(frame_size);
         let transmit = Transmit { destination, ecn: None, contents: frames, segment_size, src_ip };
-        let socket = self.relief.as_ref().unwrap_or(&self.socket);
+        let socket = self.extra_sender.as_ref().unwrap_or(&self.socket);
         self.state.try_send(socket.into(), &transmit).inspect_err(|error| {
             match error.raw_os_error() {
                 // The device cannot compute checksums, which older kernels need for segmenting.
                 Some(libc::EIO) => self.can_segment = false,
                 // The source address may have gone.
-                Some(libc::EINVAL | libc::ENETUNREACH) => _ = self.dialled.remove(&(host, port)),
+                Some(libc::EINVAL | libc::ENETUNREACH) => _ = self.local_ips.remove(&(host, port)),
                 _ => {}
             }
         })
@@ -191,7 +191,7 @@ impl UdpSocket {
     ) -> bool {
         let mut reports = [RecvMeta::default(); DATAGRAMS_PER_CALL];
         let mut slices = buffers.each_mut().map(|buffer| IoSliceMut::new(buffer));
-        // After a silence, looking for a second datagram would only delay the first.
+        // On a socket that was empty, looking for a second datagram would only delay the first.
         let slices = &mut slices[..if self.was_empty { 1 } else { DATAGRAMS_PER_CALL }];
         let count = self.state.recv((&self.socket).into(), slices, &mut reports).unwrap_or(0);
         self.was_empty = count == 0;
@@ -211,20 +211,20 @@ impl UdpSocket {
     }
 
     fn remember(&mut self, peer: (Host, u16), own: IpAddr) {
-        // A peer's next frame teaches it again.
-        if self.dialled.len() >= REMEMBERED_PEERS {
-            self.dialled.clear();
+        // Each peer's next frame restores its entry.
+        if self.local_ips.len() >= REMEMBERED_PEERS {
+            self.local_ips.clear();
         }
-        self.dialled.insert(peer, own);
+        self.local_ips.insert(peer, own);
     }
 }
 
-fn open(port: u16, sharing: Sharing, place: Place) -> io::Result<(Socket, UdpSocketState)> {
+fn open(port: u16, sharing: Sharing, placement: Placement) -> io::Result<(Socket, UdpSocketState)> {
     let new = |ip: IpAddr| {
-        let own = place.socket_address(ip, port);
+        let own = placement.socket_address(ip, port);
         Socket::new(Domain::for_address(own), Type::DGRAM, None).map(|socket| (socket, own))
     };
-    let (socket, own) = match place.confinement.address {
+    let (socket, own) = match placement.confinement.address {
         Some(address) if sharing != Sharing::Listeners => new(address)?,
         _ => match new(Ipv6Addr::UNSPECIFIED.into()) {
             Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
@@ -238,10 +238,10 @@ fn open(port: u16, sharing: Sharing, place: Place) -> io::Result<(Socket, UdpSoc
     if own.is_ipv6() {
         socket.set_only_v6(false)?;
         socket.set_multicast_loop_v6(false)?;
-        let _ = socket.set_multicast_if_v6(place.interface);
+        let _ = socket.set_multicast_if_v6(placement.interface);
     }
     socket.set_broadcast(true)?;
-    place.confinement.apply(&socket, own.is_ipv6())?;
+    placement.confinement.apply(&socket, own.is_ipv6())?;
     socket.set_reuse_address(sharing == Sharing::Listeners)?;
     buffers::grow_for_sending(&socket);
     if sharing == Sharing::Owner {

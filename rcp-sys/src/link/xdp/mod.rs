@@ -1,10 +1,10 @@
 //! Raw Ethernet frames through `AF_XDP`, past the kernel's network stack.
 //!
-//! A packet link works alongside. It hears whatever the program passes on: the frames for shared
+//! A packet link works alongside. It receives whatever the program passes on: the frames for shared
 //! ports, which other processes may want too, those on a queue that was added later, and during a
-//! [`Detour`] all of them.
+//! [`Fallback`] all of them.
 
-mod detour;
+mod fallback;
 mod program;
 mod setup;
 mod sockets;
@@ -16,16 +16,12 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rcp_core::{Batch, Host, LinkProfile, Multicast, Port};
 
-use super::{Link, LinkCounters, LinkError, PacketLink, ethernet};
+use super::{Link, LinkCounters, PacketLink, ethernet};
 use crate::interface::{Interface, Topology};
 use crate::link::Stamp;
 use crate::os::bpf::Hook;
-use detour::Detour;
-use setup::Attachment;
-
-fn missing_privilege() -> LinkError {
-    LinkError::missing_privilege("xdp", "cap_net_raw,cap_net_admin,cap_bpf")
-}
+use fallback::Fallback;
+use setup::{Attachment, missing_privilege};
 
 /// The link that takes this process's frames from the driver, and hands its own straight to it.
 #[derive(Debug)]
@@ -34,7 +30,7 @@ pub(crate) struct XdpLink {
     packet: PacketLink,
     epoll: Epoll,
     topology: Topology,
-    detour: Option<Detour>,
+    fallback: Option<Fallback>,
     /// Whether frames wait in the send ring for another system call.
     is_stalled: bool,
     /// Which socket is read first. It moves on, so that no queue starves the others.
@@ -55,8 +51,8 @@ impl XdpLink {
     }
 
     /// Takes the steps of [`Self::open`] that leave the interface as it is.
-    pub(crate) fn rehearse(interface: &Interface, ether_type: u16) -> io::Result<()> {
-        Attachment::rehearse(open_packet_link(interface, ether_type)?.ethernet())
+    pub(crate) fn dry_run(interface: &Interface, ether_type: u16) -> io::Result<()> {
+        Attachment::dry_run(open_packet_link(interface, ether_type)?.ethernet())
     }
 
     pub(super) fn beside(packet: PacketLink, hook: Option<Hook>) -> io::Result<Self> {
@@ -71,7 +67,7 @@ impl XdpLink {
             packet,
             epoll,
             topology: Topology::open()?,
-            detour: None,
+            fallback: None,
             is_stalled: false,
             first_queue: 0,
             send_failures: 0,
@@ -83,21 +79,21 @@ impl XdpLink {
     /// How frames reach this process, in words for the user.
     pub(crate) fn mode(&self) -> &'static str {
         match self.xdp.hook {
-            _ if self.detour.is_some() => "sending only",
+            _ if self.fallback.is_some() => "sending only",
             _ if self.xdp.sockets[0].layout().is_zero_copy() => "zero-copy",
             Some(Hook::Generic) => "copy mode, generic hook",
             _ => "copy mode",
         }
     }
 
-    /// Steers frames to the sockets, unless the interface as it is now calls for a detour.
+    /// Steers frames to the sockets, unless the interface as it is now needs the fallback.
     fn choose_path(&mut self) -> io::Result<()> {
-        let detour = Detour::find(self.packet.ethernet(), &mut self.topology)?;
-        self.xdp.set_steering(detour.is_none())?;
-        if let Some(new) = detour.as_ref().filter(|_| detour != self.detour) {
+        let fallback = Fallback::find(self.packet.ethernet(), &mut self.topology)?;
+        self.xdp.set_steering(fallback.is_none())?;
+        if let Some(new) = fallback.as_ref().filter(|_| fallback != self.fallback) {
             tracing::warn!("{new}");
         }
-        self.detour = detour;
+        self.fallback = fallback;
         Ok(())
     }
 
@@ -181,7 +177,7 @@ impl Link for XdpLink {
             self.flush();
         }
         let has_changed = self.packet.maintain()?;
-        if self.packet.ethernet_mut().take_news() {
+        if self.packet.ethernet_mut().take_changed() {
             self.choose_path()?;
         }
         Ok(has_changed)
@@ -215,7 +211,7 @@ impl Link for XdpLink {
     }
 
     fn caveat(&self) -> Option<String> {
-        self.detour.as_ref().map(Detour::to_string)
+        self.fallback.as_ref().map(Fallback::to_string)
     }
 
     fn counters(&mut self) -> LinkCounters {

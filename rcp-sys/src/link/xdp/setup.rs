@@ -14,7 +14,7 @@ use crate::os::bpf::{Hook, Map, Program};
 use crate::os::xdp::{XdpSocket, is_multi_buffer};
 
 /// Some drivers reset the NIC when a program comes or goes, and then it negotiates its link anew.
-const CARRIER_PATIENCE: Duration = Duration::from_secs(10);
+const CARRIER_TIMEOUT: Duration = Duration::from_secs(10);
 const CARRIER_POLL: Duration = Duration::from_millis(20);
 
 /// An interface with this process's `AF_XDP` sockets on it.
@@ -36,7 +36,7 @@ impl Attachment {
     }
 
     /// Loads the program and locks the memory, but attaches nothing.
-    pub(super) fn rehearse(ethernet: &Ethernet) -> io::Result<()> {
+    pub(super) fn dry_run(ethernet: &Ethernet) -> io::Result<()> {
         let opened = Parts::load(ethernet).and_then(|it| sockets::open(ethernet, it.queues));
         opened.map(drop).map_err(|error| explain(error, ethernet))
     }
@@ -94,10 +94,14 @@ impl Parts {
     }
 }
 
+pub(super) fn missing_privilege() -> LinkError {
+    LinkError::missing_privilege("xdp", "cap_net_raw,cap_net_admin,cap_bpf")
+}
+
 fn explain(error: io::Error, ethernet: &Ethernet) -> io::Error {
     let name = ethernet.device().name.clone();
     match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::EPERM) => super::missing_privilege().into(),
+        Some(Errno::EPERM) => missing_privilege().into(),
         Some(Errno::EBUSY | Errno::EEXIST) => LinkError::XdpInUse { name }.into(),
         Some(Errno::EMFILE | Errno::ENOMEM) | None => error,
         Some(_) => LinkError::XdpUnsupported { name, cause: error.to_string() }.into(),
@@ -115,7 +119,7 @@ fn attach(program: &Program, interface: u32, wanted: Hook) -> nix::Result<(Owned
 
 /// A carrier that does not return is an outage like any other.
 fn await_carrier(interface: u32) -> io::Result<()> {
-    let deadline = Instant::now() + CARRIER_PATIENCE;
+    let deadline = Instant::now() + CARRIER_TIMEOUT;
     let mut watch = DeviceWatch::open(interface)?;
     while watch.current()?.is_some_and(|it| !it.has_carrier) && Instant::now() < deadline {
         thread::sleep(CARRIER_POLL);

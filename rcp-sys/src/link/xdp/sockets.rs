@@ -14,7 +14,7 @@ const MIN_WAITING_CHUNKS: u32 = 64;
 /// With many queues, each gets fewer chunks.
 const MAX_LOCKED_BYTES: usize = 64 << 20;
 /// The kernel frees the queues and memory of a closed socket a moment later.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 const RELEASE_POLL: Duration = Duration::from_millis(2);
 
 /// With zero-copy, all of a queue's traffic lands in our memory first, and each driver has its own
@@ -45,7 +45,7 @@ pub(super) fn open(ethernet: &Ethernet, queues: u32) -> io::Result<Vec<XdpSocket
         }
         chunks /= 2;
     }
-    match patiently(Errno::ENOBUFS, || open(chunks)) {
+    match retry_while(Errno::ENOBUFS, || open(chunks)) {
         Err(error) if is(&error, Errno::ENOBUFS) => {
             Err(LinkError::MemoryLockLimit { kibibytes: bytes(chunks) >> 10 }.into())
         }
@@ -54,7 +54,7 @@ pub(super) fn open(ethernet: &Ethernet, queues: u32) -> io::Result<Vec<XdpSocket
 }
 
 pub(super) fn bind(socket: &XdpSocket, ethernet: &Ethernet, queue: u32) -> io::Result<()> {
-    patiently(Errno::EBUSY, || Ok(socket.bind(ethernet.device().index, queue)?))
+    retry_while(Errno::EBUSY, || Ok(socket.bind(ethernet.device().index, queue)?))
 }
 
 /// A bound zero-copy socket to take the place of the first, if the NIC can never run short of
@@ -71,12 +71,12 @@ pub(super) fn zero_copy(ethernet: &Ethernet, first: Layout) -> Option<XdpSocket>
         .ok()
 }
 
-/// Tries again while the `passing` error may be due to a socket that has just been closed.
-fn patiently<T>(passing: Errno, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let deadline = Instant::now() + RELEASE_PATIENCE;
+/// Tries again while the `transient` error may be due to a socket that has just been closed.
+fn retry_while<T>(transient: Errno, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
     loop {
         match attempt() {
-            Err(error) if is(&error, passing) && Instant::now() < deadline => {
+            Err(error) if is(&error, transient) && Instant::now() < deadline => {
                 thread::sleep(RELEASE_POLL);
             }
             result => return result,

@@ -22,7 +22,7 @@ use super::store::{Sink, write_behind};
 use super::watch::Watch;
 use crate::cast::pieces::{PieceSet, chunks};
 use crate::cast::protocol::HEAD_BYTES;
-use crate::cast::stamp::Stamp;
+use crate::cast::stamp::FileStamp;
 use crate::units::Size;
 
 /// A multiple of every device's sector.
@@ -139,10 +139,10 @@ impl<'a> Device<'a> {
     /// Whether an image file is still under its name, as we wrote it. Nothing keeps other
     /// programs away from one, as `O_EXCL` does from a disk.
     fn is_undisturbed(&mut self) -> io::Result<bool> {
-        let ours = Stamp::of_file(&self.file)?;
+        let ours = FileStamp::of_file(&self.file)?;
         Ok(self.watch.is_undisturbed(&self.file)?
             && ours.size == self.size
-            && fs::metadata(self.path).is_ok_and(|named| Stamp::of(&named).inode == ours.inode))
+            && fs::metadata(self.path).is_ok_and(|named| FileStamp::of(&named).inode == ours.inode))
     }
 
     /// Has the kernel take up the new partitions. Returns a remark if it may not be asked.

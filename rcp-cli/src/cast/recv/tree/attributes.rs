@@ -9,9 +9,9 @@ use nix::sys::stat::{FileStat, Mode, SFlag};
 use nix::sys::time::TimeSpec;
 use nix::unistd::Uid;
 
+use super::dirent::{PRIVATE_FILE, file_type, mode_of, private_mode};
 use super::inode::Inode;
 use super::omissions::Omission;
-use super::spot::{PRIVATE_FILE, file_type, mode_of, private_mode};
 use crate::cast::acl;
 use crate::cast::args::Privileges;
 use crate::cast::manifest::{Attributes, Time};
@@ -28,7 +28,7 @@ pub struct Policy {
 }
 
 /// The attributes that an entry gets on this node.
-pub struct Granted {
+pub struct Effective {
     sent: Attributes,
     xattrs: Vec<Xattr>,
     policy: Policy,
@@ -36,19 +36,19 @@ pub struct Granted {
 
 /// Whether an inode may have extended attributes before it gets the sender's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    /// We have just made it, in a folder that hands none down.
-    Bare,
+pub enum PriorXattrs {
+    /// It was just created, in a folder without a default ACL.
+    None,
     Unknown,
 }
 
-/// The outcome of [`Granted::put_on`].
+/// The outcome of [`Effective::apply_to`].
 pub struct Applied {
     pub stat: FileStat,
     pub omissions: Vec<Omission>,
 }
 
-impl Granted {
+impl Effective {
     pub fn new(sent: Attributes, xattrs: Vec<Xattr>, policy: Policy) -> Self {
         Self { sent, xattrs, policy }
     }
@@ -63,7 +63,7 @@ impl Granted {
     }
 
     /// Set-id bits that are there already may stay, because the file may be the source itself.
-    pub fn are_on(&self, inode: Inode, stat: &FileStat) -> io::Result<bool> {
+    pub fn match_those_of(&self, inode: Inode, stat: &FileStat) -> io::Result<bool> {
         let modes = [self.mode_for(stat, &mut Vec::new()), self.sent_mode()];
         Ok((modes.contains(&mode_of(stat)) || file_type(stat) == SFlag::S_IFLNK)
             && self.modified() == TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec)
@@ -71,9 +71,9 @@ impl Granted {
             && self.differences(&inode.xattrs()?).next().is_none())
     }
 
-    /// For a folder that is there already and may be more open than its source: attributes that
-    /// close it to the same people, without opening it to others yet.
-    pub fn closing(mut self, folder: Inode, stat: &FileStat) -> io::Result<Option<Self>> {
+    /// If an existing folder is more open than its source, returns attributes that take the excess
+    /// rights away and grant no new ones.
+    pub fn restricted(mut self, folder: Inode, stat: &FileStat) -> io::Result<Option<Self>> {
         let (now, present) = (mode_of(stat), folder.xattrs()?);
         let excess = (now & GROUP_AND_OTHERS) - self.sent_mode();
         let is_more_open = !excess.is_empty()
@@ -83,15 +83,15 @@ impl Granted {
         Ok(is_more_open.then_some(self))
     }
 
-    pub fn put_on(&self, inode: Inode, origin: Origin) -> io::Result<Applied> {
+    pub fn apply_to(&self, inode: Inode, prior: PriorXattrs) -> io::Result<Applied> {
         // The owner goes first, because changing it clears set-id bits and capabilities.
         if self.policy.privileges.owners {
             inode.set_owner(self.sent.user.into(), self.sent.group.into())?;
         }
         let mut omissions = Vec::new();
-        let present = if origin == Origin::Bare { Vec::new() } else { inode.xattrs()? };
+        let present = if prior == PriorXattrs::None { Vec::new() } else { inode.xattrs()? };
         let mut withheld = Mode::empty();
-        for lost in self.put_xattrs_on(inode, &present)? {
+        for lost in self.apply_xattrs(inode, &present)? {
             omissions.push(self.omission_of(lost.class));
             withheld |= self.withheld_without(lost);
         }
@@ -106,7 +106,7 @@ impl Granted {
     }
 
     /// Returns those that the inode does not have afterwards.
-    fn put_xattrs_on(&self, inode: Inode, present: &[Xattr]) -> io::Result<Vec<&Xattr>> {
+    fn apply_xattrs(&self, inode: Inode, present: &[Xattr]) -> io::Result<Vec<&Xattr>> {
         let mut lost: Vec<_> = self.xattrs.iter().filter(|it| !present.contains(it)).collect();
         if self.differences(present).next().is_none() {
             return Ok(lost);
@@ -142,7 +142,7 @@ impl Granted {
         self.stale(present).chain(missing)
     }
 
-    /// Labels and the like are the node's own business, and are never removed.
+    /// The attributes to remove. Security labels are set by the node's policy, and always stay.
     fn stale<'a>(&'a self, present: &'a [Xattr]) -> impl Iterator<Item = &'a Xattr> {
         let is_ours = |class| !matches!(class, Class::Privileged | Class::Nfs4Acl);
         present.iter().filter(move |it| is_ours(it.class) && !self.xattrs.contains(it))
@@ -179,7 +179,7 @@ impl Granted {
         let (sent, is_folder) = (self.sent_mode(), file_type(stat) == SFlag::S_IFDIR);
         let mut mode = if special_files { sent } else { sent - SET_ID };
         if !is_folder {
-            // Under another owner, these would lend that one's rights, which may be root's.
+            // With another owner, these bits would grant that owner's rights, which may be root's.
             mode.set(Mode::S_ISUID, mode.contains(Mode::S_ISUID) && stat.st_uid == self.sent.user);
             mode.set(Mode::S_ISGID, mode.contains(Mode::S_ISGID) && stat.st_gid == self.sent.group);
         } else if dir_is_set_gid || !special_files {
@@ -207,8 +207,8 @@ impl Granted {
     }
 }
 
-/// Removes the ACLs that a new folder has inherited, so that it hands none down.
-pub fn disinherit(folder: Inode) -> io::Result<()> {
+/// Removes the ACLs that a new folder has inherited, so that its contents inherit none.
+pub fn remove_inherited_acls(folder: Inode) -> io::Result<()> {
     let is_acl = |it: &Xattr| matches!(it.class, Class::AccessAcl | Class::DefaultAcl);
     folder.xattrs()?.into_iter().filter(is_acl).try_for_each(|it| folder.remove_xattr(&it.name))
 }

@@ -7,12 +7,12 @@ use std::os::unix::fs::FileExt;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{SFlag, fstat};
 
-use super::attributes::{Origin, disinherit};
+use super::attributes::{PriorXattrs, remove_inherited_acls};
+use super::diff::device_type;
+use super::dirent::PRIVATE_FILE;
 use super::inode::Inode;
 use super::omissions::Omissions;
-use super::site::{Place, Site};
-use super::spot::PRIVATE_FILE;
-use super::survey::device_type;
+use super::staging::{Place, Staging};
 use super::syncer::Syncer;
 use crate::cast::manifest::{Content, EntryId, Kind};
 use crate::cast::pieces::Piece;
@@ -20,23 +20,23 @@ use crate::cast::recv::store::write_behind;
 use crate::cast::recv::watch::Watch;
 
 pub struct Builder<'a> {
-    pub site: Site<'a>,
+    pub staging: Staging<'a>,
     pub syncer: Syncer,
     pub omissions: Omissions,
     /// One for each entry. It means nothing for those that are not new.
-    work: Vec<Work>,
+    work: Vec<BuildState>,
     writing: Option<Writing>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Work {
+pub struct BuildState {
     /// Whether it is on disk already, finished or not.
     exists: bool,
     pieces_left: u32,
     is_complete: bool,
 }
 
-impl Work {
+impl BuildState {
     pub fn new(exists: bool, pieces_left: usize) -> Self {
         Self { exists, pieces_left: pieces_left as u32, is_complete: false }
     }
@@ -46,7 +46,7 @@ impl Work {
 struct Writing {
     id: EntryId,
     file: File,
-    origin: Origin,
+    prior: PriorXattrs,
     /// Whether it was as we had left it, when we opened it.
     was_intact: bool,
     watch: Watch,
@@ -59,18 +59,18 @@ impl Writing {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(site: Site<'a>, syncer: Syncer, work: Vec<Work>) -> Self {
-        Self { site, syncer, omissions: Omissions::default(), work, writing: None }
+    pub fn new(staging: Staging<'a>, syncer: Syncer, work: Vec<BuildState>) -> Self {
+        Self { staging, syncer, omissions: Omissions::default(), work, writing: None }
     }
 
     /// Makes a new folder ready for its contents.
     pub fn prepare_folder(&mut self, id: EntryId) -> io::Result<()> {
         let exists = self.work[id.index()].exists;
         if !exists {
-            self.site.spot(id)?.create_folder()?;
+            self.staging.dirent(id)?.create_folder()?;
         }
-        if exists || self.site.place(id) == Place::Staged {
-            disinherit(Inode::Open(&*self.site.folder(Some(id))?))?;
+        if exists || self.staging.place(id) == Place::Staged {
+            remove_inherited_acls(Inode::Open(&*self.staging.folder(Some(id))?))?;
         }
         Ok(())
     }
@@ -91,30 +91,37 @@ impl<'a> Builder<'a> {
 
     /// Builds a new entry for which no data came.
     pub fn complete(&mut self, id: EntryId) -> io::Result<()> {
-        if !self.site.is_new(id) || self.work[id.index()].is_complete {
+        if !self.staging.is_new(id) || self.work[id.index()].is_complete {
             return Ok(());
         }
-        let spot = self.site.spot(id)?;
-        match &self.site.manifest[id].kind {
+        let dirent = self.staging.dirent(id)?;
+        match &self.staging.manifest[id].kind {
             Kind::Folder => return Ok(()),
             Kind::File(_) => return self.open(id).and_then(|file| self.complete_file(file)),
             &Kind::HardLink(file) => {
                 self.complete(file)?;
-                return self.site.resealing(file, |site| spot.create_hard_link(&site.spot(file)?));
+                return self
+                    .staging
+                    .restamping(file, |staging| dirent.create_hard_link(&staging.dirent(file)?));
             }
-            Kind::Symlink(target) => spot.create_symlink(target)?,
-            Kind::Fifo => spot.create_node(SFlag::S_IFIFO, 0)?,
+            Kind::Symlink(target) => dirent.create_symlink(target)?,
+            Kind::Fifo => dirent.create_node(SFlag::S_IFIFO, 0)?,
             &Kind::Device { is_block, number } => {
-                spot.create_node(device_type(is_block), number)?
+                dirent.create_node(device_type(is_block), number)?
             }
         }
-        let applied = self.site.granted(id).put_on(Inode::At(&spot), self.origin_of_new(id))?;
+        let applied =
+            self.staging.effective(id).apply_to(Inode::At(&dirent), self.prior_xattrs(id))?;
         self.omissions.add(id, applied.omissions);
         Ok(())
     }
 
-    fn origin_of_new(&self, id: EntryId) -> Origin {
-        if self.site.place(id) == Place::Inside { Origin::Bare } else { Origin::Unknown }
+    fn prior_xattrs(&self, id: EntryId) -> PriorXattrs {
+        if self.staging.place(id) == Place::Inside {
+            PriorXattrs::None
+        } else {
+            PriorXattrs::Unknown
+        }
     }
 
     fn open(&mut self, id: EntryId) -> io::Result<Writing> {
@@ -122,39 +129,39 @@ impl<'a> Builder<'a> {
             Some(writing) if writing.id == id => return Ok(writing),
             Some(mut other) => {
                 let is_intact = other.is_intact()?;
-                self.site.seals.renew(other.id, &fstat(&other.file)?, is_intact);
+                self.staging.verified.renew(other.id, &fstat(&other.file)?, is_intact);
             }
             None => {}
         }
-        let spot = self.site.spot(id)?;
+        let dirent = self.staging.dirent(id)?;
         let existed = std::mem::replace(&mut self.work[id.index()].exists, true);
-        let (file, origin, was_intact) = if existed {
-            let file = spot.open(OFlag::O_WRONLY)?;
-            let was_intact = self.site.seals.is_intact(id, &fstat(&file)?);
-            (file, Origin::Unknown, was_intact)
+        let (file, prior, was_intact) = if existed {
+            let file = dirent.open(OFlag::O_WRONLY)?;
+            let was_intact = self.staging.verified.is_intact(id, &fstat(&file)?);
+            (file, PriorXattrs::Unknown, was_intact)
         } else {
             // A staged folder is private, so its files need not be.
-            let mode = match self.site.place(id) {
-                Place::Inside => self.site.granted(id).initial_mode(),
+            let mode = match self.staging.place(id) {
+                Place::Inside => self.staging.effective(id).initial_mode(),
                 _ => PRIVATE_FILE,
             };
-            (spot.create_file(mode)?, self.origin_of_new(id), true)
+            (dirent.create_file(mode)?, self.prior_xattrs(id), true)
         };
         let stays_open = self.work[id.index()].pieces_left > 1;
         let watch = if stays_open { Watch::on(&file)? } else { Watch::default() };
-        Ok(Writing { id, file, origin, was_intact, watch })
+        Ok(Writing { id, file, prior, was_intact, watch })
     }
 
     fn complete_file(&mut self, mut writing: Writing) -> io::Result<()> {
         let is_intact = writing.is_intact()?;
-        let Writing { id, file, origin, .. } = writing;
-        if let Kind::File(Content { size, holes }) = &self.site.manifest[id].kind
+        let Writing { id, file, prior, .. } = writing;
+        if let Kind::File(Content { size, holes }) = &self.staging.manifest[id].kind
             && !holes.is_empty()
         {
             file.set_len(*size)?;
         }
-        let applied = self.site.granted(id).put_on(Inode::Open(&file), origin)?;
-        self.site.seals.renew(id, &applied.stat, is_intact);
+        let applied = self.staging.effective(id).apply_to(Inode::Open(&file), prior)?;
+        self.staging.verified.renew(id, &applied.stat, is_intact);
         self.omissions.add(id, applied.omissions);
         self.work[id.index()].is_complete = true;
         self.syncer.add_written(file)

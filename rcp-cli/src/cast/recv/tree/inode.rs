@@ -1,4 +1,4 @@
-//! One way to the attributes of what is open and of what cannot be opened.
+//! Reads and sets attributes, through a descriptor or, for what cannot be opened, by name.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -10,21 +10,21 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, fchown, fchownat};
 use xattr::FileExt;
 
-use super::spot::Spot;
+use super::dirent::Dirent;
 use crate::cast::xattrs::{self, Xattr};
 
 #[derive(Clone, Copy)]
 pub enum Inode<'a> {
     Open(&'a File),
     /// A link, FIFO or device node.
-    At(&'a Spot),
+    At(&'a Dirent),
 }
 
 impl Inode<'_> {
     pub fn stat(self) -> io::Result<FileStat> {
         match self {
             Self::Open(file) => Ok(fstat(file)?),
-            Self::At(spot) => spot.stat()?.ok_or(ErrorKind::NotFound.into()),
+            Self::At(dirent) => dirent.stat()?.ok_or(ErrorKind::NotFound.into()),
         }
     }
 
@@ -32,14 +32,14 @@ impl Inode<'_> {
         let (user, group, no_follow) = (Some(user), Some(group), AtFlags::AT_SYMLINK_NOFOLLOW);
         Ok(match self {
             Self::Open(file) => fchown(file, user, group),
-            Self::At(spot) => fchownat(&*spot.folder, &*spot.name, user, group, no_follow),
+            Self::At(dirent) => fchownat(&*dirent.folder, &*dirent.name, user, group, no_follow),
         }?)
     }
 
     pub fn set_mode(self, mode: Mode) -> io::Result<()> {
         match self {
             Self::Open(file) => Ok(fchmod(file, mode)?),
-            Self::At(spot) => spot.set_mode(mode),
+            Self::At(dirent) => dirent.set_mode(mode),
         }
     }
 
@@ -47,15 +47,17 @@ impl Inode<'_> {
         let (accessed, no_follow) = (&TimeSpec::UTIME_OMIT, UtimensatFlags::NoFollowSymlink);
         Ok(match self {
             Self::Open(file) => futimens(file, accessed, time),
-            Self::At(spot) => utimensat(&*spot.folder, &*spot.name, accessed, time, no_follow),
+            Self::At(dirent) => {
+                utimensat(&*dirent.folder, &*dirent.name, accessed, time, no_follow)
+            }
         }?)
     }
 
     pub fn xattrs(self) -> io::Result<Vec<Xattr>> {
         match self {
             Self::Open(file) => xattrs::read(file.list_xattr(), |name| file.get_xattr(name)),
-            Self::At(spot) => {
-                let path = spot.path();
+            Self::At(dirent) => {
+                let path = dirent.path();
                 xattrs::read(xattr::list(&path), |name| xattr::get(&path, name))
             }
         }
@@ -64,7 +66,7 @@ impl Inode<'_> {
     pub fn set_xattr(self, Xattr { name, value, .. }: &Xattr) -> io::Result<()> {
         match self {
             Self::Open(file) => file.set_xattr(name, value),
-            Self::At(spot) => xattr::set(spot.path(), name, value),
+            Self::At(dirent) => xattr::set(dirent.path(), name, value),
         }
     }
 
@@ -72,7 +74,7 @@ impl Inode<'_> {
     pub fn remove_xattr(self, name: &OsStr) -> io::Result<()> {
         let removed = match self {
             Self::Open(file) => file.remove_xattr(name),
-            Self::At(spot) => xattr::remove(spot.path(), name),
+            Self::At(dirent) => xattr::remove(dirent.path(), name),
         };
         match removed {
             Err(error) if error.raw_os_error() == Some(nix::libc::ENODATA) => Ok(()),

@@ -7,18 +7,18 @@
 mod attributes;
 mod audit;
 mod builder;
+mod diff;
+mod dirent;
 mod inode;
 mod omissions;
+mod recovery;
 mod relink;
 mod resume;
-mod salvage;
-mod seals;
-mod site;
-mod spot;
-mod survey;
+mod staging;
 mod syncer;
 #[cfg(test)]
 mod tests;
+mod verified;
 mod volumes;
 
 use std::io::{self, ErrorKind};
@@ -30,15 +30,15 @@ use anyhow::{Context, Error, Result};
 use nix::fcntl::OFlag;
 use tracing::warn;
 
-use self::attributes::{Origin, may_change};
+use self::attributes::{PriorXattrs, may_change};
 pub use self::audit::Disturbed;
 use self::audit::audit;
-use self::builder::{Builder, Work};
+use self::builder::{BuildState, Builder};
+use self::diff::Kept;
+use self::dirent::Dirent;
 use self::inode::Inode;
 use self::omissions::Omission;
-use self::site::{Place, Site};
-use self::spot::Spot;
-use self::survey::Kept;
+use self::staging::{Place, Staging};
 use self::syncer::Syncer;
 use self::volumes::Volume;
 use super::compare::Comparison;
@@ -51,19 +51,19 @@ pub struct Tree<'a> {
     builder: Builder<'a>,
     comparison: Comparison<'a>,
     kept: Kept,
-    surveyed: Check,
+    diffed: TimedCheck,
     /// Whether something is staged that the next run could use.
     worth_resuming: bool,
 }
 
-/// A look through DIR. What it saw first is as old at its end as the look took, so doing it
-/// again sooner than that would tell nothing newer.
-struct Check {
+/// When a check of all of DIR ended, and how long it took. Its first results are that old by its
+/// end, so it is repeated only once more time than that has passed.
+struct TimedCheck {
     took: Duration,
     ended: Instant,
 }
 
-impl Check {
+impl TimedCheck {
     fn run<T>(look: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
         let began = Instant::now();
         let seen = look()?;
@@ -85,25 +85,25 @@ impl<'a> Tree<'a> {
         comparison: Comparison<'a>,
     ) -> Result<(Self, PieceSet)> {
         let layout = comparison.layout;
-        let mut site = Site::claim(dir, node, manifest, privileges)?;
-        let (surveyed, kept) = Check::run(|| survey::survey(&mut site, comparison))?;
-        let salvage = salvage::salvage(&mut site, comparison)?;
-        let volumes = Volume::all(&mut site, layout, &salvage)?;
+        let mut staging = Staging::claim(dir, node, manifest, privileges)?;
+        let (diffed, kept) = TimedCheck::run(|| diff::diff(&mut staging, comparison))?;
+        let recovered = recovery::recover(&mut staging, comparison)?;
+        let volumes = Volume::all(&mut staging, layout, &recovered)?;
         volumes.iter().try_for_each(Volume::check_space)?;
 
-        let worth_resuming = salvage.pieces.any();
-        let mut lacking = !salvage.pieces;
+        let worth_resuming = recovered.pieces.any();
+        let mut lacking = !recovered.pieces;
         let work = manifest.iter().map(|(id, _)| {
             let pieces = &mut lacking[layout.pieces_of(id)];
-            if !site.is_new(id) {
+            if !staging.is_new(id) {
                 pieces.fill(false);
             }
-            Work::new(salvage.entries.contains(&id), pieces.count_ones())
+            BuildState::new(recovered.entries.contains(&id), pieces.count_ones())
         });
         let work = work.collect();
         let volumes = volumes.into_iter().map(|volume| volume.folder).collect();
-        let builder = Builder::new(site, Syncer::new(manifest.iter().len(), volumes), work);
-        Ok((Self { builder, comparison, kept, surveyed, worth_resuming }, lacking))
+        let builder = Builder::new(staging, Syncer::new(manifest.iter().len(), volumes), work);
+        Ok((Self { builder, comparison, kept, diffed, worth_resuming }, lacking))
     }
 
     /// Does something to each of these entries, and names the one at which it fails.
@@ -117,41 +117,42 @@ impl<'a> Tree<'a> {
     }
 
     fn explain(&self, id: EntryId, error: io::Error) -> Error {
-        let site = &self.builder.site;
+        let staging = &self.builder.staging;
         match error.kind() {
-            ErrorKind::NotFound => Error::new(error).context(Disturbed(site.shown(Some(id)))),
-            _ => Error::new(error).context(site.cannot_store(Some(id))),
+            ErrorKind::NotFound => Error::new(error).context(Disturbed(staging.shown(Some(id)))),
+            _ => Error::new(error).context(staging.cannot_store(Some(id))),
         }
     }
 
     fn ids(&self) -> impl DoubleEndedIterator<Item = EntryId> + use<'a> {
-        self.builder.site.manifest.iter().map(|(id, _)| id)
+        self.builder.staging.manifest.iter().map(|(id, _)| id)
     }
 
     fn folders(&self) -> impl DoubleEndedIterator<Item = EntryId> + use<'a> {
-        let manifest = self.builder.site.manifest;
+        let manifest = self.builder.staging.manifest;
         self.ids().filter(|&id| manifest[id].kind == Kind::Folder)
     }
 
     fn sync(&mut self) -> Result<()> {
-        let Builder { site, syncer, .. } = &mut self.builder;
-        (syncer.add(|| site.folder(None)).and_then(|()| syncer.sync()))
-            .with_context(|| site.cannot_store(None))
+        let Builder { staging, syncer, .. } = &mut self.builder;
+        (syncer.add(|| staging.folder(None)).and_then(|()| syncer.sync()))
+            .with_context(|| staging.cannot_store(None))
     }
 
-    fn audit(&mut self) -> Result<Check> {
-        Check::run(|| audit(&mut self.builder.site, self.comparison)).map(|(check, ())| check)
+    fn audit(&mut self) -> Result<TimedCheck> {
+        TimedCheck::run(|| audit(&mut self.builder.staging, self.comparison))
+            .map(|(check, ())| check)
     }
 }
 
 impl Store for Tree<'_> {
     fn begin(&mut self) -> Result<()> {
-        let site = &mut self.builder.site;
-        let staged = site.staged().into_iter().map(|id| site.manifest.path(id)).collect();
-        site.state.record(staged).with_context(|| site.cannot_store(None))?;
-        self.each(self.folders(), |builder, id| match builder.site.is_new(id) {
+        let staging = &mut self.builder.staging;
+        let staged = staging.staged().into_iter().map(|id| staging.manifest.path(id)).collect();
+        staging.state.record(staged).with_context(|| staging.cannot_store(None))?;
+        self.each(self.folders(), |builder, id| match builder.staging.is_new(id) {
             true => builder.prepare_folder(id),
-            false => close_folder(&mut builder.site, id),
+            false => restrict_folder(&mut builder.staging, id),
         })
     }
 
@@ -161,27 +162,30 @@ impl Store for Tree<'_> {
     }
 
     fn finish(&mut self) -> Result<Vec<String>> {
-        if self.surveyed.is_stale() {
-            self.kept.weakly_sealed.iter().for_each(|&id| self.builder.site.seals.doubt(id));
+        if self.diffed.is_stale() {
+            self.kept
+                .weakly_stamped
+                .iter()
+                .for_each(|&id| self.builder.staging.verified.invalidate(id));
         }
         self.each(self.ids(), Builder::complete)?;
-        self.each(self.ids(), account_for)?;
+        self.each(self.ids(), include_unwritten)?;
         self.sync()?;
         let audited = self.audit()?;
 
-        self.each(self.builder.site.staged(), |builder, id| rename(&mut builder.site, id))?;
-        self.builder.site.state.forget();
-        relink::relink(&mut self.builder.site)?;
-        let to_retouch = std::mem::take(&mut self.kept.retouch);
-        self.each(to_retouch, retouch)?;
+        self.each(self.builder.staging.staged(), |builder, id| rename(&mut builder.staging, id))?;
+        self.builder.staging.state.forget();
+        relink::relink(&mut self.builder.staging)?;
+        let outdated = std::mem::take(&mut self.kept.outdated_attributes);
+        self.each(outdated, update_attributes)?;
         self.each(self.folders().rev(), finish_folder)?;
         self.sync()?;
 
-        let Site { manifest, seals, .. } = &self.builder.site;
-        if audited.is_stale() || manifest.files().any(|(id, _)| seals.is_doubted(id)) {
+        let Staging { manifest, verified, .. } = &self.builder.staging;
+        if audited.is_stale() || manifest.files().any(|(id, _)| verified.needs_recheck(id)) {
             self.audit()?;
         }
-        Ok(self.builder.omissions.remarks(self.builder.site.manifest))
+        Ok(self.builder.omissions.remarks(self.builder.staging.manifest))
     }
 
     fn abandon(&mut self, cause: &Error) {
@@ -191,33 +195,35 @@ impl Store for Tree<'_> {
         // A full disk hurts the whole node, so it gets its space back. What a disk has refused
         // stays in the page cache, where the next run would find it right.
         if (is_full || self.builder.syncer.has_failed() || !self.worth_resuming)
-            && let Err(error) = self.builder.site.state.discard(|_| false)
+            && let Err(error) = self.builder.staging.state.discard(|_| false)
         {
             warn!("cannot remove the unfinished files: {error}");
         }
     }
 }
 
-/// A folder that is there already may be all that guards its files at the sender. So it must
-/// stop being more open before any of them arrives.
-fn close_folder(site: &mut Site, id: EntryId) -> io::Result<()> {
-    let folder = site.folder(Some(id))?;
+/// At the sender, a folder's mode may be all that protects its files. So an existing folder that
+/// is more open is restricted before any of them arrives.
+fn restrict_folder(staging: &mut Staging, id: EntryId) -> io::Result<()> {
+    let folder = staging.folder(Some(id))?;
     let folder = Inode::Open(&folder);
     let stat = folder.stat()?;
-    match site.granted(id).closing(folder, &stat)? {
-        Some(closing) if may_change(&stat) => closing.put_on(folder, Origin::Unknown).map(drop),
+    match staging.effective(id).restricted(folder, &stat)? {
+        Some(restricted) if may_change(&stat) => {
+            restricted.apply_to(folder, PriorXattrs::Unknown).map(drop)
+        }
         _ => Ok(()),
     }
 }
 
-/// Deals with what the builder has not written. Whoever wrote the files that were there already
-/// may not have synced them.
-fn account_for(builder: &mut Builder, id: EntryId) -> io::Result<()> {
-    let Builder { site, syncer, omissions, .. } = builder;
-    match (&site.manifest[id].kind, site.place(id)) {
-        (Kind::Folder, _) => syncer.add(|| site.folder(Some(id)))?,
+/// Adds folders and kept files to the sync, since whoever wrote them may not have synced them, and
+/// records the entries that were left out.
+fn include_unwritten(builder: &mut Builder, id: EntryId) -> io::Result<()> {
+    let Builder { staging, syncer, omissions, .. } = builder;
+    match (&staging.manifest[id].kind, staging.place(id)) {
+        (Kind::Folder, _) => syncer.add(|| staging.folder(Some(id)))?,
         (Kind::File(_), Place::Final) => {
-            syncer.add(|| site.spot(id)?.open(OFlag::O_RDONLY).map(Rc::new))?;
+            syncer.add(|| staging.dirent(id)?.open(OFlag::O_RDONLY).map(Rc::new))?;
         }
         (_, Place::Omitted) => omissions.add(id, vec![Omission::DeviceNode]),
         _ => {}
@@ -225,23 +231,27 @@ fn account_for(builder: &mut Builder, id: EntryId) -> io::Result<()> {
     Ok(())
 }
 
-fn rename(site: &mut Site, id: EntryId) -> io::Result<()> {
-    let (staged, target) = (site.spot(id)?, site.final_spot(id)?);
-    let moving = |site: &mut Site, how: fn(&_, &_) -> io::Result<()>| {
-        how(&staged, &target).map(|()| site.set_place(id, Place::Final))
+fn rename(staging: &mut Staging, id: EntryId) -> io::Result<()> {
+    let (staged, target) = (staging.dirent(id)?, staging.final_dirent(id)?);
+    let moving = |staging: &mut Staging, how: fn(&_, &_) -> io::Result<()>| {
+        how(&staged, &target).map(|()| staging.set_place(id, Place::Final))
     };
-    match site.manifest[id].kind {
-        Kind::File(_) => site.resealing(id, |site| moving(site, Spot::move_to)),
-        Kind::HardLink(file) => site.resealing(file, |site| moving(site, Spot::move_link_to)),
-        _ => moving(site, Spot::move_to),
+    match staging.manifest[id].kind {
+        Kind::File(_) => staging.restamping(id, |staging| moving(staging, Dirent::move_to)),
+        Kind::HardLink(file) => {
+            staging.restamping(file, |staging| moving(staging, Dirent::move_link_to))
+        }
+        _ => moving(staging, Dirent::move_to),
     }
 }
 
 /// Gives a file that has the right content the right attributes.
-fn retouch(builder: &mut Builder, id: EntryId) -> io::Result<()> {
-    let file = builder.site.spot(id)?.open(OFlag::O_RDONLY)?;
-    let put_on = |site: &mut Site| site.granted(id).put_on(Inode::Open(&file), Origin::Unknown);
-    let applied = builder.site.resealing(id, put_on)?;
+fn update_attributes(builder: &mut Builder, id: EntryId) -> io::Result<()> {
+    let file = builder.staging.dirent(id)?.open(OFlag::O_RDONLY)?;
+    let apply_to = |staging: &mut Staging| {
+        staging.effective(id).apply_to(Inode::Open(&file), PriorXattrs::Unknown)
+    };
+    let applied = builder.staging.restamping(id, apply_to)?;
     builder.omissions.add(id, applied.omissions);
     builder.syncer.add_written(file)
 }
@@ -249,11 +259,11 @@ fn retouch(builder: &mut Builder, id: EntryId) -> io::Result<()> {
 /// Gives a folder its attributes: last, since filling it changes its time, and after those inside
 /// it, since its mode may forbid entry.
 fn finish_folder(builder: &mut Builder, id: EntryId) -> io::Result<()> {
-    let (open, granted) = (builder.site.folder(Some(id))?, builder.site.granted(id));
+    let (open, effective) = (builder.staging.folder(Some(id))?, builder.staging.effective(id));
     let folder = Inode::Open(&open);
     let stat = folder.stat()?;
-    if !granted.are_on(folder, &stat)? {
-        let omissions = match granted.put_on(folder, Origin::Unknown) {
+    if !effective.match_those_of(folder, &stat)? {
+        let omissions = match effective.apply_to(folder, PriorXattrs::Unknown) {
             Ok(applied) => applied.omissions,
             Err(_) if !may_change(&stat) => vec![Omission::ForeignFolder],
             Err(error) => return Err(error),

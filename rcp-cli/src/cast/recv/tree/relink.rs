@@ -1,4 +1,4 @@
-//! Joins the names of a file again, where receivers that share DIR have parted them.
+//! Joins the names of a file again, if receivers that share DIR have made them separate files.
 //!
 //! Each receiver renames its own copies into place, so one name may end up with one receiver's
 //! copy and the next with another's. Each looks again after its last rename, so whichever renames
@@ -8,30 +8,31 @@ use std::io::{self, ErrorKind};
 
 use anyhow::Result;
 
-use super::site::Site;
-use super::spot::Spot;
+use super::dirent::Dirent;
+use super::staging::Staging;
 use crate::cast::manifest::{EntryId, Kind};
 
 /// Some FUSE file systems never show two names as one inode. The content is right in any case.
 const ATTEMPTS: usize = 8;
 
-pub fn relink(site: &mut Site) -> Result<()> {
-    for (id, entry) in site.manifest.iter() {
+pub fn relink(staging: &mut Staging) -> Result<()> {
+    for (id, entry) in staging.manifest.iter() {
         if let Kind::HardLink(file) = entry.kind {
-            site.with(id, |site| join(site, id, file))?;
+            staging.with(id, |staging| join(staging, id, file))?;
         }
     }
     Ok(())
 }
 
-fn join(site: &mut Site, link: EntryId, file: EntryId) -> io::Result<()> {
-    let (link, file) = (site.final_spot(link)?, site.final_spot(file)?);
-    let inode = |spot: &Spot| io::Result::Ok(spot.stat()?.map(|stat| (stat.st_dev, stat.st_ino)));
+fn join(staging: &mut Staging, link: EntryId, file: EntryId) -> io::Result<()> {
+    let (link, file) = (staging.final_dirent(link)?, staging.final_dirent(file)?);
+    let inode =
+        |dirent: &Dirent| io::Result::Ok(dirent.stat()?.map(|stat| (stat.st_dev, stat.st_ino)));
     for _ in 0..ATTEMPTS {
         if inode(&link)? == inode(&file)? {
             break;
         }
-        let staged = Spot::new(&link.folder, site.state.staged_name(&link.name));
+        let staged = Dirent::new(&link.folder, staging.state.staged_name(&link.name));
         match staged.create_hard_link(&file) {
             // The file was replaced at this very moment.
             Err(error) if error.kind() == ErrorKind::NotFound => {}

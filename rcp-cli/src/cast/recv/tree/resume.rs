@@ -14,7 +14,7 @@ use std::rc::Rc;
 use nix::fcntl::OFlag;
 use tracing::warn;
 
-use super::spot::Spot;
+use super::dirent::Dirent;
 use crate::cast::manifest::RESERVED_PREFIX;
 
 /// The first line of the file. It also goes into every staged name, so that no version can
@@ -26,7 +26,7 @@ const SLOTS: usize = 64;
 /// Locked while it lives. When dropped it removes its file, unless something is staged.
 #[derive(Debug)]
 pub struct ResumeState {
-    spot: Spot,
+    dirent: Dirent,
     file: File,
     /// The final paths, relative to DIR, of what may be staged.
     staged: Vec<PathBuf>,
@@ -38,9 +38,9 @@ impl ResumeState {
     pub fn claim(dir: &Rc<File>, node: &str) -> io::Result<Self> {
         for slot in 0..SLOTS {
             let tag = short_hash(&[node.as_bytes(), slot.to_string().as_bytes()]);
-            let spot = Spot::new(dir, format!("{RESERVED_PREFIX}{tag}"));
-            if let Some(file) = lock(&spot)? {
-                return Ok(Self { staged: read(&file)?, spot, file });
+            let dirent = Dirent::new(dir, format!("{RESERVED_PREFIX}{tag}"));
+            if let Some(file) = lock(&dirent)? {
+                return Ok(Self { staged: read(&file)?, dirent, file });
             }
         }
         Err(io::Error::other(format!("{SLOTS} receivers called {node} are using it already")))
@@ -48,7 +48,7 @@ impl ResumeState {
 
     /// The name under which an entry waits beside its final place.
     pub fn staged_name(&self, name: &OsStr) -> OsString {
-        let mut staged = self.spot.name.clone();
+        let mut staged = self.dirent.name.clone();
         staged.push(format!("-{}", short_hash(&[FORMAT.as_bytes(), name.as_bytes()])));
         staged
     }
@@ -56,7 +56,7 @@ impl ResumeState {
     /// Removes what is staged, except for the paths that `keep` accepts.
     pub fn discard(&mut self, keep: impl Fn(&Path) -> bool) -> io::Result<()> {
         for path in self.staged.iter().filter(|path| !keep(path)) {
-            self.find(path).map_or(Ok(()), |spot| spot.remove())?;
+            self.find(path).map_or(Ok(()), |dirent| dirent.remove())?;
         }
         self.staged.retain(|path| keep(path));
         Ok(())
@@ -79,30 +79,30 @@ impl ResumeState {
         self.staged.clear();
     }
 
-    fn find(&self, path: &Path) -> Option<Spot> {
-        let mut folder = Rc::clone(&self.spot.folder);
+    fn find(&self, path: &Path) -> Option<Dirent> {
+        let mut folder = Rc::clone(&self.dirent.folder);
         for step in path.parent()?.components() {
             let Component::Normal(name) = step else { return None };
-            folder = Spot::new(&folder, name).open_folder().ok()?;
+            folder = Dirent::new(&folder, name).open_folder().ok()?;
         }
-        Some(Spot::new(&folder, self.staged_name(path.file_name()?)))
+        Some(Dirent::new(&folder, self.staged_name(path.file_name()?)))
     }
 }
 
 impl Drop for ResumeState {
     fn drop(&mut self) {
         if self.staged.is_empty()
-            && let Err(error) = self.spot.remove()
+            && let Err(error) = self.dirent.remove()
         {
-            warn!("cannot remove {}: {error}", self.spot.name.display());
+            warn!("cannot remove {}: {error}", self.dirent.name.display());
         }
     }
 }
 
 /// Opens and locks the file, unless a living receiver has it or it is not a plain file of its own.
-fn lock(spot: &Spot) -> io::Result<Option<File>> {
-    let file = match spot.open(OFlag::O_RDWR | OFlag::O_CREAT) {
-        Err(_) if spot.stat()?.is_some() => return Ok(None),
+fn lock(dirent: &Dirent) -> io::Result<Option<File>> {
+    let file = match dirent.open(OFlag::O_RDWR | OFlag::O_CREAT) {
+        Err(_) if dirent.stat()?.is_some() => return Ok(None),
         opened => opened?,
     };
     if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {

@@ -17,9 +17,9 @@ use crate::cast::batch::Batch;
 use crate::cast::manifest::Manifest;
 use crate::cast::pieces::{PIECE_BYTES, PieceSet};
 use crate::cast::protocol::{Digest, TransferId};
-use crate::cast::recv::compare::{Comparison, Judge};
+use crate::cast::recv::compare::{Comparison, DigestPeer};
 use crate::cast::recv::store::Store;
-use crate::cast::send::scan::Scan;
+use crate::cast::send::scanner;
 use crate::cast::send::source::Source;
 
 const TRANSFER: TransferId = TransferId([7; 32]);
@@ -30,13 +30,13 @@ struct Offer {
     announced: RefCell<Vec<Digest>>,
 }
 
-impl Judge for Offer {
+impl DigestPeer for Offer {
     fn announce(&self, numbers: &[usize]) -> Result<()> {
         self.announced.replace(self.source.reader().digests(numbers)?);
         Ok(())
     }
 
-    fn judge(&self, digests: Vec<Option<Digest>>) -> Result<Vec<bool>> {
+    fn compare(&self, digests: Vec<Option<Digest>>) -> Result<Vec<bool>> {
         Ok(self.announced.take().into_iter().zip(digests).map(|(a, b)| Some(a) == b).collect())
     }
 }
@@ -47,13 +47,13 @@ impl Offer {
     }
 
     fn with(path: &Path, selection: &Selection) -> Self {
-        let source = Source::new(Scan::of(&[path.to_owned()], selection).unwrap()).unwrap();
+        let source = Source::new(scanner::scan(&[path.to_owned()], selection).unwrap()).unwrap();
         let manifest = Manifest::decode(&source.encoded_manifest).unwrap();
         Self { source, manifest, announced: RefCell::default() }
     }
 
     fn plan<'a>(&'a self, dir: &'a Path) -> Result<(Tree<'a>, PieceSet)> {
-        let comparison = Comparison { layout: &self.source.layout, judge: self };
+        let comparison = Comparison { layout: &self.source.layout, peer: self };
         Tree::plan(dir, "node", &self.manifest, Privileges::default(), comparison)
     }
 
@@ -189,7 +189,7 @@ fn files_that_are_there_already_are_synced_too() {
     let (mut tree, lacking) = offer.plan(to).unwrap();
     assert!(lacking.not_any());
     tree.begin().unwrap();
-    tree.each(tree.ids(), super::account_for).unwrap();
+    tree.each(tree.ids(), super::include_unwritten).unwrap();
     let pending = tree.builder.syncer.pending().unwrap();
     let synced: Vec<_> = pending.iter().map(|it| it.metadata().unwrap().ino()).collect();
     assert_eq!(synced, ["top", "top/kept"].map(|name| to.join(name).metadata().unwrap().ino()));

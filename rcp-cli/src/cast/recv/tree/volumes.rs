@@ -12,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::Uid;
 
-use super::salvage::Salvage;
-use super::site::Site;
+use super::recovery::Recovered;
+use super::staging::Staging;
 use crate::cast::manifest::Kind;
 use crate::cast::pieces::Layout;
 use crate::units::Size;
@@ -31,33 +31,33 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub fn all(site: &mut Site, layout: &Layout, salvage: &Salvage) -> Result<Vec<Self>> {
-        let manifest = site.manifest;
+    pub fn all(staging: &mut Staging, layout: &Layout, recovered: &Recovered) -> Result<Vec<Self>> {
+        let manifest = staging.manifest;
         let mut volumes = HashMap::new();
-        let mut device_under = |site: &mut Site, folder_id| {
-            let folder = site.folder(folder_id)?;
+        let mut device_under = |staging: &mut Staging, folder_id| {
+            let folder = staging.folder(folder_id)?;
             let device = folder.metadata()?.dev();
             if let Slot::Vacant(slot) = volumes.entry(device) {
-                slot.insert(Self::new(folder, site.shown(folder_id))?);
+                slot.insert(Self::new(folder, staging.shown(folder_id))?);
             }
             io::Result::Ok(device)
         };
         // The device that each entry's children are on.
         let mut inner_devices = Vec::with_capacity(manifest.iter().len());
-        let top = device_under(site, None).with_context(|| site.cannot_store(None))?;
+        let top = device_under(staging, None).with_context(|| staging.cannot_store(None))?;
         for (id, entry) in manifest.iter() {
-            inner_devices.push(if entry.kind == Kind::Folder && !site.is_new(id) {
-                site.with(id, |site| device_under(site, Some(id)))?
+            inner_devices.push(if entry.kind == Kind::Folder && !staging.is_new(id) {
+                staging.with(id, |staging| device_under(staging, Some(id)))?
             } else {
                 entry.parent.map_or(top, |parent| inner_devices[parent.index()])
             });
         }
-        for (id, entry) in manifest.iter().filter(|&(id, _)| site.is_new(id)) {
+        for (id, entry) in manifest.iter().filter(|&(id, _)| staging.is_new(id)) {
             volumes.entry(inner_devices[id.index()]).and_modify(|volume| {
-                let lacking = layout.pieces_of(id).filter(|&number| !salvage.pieces[number]);
+                let lacking = layout.pieces_of(id).filter(|&number| !recovered.pieces[number]);
                 volume.bytes += layout.bytes_of(lacking).next_multiple_of(volume.block_bytes);
                 let exists =
-                    salvage.entries.contains(&id) || matches!(entry.kind, Kind::HardLink(_));
+                    recovered.entries.contains(&id) || matches!(entry.kind, Kind::HardLink(_));
                 volume.inodes += u64::from(!exists);
             });
         }

@@ -1,4 +1,4 @@
-//! Brings the data in: from the group while it lasts, and then the rest over the line.
+//! Receives the data: by multicast during the pass, and what was missed over the control stream.
 
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
@@ -8,23 +8,23 @@ use bytes::Bytes;
 use rcp_sys::{GroupReceiver, RcpAddr};
 use tracing::info;
 
-use super::call::Call;
 use super::gaps::Gaps;
 use super::store::{Sink, Store};
+use super::upstream::Upstream;
 use crate::cast::batch::Batch;
 use crate::cast::pieces::{Layout, PieceSet};
 use crate::cast::progress::Progress;
 use crate::cast::protocol::{Notice, Reply, Request, TransferId};
 
-/// How often the sender is told of progress, and its line checked for bad news.
+/// How often progress is reported to the sender, and the control stream is checked for an abort.
 const TICK: Duration = Duration::from_millis(200);
-/// A node that has kept up for this long is forgiven its earlier falls.
-const GOOD_RUN: Duration = Duration::from_secs(20);
+/// After keeping up for this long, a node that is dropped backs off from one second again.
+const BACKOFF_RESET: Duration = Duration::from_secs(20);
 const FETCH_BYTES: usize = 4 << 20;
 
-pub struct Intake<'a> {
-    call: &'a Call,
-    /// Left as soon as it has nothing more to give, so that nobody is paced by this node.
+pub struct Download<'a> {
+    upstream: &'a Upstream,
+    /// The group is left as soon as no more is needed from it, so that this node slows nobody.
     group: Option<GroupReceiver>,
     sender: RcpAddr,
     transfer: TransferId,
@@ -43,7 +43,7 @@ pub struct Stored {
 }
 
 /// What came from the group.
-enum Heard {
+enum GroupInput {
     Batch(Bytes),
     PassIsOver,
     /// The sender has dropped this member, or seems to have died.
@@ -52,13 +52,18 @@ enum Heard {
 
 enum Fetched {
     Pieces,
-    NotYet { most_are_away: bool },
+    NotYet { most_have_left: bool },
 }
 
-impl<'a> Intake<'a> {
-    pub fn new(call: &'a Call, group: GroupReceiver, sender: RcpAddr, notice: Notice) -> Self {
+impl<'a> Download<'a> {
+    pub fn new(
+        upstream: &'a Upstream,
+        group: GroupReceiver,
+        sender: RcpAddr,
+        notice: Notice,
+    ) -> Self {
         Self {
-            call,
+            upstream,
             group: Some(group),
             sender,
             transfer: notice.transfer,
@@ -70,7 +75,7 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Gets the `lacking` pieces into `store`. A second call fetches them all over the line.
+    /// Gets the `lacking` pieces into `store`. A second call uses only the control stream.
     pub fn files(
         &mut self,
         layout: &Layout,
@@ -84,8 +89,8 @@ impl<'a> Intake<'a> {
             .inspect_err(|error| store.abandon(error))
     }
 
-    /// Whether the last call of [`files`](Self::files) got all its pieces, so that nothing of it
-    /// is still on the line.
+    /// Whether the last call of [`files`](Self::files) got all its pieces, so that no reply to
+    /// it is still on its way.
     pub fn is_complete(&self) -> bool {
         self.total == Some(self.received)
     }
@@ -94,10 +99,12 @@ impl<'a> Intake<'a> {
     pub fn pipe(mut self, sink: &mut impl Sink) -> Result<Stored> {
         self.await_start(&[])?;
         for number in 0.. {
-            let encoded = match self.hear()? {
-                Heard::Batch(encoded) => encoded,
-                Heard::PassIsOver => return Err(self.call.out_of_turn()),
-                Heard::CutOff(cause) => return self.call.check().and(Err(self.call.lost(cause))),
+            let encoded = match self.recv_group()? {
+                GroupInput::Batch(encoded) => encoded,
+                GroupInput::PassIsOver => return Err(self.upstream.unexpected_reply()),
+                GroupInput::CutOff(cause) => {
+                    return self.upstream.check().and(Err(self.upstream.lost(cause)));
+                }
             };
             let batch = Batch::verify(self.transfer, &encoded)?;
             ensure!(batch.numbers == [number], "part of the pipe did not arrive");
@@ -112,8 +119,10 @@ impl<'a> Intake<'a> {
     }
 
     fn await_start(&mut self, lacking: &[u8]) -> Result<()> {
-        self.call.send_with(&Request::Ready, lacking)?;
-        let (Reply::Start, _) = self.call.recv()? else { return Err(self.call.out_of_turn()) };
+        self.upstream.send_with(&Request::Ready, lacking)?;
+        let (Reply::Start, _) = self.upstream.recv()? else {
+            return Err(self.upstream.unexpected_reply());
+        };
         self.next_tick = Instant::now() + TICK;
         Ok(self.group.iter().try_for_each(|group| group.set_read_timeout(Some(TICK)))?)
     }
@@ -124,20 +133,22 @@ impl<'a> Intake<'a> {
         }
         self.await_start(gaps.encoded())?;
         gaps.begin()?;
-        let (mut seconds_away, mut joined) = (1, Instant::now());
+        let (mut backoff_seconds, mut joined) = (1, Instant::now());
         while !self.pass_is_over && !gaps.is_closed() {
-            match self.hear()? {
-                Heard::Batch(batch) => self.received += gaps.take(self.transfer, &batch)?.bytes,
-                Heard::PassIsOver => self.pass_is_over = true,
-                Heard::CutOff(cause) => {
+            match self.recv_group()? {
+                GroupInput::Batch(batch) => {
+                    self.received += gaps.take(self.transfer, &batch)?.bytes
+                }
+                GroupInput::PassIsOver => self.pass_is_over = true,
+                GroupInput::CutOff(cause) => {
                     info!("what is missed will be fetched afterwards: {cause}");
-                    // After a hiccup it pays to come back. A node that keeps falling behind
-                    // costs the others repairs, so it stays away longer each time.
-                    if joined.elapsed() > GOOD_RUN {
-                        seconds_away = 1;
+                    // After a short stall it pays to rejoin. A node that keeps falling behind
+                    // costs the others repairs, so it backs off exponentially.
+                    if joined.elapsed() > BACKOFF_RESET {
+                        backoff_seconds = 1;
                     }
-                    self.stay_away(seconds_away, gaps)?;
-                    (seconds_away, joined) = (seconds_away.saturating_mul(2), Instant::now());
+                    self.back_off(backoff_seconds, gaps)?;
+                    (backoff_seconds, joined) = (backoff_seconds.saturating_mul(2), Instant::now());
                 }
             }
         }
@@ -149,38 +160,38 @@ impl<'a> Intake<'a> {
     }
 
     /// Rejoins after about so many seconds, unless the pass has ended by then.
-    fn stay_away(&mut self, seconds: u32, gaps: &mut Gaps) -> Result<()> {
+    fn back_off(&mut self, seconds: u32, gaps: &mut Gaps) -> Result<()> {
         for _ in 0..seconds {
             match self.fetch(gaps)? {
                 Fetched::Pieces => {
                     self.pass_is_over = true;
                     return Ok(());
                 }
-                Fetched::NotYet { most_are_away: true } => break,
-                Fetched::NotYet { most_are_away: false } => {}
+                Fetched::NotYet { most_have_left: true } => break,
+                Fetched::NotYet { most_have_left: false } => {}
             }
         }
         Ok(self.group.iter().try_for_each(GroupReceiver::rejoin)?)
     }
 
-    fn hear(&mut self) -> Result<Heard> {
+    fn recv_group(&mut self) -> Result<GroupInput> {
         loop {
             self.tick_if_due()?;
-            let Some(group) = &self.group else { return Ok(Heard::PassIsOver) };
+            let Some(group) = &self.group else { return Ok(GroupInput::PassIsOver) };
             match group.recv_bytes() {
                 Ok((message, origin)) if origin.sender == self.sender => {
                     match Notice::decode(&message) {
-                        None => return Ok(Heard::Batch(message)),
-                        Some(notice) if notice.pass_is_over => return Ok(Heard::PassIsOver),
+                        None => return Ok(GroupInput::Batch(message)),
+                        Some(notice) if notice.pass_is_over => return Ok(GroupInput::PassIsOver),
                         Some(_) => {}
                     }
                 }
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) => match lost_sender(&error) {
-                    Some(sender) if sender == self.sender => return Ok(Heard::CutOff(error)),
+                    Some(sender) if sender == self.sender => return Ok(GroupInput::CutOff(error)),
                     Some(_) => {}
-                    None => return Err(error).context("cannot hear the group"),
+                    None => return Err(error).context("cannot receive from the group"),
                 },
             }
         }
@@ -192,18 +203,18 @@ impl<'a> Intake<'a> {
         self.tick_if_due()?;
         let numbers = gaps.leading(FETCH_BYTES);
         let mut awaited = numbers.len();
-        self.call.send(&Request::Fetch(numbers))?;
+        self.upstream.send(&Request::Fetch(numbers))?;
         while awaited > 0 {
-            match self.call.recv()? {
-                (Reply::StillCasting { most_are_away }, _) => {
-                    return Ok(Fetched::NotYet { most_are_away });
+            match self.upstream.recv()? {
+                (Reply::StillCasting { most_have_left }, _) => {
+                    return Ok(Fetched::NotYet { most_have_left });
                 }
                 (Reply::Batch, batch) => {
                     let taken = gaps.take(self.transfer, &batch)?;
                     awaited = awaited.saturating_sub(taken.pieces);
                     self.received += taken.bytes;
                 }
-                _ => return Err(self.call.out_of_turn()),
+                _ => return Err(self.upstream.unexpected_reply()),
             }
         }
         Ok(Fetched::Pieces)
@@ -213,14 +224,14 @@ impl<'a> Intake<'a> {
         if Instant::now() < self.next_tick {
             return Ok(());
         }
-        self.call.check()?;
+        self.upstream.check()?;
         self.tick()
     }
 
     fn tick(&mut self) -> Result<()> {
         self.next_tick = Instant::now() + TICK;
         self.progress.moving(self.received, self.total, "");
-        self.call.send(&Request::Progress(self.received))
+        self.upstream.send(&Request::Progress(self.received))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Why a host does not reply: it is sought in the other places where it might be.
+//! Explains why a host does not reply, by probing for it on other links and interfaces.
 
 use std::{io, thread};
 
@@ -6,8 +6,8 @@ use rcp_sys::diagnosis::{Prober, Reply, Sought};
 use rcp_sys::{Interface, LinkKind};
 
 use super::finding::{Check, Finding};
-use super::here::Outfit;
-use super::hosts::host_of;
+use super::local::Context;
+use crate::addresses::host_of;
 
 const MAX_INTERFACES: usize = 8;
 
@@ -27,24 +27,24 @@ enum Place {
     },
 }
 
-pub fn explain(outfit: &Outfit, silent: Vec<Silent<'_>>) {
+pub fn explain(context: &Context, silent: Vec<Silent<'_>>) {
     let (local, remote): (Vec<_>, Vec<_>) =
         silent.into_iter().partition(|it| it.sought.is_this_host);
     for host in local {
-        host.checks.push(nobody_here(host.sought));
+        host.checks.push(no_local_reply(host.sought));
     }
     if remote.is_empty() {
         return;
     }
     let names: Vec<_> = remote.iter().map(|host| host.name).collect();
-    let (places, &Outfit { ref config, link, patience, .. }) = (other_places(outfit), outfit);
+    let (places, &Context { ref config, link, timeout, .. }) = (other_places(context), context);
     let search = |place: &Place| {
         let config = match place {
             Place::Here if link == LinkKind::Xdp => config.clone().link(LinkKind::Packet),
             Place::Here => config.clone(),
             Place::Network { link, interface } => config.clone().link(*link).interface(interface),
         };
-        place.search(Prober::open(&config, patience)?, &names)
+        place.search(Prober::open(&config, timeout)?, &names)
     };
     // A place that cannot be searched, for want of a privilege, stays among the possible causes.
     let searched: Vec<_> = thread::scope(|scope| {
@@ -52,23 +52,24 @@ pub fn explain(outfit: &Outfit, silent: Vec<Silent<'_>>) {
         searches.into_iter().map(|search| search.join().expect("a search does not panic")).collect()
     });
     for (index, host) in remote.into_iter().enumerate() {
-        let mut sightings = places.iter().zip(&searched).filter_map(|(place, replies)| {
-            Some(place.explain(replies.as_ref().ok()?[index].as_ref()?, outfit))
+        let mut explanations = places.iter().zip(&searched).filter_map(|(place, replies)| {
+            Some(place.explain(replies.as_ref().ok()?[index].as_ref()?, context))
         });
-        host.checks.push(sightings.next().unwrap_or_else(|| nowhere(host.sought, outfit)));
+        host.checks
+            .push(explanations.next().unwrap_or_else(|| no_reply_anywhere(host.sought, context)));
     }
 }
 
 /// Those that differ the least from the settings come first.
-fn other_places(outfit: &Outfit) -> Vec<Place> {
+fn other_places(context: &Context) -> Vec<Place> {
     let mut others = Interface::candidates().unwrap_or_default();
-    others.retain(|other| other.has_carrier && Some(other) != outfit.interface.as_ref());
-    let links = match outfit.link {
+    others.retain(|other| other.has_carrier && Some(other) != context.interface.as_ref());
+    let links = match context.link {
         LinkKind::Udp => [LinkKind::Udp, LinkKind::Packet],
         _ => [LinkKind::Packet, LinkKind::Udp],
     };
-    let own = outfit.interface.iter().flat_map(|own| links.map(|link| (link, own)));
-    let own = own.filter(|&(link, _)| link != outfit.link);
+    let own = context.interface.iter().flat_map(|own| links.map(|link| (link, own)));
+    let own = own.filter(|&(link, _)| link != context.link);
     let others = others.iter().take(MAX_INTERFACES);
     let networks = own
         .chain(links.into_iter().flat_map(|link| others.clone().map(move |other| (link, other))))
@@ -89,15 +90,16 @@ impl Place {
         Ok(located.iter().map(|sought| sought.as_ref().and_then(|_| found.next()?.pop())).collect())
     }
 
-    fn explain(&self, reply: &Reply, outfit: &Outfit) -> Finding {
+    fn explain(&self, reply: &Reply, context: &Context) -> Finding {
         let Self::Network { link, interface } = self else {
             return Check::Reach.failed(
                 "a program on this host has that name, and a host does not hear its own frames",
-                format_args!("dial localhost:{}", reply.addr.port()),
+                format_args!("connect to localhost:{}", reply.addr.port()),
             );
         };
-        let has_same_frames = (*link == LinkKind::Udp) == (outfit.link == LinkKind::Udp);
-        let is_same_interface = outfit.interface.as_ref().is_some_and(|own| own.name == *interface);
+        let has_same_frames = (*link == LinkKind::Udp) == (context.link == LinkKind::Udp);
+        let is_same_interface =
+            context.interface.as_ref().is_some_and(|own| own.name == *interface);
         // Nobody should paste into a shell what another program has chosen as a name.
         let quoted = shlex::try_quote(interface).unwrap_or_default();
         let (cause, flags) = match (has_same_frames, is_same_interface) {
@@ -110,7 +112,7 @@ impl Place {
         Check::Reach.failed(
             format_args!(
                 "{cause}: it is silent on {}, and replies from {} on the {link} link of {interface}",
-                outfit.prober.description(),
+                context.prober.description(),
                 host_of(reply.addr)
             ),
             format_args!("use {flags} here"),
@@ -118,7 +120,7 @@ impl Place {
     }
 }
 
-fn nobody_here(sought: &Sought) -> Finding {
+fn no_local_reply(sought: &Sought) -> Finding {
     let cause = match sought.port {
         Some(port) => format!("it is this host, and nobody replies on port {port}"),
         None => "it is this host, and no RCP program replies".into(),
@@ -126,9 +128,9 @@ fn nobody_here(sought: &Sought) -> Finding {
     Check::Reach.failed(cause, "start the program; `rcp-ctl stat` lists the ports in use")
 }
 
-fn nowhere(sought: &Sought, outfit: &Outfit) -> Finding {
+fn no_reply_anywhere(sought: &Sought, context: &Context) -> Finding {
     let identity = if sought.addr.is_some() { "address" } else { "name" };
-    let barrier = match outfit.link {
+    let barrier = match context.link {
         LinkKind::Udp => "a firewall drops UDP",
         _ => "it has another VLAN or --ether-type",
     };
@@ -137,8 +139,8 @@ fn nowhere(sought: &Sought, outfit: &Outfit) -> Finding {
             "no reply on {} within {}. These cannot be told apart from this end: no RCP program \
              runs there, frames pass only one way, it has another {identity}, interface or link, \
              or {barrier}",
-            outfit.prober.description(),
-            humantime::format_duration(outfit.patience)
+            context.prober.description(),
+            humantime::format_duration(context.timeout)
         ),
         "run `rcp-ctl stat` there. If it lists nothing, start `rcp-bench server`. If its count of \
          echoes answered grows, the way back is cut. If not, the way there is, or its settings differ",

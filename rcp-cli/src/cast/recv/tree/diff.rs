@@ -1,4 +1,4 @@
-//! Holds the manifest against what DIR has under the final names, and decides what to build.
+//! Compares the manifest with what DIR has under the final names, and decides what to build.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -8,9 +8,9 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, SFlag};
 
 use super::attributes::may_change;
+use super::dirent::{Dirent, file_type};
 use super::inode::Inode;
-use super::site::{Place, Site};
-use super::spot::{Spot, file_type};
+use super::staging::{Place, Staging};
 use crate::cast::manifest::{EntryId, FollowedLink, Kind, Manifest, Time};
 use crate::cast::pieces::is_zero_in;
 use crate::cast::recv::compare::{Comparison, GiveUp};
@@ -19,30 +19,31 @@ use crate::cast::stamp::covers_mappings;
 /// What is left to do for the files that stay.
 pub struct Kept {
     /// Those that need other attributes.
-    pub retouch: Vec<EntryId>,
-    /// Those that could be written through a mapping, without breaking their seal.
-    pub weakly_sealed: Vec<EntryId>,
+    pub outdated_attributes: Vec<EntryId>,
+    /// Those that could be written through a mapping, without changing their stamp.
+    pub weakly_stamped: Vec<EntryId>,
 }
 
 /// Gives every entry its place, changing nothing.
-pub fn survey(site: &mut Site, comparison: Comparison) -> Result<Kept> {
-    let manifest = site.manifest;
+pub fn diff(staging: &mut Staging, comparison: Comparison) -> Result<Kept> {
+    let manifest = staging.manifest;
     let mut found = Found::default();
     for (id, entry) in manifest.iter() {
-        let place =
-            if matches!(entry.kind, Kind::Device { .. }) && !site.policy.privileges.special_files {
-                Place::Omitted
-            } else if entry.parent.is_some_and(|parent| site.is_new(parent)) {
-                Place::Inside
-            } else {
-                found.examine(site, id)?
-            };
-        site.set_place(id, place);
+        let place = if matches!(entry.kind, Kind::Device { .. })
+            && !staging.policy.privileges.special_files
+        {
+            Place::Omitted
+        } else if entry.parent.is_some_and(|parent| staging.is_new(parent)) {
+            Place::Inside
+        } else {
+            found.examine(staging, id)?
+        };
+        staging.set_place(id, place);
     }
     found.drop_broken_links();
-    let kept = found.keep_same_files(site, comparison)?;
+    let kept = found.keep_same_files(staging, comparison)?;
     for &FoundLink { link, file, .. } in &found.hard_links {
-        site.set_place(link, site.place(file));
+        staging.set_place(link, staging.place(file));
     }
     Ok(kept)
 }
@@ -71,42 +72,44 @@ struct FoundFile {
     /// Its names that the manifest does not account for. They may be outside DIR.
     other_names: u64,
     may_change: bool,
-    is_well_sealed: bool,
+    stamp_covers_mappings: bool,
 }
 
 impl Found {
-    fn examine(&mut self, site: &mut Site, id: EntryId) -> Result<Place> {
-        let Some(stat) = site.with(id, |site| site.final_spot(id)?.stat())? else {
+    fn examine(&mut self, staging: &mut Staging, id: EntryId) -> Result<Place> {
+        let Some(stat) = staging.with(id, |staging| staging.final_dirent(id)?.stat())? else {
             return Ok(Place::Staged);
         };
-        check_replaceable(site, id, &stat)?;
-        let spot = site.with(id, |site| site.final_spot(id))?;
-        if !site.with(id, |site| has_shape(site.manifest, id, &spot, &stat))? {
+        check_replaceable(staging, id, &stat)?;
+        let dirent = staging.with(id, |staging| staging.final_dirent(id))?;
+        if !staging.with(id, |staging| has_shape(staging.manifest, id, &dirent, &stat))? {
             return Ok(Place::Staged);
         }
-        let (granted, inode) = (site.granted(id), (stat.st_dev, stat.st_ino));
-        let is_right = match site.manifest[id].kind {
+        let (effective, inode) = (staging.effective(id), (stat.st_dev, stat.st_ino));
+        let is_right = match staging.manifest[id].kind {
             Kind::Folder => true,
             Kind::File(_) => {
                 // One that cannot be opened cannot be compared either.
-                let Ok(file) = spot.open(OFlag::O_RDONLY) else { return Ok(Place::Staged) };
+                let Ok(file) = dirent.open(OFlag::O_RDONLY) else { return Ok(Place::Staged) };
                 let found = FoundFile {
                     inode,
-                    has_attributes: granted.are_on(Inode::Open(&file), &stat).unwrap_or(false),
+                    has_attributes: effective
+                        .match_those_of(Inode::Open(&file), &stat)
+                        .unwrap_or(false),
                     other_names: (stat.st_nlink as usize).saturating_sub(1) as u64,
                     may_change: may_change(&stat),
-                    is_well_sealed: stat.st_size == 0
+                    stamp_covers_mappings: stat.st_size == 0
                         || covers_mappings(&file, stat.st_size as u64),
                 };
                 self.files.insert(id, found);
-                site.seals.set(id, &stat);
+                staging.verified.set(id, &stat);
                 false
             }
             Kind::HardLink(file) => {
                 self.hard_links.push(FoundLink { link: id, file, inode });
                 false
             }
-            _ => granted.are_on(Inode::At(&spot), &stat).unwrap_or(false),
+            _ => effective.match_those_of(Inode::At(&dirent), &stat).unwrap_or(false),
         };
         Ok(if is_right { Place::Final } else { Place::Staged })
     }
@@ -123,38 +126,38 @@ impl Found {
     }
 
     /// Leaves in place the files whose content is right.
-    fn keep_same_files(&self, site: &mut Site, comparison: Comparison) -> Result<Kept> {
+    fn keep_same_files(&self, staging: &mut Staging, comparison: Comparison) -> Result<Kept> {
         let is_usable =
             |found: &FoundFile| found.has_attributes || found.may_change && found.other_names == 0;
-        let files = site.manifest.files().map(|(id, _)| id);
+        let files = staging.manifest.files().map(|(id, _)| id);
         let usable: Vec<_> = files.filter(|id| self.files.get(id).is_some_and(is_usable)).collect();
-        let mut same = with_right_content(site, comparison, &usable, Site::final_spot)?;
-        // Names that share an inode here, and not at the sender, must part.
+        let mut same = with_right_content(staging, comparison, &usable, Staging::final_dirent)?;
+        // Names that share an inode here, but not at the sender, must become separate files.
         let mut inodes = HashSet::new();
         same.retain(|id| inodes.insert(self.files[id].inode));
-        same.iter().for_each(|&id| site.set_place(id, Place::Final));
+        same.iter().for_each(|&id| staging.set_place(id, Place::Final));
         let those = |test: fn(&FoundFile) -> bool| {
             same.iter().copied().filter(|id| test(&self.files[id])).collect()
         };
         Ok(Kept {
-            retouch: those(|it| !it.has_attributes),
-            weakly_sealed: those(|it| !it.is_well_sealed),
+            outdated_attributes: those(|it| !it.has_attributes),
+            weakly_stamped: those(|it| !it.stamp_covers_mappings),
         })
     }
 }
 
-/// Whether what `stat` found at `spot` has the entry's type, and its size, target or number.
+/// Whether what `stat` found at `dirent` has the entry's type, and its size, target or number.
 pub fn has_shape(
     manifest: &Manifest,
     id: EntryId,
-    spot: &Spot,
+    dirent: &Dirent,
     stat: &FileStat,
 ) -> io::Result<bool> {
     Ok(match (&manifest[id].kind, file_type(stat)) {
         (Kind::Folder, SFlag::S_IFDIR) | (Kind::Fifo, SFlag::S_IFIFO) => true,
         (Kind::File(content), SFlag::S_IFREG) => stat.st_size as u64 == content.size,
-        (&Kind::HardLink(file), _) => has_shape(manifest, file, spot, stat)?,
-        (Kind::Symlink(target), SFlag::S_IFLNK) => spot.read_link()? == *target,
+        (&Kind::HardLink(file), _) => has_shape(manifest, file, dirent, stat)?,
+        (Kind::Symlink(target), SFlag::S_IFLNK) => dirent.read_link()? == *target,
         (&Kind::Device { is_block, number }, found) => {
             found == device_type(is_block) && stat.st_rdev == number
         }
@@ -164,13 +167,13 @@ pub fn has_shape(
 
 /// Those of `files`, in their order, that equal the sender's where `locate` finds them.
 pub fn with_right_content<'a>(
-    site: &mut Site<'a>,
+    staging: &mut Staging<'a>,
     comparison: Comparison,
     files: &[EntryId],
-    locate: fn(&mut Site<'a>, EntryId) -> io::Result<Spot>,
+    locate: fn(&mut Staging<'a>, EntryId) -> io::Result<Dirent>,
 ) -> Result<Vec<EntryId>> {
-    let (manifest, layout) = (site.manifest, comparison.layout);
-    let mut open = |id| locate(site, id)?.open(OFlag::O_RDONLY);
+    let (manifest, layout) = (staging.manifest, comparison.layout);
+    let mut open = |id| locate(staging, id)?.open(OFlag::O_RDONLY);
     let mut right = files.to_vec();
     right.retain(|&id| match &manifest[id].kind {
         Kind::File(content) if !content.holes.is_empty() => {
@@ -185,12 +188,12 @@ pub fn with_right_content<'a>(
     Ok(right)
 }
 
-fn check_replaceable(site: &Site, id: EntryId, stat: &FileStat) -> Result<()> {
+fn check_replaceable(staging: &Staging, id: EntryId, stat: &FileStat) -> Result<()> {
     let found = file_type(stat);
     let link =
         FollowedLink { inode: stat.st_ino, changed: Time(stat.st_ctime, stat.st_ctime_nsec) };
-    let problem = match (site.manifest[id].kind == Kind::Folder, found) {
-        (_, SFlag::S_IFLNK) if site.manifest.followed.get(&id) == Some(&link) => {
+    let problem = match (staging.manifest[id].kind == Kind::Folder, found) {
+        (_, SFlag::S_IFLNK) if staging.manifest.followed.get(&id) == Some(&link) => {
             "is the sender's own link, and receiving would replace it; choose another folder"
         }
         (true, SFlag::S_IFDIR) => return Ok(()),
@@ -202,7 +205,7 @@ fn check_replaceable(site: &Site, id: EntryId, stat: &FileStat) -> Result<()> {
         (false, SFlag::S_IFDIR) => "is a folder here, which is never replaced; move it away",
         (false, _) => return Ok(()),
     };
-    bail!("{} {problem}", site.shown(Some(id)).display())
+    bail!("{} {problem}", staging.shown(Some(id)).display())
 }
 
 pub fn device_type(is_block: bool) -> SFlag {

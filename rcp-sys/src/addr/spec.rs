@@ -1,95 +1,12 @@
-//! Addresses as users write and see them.
+//! Addresses as users write them, which may hold names.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
-use pnet::util::MacAddr;
-use rcp_core::Host;
-
+use super::resolved::{Node, RcpAddr};
 use crate::Error;
 use crate::host_table::parse_mac;
-use crate::link::{NETWORK, Scope, host_of, ip_of};
-
-/// A host in the form that its link uses, and how to read that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[repr(u64)] // Without padding it moves in whole words, which every send and receive notices.
-pub(crate) enum Node {
-    Mac(Host),
-    Ip(Host),
-    Local(Host),
-}
-
-impl Node {
-    pub fn localhost() -> Self {
-        Self::Local(Scope::LOCALHOST.host())
-    }
-
-    pub fn of_mac(mac: [u8; 6]) -> Self {
-        Self::Mac(Host::new(NETWORK, &mac))
-    }
-
-    pub fn of_ip(ip: IpAddr) -> Self {
-        if ip.to_canonical().is_loopback() { Self::localhost() } else { Self::Ip(host_of(ip)) }
-    }
-
-    pub fn ip(self) -> Option<IpAddr> {
-        if let Self::Ip(host) = self { Some(ip_of(host)) } else { None }
-    }
-}
-
-impl fmt::Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (*self, self.ip()) {
-            (_, Some(IpAddr::V4(ip))) => ip.fmt(f),
-            (_, Some(IpAddr::V6(ip))) => write!(f, "[{ip}]"),
-            (Self::Mac(Host { bytes: [a, b, c, d, e, g, ..], .. }), _) => {
-                write!(f, "[{}]", MacAddr(a, b, c, d, e, g))
-            }
-            _ => f.write_str("localhost"),
-        }
-    }
-}
-
-/// The address of a socket: what `SocketAddr` is to `std::net`.
-///
-/// It parses from the forms that need no lookup: `[02:00:00:00:00:02]:7000`, `10.0.0.2:7000` and
-/// `localhost:7000`. A socket's `resolve` also takes names.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RcpAddr {
-    pub(crate) node: Node,
-    pub(crate) port: u16,
-}
-
-impl RcpAddr {
-    /// The port.
-    pub fn port(&self) -> u16 {
-        self.port
-    }
-
-    /// Another port of the same host.
-    #[must_use]
-    pub fn with_port(self, port: u16) -> Self {
-        Self { port, ..self }
-    }
-
-    /// Whether the host is `localhost`.
-    pub fn is_local(&self) -> bool {
-        matches!(self.node, Node::Local(_))
-    }
-}
-
-impl fmt::Display for RcpAddr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}:{}", self.node, self.port))
-    }
-}
-
-impl fmt::Debug for RcpAddr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
 
 impl FromStr for RcpAddr {
     type Err = Error;

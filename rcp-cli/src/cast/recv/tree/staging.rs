@@ -1,4 +1,4 @@
-//! Where each entry of the manifest is in DIR at the moment.
+//! The staging area in DIR: where each entry of the manifest is at the moment.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,11 +9,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, fstat};
 
-use super::attributes::{Granted, Policy};
+use super::attributes::{Effective, Policy};
+use super::dirent::{Dirent, mode_of};
 use super::inode::Inode;
 use super::resume::ResumeState;
-use super::seals::Seals;
-use super::spot::{Spot, mode_of};
+use super::verified::Verified;
 use crate::cast::args::Privileges;
 use crate::cast::manifest::{EntryId, Manifest};
 
@@ -29,11 +29,11 @@ pub enum Place {
     Omitted,
 }
 
-pub struct Site<'a> {
+pub struct Staging<'a> {
     pub manifest: &'a Manifest,
     pub policy: Policy,
     pub state: ResumeState,
-    pub seals: Seals,
+    pub verified: Verified,
     dir: &'a Path,
     root: Rc<File>,
     places: Vec<Place>,
@@ -42,7 +42,7 @@ pub struct Site<'a> {
     open: Vec<(EntryId, Rc<File>)>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> Staging<'a> {
     pub fn claim(
         dir: &'a Path,
         node: &str,
@@ -58,8 +58,9 @@ impl<'a> Site<'a> {
             claim().with_context(|| format!("cannot write in {}", dir.display()))?;
         let places = vec![Place::Inside; manifest.iter().len()];
         let dir_is_set_gid = mode_of(&fstat(&*root)?).contains(Mode::S_ISGID);
-        let (policy, seals) = (Policy { privileges, dir_is_set_gid }, Seals::new(places.len()));
-        Ok(Self { manifest, policy, state, seals, dir, root, places, open: Vec::new() })
+        let (policy, verified) =
+            (Policy { privileges, dir_is_set_gid }, Verified::new(places.len()));
+        Ok(Self { manifest, policy, state, verified, dir, root, places, open: Vec::new() })
     }
 
     pub fn place(&self, id: EntryId) -> Place {
@@ -80,22 +81,22 @@ impl<'a> Site<'a> {
         ids.filter(|&id| self.place(id) == Place::Staged).collect()
     }
 
-    pub fn granted(&self, id: EntryId) -> Granted {
-        Granted::new(self.manifest[id].attributes, self.manifest.xattrs(id), self.policy)
+    pub fn effective(&self, id: EntryId) -> Effective {
+        Effective::new(self.manifest[id].attributes, self.manifest.xattrs(id), self.policy)
     }
 
-    pub fn spot(&mut self, id: EntryId) -> io::Result<Spot> {
-        let mut spot = self.final_spot(id)?;
+    pub fn dirent(&mut self, id: EntryId) -> io::Result<Dirent> {
+        let mut dirent = self.final_dirent(id)?;
         if self.place(id) == Place::Staged {
-            spot.name = self.state.staged_name(&spot.name);
+            dirent.name = self.state.staged_name(&dirent.name);
         }
-        Ok(spot)
+        Ok(dirent)
     }
 
     /// The entry's own name in its parent, wherever that parent is.
-    pub fn final_spot(&mut self, id: EntryId) -> io::Result<Spot> {
+    pub fn final_dirent(&mut self, id: EntryId) -> io::Result<Dirent> {
         let entry = &self.manifest[id];
-        Ok(Spot { folder: self.folder(entry.parent)?, name: entry.name.clone() })
+        Ok(Dirent { folder: self.folder(entry.parent)?, name: entry.name.clone() })
     }
 
     /// The open folder. `None` is DIR.
@@ -108,7 +109,7 @@ impl<'a> Site<'a> {
             }
             (Some(_), Some(depth)) => self.open.truncate(depth + 1),
             (Some(id), None) => {
-                let folder = self.spot(id)?.open_folder()?;
+                let folder = self.dirent(id)?.open_folder()?;
                 self.open.push((id, folder));
             }
         }
@@ -125,16 +126,16 @@ impl<'a> Site<'a> {
     }
 
     /// Does something that changes the stamp of `file` and not its content, such as a rename.
-    pub fn resealing<T>(
+    pub fn restamping<T>(
         &mut self,
         file: EntryId,
         work: impl FnOnce(&mut Self) -> io::Result<T>,
     ) -> io::Result<T> {
-        let before = Inode::At(&self.spot(file)?).stat()?;
+        let before = Inode::At(&self.dirent(file)?).stat()?;
         let done = work(self)?;
-        let after = Inode::At(&self.spot(file)?).stat()?;
-        let was_intact = self.seals.is_intact(file, &before) && before.st_ino == after.st_ino;
-        self.seals.renew(file, &after, was_intact);
+        let after = Inode::At(&self.dirent(file)?).stat()?;
+        let was_intact = self.verified.is_intact(file, &before) && before.st_ino == after.st_ino;
+        self.verified.renew(file, &after, was_intact);
         Ok(done)
     }
 

@@ -1,4 +1,4 @@
-//! One name in one open folder. Every access to DIR goes through here, and none follows a link.
+//! A directory entry: one name in an open folder. All access to DIR uses it, and follows no link.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
@@ -15,14 +15,14 @@ use nix::fcntl::{AtFlags, OFlag, openat, readlinkat, renameat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fchmod, fstat, fstatat, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
-/// Unfinished work is for its owner's eyes only.
+/// Only the owner can read unfinished files.
 pub const PRIVATE_FILE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 const PRIVATE_FOLDER: Mode = Mode::S_IRWXU;
 /// Another receiver that shares DIR may make a folder read-only again just before we change it.
 const UNLOCK_ATTEMPTS: usize = 256;
 
 #[derive(Clone, Debug)]
-pub struct Spot {
+pub struct Dirent {
     pub folder: Rc<File>,
     pub name: OsString,
 }
@@ -35,7 +35,7 @@ pub fn mode_of(stat: &FileStat) -> Mode {
     Mode::from_bits_truncate(stat.st_mode)
 }
 
-/// The mode that admits only the owner. A folder goes on handing down its group.
+/// The mode that admits only the owner. A folder keeps its set-group-id bit.
 pub fn private_mode(stat: &FileStat) -> Mode {
     match file_type(stat) {
         SFlag::S_IFDIR => PRIVATE_FOLDER | mode_of(stat) & Mode::S_ISGID,
@@ -43,7 +43,7 @@ pub fn private_mode(stat: &FileStat) -> Mode {
     }
 }
 
-impl Spot {
+impl Dirent {
     pub fn new(folder: &Rc<File>, name: impl Into<OsString>) -> Self {
         Self { folder: Rc::clone(folder), name: name.into() }
     }
@@ -68,7 +68,7 @@ impl Spot {
         self.open(OFlag::O_DIRECTORY).map(Rc::new)
     }
 
-    /// The spots in the folder that is here.
+    /// The entries of the folder that this names.
     pub fn children(&self) -> io::Result<Vec<Self>> {
         let folder = self.open_folder()?;
         let mut children = Vec::new();

@@ -15,18 +15,18 @@ const AMPLE_RECEIVE_FRAMES: u32 = 1024;
 /// Each peer on the same host takes two descriptors, and each port two or three.
 const AMPLE_DESCRIPTORS: u64 = 1024;
 
-/// What it takes to examine other hosts.
-pub struct Outfit {
+/// The prober and the settings with which other hosts are examined.
+pub struct Context {
     pub prober: Prober,
     pub config: Config,
     pub link: LinkKind,
     pub interface: Option<Interface>,
     pub is_keyed: bool,
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
-/// There is no outfit if no link can be opened.
-pub fn examine(config: Config, patience: Duration) -> io::Result<(Report, Option<Outfit>)> {
+/// Returns no context if no link can be opened.
+pub fn examine(config: Config, timeout: Duration) -> io::Result<(Report, Option<Context>)> {
     let (link, wanted) = (config.chosen_link()?, config.wanted_interface()?);
     let key = config.chosen_key();
     let mut checks = vec![match &key {
@@ -44,7 +44,7 @@ pub fn examine(config: Config, patience: Duration) -> io::Result<(Report, Option
     };
 
     // First, because the xdp link waits for a NIC that it, or the last program on it, has reset.
-    let opened = Prober::open(&config, patience);
+    let opened = Prober::open(&config, timeout);
     let interface = Interface::choose(wanted.as_deref());
     let needs_interface = link != LinkKind::Udp || wanted.is_some();
     match &interface {
@@ -73,9 +73,9 @@ pub fn examine(config: Config, patience: Duration) -> io::Result<(Report, Option
         });
     }
 
-    let outfit =
-        prober.map(|prober| Outfit { prober, config, link, interface, is_keyed, patience });
-    Ok((Report::new("this host", checks), outfit))
+    let context =
+        prober.map(|prober| Context { prober, config, link, interface, is_keyed, timeout });
+    Ok((Report::new("this host", checks), context))
 }
 
 fn check_interface(interface: &Interface, link: LinkKind) -> Finding {

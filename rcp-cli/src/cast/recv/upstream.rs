@@ -1,4 +1,4 @@
-//! A receiver's end of its line.
+//! A receiver's connection to the sender: requests and replies on the control stream.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -11,8 +11,8 @@ use anyhow::{Context, Error, Result, anyhow};
 use parking_lot::Mutex;
 use rcp_sys::{Config, RcpAddr, RcpStream};
 
-use super::compare::Judge;
-use crate::cast::line::{Line, garbled};
+use super::compare::DigestPeer;
+use crate::cast::control::{ControlStream, protocol_error};
 use crate::cast::protocol::{Digest, Hello, PipeEnd, Reply, Request};
 use crate::output::printable;
 
@@ -26,36 +26,37 @@ pub enum Offer {
     Pipe(PipeEnd),
 }
 
-pub struct Call {
-    line: Arc<Line>,
+pub struct Upstream {
+    control: Arc<ControlStream>,
     sender: RcpAddr,
-    /// The replies that [`check`](Self::check) has looked past. Whoever reads the line holds this.
+    /// Replies that [`check`](Self::check) has read ahead. Reading the stream requires this lock.
     unread: Mutex<VecDeque<(Reply, Vec<u8>)>>,
-    /// The first bad news. What the line says afterwards is only its consequence.
+    /// The first failure. Later errors of the stream only follow from it.
     failure: OnceLock<String>,
 }
 
-impl Call {
-    /// Calls the sender and asks to be admitted, if its transfer has the `expected` name.
-    pub fn place(
+impl Upstream {
+    /// Connects to the sender and asks to be admitted, if its transfer has the `expected` name.
+    pub fn connect(
         sender: RcpAddr,
         hello: Hello,
         expected: Option<&OsStr>,
         config: &Config,
     ) -> Result<(Self, Offer)> {
-        let stream = RcpStream::connect_with(sender, config).context("cannot call the sender")?;
-        let line = Arc::new(Line::new(stream));
-        let call = Self { line, sender, unread: Mutex::default(), failure: OnceLock::new() };
-        call.send_with(&Request::Hello(hello), expected.unwrap_or_default().as_bytes())?;
-        match call.recv()? {
-            (Reply::Files, manifest) => Ok((call, Offer::Files(manifest))),
-            (Reply::Pipe(end), _) => Ok((call, Offer::Pipe(end))),
-            _ => Err(call.out_of_turn()),
+        let stream =
+            RcpStream::connect_with(sender, config).context("cannot connect to the sender")?;
+        let control = Arc::new(ControlStream::new(stream));
+        let upstream = Self { control, sender, unread: Mutex::default(), failure: OnceLock::new() };
+        upstream.send_with(&Request::Hello(hello), expected.unwrap_or_default().as_bytes())?;
+        match upstream.recv()? {
+            (Reply::Files, manifest) => Ok((upstream, Offer::Files(manifest))),
+            (Reply::Pipe(end), _) => Ok((upstream, Offer::Pipe(end))),
+            _ => Err(upstream.unexpected_reply()),
         }
     }
 
-    pub fn line(&self) -> Arc<Line> {
-        Arc::clone(&self.line)
+    pub fn control(&self) -> Arc<ControlStream> {
+        Arc::clone(&self.control)
     }
 
     pub fn send(&self, request: &Request) -> Result<()> {
@@ -64,7 +65,7 @@ impl Call {
 
     pub fn send_with(&self, request: &Request, attachment: &[u8]) -> Result<()> {
         // A sender that gives up says why before it hangs up.
-        self.line.send_with(request, attachment).or_else(|error| {
+        self.control.send_with(request, attachment).or_else(|error| {
             self.check()?;
             Err(self.lost(error))
         })
@@ -78,27 +79,27 @@ impl Call {
     /// The start of the first file.
     pub fn head(&self) -> Result<Vec<u8>> {
         self.send(&Request::Head)?;
-        let (Reply::Head, head) = self.recv()? else { return Err(self.out_of_turn()) };
+        let (Reply::Head, head) = self.recv()? else { return Err(self.unexpected_reply()) };
         Ok(head)
     }
 
     /// Fails if the sender has given up or died. Any thread may ask.
     pub fn check(&self) -> Result<()> {
         let mut unread = self.unread.lock();
-        while unread.len() < MAX_UNREAD_REPLIES && self.line.has_news() {
+        while unread.len() < MAX_UNREAD_REPLIES && self.control.is_readable() {
             unread.push_back(self.read()?);
         }
         self.failure.get().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))
     }
 
     pub fn end(&self, result: &Request, deadline: Instant) {
-        self.line.say_last(result, deadline);
-        self.line.drain(deadline);
-        self.line.hang_up(Instant::now());
+        self.control.send_final(result, deadline);
+        self.control.drain(deadline);
+        self.control.close(Instant::now());
     }
 
-    pub fn out_of_turn(&self) -> Error {
-        self.lost(garbled())
+    pub fn unexpected_reply(&self) -> Error {
+        self.lost(protocol_error())
     }
 
     pub fn lost(&self, error: io::Error) -> Error {
@@ -106,7 +107,7 @@ impl Call {
     }
 
     fn read(&self) -> Result<(Reply, Vec<u8>)> {
-        let (what, reason) = match self.line.recv().map_err(|error| self.lost(error))? {
+        let (what, reason) = match self.control.recv().map_err(|error| self.lost(error))? {
             (Reply::Refused(reason), _) => ("turned this node away", reason),
             (Reply::Aborted(reason), _) => ("gave up", reason),
             reply => return Ok(reply),
@@ -119,16 +120,16 @@ impl Call {
     }
 }
 
-impl Judge for Call {
+impl DigestPeer for Upstream {
     fn announce(&self, numbers: &[usize]) -> Result<()> {
         self.send(&Request::Compare(numbers.to_vec()))
     }
 
-    fn judge(&self, digests: Vec<Option<Digest>>) -> Result<Vec<bool>> {
+    fn compare(&self, digests: Vec<Option<Digest>>) -> Result<Vec<bool>> {
         self.send(&Request::Digests(digests))?;
         match self.recv()? {
             (Reply::Same(verdicts), _) => Ok(verdicts),
-            _ => Err(self.out_of_turn()),
+            _ => Err(self.unexpected_reply()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The stream between the sender and one receiver, as a sequence of messages.
+//! The control stream between the sender and one receiver, framed into messages.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
@@ -17,12 +17,12 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// A message is two little-endian 32-bit lengths, a value, and an attachment of raw bytes.
 /// One thread at a time reads; any may write.
 #[derive(Debug)]
-pub struct Line {
+pub struct ControlStream {
     stream: RcpStream,
     writing: Mutex<()>,
 }
 
-impl Line {
+impl ControlStream {
     pub fn new(stream: RcpStream) -> Self {
         Self { stream, writing: Mutex::new(()) }
     }
@@ -40,40 +40,41 @@ impl Line {
     pub fn recv<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<u8>)> {
         let message_bytes = self.read_length(MAX_MESSAGE_BYTES)?;
         let attached_bytes = self.read_length(MAX_ENCODED_BYTES)?;
-        let message = postcard::from_bytes(&self.read(message_bytes)?).map_err(|_| garbled())?;
+        let message =
+            postcard::from_bytes(&self.read(message_bytes)?).map_err(|_| protocol_error())?;
         Ok((message, self.read(attached_bytes)?))
     }
 
     /// Whether [`recv`](Self::recv) has a message or an error waiting.
-    pub fn has_news(&self) -> bool {
-        let _no_writer_is_surprised = self.writing.lock();
+    pub fn is_readable(&self) -> bool {
+        let _no_write_overlaps = self.writing.lock();
         can_read_now(&self.stream).unwrap_or(true)
     }
 
-    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
-        self.stream.set_read_timeout(patience)
+    pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.stream.set_read_timeout(timeout)
     }
 
     /// Sends a last message, unless a write is stuck until `deadline`. A peer that misses it
     /// learns from the broken stream, so nothing here can fail.
-    pub fn say_last(&self, message: &impl Serialize, deadline: Instant) {
+    pub fn send_final(&self, message: &impl Serialize, deadline: Instant) {
         let Some(_whole) = self.writing.try_lock_until(deadline) else { return };
         let _ = (self.stream.set_write_timeout(Some(time_until(deadline))))
             .and_then(|()| self.write(message, &[]))
             .and_then(|()| self.stream.shutdown(Shutdown::Write));
     }
 
-    /// Reads on until the peer hangs up, which shows that it has had our last message.
+    /// Reads until the peer closes, which shows that it has received our final message.
     pub fn drain(&self, deadline: Instant) {
         let mut ignored = vec![0; 64 << 10];
         while Instant::now() < deadline
-            && self.set_patience(Some(time_until(deadline))).is_ok()
+            && self.set_read_timeout(Some(time_until(deadline))).is_ok()
             && (&self.stream).read(&mut ignored).is_ok_and(|len| len > 0)
         {}
     }
 
     /// Delivers what was sent, if that can be done by `deadline`.
-    pub fn hang_up(&self, deadline: Instant) {
+    pub fn close(&self, deadline: Instant) {
         let _ =
             self.stream.set_linger(Some(time_until(deadline))).and_then(|()| self.stream.close());
     }
@@ -90,7 +91,9 @@ impl Line {
     fn read_length(&self, limit: usize) -> io::Result<usize> {
         let mut length = [0; 4];
         self.fill(&mut length)?;
-        Some(u32::from_le_bytes(length) as usize).filter(|&len| len <= limit).ok_or_else(garbled)
+        Some(u32::from_le_bytes(length) as usize)
+            .filter(|&len| len <= limit)
+            .ok_or_else(protocol_error)
     }
 
     fn read(&self, len: usize) -> io::Result<Vec<u8>> {
@@ -107,7 +110,7 @@ impl Line {
 }
 
 /// The error for a message that cannot be decoded, or that comes out of turn.
-pub fn garbled() -> io::Error {
+pub fn protocol_error() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "it broke the protocol; run the same rcp-cast on both")
 }
 

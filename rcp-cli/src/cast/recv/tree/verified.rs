@@ -1,47 +1,47 @@
-//! How each file looked when its content was last known to be right.
+//! Each file's stamp and mode at the time when its content was last verified.
 
 use nix::sys::stat::FileStat;
 
 use crate::cast::manifest::EntryId;
-use crate::cast::stamp::Stamp;
+use crate::cast::stamp::FileStamp;
 
 /// One for each entry. Only those of files mean anything.
-pub struct Seals(Vec<Seal>);
+pub struct Verified(Vec<Record>);
 
 #[derive(Clone, Copy, Default)]
-struct Seal {
+struct Record {
     /// `None` if someone else may have written to the file.
-    stamp: Option<Stamp>,
+    stamp: Option<FileStamp>,
     mode: u32,
 }
 
-impl Seals {
+impl Verified {
     pub fn new(entries: usize) -> Self {
-        Self(vec![Seal::default(); entries])
+        Self(vec![Record::default(); entries])
     }
 
     pub fn set(&mut self, id: EntryId, stat: &FileStat) {
-        self.0[id.index()] = Seal { stamp: Some(Stamp::of_stat(stat)), mode: stat.st_mode };
+        self.0[id.index()] = Record { stamp: Some(FileStamp::of_stat(stat)), mode: stat.st_mode };
     }
 
     /// Has the file's content checked again.
-    pub fn doubt(&mut self, id: EntryId) {
+    pub fn invalidate(&mut self, id: EntryId) {
         self.0[id.index()].stamp = None;
     }
 
-    /// Follows a change of our own, which proves nothing if the seal was not intact before it.
+    /// Records the stamp after our own change. A file that had changed before still needs a check.
     pub fn renew(&mut self, id: EntryId, stat: &FileStat, was_intact: bool) {
         self.set(id, stat);
         if !was_intact {
-            self.doubt(id);
+            self.invalidate(id);
         }
     }
 
     pub fn is_intact(&self, id: EntryId, stat: &FileStat) -> bool {
-        self.0[id.index()].stamp == Some(Stamp::of_stat(stat))
+        self.0[id.index()].stamp == Some(FileStamp::of_stat(stat))
     }
 
-    pub fn is_doubted(&self, id: EntryId) -> bool {
+    pub fn needs_recheck(&self, id: EntryId) -> bool {
         self.0[id.index()].stamp.is_none()
     }
 

@@ -1,6 +1,6 @@
 //! Multicast among the processes of one host, for the rare frames by which they find each other.
 //!
-//! A set has numbered seats, each an abstract datagram socket. A listener takes the first that is
+//! A set has numbered slots, each an abstract datagram socket. A listener takes the first that is
 //! free, and a sender tries them all.
 
 use std::collections::VecDeque;
@@ -17,19 +17,19 @@ use super::events::{Events, Source};
 use crate::link::LinkError;
 use crate::os::shared_ring::MAX_FRAME;
 
-const SEATS: u16 = 128;
+const MEMBER_SLOTS: u16 = 128;
 const MAX_WAITING_FRAMES: usize = 64;
 
 #[derive(Debug)]
-pub(super) struct Sets {
+pub(super) struct MulticastSockets {
     scope: Scope,
-    seats: Slab<(Multicast, OwnedFd)>,
+    members: Slab<(Multicast, OwnedFd)>,
     waiting: VecDeque<Vec<u8>>,
 }
 
-impl Sets {
+impl MulticastSockets {
     pub(super) fn new(scope: Scope) -> Self {
-        Self { scope, seats: Slab::new(), waiting: VecDeque::new() }
+        Self { scope, members: Slab::new(), waiting: VecDeque::new() }
     }
 
     pub(super) fn join(&mut self, set: Multicast, events: &Events) -> io::Result<()> {
@@ -37,18 +37,18 @@ impl Sets {
             return Ok(());
         }
         let socket = unix_socket(SockType::Datagram)?;
-        (0..SEATS)
-            .map(|seat| bind(socket.as_raw_fd(), &self.scope.seat_name(set, seat)?))
+        (0..MEMBER_SLOTS)
+            .map(|slot| bind(socket.as_raw_fd(), &self.scope.member_name(set, slot)?))
             .find(|result| *result != Err(Errno::EADDRINUSE))
-            .ok_or(LinkError::TooManyLocalMembers { limit: SEATS })??;
-        events.add(&socket, Source::Seat(self.seats.vacant_key()))?;
-        self.seats.insert((set, socket));
+            .ok_or(LinkError::TooManyLocalMembers { limit: MEMBER_SLOTS })??;
+        events.add(&socket, Source::Multicast(self.members.vacant_key()))?;
+        self.members.insert((set, socket));
         Ok(())
     }
 
     pub(super) fn leave(&mut self, set: Multicast, events: &Events) {
-        if let Some((key, _)) = self.seats.iter().find(|(_, seat)| seat.0 == set) {
-            events.remove(self.seats.remove(key).1);
+        if let Some((key, _)) = self.members.iter().find(|(_, slot)| slot.0 == set) {
+            events.remove(self.members.remove(key).1);
         }
     }
 
@@ -61,16 +61,16 @@ impl Sets {
         // listener that has stopped cannot silence us.
         let socket = unix_socket(SockType::Datagram)?;
         let frame = frame.concat();
-        for seat in 0..SEATS {
-            let name = self.scope.seat_name(set, seat)?;
+        for slot in 0..MEMBER_SLOTS {
+            let name = self.scope.member_name(set, slot)?;
             let _ = sendto(socket.as_raw_fd(), &frame, &name, MsgFlags::MSG_NOSIGNAL);
         }
         Ok(())
     }
 
-    /// Takes frames from a seat that is readable, as far as there is room for them.
-    pub(super) fn attend(&mut self, key: usize) {
-        let Some((_, socket)) = self.seats.get(key) else { return };
+    /// Takes frames from a socket that is readable, as far as there is room for them.
+    pub(super) fn on_readable(&mut self, key: usize) {
+        let Some((_, socket)) = self.members.get(key) else { return };
         let mut frame = [0; MAX_FRAME];
         while self.waiting.len() < MAX_WAITING_FRAMES
             && let Ok(len) = recv(socket.as_raw_fd(), &mut frame, MsgFlags::empty())

@@ -8,7 +8,7 @@ use crate::link::shell::shell_word;
 
 /// Why no frame is steered to the sockets of an interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Detour {
+pub(super) enum Fallback {
     /// A bond's own hook runs on its members, whose frames a socket on the bond refuses. And the
     /// generic hook of a stacked device would copy every packet that the NIC has merged for the
     /// host, with nothing left to bypass.
@@ -19,7 +19,7 @@ pub(super) enum Detour {
     VethWithVlan { name: String },
 }
 
-impl Detour {
+impl Fallback {
     pub(super) fn find(ethernet: &Ethernet, topology: &mut Topology) -> io::Result<Option<Self>> {
         let device = ethernet.device();
         let name = device.name.clone();
@@ -37,7 +37,7 @@ impl Detour {
 }
 
 /// The cause, a semicolon and the remedy, as in an error.
-impl fmt::Display for Detour {
+impl fmt::Display for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the xdp link only sends, and receives through the kernel, because ")?;
         match self {
