@@ -21,7 +21,7 @@ pub struct LinkProfile {
     pub gathers: bool,
     /// Whether a frame can be damaged on its way. If not, sessions and groups leave out the checksum.
     pub may_damage: bool,
-    /// The addresses under which peers may dial this host. Empty accepts any.
+    /// The addresses under which peers may reach this host. Empty accepts any.
     pub own_hosts: Vec<Host>,
 }
 

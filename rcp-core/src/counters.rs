@@ -18,7 +18,7 @@ pub enum DropReason {
     Duplicate,
     /// It was meant for another host or port.
     Misdirected,
-    /// It belongs to a long message whose admission was revoked.
+    /// It belongs to a long message whose room the receiver has taken back.
     NotAdmitted,
     /// A bounded queue or table had no room for it.
     NoRoom,
@@ -48,7 +48,6 @@ pub struct Drops([u64; DropReason::NAMES.len()]);
 impl Drops {
     /// Counts one drop.
     pub fn count(&mut self, reason: DropReason) {
-        tracing::trace!(?reason, "dropped a frame");
         self.0[reason as usize] += 1;
     }
 
@@ -102,6 +101,12 @@ impl Counters {
     pub(crate) fn count_sent(&mut self, len: usize) {
         self.messages_sent += 1;
         self.bytes_sent += len as u64;
+    }
+
+    #[inline]
+    pub(crate) fn count_received(&mut self, len: usize) {
+        self.messages_received += 1;
+        self.bytes_received += len as u64;
     }
 
     /// These counts of messages, with the counts of frames from the sessions that carry them.

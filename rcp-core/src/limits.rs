@@ -1,4 +1,6 @@
-//! The sizes on which both ends agree without asking.
+//! The sizes on which both ends agree without negotiating.
+
+use crate::Nanos;
 
 /// The most frames that a sender has in flight.
 pub const MAX_WINDOW_FRAMES: u32 = 16_384;
@@ -6,6 +8,8 @@ pub const MAX_WINDOW_FRAMES: u32 = 16_384;
 pub(crate) const REPLAY_WINDOW_FRAMES: u32 = 2048;
 /// The most frames that a sender lets queue at a receiver.
 pub(crate) const MAX_RECEIVE_QUEUE_FRAMES: u32 = 2048;
+/// How long an acknowledgement waits for a frame on which to piggyback.
+pub(crate) const ACK_DELAY: Nanos = Nanos::from_micros(50);
 /// The highest message limit that can be set.
 pub const MAX_MESSAGE_LIMIT: usize = 1 << 31;
 /// The lowest message limit that can be set.
@@ -15,10 +19,10 @@ pub const MIN_MESSAGE_LIMIT: usize = 32 << 10;
 pub(crate) const MAX_BUNDLE_BYTES: usize = 24 << 10;
 /// The credit that a session always has, once its messages are read. Any bundle fits in it.
 pub(crate) const BASE_CREDIT: u64 = 32 << 10;
-/// A chunk longer than this needs admission; a shorter one may spend credit.
-pub(crate) const MAX_CREDITED_BYTES: u32 = 256 << 10;
-/// A chunk shorter than this always finds credit, and so is never asked for.
-pub(crate) const MIN_ADMITTED_BYTES: usize = 16 << 10;
+/// A chunk up to this length may be sent eagerly, on credit. A longer one needs a rendezvous.
+pub(crate) const MAX_EAGER_BYTES: u32 = 256 << 10;
+/// A chunk shorter than this always finds credit, and so never goes by rendezvous.
+pub(crate) const MIN_RENDEZVOUS_BYTES: usize = 16 << 10;
 /// How far past a channel's oldest unfinished chunk a sender may go.
 pub(crate) const CHUNK_WINDOW: usize = 4096;
 

@@ -1,6 +1,7 @@
 //! The contract between the protocol and its driver.
 
-use crate::{Batch, Frame, Host, LinkProfile, Multicast, Port, Settings, Time};
+use crate::{Batch, DeferQueue, Frame, Host, Job, JobOutput, LinkProfile, Multicast, Port};
+use crate::{Settings, Time};
 
 /// What a driver builds a machine from.
 pub struct MachineConfig<'a> {
@@ -12,6 +13,8 @@ pub struct MachineConfig<'a> {
     pub links: &'a [LinkProfile],
     /// A set's address on each link. A group's data goes to the last.
     pub multicast_hosts: &'a dyn Fn(Multicast) -> Vec<Host>,
+    /// Where the machine leaves what must not run under the driver's lock.
+    pub defer_queue: &'a DeferQueue,
     /// Session ids are drawn from it, so it must be different each time.
     pub seed: u64,
 }
@@ -19,18 +22,38 @@ pub struct MachineConfig<'a> {
 /// What a call by the application leaves for the driver to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
-    /// Nothing, as when a message joins a bundle that was held already.
+    /// Nothing, as when a message joins a bundle that was corked already.
     None,
     /// There may be frames to transmit.
     Transmit,
-    /// The same, and nothing is held but the bundle that has just been begun.
+    /// The same, and nothing is corked but the bundle that has just been begun.
     TransmitAndCorkAnew,
 }
 
 /// The protocol behind one port. Input comes through `handle_*`, and output through `poll_*`.
+/// Time never goes backwards.
 ///
-/// After any input, or any call by the application, the driver polls for frames, and only then
-/// asks for the deadline. Time never goes backwards.
+/// After any input, or any call by the application, the driver does this:
+///
+/// 1. It calls [`poll_transmit`](Self::poll_transmit), and gives the batches to the links.
+/// 2. It calls [`catch_up`](Self::catch_up), while the frames are on their way.
+/// 3. It takes each [`poll_job`](Self::poll_job), asks for the [`deadline`](Self::deadline), and
+///    wakes whoever waits for something that has happened.
+/// 4. With its lock released, it runs the jobs and the [`DeferQueue`]. Each job's output is a new
+///    input, for [`handle_job`](Self::handle_job).
+///
+/// # Under the driver's lock
+///
+/// No call on a machine runs the application's code or logs, apart from closures that the caller
+/// passes in. Sends only borrow their [`Message`](crate::Message), so one that is copied or refused
+/// stays with the caller, who drops it without the lock. A [`Bytes`](bytes::Bytes) that is kept
+/// comes back through the [`DeferQueue`] when the last reference to it goes, even if that is in a
+/// [`Batch`] or a machine that is dropped. So check that queue whenever the lock is released.
+///
+/// No call copies more than 256 KiB or visits more than a few hundred peers, except those that
+/// concern a whole port: closing, abandoning, flushing and listing flows. A borrowed message is
+/// copied whole, so [copy a long one first](crate::Message::is_worth_copying_ahead). Key agreement
+/// is a [`Job`]. Dropping a machine frees all its memory, and belongs outside the lock too.
 pub trait Machine {
     /// A frame has come from `host`.
     fn handle_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>);
@@ -41,14 +64,28 @@ pub trait Machine {
     /// The links have changed. They are listed by [`LinkId`](crate::LinkId).
     fn handle_links(&mut self, links: &[LinkProfile]);
 
-    /// Lets go of the messages that were held for company.
+    /// One of this machine's jobs has been run.
+    fn handle_job(&mut self, now: Time, output: JobOutput);
+
+    /// Lets the [corked](crate::SendMode::Cork) messages go.
     fn uncork(&mut self);
 
-    /// Adds frames to the links' batches. Returns whether more wait for room there.
+    /// Adds frames to the links' batches. Returns whether to poll again once those are sent.
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool;
 
-    /// Whether a poll would find nothing to send. The driver may then put the poll off, for as
-    /// long as it may be late for a deadline.
+    /// Slow work that a handshake waits for. The driver must run it and hand back its output.
+    fn poll_job(&mut self) -> Option<Job>;
+
+    /// Does the bookkeeping that was put off so that an answer could leave sooner: for the
+    /// acknowledgement that came with a short message, for the last frame sent, and for timers.
+    ///
+    /// Calls that depend on it do it first, so the frames are the same whenever it is done. Only
+    /// the calls that take `&self` cannot: until then the deadline is "now", and a message whose
+    /// acknowledgement has just come may still count as pending or queued.
+    fn catch_up(&mut self);
+
+    /// Whether a poll would find no frame to send and no job. The driver may then put off all
+    /// the steps above, for as long as it may be late for a deadline.
     fn is_quiet(&self, now: Time) -> bool;
 
     /// When to call [`Machine::handle_timeout`].
@@ -57,3 +94,69 @@ pub trait Machine {
     /// Whether it has been closed and has nothing left to do.
     fn is_finished(&self) -> bool;
 }
+
+/// Implements [`Machine`] for a type by that of its field `endpoint`.
+macro_rules! delegate_machine {
+    ($type:ty) => {
+        impl $crate::Machine for $type {
+            #[inline]
+            fn handle_frame(
+                &mut self,
+                now: $crate::Time,
+                host: $crate::Host,
+                frame: &$crate::Frame<'_>,
+            ) {
+                self.endpoint.handle_frame(now, host, frame);
+            }
+
+            fn handle_timeout(&mut self, now: $crate::Time) {
+                self.endpoint.handle_timeout(now);
+            }
+
+            fn handle_links(&mut self, links: &[$crate::LinkProfile]) {
+                self.endpoint.handle_links(links);
+            }
+
+            fn handle_job(&mut self, now: $crate::Time, output: $crate::JobOutput) {
+                self.endpoint.handle_job(now, output);
+            }
+
+            #[inline]
+            fn uncork(&mut self) {
+                self.endpoint.uncork();
+            }
+
+            #[inline]
+            fn poll_transmit(&mut self, now: $crate::Time, batches: &mut [$crate::Batch]) -> bool {
+                self.endpoint.poll_transmit(now, batches)
+            }
+
+            #[inline]
+            fn poll_job(&mut self) -> Option<$crate::Job> {
+                self.endpoint.poll_job()
+            }
+
+            #[inline]
+            fn catch_up(&mut self) {
+                self.endpoint.catch_up();
+            }
+
+            #[inline]
+            fn is_quiet(&self, now: $crate::Time) -> bool {
+                self.endpoint.is_quiet(now)
+            }
+
+            #[inline]
+            fn deadline(&self) -> $crate::Time {
+                self.endpoint.deadline()
+            }
+
+            #[inline]
+            fn is_finished(&self) -> bool {
+                self.endpoint.is_finished()
+            }
+        }
+    };
+}
+
+pub(crate) use delegate_machine;

@@ -11,6 +11,7 @@ use crate::Pool;
 /// half-empty frame and the system call that a message of its own does.
 const MAX_BUNDLED: usize = 12 << 10;
 
+/// Copying this much takes about 10 us, which is as long as a driver's lock should be held.
 const MAX_QUICK_COPY: usize = 128 << 10;
 
 /// The messages of one channel arrive in order. Channels do not hold each other up.
@@ -41,6 +42,17 @@ impl fmt::Debug for Channel {
             None => f.write_str("unordered"),
         }
     }
+}
+
+/// How soon a message should leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// A short message waits for others to share its frame, until the machine is uncorked.
+    Cork,
+    /// As soon as the window allows.
+    Now,
+    /// The same, and the peer is asked to acknowledge it without delay.
+    AckNow,
 }
 
 /// The payload of a message to send.
@@ -84,13 +96,12 @@ impl Message<'_> {
     }
 
     /// The payload in memory that can be kept, copied if it was borrowed.
-    pub fn into_bytes(self, pool: &Pool) -> Bytes {
-        if let Self::Bytes(bytes) = self {
-            return bytes;
+    pub fn to_bytes(&self, pool: &Pool) -> Bytes {
+        match self {
+            Self::Slice(slice) => pool.copy(&[IoSlice::new(slice)]),
+            Self::Parts(parts) => pool.copy(parts),
+            Self::Bytes(bytes) => bytes.clone(),
         }
-        let mut buffer = pool.take(self.len());
-        self.copy_to(&mut buffer);
-        Bytes::from_owner(buffer)
     }
 
     /// Fills `target`, which has the payload's length.

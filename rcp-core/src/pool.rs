@@ -1,17 +1,21 @@
 //! Buffers that are used again, so that the steady state neither allocates nor faults pages in.
 
 use std::cell::RefCell;
+use std::io::IoSlice;
 use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
+
+use crate::defer::Deferrer;
 
 const MIN_CAPACITY: usize = 128;
 /// A trip to the pool costs more than filling a buffer of the smallest sizes, so each thread
-/// keeps a few of those at hand.
-const SIZES_AT_HAND: usize = 5;
-const KEPT_AT_HAND: usize = 8;
+/// caches a few of those.
+const CACHED_SIZES: usize = 5;
+const CACHED_PER_SIZE: usize = 8;
 /// Large, because a bundle that grows at all mostly grows to the full.
 const GROWTH: usize = 16;
 /// Past this many spare bytes, a buffer is kept only if its size has hardly any spares.
@@ -19,7 +23,7 @@ const SPARE_BYTES: usize = 16 << 20;
 const SPARES_ALWAYS_KEPT: usize = 2;
 
 thread_local! {
-    static AT_HAND: [RefCell<Vec<Loan>>; SIZES_AT_HAND] = const { [const { RefCell::new(Vec::new()) }; _] };
+    static THREAD_CACHE: [RefCell<Vec<Loan>>; CACHED_SIZES] = const { [const { RefCell::new(Vec::new()) }; _] };
 }
 
 /// Capacities are powers of two, and this counts them from the least.
@@ -30,48 +34,78 @@ fn size_class(len: usize) -> usize {
 
 /// Lets `visit` see the thread's buffers of one size, if it keeps such.
 #[inline]
-fn at_hand<T>(class: usize, visit: impl FnOnce(&mut Vec<Loan>) -> Option<T>) -> Option<T> {
-    AT_HAND.try_with(|sizes| visit(&mut sizes.get(class)?.borrow_mut())).ok()?
+fn with_cached<T>(class: usize, visit: impl FnOnce(&mut Vec<Loan>) -> Option<T>) -> Option<T> {
+    THREAD_CACHE.try_with(|sizes| visit(&mut sizes.get(class)?.borrow_mut())).ok()?
 }
 
-fn empty_hand() {
-    for class in 0..SIZES_AT_HAND {
-        drop(at_hand(class, |kept| Some(mem::take(kept))));
+fn clear_thread_cache() {
+    for class in 0..CACHED_SIZES {
+        drop(with_cached(class, |kept| Some(mem::take(kept))));
     }
 }
 
 #[derive(Debug, Default)]
 struct Spares {
-    by_size: [Vec<Box<[u8]>>; 32],
+    by_size: [Vec<Vec<u8>>; 32],
     bytes: usize,
 }
 
 /// A store of spare buffers. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub struct Pool(Arc<Mutex<Spares>>);
+pub struct Pool {
+    spares: Arc<Mutex<Spares>>,
+    deferrer: Deferrer,
+}
 
 impl Pool {
+    pub(crate) fn new(deferrer: Deferrer) -> Self {
+        Self { spares: Arc::default(), deferrer }
+    }
+
+    /// For freeing memory outside the driver's lock.
+    pub(crate) fn deferrer(&self) -> &Deferrer {
+        &self.deferrer
+    }
+
     /// A buffer of `len` bytes, whose contents are left over from earlier use.
     #[inline]
     pub(crate) fn take(&self, len: usize) -> Buffer {
+        let mut buffer = self.reserve(len);
+        if buffer.loan.memory.len() < len {
+            buffer.loan.initialize();
+        }
+        buffer.len = len;
+        buffer
+    }
+
+    /// An empty buffer with room for `len` bytes, to be filled by [`Buffer::write_at`]. New memory
+    /// is not touched before then, so an announced length alone costs neither time nor pages.
+    #[inline]
+    pub(crate) fn reserve(&self, len: usize) -> Buffer {
         let class = size_class(len);
-        Buffer { loan: at_hand(class, Vec::pop).unwrap_or_else(|| self.lend(class)), len }
+        Buffer { loan: with_cached(class, Vec::pop).unwrap_or_else(|| self.lend(class)), len: 0 }
+    }
+
+    /// A copy of the joined `parts`.
+    pub(crate) fn copy(&self, parts: &[IoSlice<'_>]) -> Bytes {
+        let mut buffer = self.reserve(parts.iter().map(|part| part.len()).sum());
+        parts.iter().for_each(|part| buffer.write_at(buffer.len, part));
+        Bytes::from_owner(buffer)
+    }
+
+    /// Has the spare buffers given back to the allocator.
+    pub(crate) fn trim(&self) {
+        clear_thread_cache();
+        self.deferrer.discard(mem::take(&mut *self.spares.lock()));
     }
 
     fn lend(&self, class: usize) -> Loan {
-        let mut spares = self.0.lock();
+        let mut spares = self.spares.lock();
         let spare = spares.by_size[class].pop();
-        spares.bytes -= spare.as_ref().map_or(0, |spare| spare.len());
+        spares.bytes -= spare.as_ref().map_or(0, Vec::capacity);
         drop(spares);
-        // Zeroed pages are mapped when first written, so an announced length alone costs nothing.
-        let memory = spare.unwrap_or_else(|| vec![0; MIN_CAPACITY << class].into());
-        Loan { memory, home: Arc::downgrade(&self.0) }
-    }
-
-    /// Gives the spare buffers back to the allocator.
-    pub(crate) fn trim(&self) {
-        empty_hand();
-        let _freed_outside_the_lock = mem::take(&mut *self.0.lock());
+        let memory = spare.unwrap_or_else(|| Vec::with_capacity(MIN_CAPACITY << class));
+        Loan { memory, home: Arc::downgrade(&self.spares) }
     }
 }
 
@@ -83,6 +117,19 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// Stores `bytes` from `offset` on, and lengthens the buffer if they reach past its end.
+    #[inline]
+    pub(crate) fn write_at(&mut self, offset: usize, bytes: &[u8]) {
+        let (memory, end) = (&mut self.loan.memory, offset + bytes.len());
+        if let Some(target) = memory.get_mut(offset..end) {
+            target.copy_from_slice(bytes);
+        } else {
+            memory.resize(offset, 0);
+            memory.extend_from_slice(bytes);
+        }
+        self.len = self.len.max(end);
+    }
+
     /// Lengthens the buffer and returns the new part. If it must move, it makes room to go
     /// on growing towards `final_len` bytes.
     #[inline]
@@ -127,8 +174,8 @@ impl AsRef<[u8]> for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        at_hand(size_class(self.loan.memory.len()), |kept| {
-            let is_wanted = kept.len() < KEPT_AT_HAND && self.loan.home.strong_count() > 0;
+        with_cached(size_class(self.loan.memory.capacity()), |kept| {
+            let is_wanted = kept.len() < CACHED_PER_SIZE && self.loan.home.strong_count() > 0;
             is_wanted.then(|| kept.push(mem::take(&mut self.loan)))
         });
     }
@@ -137,8 +184,16 @@ impl Drop for Buffer {
 /// Memory that returns to its pool when dropped, if that is still there.
 #[derive(Debug, Default)]
 struct Loan {
-    memory: Box<[u8]>,
+    /// Its length is how much of it has ever been written.
+    memory: Vec<u8>,
     home: Weak<Mutex<Spares>>,
+}
+
+impl Loan {
+    #[cold]
+    fn initialize(&mut self) {
+        self.memory.resize(self.memory.capacity(), 0);
+    }
 }
 
 impl Drop for Loan {
@@ -155,10 +210,10 @@ impl Drop for Loan {
 
 impl Spares {
     /// What it leaves is freed outside the lock.
-    fn take_if_wanted(&mut self, memory: &mut Box<[u8]>) {
-        let same_size = &mut self.by_size[size_class(memory.len())];
-        if self.bytes + memory.len() <= SPARE_BYTES || same_size.len() < SPARES_ALWAYS_KEPT {
-            self.bytes += memory.len();
+    fn take_if_wanted(&mut self, memory: &mut Vec<u8>) {
+        let same_size = &mut self.by_size[size_class(memory.capacity())];
+        if self.bytes + memory.capacity() <= SPARE_BYTES || same_size.len() < SPARES_ALWAYS_KEPT {
+            self.bytes += memory.capacity();
             same_size.push(mem::take(memory));
         }
     }
@@ -166,7 +221,7 @@ impl Spares {
 
 impl Drop for Spares {
     fn drop(&mut self) {
-        empty_hand();
+        clear_thread_cache();
     }
 }
 
@@ -187,13 +242,13 @@ mod tests {
     fn a_thread_keeps_only_a_few_short_buffers() {
         let pool = Pool::default();
         drop((0..100).map(|_| pool.take(10)).collect::<Vec<_>>());
-        assert_eq!(pool.0.lock().bytes, (100 - KEPT_AT_HAND) * MIN_CAPACITY);
+        assert_eq!(pool.spares.lock().bytes, (100 - CACHED_PER_SIZE) * MIN_CAPACITY);
     }
 
     #[test]
     fn dropping_a_buffer_does_not_wait_for_the_pool() {
         let pool = Pool::default();
-        let (buffer, spares) = (pool.take(10_000), pool.0.lock());
+        let (buffer, spares) = (pool.take(10_000), pool.spares.lock());
         drop(buffer);
         assert_eq!(spares.bytes, 0);
     }
@@ -207,9 +262,18 @@ mod tests {
     }
 
     #[test]
+    fn new_memory_is_touched_only_as_far_as_it_is_written() {
+        let mut buffer = Pool::default().reserve(64 << 20);
+        buffer.write_at(2, b"cd");
+        buffer.write_at(0, b"ab");
+        buffer.write_at(3, b"de");
+        assert_eq!((&buffer[..], buffer.loan.memory.len()), (&b"abcde"[..], 5));
+    }
+
+    #[test]
     fn spare_memory_is_bounded() {
         let pool = Pool::default();
         drop((0..64).map(|_| pool.take(1 << 20)).collect::<Vec<_>>());
-        assert_eq!(pool.0.lock().bytes, SPARE_BYTES);
+        assert_eq!(pool.spares.lock().bytes, SPARE_BYTES);
     }
 }

@@ -1,184 +1,169 @@
-//! One port's end of all its sessions.
+//! The unicast protocol behind one port: a session table, and the handshakes that fill it.
 //!
-//! `event_loop` takes frames in and out. `opening` and `closing` begin and end sessions, `admitting`
-//! shares out memory, and `messages` and `connections` are the two faces that applications see.
+//! Messages, streams and groups each wrap an [`Endpoint`], as the [`Client`] of its table.
 
-mod admitting;
-mod closing;
-mod connections;
-mod event_loop;
-mod messages;
-mod opening;
-mod peer;
-mod ties;
-mod trimming;
+mod handshaker;
 
-use std::collections::VecDeque;
+use self::handshaker::Handshaker;
+pub use self::handshaker::Role;
+use crate::table::{Client, FrameEvent, SessionTable};
+use crate::wire::{Kind, Refusal};
+use crate::{Addr, Batch, DropReason, Frame, Host, Job, JobOutput, LinkProfile, Machine};
+use crate::{MachineConfig, PeerId, Port, SendError, SendMode, Settings, Time};
 
-use foldhash::HashMap;
-use slab::Slab;
-
-pub use self::messages::SendPermit;
-use self::peer::Peer;
-use self::trimming::Trimming;
-use crate::handshake::HalfOpen;
-use crate::receive::{Admissions, CreditBudget, Inbox};
-use crate::schedule::{RunQueue, Timers};
-use crate::send::Fate;
-use crate::wire::{Service, SessionId};
-use crate::{Addr, Counters, FlowStats, LinkProfile};
-use crate::{MachineConfig, Pool, Port, Settings, Time};
-
-/// The most frames that wait to go out on behalf of no session.
-const MAX_STATELESS_FRAMES: usize = 2048;
-
-/// Names a peer within its endpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct PeerId(pub(crate) usize);
-
-impl From<PeerId> for usize {
-    fn from(id: PeerId) -> Self {
-        id.0
-    }
-}
-
-/// What an endpoint is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// Messages to and from anyone, over sessions that the application never sees.
-    Messages,
-    /// Accepts streams.
-    Listener,
-    /// Opens streams.
-    Connector,
-}
-
-/// What the peers of an endpoint share.
 #[derive(Debug)]
-struct Commons {
-    settings: Settings,
-    pool: Pool,
-    credit: CreditBudget,
-    admissions: Admissions,
-    counters: Counters,
-}
-
-/// The unicast protocol behind one port.
-#[derive(Debug)]
-pub struct Endpoint {
-    port: Port,
-    service: Service,
-    takes_calls: bool,
-    is_closed: bool,
-    links: Vec<LinkProfile>,
-    commons: Commons,
-    rng: fastrand::Rng,
-    /// The time of the last event, for the calls that should not cost a look at the clock.
-    now: Time,
-
-    peers: Slab<Box<Peer>>,
-    by_addr: HashMap<Addr, PeerId>,
-    by_session: HashMap<SessionId, PeerId>,
-    half_open: HalfOpen,
-    timers: Timers<PeerId>,
-    /// For each link, the peers that may have frames for it.
-    ready: Vec<RunQueue<PeerId>>,
-    held: RunQueue<PeerId>,
-    stateless_frames: VecDeque<(Addr, Vec<u8>)>,
+pub(crate) struct Endpoint<C: Client> {
+    table: SessionTable<C>,
+    handshaker: Handshaker,
+    /// Where frames are decrypted, so that a forgery overwrites nothing.
     plaintext: Vec<u8>,
-    queued_bytes: usize,
-    trimming: Trimming,
-
-    inbox: Inbox<(PeerId, Addr)>,
-    unflushed: RunQueue<PeerId>,
-    last_addressed: PeerId,
-    /// The failures that the application has yet to see.
-    failures: HashMap<Addr, Fate>,
-
-    backlog: VecDeque<PeerId>,
-    news: RunQueue<PeerId>,
 }
 
-impl Endpoint {
-    /// An endpoint with no peers yet.
-    pub fn new(role: Role, config: MachineConfig<'_>) -> Self {
-        let service = if role == Role::Messages { Service::Messages } else { Service::Stream };
-        Self::for_service(service, role != Role::Connector, config)
-    }
-
-    pub(crate) fn for_service(
-        service: Service,
-        takes_calls: bool,
-        MachineConfig { port, settings, links, seed, .. }: MachineConfig<'_>,
-    ) -> Self {
-        let admissions = Admissions::new(settings.max_message);
-        let (pool, credit, counters) = Default::default();
+impl<C: Client> Endpoint<C> {
+    pub fn new(client: C, role: Role, config: MachineConfig<'_>) -> Self {
         Self {
-            port,
-            service,
-            takes_calls,
-            is_closed: false,
-            links: links.to_vec(),
-            commons: Commons { settings, pool, credit, admissions, counters },
-            rng: fastrand::Rng::with_seed(seed),
-            now: Time(0),
-            peers: Slab::new(),
-            by_addr: HashMap::default(),
-            by_session: HashMap::default(),
-            half_open: HalfOpen::default(),
-            timers: Timers::default(),
-            ready: links.iter().map(|_| RunQueue::default()).collect(),
-            held: RunQueue::default(),
-            stateless_frames: VecDeque::new(),
+            table: SessionTable::new(client, &config),
+            handshaker: Handshaker::new(role, config),
             plaintext: Vec::new(),
-            queued_bytes: 0,
-            trimming: Trimming::IDLE,
-            inbox: Inbox::default(),
-            unflushed: RunQueue::default(),
-            last_addressed: PeerId(0),
-            failures: HashMap::default(),
-            backlog: VecDeque::new(),
-            news: RunQueue::default(),
         }
     }
 
-    /// Whether it is for messages, not for streams.
-    pub fn carries_messages(&self) -> bool {
-        self.service == Service::Messages
+    #[inline]
+    pub fn table(&self) -> &SessionTable<C> {
+        &self.table
     }
 
-    /// The endpoint's running totals.
-    pub fn counters(&self) -> Counters {
-        self.commons.counters
+    #[inline]
+    pub fn table_mut(&mut self) -> &mut SessionTable<C> {
+        &mut self.table
     }
 
-    /// The pool from which to copy a long message before sending it.
-    pub fn pool(&self) -> &Pool {
-        &self.commons.pool
+    pub fn port(&self) -> Port {
+        self.handshaker.port()
     }
 
-    /// The flow to each peer that has a session.
-    pub fn flows(&self) -> impl Iterator<Item = FlowStats> {
-        self.peers.iter().filter_map(|(index, _)| self.flow(PeerId(index)))
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        self.handshaker.settings()
     }
 
-    /// The flow to one peer, if it has a session.
-    pub fn flow(&self, id: PeerId) -> Option<FlowStats> {
-        let peer = self.peers.get(id.0)?;
-        let waits_for_link = self.ready[peer.addr.host.link.index()].contains(id);
-        Some(peer.session.as_ref()?.stats(&peer.outbox, waits_for_link))
+    pub fn links(&self) -> &[LinkProfile] {
+        self.handshaker.links()
     }
 
-    /// The peer may have frames to send, or a new deadline.
-    #[inline(always)]
-    fn wake(&mut self, id: PeerId) {
-        self.ready[self.peers[id.0].addr.host.link.index()].push(id);
+    /// Starts to open a session, in place of any that it has with this address.
+    pub fn connect(&mut self, to: Addr) -> Result<PeerId, SendError> {
+        self.handshaker.connect(to, &mut self.table)
     }
 
-    /// Queues a frame that belongs to no session. It is as likely as any to get lost.
-    pub(crate) fn send_stateless(&mut self, to: Addr, frame: Vec<u8>) {
-        if self.stateless_frames.len() < MAX_STATELESS_FRAMES {
-            self.stateless_frames.push_back((to, frame));
+    /// Sends a frame that belongs to no session, once.
+    pub fn send_stateless(&mut self, to: Addr, frame: Vec<u8>) {
+        self.handshaker.send_stateless(to, frame);
+    }
+
+    /// Like [`Machine::handle_frame`], for a client that exchanges datagrams.
+    #[inline]
+    pub fn handle_frame_with(
+        &mut self,
+        now: Time,
+        host: Host,
+        frame: &Frame<'_>,
+        on_datagram: impl FnMut(PeerId, &[u8]),
+    ) {
+        let from = Addr { host, port: frame.source() };
+        let is_for_port = !frame.is_shared() && frame.destination() == self.port();
+        self.table.set_time(now);
+        self.table.counters_mut().frames_received += 1;
+        let handled = match frame.kind {
+            Kind::Session if is_for_port => self.on_session_frame(from, frame, on_datagram),
+            Kind::Hello if is_for_port => self.handshaker.on_hello(from, frame, &mut self.table),
+            Kind::Welcome if is_for_port => self.handshaker.on_welcome(frame, &mut self.table),
+            Kind::Refusal if is_for_port => {
+                self.handshaker.on_refusal(from, frame, &mut self.table)
+            }
+            _ => Err(DropReason::Misdirected),
+        };
+        if let Err(reason) = handled {
+            self.table.counters_mut().drops.count(reason);
         }
+    }
+
+    #[inline]
+    fn on_session_frame(
+        &mut self,
+        from: Addr,
+        frame: &Frame<'_>,
+        mut on_datagram: impl FnMut(PeerId, &[u8]),
+    ) -> Result<(), DropReason> {
+        frame.check_version()?;
+        let id = match self.table.entries().find_by_local_id(frame.session()) {
+            Some(entry) => entry.id(),
+            None => self.handshaker.accept(from, frame, &mut self.table)?,
+        };
+        self.table.on_frame(id, frame, &mut self.plaintext, |event| match event {
+            FrameEvent::Confirmed(peer) => self.handshaker.on_confirmed(peer),
+            FrameEvent::Datagram(id, bytes) => on_datagram(id, bytes),
+            FrameEvent::Closed => self.handshaker.refuse(from, frame, Refusal::UnknownSession),
+        })
+    }
+}
+
+impl<C: Client> Machine for Endpoint<C> {
+    #[inline]
+    fn handle_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>) {
+        self.handle_frame_with(now, host, frame, |_, _| {});
+    }
+
+    fn handle_timeout(&mut self, now: Time) {
+        self.table.set_time(now);
+        self.table.on_timeout();
+    }
+
+    fn handle_links(&mut self, links: &[LinkProfile]) {
+        self.handshaker.set_links(links);
+    }
+
+    fn handle_job(&mut self, now: Time, output: JobOutput) {
+        self.table.set_time(now);
+        self.handshaker.on_job(output, &mut self.table);
+    }
+
+    #[inline]
+    fn uncork(&mut self) {
+        self.table.uncork(SendMode::Now);
+    }
+
+    #[inline]
+    fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
+        self.table.set_time(now);
+        if self.handshaker.has_frames() {
+            self.table.counters_mut().frames_sent += self.handshaker.transmit(batches);
+        }
+        self.table.transmit(batches) || self.handshaker.has_frames()
+    }
+
+    #[inline]
+    fn poll_job(&mut self) -> Option<Job> {
+        self.handshaker.poll_job()
+    }
+
+    #[inline]
+    fn catch_up(&mut self) {
+        self.table.catch_up();
+    }
+
+    #[inline]
+    fn is_quiet(&self, now: Time) -> bool {
+        self.handshaker.is_quiet() && self.table.is_quiet(now)
+    }
+
+    #[inline]
+    fn deadline(&self) -> Time {
+        self.table.deadline()
+    }
+
+    #[inline]
+    fn is_finished(&self) -> bool {
+        self.table.is_closed() && self.table.entries().len() == 0 && !self.handshaker.has_frames()
     }
 }

@@ -1,8 +1,8 @@
 //! What a sender assumes of the end that acknowledges its frames.
 
 use crate::Nanos;
+use crate::limits::ACK_DELAY;
 use crate::limits::MAX_RECEIVE_QUEUE_FRAMES;
-use crate::receive::ACK_DELAY;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AckProfile {

@@ -85,7 +85,6 @@ impl FrameSizer {
         if self.losses_in_a_row == BLACK_HOLE_THRESHOLD {
             // If these were random losses, the probe that follows at once restores the size.
             *self = Self::new(step_below(self.suspect), self.agreed);
-            tracing::debug!(size = self.current, "long frames vanish; sending shorter ones");
         }
     }
 }

@@ -34,7 +34,7 @@ pub(crate) struct NewlyAcked {
     pub lead: Nanos,
 }
 
-/// The frames in flight, each with the content `T` that its sender needs to act on its fate.
+/// The frames in flight, each with the content `T` that its sender needs to act on its completion.
 #[derive(Debug)]
 pub(crate) struct LossDetector<T> {
     sent: VecDeque<Sent<T>>,

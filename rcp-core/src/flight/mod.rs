@@ -122,10 +122,11 @@ impl<T: SentFrame> Flight<T> {
             .min(self.pacer.frames_due(now, self.controller.pacing_gap()))
     }
 
-    /// The frame is the newest in `batch`.
+    /// The frame waits for `lead` behind the rest of its batch.
     #[inline]
-    pub fn on_sent(&mut self, now: Time, batch: &Batch, number: FrameNumber, content: T) {
-        self.on_run_sent(now, batch, number, std::iter::once(content));
+    pub fn on_sent(&mut self, now: Time, lead: Nanos, number: FrameNumber, content: T) {
+        self.frames.on_sent(now, lead, number, content);
+        self.after_sending(now, number, 1);
     }
 
     /// The frames from `first` on are the newest in `batch`.
@@ -146,10 +147,15 @@ impl<T: SentFrame> Flight<T> {
                 content,
             );
         }
+        self.after_sending(now, first, frames as u64);
+    }
+
+    #[inline]
+    fn after_sending(&mut self, now: Time, first: FrameNumber, frames: u64) {
         if self.is_well_used() {
-            self.last_well_used = first + frames as u64 - 1;
+            self.last_well_used = first + frames - 1;
         }
-        self.pacer.on_run_sent(now, self.controller.pacing_gap(), frames as u64);
+        self.pacer.on_run_sent(now, self.controller.pacing_gap(), frames);
         if self.is_full() && !self.controller.meets_bursts() {
             self.pacer.on_window_filled(self.window());
         }

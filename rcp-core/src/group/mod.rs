@@ -14,6 +14,7 @@ mod name;
 mod parity;
 mod receiver;
 mod sender;
+mod sessions;
 mod wire;
 
 pub use self::name::GroupName;

@@ -3,9 +3,10 @@
 use zerocopy::network_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::group::sessions::Sessions;
 use crate::query::Topic;
 use crate::wire::take;
-use crate::{DropReason, Endpoint, PeerId};
+use crate::{DropReason, PeerId};
 
 /// The longest name of a member.
 pub(super) const MAX_NAME_LEN: usize = 253;
@@ -127,12 +128,12 @@ impl<'a> ControlMessage<'a> {
         })
     }
 
-    pub fn send(self, endpoint: &mut Endpoint, peer: PeerId) {
-        self.send_with(&[], endpoint, peer);
+    pub fn send(self, sessions: &mut Sessions, peer: PeerId) {
+        self.send_with(&[], sessions, peer);
     }
 
     /// Sends the message with `rest` behind it, which saves joining the two first.
-    pub fn send_with(self, rest: &[u8], endpoint: &mut Endpoint, peer: PeerId) {
+    pub fn send_with(self, rest: &[u8], sessions: &mut Sessions, peer: PeerId) {
         let parts: [&[u8]; 4] = match self {
             Self::Join(topic, name) => [&[1], topic.as_bytes(), name.as_bytes(), rest],
             Self::Start(start) => [&[2], start.as_bytes(), &[], rest],
@@ -140,6 +141,6 @@ impl<'a> ControlMessage<'a> {
             Self::Dropped => [&[4], &[], &[], rest],
             Self::End => [&[5], &[], &[], rest],
         };
-        endpoint.send_control(peer, parts);
+        sessions.send_control(peer, parts);
     }
 }

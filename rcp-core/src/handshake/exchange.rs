@@ -5,7 +5,8 @@ use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
 use crate::crypto::Secret;
 use crate::wire::{
-    Flags, Frame, Header, Hello, Kind, Refusal, SessionId, Terms, VERSION, Welcome, plain_frame,
+    Flags, Frame, Header, Hello, Kind, Parameters, Refusal, SessionId, VERSION, Welcome,
+    plain_frame,
 };
 use crate::{ClusterKey, Port};
 
@@ -17,23 +18,23 @@ const MESSAGE_ROOM: usize = 256;
 #[derive(Clone, Debug)]
 pub(crate) struct Agreement {
     pub local: SessionId,
-    pub peer: Terms,
+    pub peer: Parameters,
     pub sending: Option<Secret>,
     pub receiving: Option<Secret>,
 }
 
 /// One end's side of one handshake.
 #[derive(Debug)]
-pub(super) struct Exchange {
+pub(crate) struct Exchange {
     noise: Option<Box<HandshakeState>>,
-    /// The dialler's id, which both messages carry in their headers.
+    /// The initiator's id, which both messages carry in their headers.
     id: SessionId,
     own_port: Port,
     peer_port: Port,
 }
 
 impl Exchange {
-    pub fn as_dialler(
+    pub fn as_initiator(
         key: Option<&ClusterKey>,
         id: SessionId,
         own_port: Port,
@@ -56,23 +57,22 @@ impl Exchange {
     }
 
     /// The peer's message, if it is genuine. A false one leaves the exchange as it was.
-    pub fn read<T: TryFromBytes>(&mut self, frame: &Frame<'_>) -> Option<T> {
+    pub fn read<T: TryFromBytes>(&mut self, body: &[u8]) -> Option<T> {
         let mut plain = [0; MESSAGE_ROOM];
-        let message = match (&mut self.noise, frame.is_keyed()) {
-            (None, false) => frame.body,
-            (Some(noise), true) => {
-                let len = noise.read_message(frame.body, &mut plain).ok()?;
+        let message = match &mut self.noise {
+            None => body,
+            Some(noise) => {
+                let len = noise.read_message(body, &mut plain).ok()?;
                 &plain[..len]
             }
-            _ => return None,
         };
         T::try_read_from_bytes(message).ok()
     }
 
-    pub fn agree(&mut self, local: SessionId, peer: Terms) -> Agreement {
+    pub fn agree(&mut self, local: SessionId, peer: Parameters) -> Agreement {
         let secrets = self.noise.as_mut().map(|noise| {
-            let (from_dialler, from_responder) = noise.dangerously_get_raw_split();
-            let secrets = (Secret::new(from_dialler), Secret::new(from_responder));
+            let (from_initiator, from_responder) = noise.dangerously_get_raw_split();
+            let secrets = (Secret::new(from_initiator), Secret::new(from_responder));
             if noise.is_initiator() { secrets } else { (secrets.1, secrets.0) }
         });
         let (sending, receiving) = secrets.unzip();
@@ -80,18 +80,18 @@ impl Exchange {
     }
 }
 
-/// Starts Noise with a prologue that binds the version, the dialler's id and both ports.
+/// Starts Noise with a prologue that binds the version, the initiator's id and both ports.
 fn noise(
     key: &ClusterKey,
     id: SessionId,
-    [dialler, responder]: [Port; 2],
+    [initiator, responder]: [Port; 2],
     build: impl FnOnce(Builder<'_>) -> Result<HandshakeState, snow::Error>,
 ) -> Box<HandshakeState> {
     let prologue = [
         &b"RCP"[..],
         &[VERSION],
         &id.0.to_be_bytes(),
-        &dialler.0.to_be_bytes(),
+        &initiator.0.to_be_bytes(),
         &responder.0.to_be_bytes(),
     ]
     .concat();
@@ -101,12 +101,12 @@ fn noise(
 
 /// A genuine hello, which may be a replay, waiting for its answer.
 #[derive(Debug)]
-pub(crate) struct Caller {
-    pub hello: Hello,
+pub(crate) struct IncomingHello {
+    hello: Hello,
     exchange: Exchange,
 }
 
-impl Caller {
+impl IncomingHello {
     /// Reads a hello. This costs a few hashes; the key agreement comes only with the answer.
     pub fn read(frame: &Frame<'_>, key: Option<&ClusterKey>) -> Result<Self, Refusal> {
         frame.check_version().map_err(|_| Refusal::OtherVersion)?;
@@ -119,14 +119,22 @@ impl Caller {
         let noise = key
             .map(|key| noise(key, id, [peer_port, own_port], |builder| builder.build_responder()));
         let mut exchange = Exchange { noise, id, own_port, peer_port };
-        let hello = exchange.read::<Hello>(frame).filter(|hello| hello.terms.session == id.0);
+        let hello =
+            exchange.read::<Hello>(frame.body).filter(|hello| hello.parameters.session == id.0);
         Ok(Self { hello: hello.ok_or(Refusal::OtherKey)?, exchange })
     }
 
-    /// The frame that answers, and the session that it offers.
+    pub fn hello(&self) -> Hello {
+        self.hello
+    }
+
+    /// The frame that answers, and the session that it offers. With a key, this is slow.
     pub fn answer(mut self, welcome: &Welcome) -> (Vec<u8>, Agreement) {
         let frame = self.exchange.write(Kind::Welcome, welcome);
-        (frame, self.exchange.agree(SessionId(welcome.terms.session.get()), self.hello.terms))
+        (
+            frame,
+            self.exchange.agree(SessionId(welcome.parameters.session.get()), self.hello.parameters),
+        )
     }
 }
 

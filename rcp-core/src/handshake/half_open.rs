@@ -1,4 +1,4 @@
-//! Sessions that have been offered and not yet taken up.
+//! Half-open sessions, as in TCP's SYN queue: offered in a welcome, and not yet used.
 
 use std::collections::VecDeque;
 
@@ -17,17 +17,17 @@ const KEY_AGREEMENT_GAP: Nanos = Nanos::from_micros(150);
 pub(crate) struct Offer {
     pub peer: Addr,
     pub agreement: Agreement,
-    /// The body of the hello. A dialler that was told to try again keeps its id, but not this.
+    /// The body of the hello. An initiator that was told to try again keeps its id, but not this.
     pub hello: Box<[u8]>,
     /// Sent again if the hello is.
     pub welcome: Vec<u8>,
 }
 
-/// A bounded pool of offers, in which the oldest makes way.
+/// A bounded pool of offers, from which the oldest is evicted.
 #[derive(Debug, Default)]
 pub(crate) struct HalfOpen {
     offers: HashMap<SessionId, Offer>,
-    /// Each offer's dialler and the dialler's id, with our own; oldest first.
+    /// Each offer's initiator and the initiator's id, with our own; oldest first.
     order: VecDeque<(Addr, SessionId, SessionId)>,
     key_agreements: Pacer,
 }

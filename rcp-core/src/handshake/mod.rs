@@ -1,23 +1,30 @@
 //! Opening a session: Noise NNpsk0 under the cluster key, or the same exchange in the clear.
 //!
 //! A hello can be replayed, so its answer only enters the bounded pool of [`HalfOpen`] sessions.
-//! The dialler's first frame under the new id and key is what makes it a session.
+//! The initiator's first frame under the new id and key is what makes it a session.
 
-mod dial;
 mod exchange;
 mod half_open;
+mod initiator;
+mod job;
 
-pub(crate) use self::dial::{Dial, Reply};
-pub(crate) use self::exchange::{Agreement, Caller, refusal};
+pub(crate) use self::exchange::{Agreement, IncomingHello, refusal};
 pub(crate) use self::half_open::{HalfOpen, Offer};
+pub(crate) use self::initiator::{Initiator, Reply};
+pub(crate) use self::job::Output;
+pub use self::job::{Job, JobOutput};
+use crate::limits::ACK_DELAY;
 use crate::limits::MAX_RECEIVE_QUEUE_FRAMES;
-use crate::receive::ACK_DELAY;
-use crate::wire::{SessionId, Terms};
+use crate::wire::{Parameters, SessionId};
 use crate::{LinkProfile, Settings};
 
 /// What this end offers on a link.
-pub(crate) fn terms(session: SessionId, settings: &Settings, link: &LinkProfile) -> Terms {
-    Terms {
+pub(crate) fn parameters(
+    session: SessionId,
+    settings: &Settings,
+    link: &LinkProfile,
+) -> Parameters {
+    Parameters {
         session: session.0.into(),
         max_message: (settings.max_message as u32).into(),
         max_frame: u16::try_from(link.max_frame).unwrap_or(u16::MAX).into(),

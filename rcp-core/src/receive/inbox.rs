@@ -5,20 +5,21 @@ use std::ops::{Deref, Range};
 
 use bytes::Bytes;
 
-use crate::wire::bundle;
+use crate::wire::{FragmentHead, bundle};
 use crate::{Buffer, Channel, DropReason};
 
 /// What a chunk holds of its receiver's memory, to be given back once it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Receipt {
+pub(crate) struct Charge {
     pub len: u32,
-    pub admitted: bool,
+    /// Whether it counts against the budget for rendezvous, and not against credit.
+    pub rendezvous: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Chunk {
-    pub channel: Channel,
-    pub receipt: Receipt,
+    channel: Channel,
+    charge: Charge,
     buffer: Buffer,
     bundled: bool,
     /// What is left of the next message.
@@ -27,12 +28,14 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     #[inline]
-    pub fn new(
-        channel: Channel,
-        buffer: Buffer,
-        bundled: bool,
-        admitted: bool,
-    ) -> Result<Self, DropReason> {
+    pub fn charge(&self) -> Charge {
+        self.charge
+    }
+
+    /// `head` is that of any of its fragments.
+    #[inline]
+    pub fn new(head: &FragmentHead, buffer: Buffer) -> Result<Self, DropReason> {
+        let FragmentHead { channel, bundled, rendezvous, .. } = *head;
         let unread = match bundled {
             true => bundle::payload_at(&buffer, 0)
                 .filter(|_| bundle::is_valid(&buffer))
@@ -41,7 +44,7 @@ impl Chunk {
         };
         Ok(Self {
             channel,
-            receipt: Receipt { len: buffer.len() as u32, admitted },
+            charge: Charge { len: buffer.len() as u32, rendezvous },
             buffer,
             bundled,
             unread,
@@ -79,7 +82,7 @@ impl From<Body<'_>> for Bytes {
     }
 }
 
-/// A queue of chunks, each with a note `S` of where it came from.
+/// A queue of chunks, each with its source `S`.
 #[derive(Debug)]
 pub(crate) struct Inbox<S> {
     chunks: VecDeque<(S, Chunk)>,
@@ -103,6 +106,11 @@ impl<S> Inbox<S> {
         self.chunks.front().map(|(_, chunk)| &chunk.buffer[chunk.unread.clone()])
     }
 
+    #[inline]
+    pub fn next_len(&self) -> Option<usize> {
+        self.chunks.front().map(|(_, chunk)| chunk.unread.len())
+    }
+
     /// Passes over the start of the next message, which must be longer than `len`.
     pub fn skip(&mut self, len: usize) {
         if let Some((_, chunk)) = self.chunks.front_mut() {
@@ -110,12 +118,12 @@ impl<S> Inbox<S> {
         }
     }
 
-    /// Hands the next message to `take`. The last message of a chunk also yields its receipt.
+    /// Hands the next message to `take`. The last message of a chunk also yields its charge.
     #[inline(always)]
     pub fn pop<T>(
         &mut self,
         take: impl FnOnce(&mut S, Channel, Body<'_>) -> T,
-    ) -> Option<(T, Option<(S, Receipt)>)> {
+    ) -> Option<(T, Option<(S, Charge)>)> {
         let (source, chunk) = self.chunks.front_mut()?;
         if chunk.bundled
             && let Some(following) = bundle::payload_at(&chunk.buffer, chunk.unread.end)
@@ -126,18 +134,18 @@ impl<S> Inbox<S> {
                 None,
             ));
         }
-        let (mut source, Chunk { channel, receipt, buffer, bundled, unread }) =
+        let (mut source, Chunk { channel, charge, buffer, bundled, unread }) =
             self.chunks.pop_front()?;
         let taken = match bundled {
             true => take(&mut source, channel, Body::Bundled(&buffer[unread])),
             false => take(&mut source, channel, Body::Whole(buffer)),
         };
-        Some((taken, Some((source, receipt))))
+        Some((taken, Some((source, charge))))
     }
 
-    /// Throws the oldest chunk away unread.
-    pub fn discard(&mut self) -> Option<(S, Receipt)> {
-        self.chunks.pop_front().map(|(source, chunk)| (source, chunk.receipt))
+    /// Takes the oldest chunk out unread.
+    pub fn pop_chunk(&mut self) -> Option<(S, Chunk)> {
+        self.chunks.pop_front()
     }
 
     pub fn shrink(&mut self) {

@@ -1,16 +1,14 @@
-//! Frames on their way in: recorded, funded, put together, and queued for the application.
+//! Messages on their way in: given room, put together, and queued for the application.
 
-mod admission;
-mod arrivals;
-mod grant;
+mod credit;
 mod inbox;
 mod partial;
 mod reassembly;
+mod rendezvous;
 
-pub(crate) use self::admission::{Admissions, Decision, Request, STALL, Standing};
-pub(crate) use self::arrivals::{ACK_DELAY, ReceivedFrames};
-pub(crate) use self::grant::{CreditBudget, Grant, Update};
+pub(crate) use self::credit::{CreditBudget, CreditUpdate, ReceiveCredit};
 pub use self::inbox::Body;
-pub(crate) use self::inbox::{Chunk, Inbox, Receipt};
+pub(crate) use self::inbox::{Charge, Chunk, Inbox};
 pub(crate) use self::partial::Partial;
 pub(crate) use self::reassembly::Reassembly;
+pub(crate) use self::rendezvous::{Decision, Progress, RendezvousQueue, Request};

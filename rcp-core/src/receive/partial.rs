@@ -7,20 +7,21 @@ use crate::{Buffer, DropReason, Pool};
 #[derive(Debug)]
 pub(crate) struct Partial {
     buffer: Buffer,
+    len: u32,
     /// Everything below this has come.
     prefix: u32,
     /// What has come beyond the prefix: sorted, and never touching.
-    islands: Vec<Range<u32>>,
+    ranges: Vec<Range<u32>>,
 }
 
 impl Partial {
     #[inline]
     pub fn new(len: u32, pool: &Pool) -> Self {
-        Self { buffer: pool.take(len as usize), prefix: 0, islands: Vec::new() }
+        Self { buffer: pool.reserve(len as usize), len, prefix: 0, ranges: Vec::new() }
     }
 
     pub fn len(&self) -> u32 {
-        self.buffer.len() as u32
+        self.len
     }
 
     /// Stores a fragment, which must lie inside the chunk.
@@ -28,25 +29,25 @@ impl Partial {
     pub fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), DropReason> {
         let mut range = offset..offset + bytes.len() as u32;
         // No honest sender makes this many gaps, and each costs memory and time.
-        if offset > self.prefix && self.islands.len() > (8 + self.buffer.len() / 256).min(8192) {
+        if offset > self.prefix && self.ranges.len() > (8 + self.len as usize / 256).min(8192) {
             return Err(DropReason::NoRoom);
         }
-        self.buffer[offset as usize..][..bytes.len()].copy_from_slice(bytes);
-        if offset == self.prefix && self.islands.is_empty() {
+        self.buffer.write_at(offset as usize, bytes);
+        if offset == self.prefix && self.ranges.is_empty() {
             self.prefix = range.end;
             return Ok(());
         }
-        let first = self.islands.partition_point(|island| island.end < range.start);
-        let after = self.islands.partition_point(|island| island.start <= range.end);
+        let first = self.ranges.partition_point(|other| other.end < range.start);
+        let after = self.ranges.partition_point(|other| other.start <= range.end);
         if first < after {
-            range = range.start.min(self.islands[first].start)
-                ..range.end.max(self.islands[after - 1].end);
-            self.islands.drain(first..after);
+            range = range.start.min(self.ranges[first].start)
+                ..range.end.max(self.ranges[after - 1].end);
+            self.ranges.drain(first..after);
         }
         if range.start <= self.prefix {
             self.prefix = self.prefix.max(range.end);
         } else {
-            self.islands.insert(first, range);
+            self.ranges.insert(first, range);
         }
         Ok(())
     }

@@ -1,23 +1,26 @@
-//! Putting one session's chunks together, and releasing them in each channel's order.
+//! Putting one session's chunks together within its credit, and releasing them in each channel's order.
 
 use std::collections::VecDeque;
 use std::mem;
 
-use super::{Chunk, Grant, Partial};
-use crate::limits::{CHUNK_WINDOW, MAX_BUNDLE_BYTES, MAX_CREDITED_BYTES, credit_cost};
+use super::credit::{CreditUpdate, ReceiveCredit};
+use super::inbox::{Charge, Chunk};
+use super::partial::Partial;
+use super::rendezvous::{Progress, Request, STALL_TIMEOUT, Usage};
+use crate::limits::{CHUNK_WINDOW, MAX_BUNDLE_BYTES, MAX_EAGER_BYTES, credit_cost};
 use crate::sequence::ChunkNumber;
-use crate::wire::{Admission, Ask, ChunkName, FragmentHead};
-use crate::{Channel, DropReason, Pool};
+use crate::wire::{Attempt, ChunkName, FragmentHead};
+use crate::{Channel, DropReason, Pool, Time};
 
-/// How many of a session's chunks may wait for admission, so that no peer can fill the queue.
-/// An honest sender asks for what it has queued, which is about 1,000 at most.
-const MAX_ASKED: usize = 4096;
+/// How many of a session's requests to send may wait, so that no peer can fill the port's queue.
+/// An honest sender requests what it has queued, which is about 1,000 chunks at most.
+const MAX_REQUESTS: usize = 4096;
 
 #[derive(Debug)]
 enum Stage {
-    /// It waits for admission.
-    Asked,
-    /// Its admission was taken back, and must be asked for again.
+    /// Its request to send waits for room.
+    Requested,
+    /// Its room was taken back, and must be requested again.
     Revoked,
     Filling(Partial),
     /// It waits for an earlier chunk.
@@ -30,13 +33,14 @@ enum Stage {
 struct Slot {
     number: ChunkNumber,
     len: u32,
-    /// Which try at admission this is; `None` for a chunk that spends credit.
+    /// Which try at a rendezvous this is; `None` for an eager chunk.
     attempt: Option<u16>,
     stage: Stage,
 }
 
+/// The receive window of one channel.
 #[derive(Debug)]
-struct Lane {
+struct Window {
     channel: Channel,
     /// Everything below this has been delivered.
     next: ChunkNumber,
@@ -44,8 +48,8 @@ struct Lane {
     slots: VecDeque<Slot>,
 }
 
-impl Lane {
-    /// The chunk's full number, or `None` if it is done with.
+impl Window {
+    /// The chunk's full number, or `None` if it has been delivered.
     #[inline]
     fn locate(&self, wire_number: u32) -> Result<Option<ChunkNumber>, DropReason> {
         let number = self.next.expand(wire_number);
@@ -63,102 +67,145 @@ impl Lane {
             Some(_) => self.slots.binary_search_by_key(&number, |slot| slot.number),
         }
     }
-}
 
-#[derive(Debug, Default)]
-pub(crate) struct Reassembly {
-    lanes: Vec<Lane>,
-    /// The lengths of the admitted chunks that are not whole yet.
-    filling_bytes: u64,
-    /// How many chunks are asked for or revoked.
-    unadmitted: usize,
-}
-
-impl Reassembly {
-    pub fn filling_bytes(&self) -> u64 {
-        self.filling_bytes
-    }
-
-    /// Stores a fragment, and hands the chunks that it makes deliverable to `deliver`.
-    #[inline]
-    pub fn on_fragment(
+    /// The chunk in this place has all its bytes. Delivers whatever no longer waits for another.
+    fn complete(
         &mut self,
+        place: usize,
         head: &FragmentHead,
-        bytes: &[u8],
-        grant: &mut Grant,
-        pool: &Pool,
         mut deliver: impl FnMut(Chunk),
     ) -> Result<(), DropReason> {
-        let lane = lane(&mut self.lanes, head.channel);
-        let Some(number) = lane.locate(head.chunk)? else { return Ok(()) };
-        let longest = if head.bundled { MAX_BUNDLE_BYTES as u32 } else { MAX_CREDITED_BYTES };
-        let place = match lane.find(number) {
-            Ok(place) => place,
-            Err(_) if head.admitted || head.len > longest => return Err(DropReason::Violation),
-            Err(place) => {
-                grant.charge(credit_cost(head.len))?;
-                // A lone short message, which is whole and next, needs no slot.
-                if bytes.len() == head.len as usize && number == lane.next && lane.slots.is_empty()
-                {
-                    let mut buffer = pool.take(bytes.len());
-                    buffer.copy_from_slice(bytes);
-                    deliver(Chunk::new(head.channel, buffer, head.bundled, false)?);
-                    lane.next = number + 1;
-                    return Ok(());
-                }
-                let stage = Stage::Filling(Partial::new(head.len, pool));
-                lane.slots.insert(place, Slot { number, len: head.len, attempt: None, stage });
-                place
-            }
-        };
-        let slot = &mut lane.slots[place];
-        if slot.len != head.len || slot.attempt.is_some() != head.admitted {
-            return Err(DropReason::Violation);
-        }
-        match &mut slot.stage {
-            Stage::Asked | Stage::Revoked => return Err(DropReason::NotAdmitted),
-            Stage::Whole(_) | Stage::Delivered => return Ok(()),
-            Stage::Filling(partial) => {
-                partial.write(head.offset, bytes)?;
-                if !partial.is_whole() {
-                    return Ok(());
-                }
-            }
-        }
+        let slot = &mut self.slots[place];
         if let Stage::Filling(partial) = mem::replace(&mut slot.stage, Stage::Delivered) {
-            let chunk =
-                Chunk::new(head.channel, partial.into_buffer(), head.bundled, head.admitted)?;
-            self.filling_bytes -= if head.admitted { head.len.into() } else { 0 };
-            if number == lane.next || lane.channel == Channel::UNORDERED {
+            let chunk = Chunk::new(head, partial.into_buffer())?;
+            if slot.number == self.next || self.channel == Channel::UNORDERED {
                 deliver(chunk);
             } else {
                 slot.stage = Stage::Whole(chunk);
             }
         }
         let is_done = |slot: &Slot| matches!(slot.stage, Stage::Whole(_) | Stage::Delivered);
-        while lane.slots.front().is_some_and(|slot| slot.number == lane.next && is_done(slot)) {
-            lane.next = lane.next + 1;
-            if let Some(Slot { stage: Stage::Whole(chunk), .. }) = lane.slots.pop_front() {
+        while self.slots.front().is_some_and(|slot| slot.number == self.next && is_done(slot)) {
+            self.next = self.next + 1;
+            if let Some(Slot { stage: Stage::Whole(chunk), .. }) = self.slots.pop_front() {
                 deliver(chunk);
             }
         }
         Ok(())
     }
+}
 
-    /// Notes a request for admission. Returns the chunk's number unless the request is a repeat.
-    pub fn on_ask(&mut self, ask: &Ask) -> Result<Option<ChunkNumber>, DropReason> {
-        let lane = lane(&mut self.lanes, ask.chunk.channel());
-        let Some(number) = lane.locate(ask.chunk.number())? else { return Ok(None) };
-        let asked = Slot { number, len: ask.len, attempt: Some(ask.attempt), stage: Stage::Asked };
-        match lane.find(number) {
-            Err(_) if self.unadmitted >= MAX_ASKED => return Err(DropReason::NoRoom),
+#[derive(Debug, Default)]
+pub(crate) struct Reassembly {
+    windows: Vec<Window>,
+    credit: ReceiveCredit,
+    /// How many chunks are requested or revoked.
+    requests: usize,
+    /// The lengths of the cleared chunks that are not whole yet.
+    filling_bytes: u64,
+    /// The lengths of the cleared chunks that wait for the application.
+    unread_bytes: u64,
+    /// When a chunk was last cleared, or a cleared one added to.
+    last_progress: Time,
+}
+
+impl Reassembly {
+    #[inline]
+    pub fn credit_mut(&mut self) -> &mut ReceiveCredit {
+        &mut self.credit
+    }
+
+    /// Stores a fragment, and hands the chunks that it makes deliverable to `deliver`.
+    #[inline]
+    pub fn on_fragment(
+        &mut self,
+        now: Time,
+        head: &FragmentHead,
+        bytes: &[u8],
+        pool: &Pool,
+        mut deliver: impl FnMut(Chunk),
+    ) -> Result<(), DropReason> {
+        let window = window(&mut self.windows, head.channel);
+        let Some(number) = window.locate(head.chunk)? else { return Ok(()) };
+        let place = match window.find(number) {
+            Ok(place) => place,
             Err(place) => {
-                self.unadmitted += 1;
-                lane.slots.insert(place, asked);
+                let longest = if head.bundled { MAX_BUNDLE_BYTES as u32 } else { MAX_EAGER_BYTES };
+                if head.rendezvous || head.len > longest {
+                    return Err(DropReason::Violation);
+                }
+                self.credit.charge(credit_cost(head.len))?;
+                // A chunk that is whole and next needs no slot.
+                let is_whole = bytes.len() == head.len as usize;
+                if is_whole && number == window.next && window.slots.is_empty() {
+                    let mut buffer = pool.reserve(bytes.len());
+                    buffer.write_at(0, bytes);
+                    deliver(Chunk::new(head, buffer)?);
+                    self.credit.on_delivered(credit_cost(head.len));
+                    window.next = number + 1;
+                    return Ok(());
+                }
+                let stage = Stage::Filling(Partial::new(head.len, pool));
+                window.slots.insert(place, Slot { number, len: head.len, attempt: None, stage });
+                place
             }
-            Ok(place) => match &mut lane.slots[place] {
-                slot @ Slot { stage: Stage::Revoked, .. } if slot.attempt == asked.attempt => {
-                    *slot = asked
+        };
+        let slot = &mut window.slots[place];
+        if slot.len != head.len || slot.attempt.is_some() != head.rendezvous {
+            return Err(DropReason::Violation);
+        }
+        let partial = match &mut slot.stage {
+            Stage::Requested | Stage::Revoked => return Err(DropReason::NotAdmitted),
+            Stage::Whole(_) | Stage::Delivered => return Ok(()),
+            Stage::Filling(partial) => partial,
+        };
+        partial.write(head.offset, bytes)?;
+        if head.rendezvous {
+            self.last_progress = now;
+        }
+        if !partial.is_whole() {
+            return Ok(());
+        }
+        window.complete(place, head, |chunk| {
+            match chunk.charge() {
+                Charge { len, rendezvous: true } => self.unread_bytes += u64::from(len),
+                Charge { len, rendezvous: false } => self.credit.on_delivered(credit_cost(len)),
+            }
+            deliver(chunk);
+        })?;
+        self.filling_bytes -= if head.rendezvous { head.len.into() } else { 0 };
+        Ok(())
+    }
+
+    /// A chunk that was delivered has been read or thrown away.
+    #[inline]
+    pub fn on_consumed(&mut self, Charge { len, rendezvous }: Charge) -> CreditUpdate {
+        if rendezvous {
+            self.unread_bytes -= u64::from(len);
+            return CreditUpdate::None;
+        }
+        self.credit.on_consumed(credit_cost(len))
+    }
+
+    /// Records a request to send. Returns the chunk's number unless the request is a repeat.
+    pub fn on_request(
+        &mut self,
+        attempt: Attempt,
+        len: u32,
+    ) -> Result<Option<ChunkNumber>, DropReason> {
+        let window = window(&mut self.windows, attempt.chunk.channel());
+        let Some(number) = window.locate(attempt.chunk.number())? else { return Ok(None) };
+        let requested =
+            Slot { number, len, attempt: Some(attempt.number), stage: Stage::Requested };
+        match window.find(number) {
+            Err(_) if self.requests >= MAX_REQUESTS => return Err(DropReason::NoRoom),
+            Err(place) => {
+                self.requests += 1;
+                window.slots.insert(place, requested);
+            }
+            Ok(place) => match &mut window.slots[place] {
+                slot @ Slot { stage: Stage::Revoked, .. } if slot.attempt == requested.attempt => {
+                    *slot = requested
                 }
                 _ => return Ok(None),
             },
@@ -166,75 +213,84 @@ impl Reassembly {
         Ok(Some(number))
     }
 
-    /// Whether the chunk can be delivered as soon as it is whole.
-    pub fn is_next(&self, channel: Channel, number: ChunkNumber) -> bool {
-        channel == Channel::UNORDERED
-            || self.lanes.iter().any(|lane| lane.channel == channel && lane.next == number)
+    pub fn usage(&self, &Request { channel, chunk, .. }: &Request) -> Usage {
+        let is_next = |window: &Window| window.channel == channel && window.next == chunk;
+        Usage {
+            is_next: channel == Channel::UNORDERED || self.windows.iter().any(is_next),
+            filling_bytes: self.filling_bytes,
+            unread_bytes: self.unread_bytes,
+        }
     }
 
-    /// Makes room for a chunk that was asked for, and returns the answer to send.
-    pub fn admit(
-        &mut self,
-        channel: Channel,
-        number: ChunkNumber,
-        pool: &Pool,
-    ) -> Option<Admission> {
-        let lane = lane(&mut self.lanes, channel);
-        let place = lane.find(number).ok()?;
-        let slot = &mut lane.slots[place];
+    /// Makes room for a chunk that was requested, and returns the attempt that is clear to send.
+    pub fn clear_to_send(&mut self, now: Time, request: &Request, pool: &Pool) -> Option<Attempt> {
+        let window = window(&mut self.windows, request.channel);
+        let place = window.find(request.chunk).ok()?;
+        let slot = &mut window.slots[place];
         slot.stage = Stage::Filling(Partial::new(slot.len, pool));
         self.filling_bytes += u64::from(slot.len);
-        self.unadmitted -= 1;
-        Some(Admission {
-            chunk: ChunkName::new(channel, number.wire()),
-            attempt: slot.attempt?,
-            granted: true,
-        })
+        self.requests -= 1;
+        self.last_progress = now;
+        let chunk = ChunkName::new(request.channel, request.chunk.wire());
+        Some(Attempt { chunk, number: slot.attempt? })
     }
 
-    /// Throws away every admitted chunk that is not whole. Returns the bytes that this frees.
-    pub fn revoke(&mut self, mut notify: impl FnMut(Admission)) -> u64 {
-        for lane in &mut self.lanes {
-            for slot in &mut lane.slots {
+    /// If the sender has stalled, throws away every cleared chunk that is not whole, and gives
+    /// `on_revoked` the next attempt for each.
+    pub fn revoke_if_stalled(
+        &mut self,
+        now: Time,
+        pool: &Pool,
+        mut on_revoked: impl FnMut(Attempt),
+    ) -> Progress {
+        if self.filling_bytes == 0 {
+            return Progress::Finished;
+        }
+        if now - self.last_progress < STALL_TIMEOUT {
+            return Progress::Filling;
+        }
+        let mut revoked = Vec::new();
+        for window in &mut self.windows {
+            for slot in &mut window.slots {
                 if let (Stage::Filling(_), Some(attempt)) = (&slot.stage, &mut slot.attempt) {
                     *attempt = attempt.wrapping_add(1);
-                    let chunk = ChunkName::new(lane.channel, slot.number.wire());
-                    notify(Admission { chunk, attempt: *attempt, granted: false });
-                    slot.stage = Stage::Revoked;
-                    self.unadmitted += 1;
+                    let chunk = ChunkName::new(window.channel, slot.number.wire());
+                    on_revoked(Attempt { chunk, number: *attempt });
+                    revoked.push(mem::replace(&mut slot.stage, Stage::Revoked));
                 }
             }
         }
-        mem::take(&mut self.filling_bytes)
+        self.requests += revoked.len();
+        pool.deferrer().discard(revoked);
+        Progress::Revoked(mem::take(&mut self.filling_bytes))
     }
 
-    /// Throws everything away. Returns the admitted bytes that this frees.
-    pub fn clear(&mut self) -> u64 {
-        let Self { lanes, filling_bytes, .. } = mem::take(self);
-        let slots = lanes.iter().flat_map(|lane| &lane.slots);
+    /// The lengths of the cleared chunks that have not been delivered.
+    pub fn undelivered_bytes(&self) -> u64 {
+        let slots = self.windows.iter().flat_map(|window| &window.slots);
         let whole =
             slots.filter(|slot| slot.attempt.is_some() && matches!(slot.stage, Stage::Whole(_)));
-        filling_bytes + whole.map(|slot| u64::from(slot.len)).sum::<u64>()
+        self.filling_bytes + whole.map(|slot| u64::from(slot.len)).sum::<u64>()
     }
 
     /// Each channel's first chunk that has not been delivered.
     pub fn watermarks(&self) -> impl Iterator<Item = ChunkName> {
-        self.lanes.iter().map(|lane| ChunkName::new(lane.channel, lane.next.wire()))
+        self.windows.iter().map(|window| ChunkName::new(window.channel, window.next.wire()))
     }
 
     pub fn shrink(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.slots.shrink_to_fit());
+        self.windows.iter_mut().for_each(|window| window.slots.shrink_to_fit());
     }
 }
 
 #[inline]
-fn lane(lanes: &mut Vec<Lane>, channel: Channel) -> &mut Lane {
-    let index = lanes.iter().position(|lane| lane.channel == channel).unwrap_or_else(|| {
-        lanes.reserve_exact(1);
-        lanes.push(Lane { channel, next: ChunkNumber::FIRST, slots: VecDeque::new() });
-        lanes.len() - 1
+fn window(windows: &mut Vec<Window>, channel: Channel) -> &mut Window {
+    let index = windows.iter().position(|window| window.channel == channel).unwrap_or_else(|| {
+        windows.reserve_exact(1);
+        windows.push(Window { channel, next: ChunkNumber::FIRST, slots: VecDeque::new() });
+        windows.len() - 1
     });
-    &mut lanes[index]
+    &mut windows[index]
 }
 
 #[cfg(test)]
@@ -244,7 +300,6 @@ mod tests {
     #[derive(Default)]
     struct Receiver {
         reassembly: Reassembly,
-        grant: Grant,
     }
 
     impl Receiver {
@@ -254,16 +309,16 @@ mod tests {
             channel: Channel,
             chunk: u64,
             (have, len): (u32, u32),
-            admitted: bool,
+            rendezvous: bool,
         ) -> Result<Vec<u32>, DropReason> {
             let chunk = (ChunkNumber::FIRST + chunk).wire();
-            let head = FragmentHead { channel, chunk, len, offset: 0, bundled: false, admitted };
+            let head = FragmentHead { channel, chunk, len, offset: 0, bundled: false, rendezvous };
             let mut delivered = Vec::new();
-            let deliver = |chunk: Chunk| delivered.push(chunk.receipt.len);
+            let deliver = |chunk: Chunk| delivered.push(chunk.charge().len);
             self.reassembly.on_fragment(
+                Time(0),
                 &head,
                 &vec![0; have as usize],
-                &mut self.grant,
                 &Pool::default(),
                 deliver,
             )?;
@@ -292,8 +347,8 @@ mod tests {
 
     #[test]
     fn what_is_not_paid_for_is_a_violation() {
-        let refused = |chunk, len, admitted| {
-            Receiver::default().feed(Channel::DEFAULT, chunk, (1, len), admitted)
+        let refused = |chunk, len, rendezvous| {
+            Receiver::default().feed(Channel::DEFAULT, chunk, (1, len), rendezvous)
         };
         for outcome in
             [refused(0, 40_000, false), refused(0, 1 << 30, true), refused(5_000, 1, false)]
@@ -304,17 +359,20 @@ mod tests {
 
     #[test]
     fn a_stale_request_does_not_revive_a_revoked_chunk() {
-        let (mut receiver, first) = (Receiver::default(), ChunkNumber::FIRST);
-        let ask =
-            Ask { chunk: ChunkName::new(Channel::DEFAULT, first.wire()), attempt: 0, len: 500 };
-        receiver.reassembly.on_ask(&ask).unwrap();
-        receiver.reassembly.admit(Channel::DEFAULT, first, &Pool::default()).unwrap();
-        assert_eq!(receiver.reassembly.revoke(|notice| assert_eq!(notice.attempt, 1)), 500);
-        assert_eq!(receiver.reassembly.on_ask(&ask), Ok(None));
-        assert_eq!(
-            receiver.feed(Channel::DEFAULT, 0, (500, 500), true),
-            Err(DropReason::NotAdmitted)
-        );
-        assert_eq!(receiver.reassembly.on_ask(&Ask { attempt: 1, ..ask }), Ok(Some(first)));
+        let (mut receiver, chunk, pool) =
+            (Receiver::default(), ChunkNumber::FIRST, Pool::default());
+        let (channel, reassembly) = (Channel::DEFAULT, &mut receiver.reassembly);
+        let first = Attempt { chunk: ChunkName::new(channel, chunk.wire()), number: 0 };
+        let second = Attempt { number: 1, ..first };
+        reassembly.on_request(first, 500).unwrap();
+        reassembly
+            .clear_to_send(Time(0), &Request { peer: 0, channel, chunk, len: 500 }, &pool)
+            .unwrap();
+        let progress = reassembly
+            .revoke_if_stalled(Time(0) + STALL_TIMEOUT, &pool, |next| assert_eq!(next, second));
+        assert_eq!(progress, Progress::Revoked(500));
+        assert_eq!(reassembly.on_request(first, 500), Ok(None));
+        assert_eq!(receiver.feed(channel, 0, (500, 500), true), Err(DropReason::NotAdmitted));
+        assert_eq!(receiver.reassembly.on_request(second, 500), Ok(Some(chunk)));
     }
 }

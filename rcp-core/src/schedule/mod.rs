@@ -1,4 +1,4 @@
-//! Who is next: an endpoint's peers, a group's members or a driver's ports.
+//! Scheduling, for an endpoint's peers, a group's members or a driver's ports.
 //!
 //! Both structures are keyed by small indices, and cost the same for one entry as for thousands.
 

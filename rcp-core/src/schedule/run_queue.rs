@@ -1,6 +1,6 @@
-//! A queue in which nobody stands twice.
+//! A first-in, first-out queue that holds each key at most once.
 
-use std::{iter, mem};
+use std::mem;
 
 /// Where a key stands.
 #[derive(Clone, Copy, Debug)]
@@ -10,7 +10,7 @@ enum Place<K> {
     Before(K),
 }
 
-/// Keys in the order of their turns: a list that is linked through a table of all keys.
+/// Keys in the order in which they came: a list that is linked through a table of all keys.
 #[derive(Debug)]
 pub struct RunQueue<K> {
     places: Vec<Place<K>>,
@@ -26,7 +26,7 @@ impl<K> Default for RunQueue<K> {
 }
 
 impl<K: Copy + Into<usize>> RunQueue<K> {
-    /// Whether nobody waits.
+    /// Whether no key waits.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -42,14 +42,10 @@ impl<K: Copy + Into<usize>> RunQueue<K> {
         matches!(self.places.get(key.into()), Some(Place::Last | Place::Before(_)))
     }
 
-    /// Those who wait, from the front.
+    /// The key that has waited longest.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = K> {
-        let behind = |key: &K| match self.places[(*key).into()] {
-            Place::Before(next) => Some(next),
-            Place::Absent | Place::Last => None,
-        };
-        iter::successors(self.ends.map(|(first, _)| first), behind)
+    pub fn front(&self) -> Option<K> {
+        self.ends.map(|(first, _)| first)
     }
 
     /// Puts `key` at the back, unless it waits already.
@@ -67,7 +63,7 @@ impl<K: Copy + Into<usize>> RunQueue<K> {
         }
     }
 
-    /// Takes the key whose turn it is.
+    /// Takes the key at the front.
     #[inline]
     pub fn pop(&mut self) -> Option<K> {
         let (first, _) = self.ends.as_mut()?;
@@ -96,18 +92,18 @@ mod tests {
     #[test]
     fn keys_leave_in_the_order_in_which_they_first_came() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut turns, mut model) = (RunQueue::<usize>::default(), VecDeque::new());
+        let (mut queue, mut model) = (RunQueue::<usize>::default(), VecDeque::new());
         for _ in 0..10_000 {
             let key = rng.usize(..12);
-            assert_eq!(turns.contains(key), model.contains(&key));
+            assert_eq!(queue.contains(key), model.contains(&key));
             if rng.bool() {
-                assert_eq!(turns.pop(), model.pop_front());
+                assert_eq!(queue.pop(), model.pop_front());
             } else {
-                turns.push(key);
+                queue.push(key);
                 model.extend((!model.contains(&key)).then_some(key));
             }
-            assert_eq!(turns.len(), model.len());
-            assert!(turns.iter().eq(model.iter().copied()));
+            assert_eq!(queue.len(), model.len());
+            assert_eq!(queue.front(), model.front().copied());
         }
     }
 }

@@ -18,6 +18,23 @@ pub(crate) fn bundle_limit(room: usize) -> usize {
     }
 }
 
+/// How a message goes into a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// Behind its length, in a chunk that other messages may share.
+    Bundled,
+    /// As a chunk of its own.
+    Whole,
+}
+
+impl Framing {
+    /// The better one for a message of this length.
+    #[inline]
+    pub fn of(message: &Message<'_>) -> Self {
+        if message.is_bundled() { Self::Bundled } else { Self::Whole }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Content {
     Bundle(Buffer),
@@ -26,13 +43,16 @@ pub(crate) enum Content {
 
 impl Content {
     #[inline]
-    pub fn new(message: Message<'_>, bundled: bool, pool: &Pool) -> Self {
-        if !bundled {
-            return Self::Long(message.into_bytes(pool));
+    pub fn new(message: &Message<'_>, framing: Framing, pool: &Pool) -> Self {
+        match (framing, message) {
+            (Framing::Bundled, _) => {
+                let mut buffer = pool.take(bundle::bundled_len(message.len()));
+                bundle::write(message, &mut buffer);
+                Self::Bundle(buffer)
+            }
+            (Framing::Whole, Message::Bytes(bytes)) => Self::Long(pool.deferrer().guard(bytes)),
+            (Framing::Whole, _) => Self::Long(message.to_bytes(pool)),
         }
-        let mut buffer = pool.take(bundle::bundled_len(message.len()));
-        bundle::write(&message, &mut buffer);
-        Self::Bundle(buffer)
     }
 
     /// Adds a message to a bundle, unless the bundle would be longer than `limit`.

@@ -1,15 +1,16 @@
-//! Messages on their way out: queued, bundled or split, funded, and kept until acknowledged.
+//! Messages on their way out: queued, bundled or fragmented, and kept until acknowledged.
 
-mod allowance;
+mod channel_queue;
 mod content;
-mod lane;
+mod credit;
+mod extent;
 mod outbox;
 mod ticket;
 
-pub(crate) use self::allowance::Allowance;
-pub(crate) use self::content::{Content, bundle_limit};
-pub(crate) use self::lane::{Extent, Next};
+pub(crate) use self::channel_queue::Next;
+pub(crate) use self::content::{Content, Framing, bundle_limit};
+pub(crate) use self::credit::SendCredit;
+pub(crate) use self::extent::Extent;
 pub(crate) use self::outbox::Outbox;
-pub use self::outbox::SendMode;
-pub(crate) use self::ticket::Fate;
+pub(crate) use self::ticket::Completion;
 pub use self::ticket::{Outcome, Ticket};

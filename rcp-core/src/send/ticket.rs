@@ -17,7 +17,7 @@ pub enum Outcome {
     InDoubt,
 }
 
-/// The chunks of one channel that were left when an outbox failed, by serial number.
+/// The chunks of one channel that were left when an outbox ended, by serial number.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Remainder {
     pub channel: Channel,
@@ -26,39 +26,34 @@ pub(super) struct Remainder {
     pub first_undelivered: u64,
 }
 
-#[derive(Debug)]
-pub(super) struct Ending {
-    pub failure: Failure,
-    pub remainders: Vec<Remainder>,
-}
-
-/// How an outbox ended, once it has. Tickets keep this alive, so the endpoint need not.
+/// How an outbox ended, once it has. Its tickets share this, so the endpoint need not keep it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fate(pub(super) Arc<OnceLock<Ending>>);
+pub(crate) struct Completion(Arc<OnceLock<(Failure, Vec<Remainder>)>>);
 
-impl Fate {
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+impl Completion {
+    pub(super) fn set(&self, failure: Failure, remainders: Vec<Remainder>) {
+        self.0.get_or_init(|| (failure, remainders));
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        self.0.get().map(|ending| ending.failure)
+        self.0.get().map(|(failure, _)| *failure)
     }
 }
 
 /// Stands for a message that was accepted for sending.
 #[derive(Clone, Debug)]
 pub struct Ticket {
-    pub(crate) peer: Addr,
-    pub(crate) channel: Channel,
-    pub(crate) serial: u64,
-    pub(crate) fate: Fate,
+    peer: Addr,
+    channel: Channel,
+    serial: u64,
+    completion: Completion,
 }
 
 /// Tickets for one message, or for messages that share a chunk, are equal.
 impl PartialEq for Ticket {
     fn eq(&self, other: &Self) -> bool {
-        (self.channel, self.serial) == (other.channel, other.serial) && self.fate.is(&other.fate)
+        (self.channel, self.serial) == (other.channel, other.serial)
+            && self.belongs_to(&other.completion)
     }
 }
 
@@ -71,18 +66,39 @@ impl std::hash::Hash for Ticket {
 }
 
 impl Ticket {
+    pub(super) fn new(peer: Addr, channel: Channel, serial: u64, completion: Completion) -> Self {
+        Self { peer, channel, serial, completion }
+    }
+
+    pub(crate) fn peer(&self) -> Addr {
+        self.peer
+    }
+
+    /// The channel and the serial number of the message's chunk.
+    pub(super) fn chunk(&self) -> (Channel, u64) {
+        (self.channel, self.serial)
+    }
+
+    /// Whether it is from the outbox that has this completion.
+    pub(crate) fn belongs_to(&self, completion: &Completion) -> bool {
+        Arc::ptr_eq(&self.completion.0, &completion.0)
+    }
+
     /// The outcome, if the message's outbox has ended.
     pub(crate) fn final_outcome(&self) -> Option<Outcome> {
-        let remainders = &self.fate.0.get()?.remainders;
-        Some(
-            match remainders
-                .iter()
-                .find(|left| left.channel == self.channel && left.first <= self.serial)
-            {
-                None => Outcome::Acknowledged,
-                Some(left) if self.serial < left.first_undelivered => Outcome::InDoubt,
-                Some(_) => Outcome::NotDelivered,
-            },
-        )
+        let (_, remainders) = self.completion.0.get()?;
+        let includes =
+            |left: &&Remainder| left.channel == self.channel && left.first <= self.serial;
+        Some(match remainders.iter().find(includes) {
+            None => Outcome::Acknowledged,
+            Some(left) if self.serial < left.first_undelivered => Outcome::InDoubt,
+            Some(_) => Outcome::NotDelivered,
+        })
+    }
+
+    /// Why the message has failed, if it has.
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        let outcome = self.final_outcome().filter(|outcome| *outcome != Outcome::Acknowledged)?;
+        Some(Failure { in_doubt: outcome == Outcome::InDoubt, ..self.completion.failure()? })
     }
 }

@@ -1,19 +1,27 @@
-//! What a quiet session does: check on its peer, tidy up, and in the end forget.
+//! What a quiet session does: send keepalives, give back memory, and in the end time out.
 
 use crate::flight::keepalive_interval;
+use crate::path::Load;
 use crate::{Nanos, Time};
 
 /// After this much silence the peer must answer a ping before it is trusted with more data.
 const STALE_AFTER: Nanos = Nanos::from_secs(20);
 /// Well after the peer has begun to doubt the session, so that no message meets a forgotten one.
 const FORGET_AFTER: Nanos = Nanos::from_secs(60);
-const TIDY_AFTER: Nanos = Nanos::from_millis(100);
+const SHRINK_AFTER: Nanos = Nanos::from_millis(100);
+
+/// Whether a quiet session pings its peer, to notice its death, or is forgotten in the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Keepalive {
+    On,
+    Off,
+}
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Chore {
+pub(super) enum IdleAction {
     Ping,
     /// Give back credit and memory.
-    Tidy,
+    Shrink,
     Forget,
 }
 
@@ -23,9 +31,9 @@ pub(super) struct Liveness {
     forget_after: Nanos,
     last_heard: Option<Time>,
     fresh_until: Time,
-    last_asked: Time,
+    last_ack_eliciting: Time,
     last_sent: Time,
-    tidy_at: Time,
+    shrink_at: Time,
 }
 
 impl Liveness {
@@ -35,9 +43,9 @@ impl Liveness {
             forget_after: FORGET_AFTER.max(peer_timeout * 2),
             last_heard: None,
             fresh_until: Time(0),
-            last_asked: now,
+            last_ack_eliciting: now,
             last_sent: now,
-            tidy_at: Time::NEVER,
+            shrink_at: Time::NEVER,
         }
     }
 
@@ -58,35 +66,37 @@ impl Liveness {
     }
 
     /// Any frame makes the peer trust the session anew, so it must not be forgotten soon after.
-    pub fn on_sent(&mut self, now: Time) {
+    #[inline]
+    pub fn on_sent(&mut self, now: Time, load: Option<Load>) {
         self.last_sent = now;
-    }
-
-    /// A frame that wants an answer has been sent.
-    pub fn on_asked(&mut self, now: Time) {
-        self.last_asked = now;
+        if let Some(load) = load {
+            self.last_ack_eliciting = now;
+            if load.extent().is_some() {
+                self.on_activity(now);
+            }
+        }
     }
 
     /// Data or credit has moved.
-    pub fn on_work(&mut self, now: Time) {
-        self.tidy_at = now + TIDY_AFTER;
+    pub fn on_activity(&mut self, now: Time) {
+        self.shrink_at = now + SHRINK_AFTER;
     }
 
-    /// The next chore of a session that has nothing in flight.
+    /// The next action of a session that has nothing in flight.
     #[inline]
-    pub fn next(&self, needs_peer: bool) -> (Time, Chore) {
-        let (at, chore) = match needs_peer {
-            true => (self.last_asked + self.keepalive, Chore::Ping),
-            false => {
+    pub fn next(&self, keepalive: Keepalive) -> (Time, IdleAction) {
+        let (at, action) = match keepalive {
+            Keepalive::On => (self.last_ack_eliciting + self.keepalive, IdleAction::Ping),
+            Keepalive::Off => {
                 let quiet_since = self.last_sent.max(self.last_heard.unwrap_or_default());
-                (quiet_since + self.forget_after, Chore::Forget)
+                (quiet_since + self.forget_after, IdleAction::Forget)
             }
         };
-        if self.tidy_at < at { (self.tidy_at, Chore::Tidy) } else { (at, chore) }
+        if self.shrink_at < at { (self.shrink_at, IdleAction::Shrink) } else { (at, action) }
     }
 
-    pub fn on_tidied(&mut self) {
-        self.tidy_at = Time::NEVER;
+    pub fn on_shrunk(&mut self) {
+        self.shrink_at = Time::NEVER;
     }
 }
 
@@ -99,9 +109,9 @@ mod tests {
         let mut liveness = Liveness::new(Time(0), Nanos::from_secs(10));
         assert!(!liveness.is_fresh(Time(0)));
         liveness.on_heard(Time(0), Nanos::ZERO);
-        let (forgotten_at, chore) = liveness.next(false);
-        assert_eq!(chore, Chore::Forget);
+        let (forgotten_at, action) = liveness.next(Keepalive::Off);
+        assert_eq!(action, IdleAction::Forget);
         assert!(liveness.is_fresh(Time(1)) && !liveness.is_fresh(Time(forgotten_at.0 / 2)));
-        assert_eq!(liveness.next(true), (Time(625_000_000), Chore::Ping));
+        assert_eq!(liveness.next(Keepalive::On), (Time(625_000_000), IdleAction::Ping));
     }
 }

@@ -1,110 +1,51 @@
-//! One incarnation of the conversation between two ports. It routes between the mechanisms.
+//! One incarnation of a peer, from the end of the handshake on: its liveness, its path, what is
+//! queued for it and what has come from it.
+//!
+//! The session chooses what each frame carries, and the [`Path`] when a frame may leave.
 
 mod liveness;
-mod stats;
-mod transmit;
+mod resources;
+mod signals;
 
-use std::collections::VecDeque;
+use std::mem;
 
-use self::liveness::{Chore, Liveness};
-pub use self::stats::{FlowStats, Limit};
-use crate::crypto::{Opener, Sealer};
-use crate::flight::{AckProfile, Flight, FrameSizer, SentFrame};
+pub(crate) use self::liveness::Keepalive;
+use self::liveness::{IdleAction, Liveness};
+pub(crate) use self::resources::Resources;
+use self::signals::Signals;
 use crate::handshake::Agreement;
-use crate::receive::{ACK_DELAY, ReceivedFrames, Update};
-use crate::send::{Allowance, Extent, Outbox};
-use crate::sequence::FrameNumber;
-use crate::wire::{Ack, Admission, Ask, ChunkName, Flags, Frame, Record, SessionId};
-use crate::{Addr, Cause, DropReason, LinkProfile, Nanos, Port, Time};
+use crate::limits::{ACK_DELAY, MIN_MESSAGE_LIMIT};
+use crate::path::{Contents, Load, Opened, Path, Ping};
+use crate::receive::{Charge, Chunk, CreditBudget, CreditUpdate, Progress, Reassembly, Request};
+use crate::send::{Next, Outbox, SendCredit};
+use crate::wire::{Ack, Control, Flags, HEADER_LEN, Record, SessionId, Writer};
+use crate::{Addr, Batch, Cause, DropReason, FlowStats, Frame, Limit, LinkProfile, Nanos};
+use crate::{Pool, Port, Time};
 
 /// For how long a close is repeated, so that the acknowledgement it carries gets through.
-const CLOSE_GRACE: Nanos = Nanos::from_millis(500);
-/// How many channels a close reports on. With the longest acknowledgement, they fit any frame.
-const MAX_WATERMARKS: usize = 32;
-/// Requests for admission are refused while this many answers wait to leave.
-const MAX_CONTROLS: usize = 4096;
+const CLOSE_TIMEOUT: Nanos = Nanos::from_millis(500);
 
-/// A short record that is sent until it arrives.
-#[derive(Clone, Copy, Debug)]
-enum Control {
-    Ask(Ask),
-    Admission(Admission),
-    Release(u32),
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Load {
-    Extent(Extent),
-    Control(Control),
-    Ping(Ping),
-}
-
-/// What a ping is for. The greater serves for the lesser too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Ping {
-    /// To get an answer, which any later frame does as well.
-    Probe,
-    /// To tell of new credit, or of the want of it. Later frames may not, so it is repeated if lost.
-    Credit,
-}
-
-#[derive(Debug)]
-struct Sent {
-    frame_len: u16,
-    load: Load,
-}
-
-impl SentFrame for Sent {
-    fn loss_signals_congestion(&self) -> bool {
-        !matches!(self.load, Load::Ping(_))
-    }
-}
-
-#[derive(Debug)]
-struct Farewell {
-    until: Time,
-    watermarks: Vec<ChunkName>,
-}
-
-/// An authentic frame that has not been seen before.
-#[derive(Debug)]
-pub(crate) struct Opened<'a> {
-    number: FrameNumber,
-    waited: Nanos,
-    waited_at_most: Nanos,
-    pub flags: Flags,
-    ack: Option<Ack<'a>>,
-    pub record: Option<Record<'a>>,
-}
-
-/// What a timeout asks of the session's owner.
+/// What a timeout has led to.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Upkeep {
-    Nothing,
-    Tidy,
-    End(Cause),
+pub(crate) enum TimeoutOutcome {
+    Continues,
+    /// The session has been quiet for a while, and has given back its spare memory.
+    Shrunk,
+    Ended(Cause),
 }
 
 #[derive(Debug)]
 pub(crate) struct Session {
-    id: SessionId,
+    local_id: SessionId,
     peer_id: SessionId,
-    route: (Port, Addr),
     peer_max_message: usize,
-    sealer: Sealer,
-    opener: Opener,
-    arrivals: ReceivedFrames,
-    flight: Flight<Sent>,
-    sizer: FrameSizer,
-    allowance: Allowance,
     liveness: Liveness,
-    controls: VecDeque<Control>,
-    note: Vec<u8>,
-    ping_due: Option<Ping>,
-    wants_longer_frames: bool,
-    paced_until: Time,
-    farewell: Option<Farewell>,
-    frames_resent: u64,
+    path: Path,
+    outbox: Outbox,
+    credit: SendCredit,
+    signals: Signals,
+    wants_size_probe: bool,
+    reassembly: Reassembly,
 }
 
 impl Session {
@@ -115,54 +56,76 @@ impl Session {
         link: &LinkProfile,
         peer_timeout: Nanos,
     ) -> Self {
-        let Agreement { local, peer, sending, receiving } = agreed;
-        let peer_ack_delay = Nanos::from_micros(peer.ack_delay_micros.get().into());
-        let ack_profile = AckProfile::of_session(peer.window_frames.get().into(), peer_ack_delay);
         Self {
-            id: local,
-            peer_id: SessionId(peer.session.get()),
-            route,
-            peer_max_message: (peer.max_message.get() as usize).max(crate::MIN_MESSAGE_LIMIT),
-            sealer: Sealer::new(sending),
-            opener: Opener::new(receiving),
-            arrivals: ReceivedFrames::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
-            flight: Flight::new(ack_profile, peer_timeout),
-            sizer: FrameSizer::new(
-                link.usual_frame,
-                link.max_frame.min(peer.max_frame.get().into()),
-            ),
-            allowance: Allowance::default(),
+            local_id: agreed.local,
+            peer_id: SessionId(agreed.peer.session.get()),
+            peer_max_message: (agreed.peer.max_message.get() as usize).max(MIN_MESSAGE_LIMIT),
             liveness: Liveness::new(now, peer_timeout),
-            controls: VecDeque::new(),
-            note: Vec::new(),
-            ping_due: None,
-            wants_longer_frames: false,
-            paced_until: Time::NEVER,
-            farewell: None,
-            frames_resent: 0,
+            path: Path::new(route, agreed, link, peer_timeout),
+            outbox: Outbox::default(),
+            credit: SendCredit::default(),
+            signals: Signals::default(),
+            wants_size_probe: false,
+            reassembly: Reassembly::default(),
         }
     }
 
-    /// This end's id and the peer's.
-    pub fn ids(&self) -> (SessionId, SessionId) {
-        (self.id, self.peer_id)
+    /// The id on the frames for this end.
+    #[inline]
+    pub fn local_id(&self) -> SessionId {
+        self.local_id
     }
 
+    /// The id on the frames for the peer.
+    pub fn peer_id(&self) -> SessionId {
+        self.peer_id
+    }
+
+    #[inline]
     pub fn peer_max_message(&self) -> usize {
         self.peer_max_message
     }
 
+    #[inline]
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    #[inline]
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    #[inline]
+    pub fn outbox_mut(&mut self) -> &mut Outbox {
+        &mut self.outbox
+    }
+
+    pub fn reassembly_mut(&mut self) -> &mut Reassembly {
+        &mut self.reassembly
+    }
+
     /// Whether the peer has shown that it has the session too.
+    #[inline]
     pub fn is_confirmed(&self) -> bool {
         self.liveness.has_heard()
     }
 
-    pub fn is_overdue(&self) -> bool {
-        self.flight.probe().has_fired()
+    #[inline]
+    pub fn is_closing(&self) -> bool {
+        self.signals.closing_until().is_some()
     }
 
-    pub fn is_closing(&self) -> bool {
-        self.farewell.is_some()
+    /// `link_limit` is what holds data back if the window does not: the link, or credit.
+    pub fn stats(&self, link_limit: Limit) -> FlowStats {
+        let limit = if !self.outbox.has_unsent() {
+            Limit::Application
+        } else if !self.is_confirmed() || self.path.is_window_limited() {
+            Limit::Window
+        } else {
+            link_limit
+        };
+        self.path.stats(self.outbox.unacked_bytes(), limit)
     }
 
     /// Verifies and parses a frame. It changes nothing that the peer could notice.
@@ -172,196 +135,345 @@ impl Session {
         frame: &Frame<'a>,
         scratch: &'a mut Vec<u8>,
     ) -> Result<Opened<'a>, DropReason> {
-        let (number, flags) = (self.arrivals.check(frame.header.number.get())?, frame.header.flags);
-        let mut body = self.opener.open(frame, number, scratch)?;
-        let ack = flags.has(Flags::HAS_ACK).then(|| Ack::parse(&mut body)).transpose()?;
-        let Frame { waited, waited_at_most, .. } = *frame;
-        Ok(Opened { number, waited, waited_at_most, flags, ack, record: Record::parse(body)? })
+        self.path.open(frame, scratch)
     }
 
-    /// Acts on the frame's acknowledgement, if it has one.
+    /// Acts on an opened frame, and hands the chunks that are now whole and in order to `deliver`.
+    /// `place` stands for the session in the rendezvous queue.
     #[inline]
-    pub fn on_ack(
+    pub fn on_frame(
         &mut self,
         now: Time,
-        opened: &Opened<'_>,
-        outbox: &mut Outbox,
+        place: usize,
+        frame: &Opened<'_>,
+        resources: &mut Resources,
+        mut deliver: impl FnMut(Chunk),
     ) -> Result<(), DropReason> {
-        let Some(ack) = &opened.ack else { return Ok(()) };
-        // Extents that lie in a row are settled as one.
-        let mut run: Option<Extent> = None;
-        self.flight.on_ack(now, ack, opened.waited, self.sealer.next_number(), |sent| {
-            self.sizer.on_arrived(sent.frame_len.into());
-            if let Load::Extent(extent) = sent.load
-                && !run.as_mut().is_some_and(|run| run.absorb(&extent))
-                && let Some(ended) = run.replace(extent)
-            {
-                outbox.on_arrived(&ended);
+        if self.is_closing() {
+            return Err(DropReason::UnknownSession);
+        }
+        if let Some(ack) = &frame.ack {
+            // The application may answer this data at once, and no data waits for the acknowledgement.
+            let may_defer =
+                matches!(frame.record, Some(Record::Fragment(..))) && !self.outbox.has_unsent();
+            if !(may_defer && self.path.defer_ack(now, ack, frame.waited)) {
+                self.on_ack(now, ack, frame.waited)?;
             }
-        })?;
-        if let Some(run) = run {
-            outbox.on_arrived(&run);
+            if self.credit.raise(ack.limit) {
+                self.liveness.on_activity(now);
+            }
         }
-        if self.allowance.raise(ack.limit) {
-            self.liveness.on_work(now);
+        if frame.flags.has(Flags::BLOCKED) {
+            self.reassembly.credit_mut().on_sender_low();
+            if matches!(frame.record, Some(Record::Ping)) {
+                self.reassembly.credit_mut().on_sender_blocked();
+            }
         }
-        self.requeue_lost(now, outbox);
+        let ack_delay = match &frame.record {
+            Some(Record::Fragment(head, bytes)) => {
+                self.reassembly.on_fragment(now, head, bytes, &resources.pool, |chunk| {
+                    // The next chunk of its channel may be waiting to be cleared.
+                    resources.rendezvous.on_progress();
+                    deliver(chunk);
+                })?;
+                self.liveness.on_activity(now);
+                Some(if frame.flags.has(Flags::ACK_NOW) { Nanos::ZERO } else { ACK_DELAY })
+            }
+            Some(Record::Control(control)) => {
+                self.on_control(place, *control, resources)?;
+                Some(Nanos::ZERO)
+            }
+            Some(Record::Ping) => Some(Nanos::ZERO),
+            Some(Record::Close(watermarks)) => {
+                watermarks.iter().for_each(|mark| self.outbox.on_watermark(*mark));
+                None
+            }
+            Some(Record::Datagram(_)) | None => None,
+        };
+        // Only now does the frame count as received, since its record has been kept.
+        self.liveness.on_heard(now, frame.waited_at_most);
+        self.path.received_mut().record(now - frame.waited, frame.number);
+        if let Some(delay) = ack_delay {
+            self.path.received_mut().owe_ack(now, frame.number, delay);
+        }
         Ok(())
     }
 
-    /// The frame's record has been accepted, so the frame counts as received.
+    /// A chunk has been read or thrown away. Returns whether the peer must be told of new credit.
     #[inline]
-    pub fn on_accepted(&mut self, now: Time, opened: &Opened<'_>) {
-        self.arrivals.record(now - opened.waited, opened.number);
-        self.liveness.on_heard(now, opened.waited_at_most);
-        match opened.record {
-            None | Some(Record::Note(_) | Record::Close(_)) => {}
-            Some(Record::Fragment(..)) => {
-                let delay = if opened.flags.has(Flags::ACK_NOW) { Nanos::ZERO } else { ACK_DELAY };
-                self.arrivals.owe_ack(now, opened.number, delay);
-                self.liveness.on_work(now);
-            }
-            Some(_) => self.arrivals.owe_ack(now, opened.number, Nanos::ZERO),
+    pub fn on_consumed(&mut self, now: Time, charge: Charge) -> bool {
+        match self.reassembly.on_consumed(charge) {
+            CreditUpdate::None => return false,
+            CreditUpdate::Soon => self.path.received_mut().ack_by(now + ACK_DELAY),
+            CreditUpdate::Reliably => self.signals.request_ping(Ping::Credit),
+        }
+        true
+    }
+
+    /// Makes room for a chunk that the peer has requested to send, and tells it.
+    pub fn clear_to_send(&mut self, now: Time, request: &Request, pool: &Pool) {
+        if let Some(attempt) = self.reassembly.clear_to_send(now, request, pool) {
+            self.signals.push_control(Control::ClearToSend(attempt));
         }
     }
 
-    pub fn check_room_to_answer(&self) -> Result<(), DropReason> {
-        if self.controls.len() < MAX_CONTROLS { Ok(()) } else { Err(DropReason::NoRoom) }
+    /// Takes that room back if the peer does not use it, and tells it.
+    pub fn revoke_if_stalled(&mut self, now: Time, pool: &Pool) -> Progress {
+        let tell_peer = |next| self.signals.push_control(Control::Revoke(next));
+        self.reassembly.revoke_if_stalled(now, pool, tell_peer)
     }
 
-    pub fn send_admission(&mut self, admission: Admission) {
-        self.controls.push_back(Control::Admission(admission));
-    }
-
-    /// Sends these bytes once, in place of any note that has not left yet.
-    pub fn send_datagram(&mut self, note: &[u8]) {
-        note.clone_into(&mut self.note);
+    /// Sends these bytes once, in place of any datagram that has not left yet.
+    pub fn send_datagram(&mut self, datagram: &[u8]) {
+        self.signals.set_datagram(datagram);
     }
 
     /// Tries a longer frame, though there is no data to fill one.
     pub fn try_longer_frames(&mut self) {
-        self.wants_longer_frames = true;
+        self.wants_size_probe = true;
     }
 
-    /// How many bytes the path may hold.
+    /// From now on the session sends only its close. A peer that is long silent gets it once.
+    pub fn close(&mut self, now: Time) {
+        if !self.is_closing() {
+            let until = if self.liveness.is_fresh(now) { now + CLOSE_TIMEOUT } else { now };
+            self.signals.close(until, self.reassembly.watermarks());
+        }
+    }
+
+    /// Does the bookkeeping that the path has put off.
     #[inline]
-    pub fn path_bytes(&self) -> usize {
-        self.flight.path_frames() as usize * self.sizer.current()
+    pub fn catch_up(&mut self) {
+        self.path.catch_up(|extent| self.outbox.on_acked(extent));
     }
 
-    pub fn frame_size(&self) -> usize {
-        self.sizer.current()
-    }
-
-    pub fn send_credit(&mut self, now: Time, update: Update) {
-        match update {
-            Update::Needless => {}
-            Update::Soon => self.arrivals.ack_by(now + ACK_DELAY),
-            Update::Reliably => self.send_ping(Ping::Credit),
-        }
-    }
-
-    /// From now on the session only says goodbye. A peer that is long silent hears it once.
-    pub fn close(&mut self, now: Time, watermarks: impl Iterator<Item = ChunkName>) {
-        let until = if self.liveness.is_fresh(now) { now + CLOSE_GRACE } else { now };
-        self.farewell =
-            Some(Farewell { until, watermarks: watermarks.take(MAX_WATERMARKS).collect() });
-        self.send_ping(Ping::Probe);
-    }
-
-    /// `needs_peer` keeps the session alive while it is quiet, and notices the peer's death.
     #[inline]
-    pub fn deadline(&self, needs_peer: bool) -> Time {
-        if let Some(farewell) = &self.farewell {
-            return farewell.until.min(self.flight.probe().deadline());
+    pub fn deadline(&self, keepalive: Keepalive) -> Time {
+        match self.signals.closing_until() {
+            Some(until) => until.min(self.path.probe().deadline()),
+            None if self.path.is_idle() => {
+                self.path.deadline().min(self.liveness.next(keepalive).0)
+            }
+            None => self.path.deadline(),
         }
-        let next = if self.flight.is_empty() {
-            self.liveness.next(needs_peer).0
-        } else {
-            self.flight.deadline()
-        };
-        next.min(self.arrivals.ack_due()).min(self.paced_until)
     }
 
-    pub fn on_timeout(&mut self, now: Time, needs_peer: bool, outbox: &mut Outbox) -> Upkeep {
-        if self.flight.wants_probe(now) {
-            self.send_ping(Ping::Probe);
+    pub fn on_timeout(&mut self, now: Time, keepalive: Keepalive) -> TimeoutOutcome {
+        if self.path.wants_probe(now) {
+            self.signals.request_ping(Ping::Probe);
         }
-        if self.flight.probe().has_timed_out() {
-            return Upkeep::End(Cause::Silent);
+        match self.signals.closing_until() {
+            _ if self.path.probe().has_timed_out() => return TimeoutOutcome::Ended(Cause::Silent),
+            Some(until) if now < until => return TimeoutOutcome::Continues,
+            Some(_) => return TimeoutOutcome::Ended(Cause::Abandoned),
+            None => self.requeue_lost(now),
         }
-        if let Some(farewell) = &self.farewell {
-            return if now < farewell.until {
-                Upkeep::Nothing
-            } else {
-                Upkeep::End(Cause::Abandoned)
-            };
-        }
-        self.requeue_lost(now, outbox);
-        match self.liveness.next(needs_peer) {
-            (at, _) if now < at || !self.flight.is_empty() => {}
-            (_, Chore::Ping) => self.send_ping(Ping::Probe),
-            (_, Chore::Forget) => return Upkeep::End(Cause::Silent),
-            (_, Chore::Tidy) => {
-                self.tidy(outbox);
-                return Upkeep::Tidy;
+        match self.liveness.next(keepalive) {
+            (at, _) if now < at || !self.path.is_idle() => {}
+            (_, IdleAction::Ping) => self.signals.request_ping(Ping::Probe),
+            (_, IdleAction::Forget) => return TimeoutOutcome::Ended(Cause::Silent),
+            (_, IdleAction::Shrink) => {
+                self.shrink();
+                return TimeoutOutcome::Shrunk;
             }
         }
-        Upkeep::Nothing
+        TimeoutOutcome::Continues
     }
 
-    pub fn stats(&self, outbox: &Outbox, waits_for_link: bool) -> FlowStats {
-        let limit = if !outbox.has_unsent() {
-            Limit::Application
-        } else if !self.is_confirmed() || self.flight.is_full() || self.paced_until != Time::NEVER {
-            Limit::Window
-        } else if waits_for_link {
-            Limit::Link
-        } else {
-            Limit::Credit
-        };
-        FlowStats {
-            addr: self.route.1,
-            window_frames: self.flight.window(),
-            round_trip: self.flight.round_trip(),
-            loss: self.flight.loss_share(),
-            frame_size: self.sizer.current(),
-            frames_sent: self.sealer.next_number() - FrameNumber::FIRST,
-            frames_resent: self.frames_resent,
-            queued_bytes: outbox.unacked_bytes(),
-            limit,
-        }
-    }
-
-    fn send_ping(&mut self, ping: Ping) {
-        self.ping_due = self.ping_due.max(Some(ping));
-    }
-
+    /// Whether [`Session::transmit`] would find nothing to do.
     #[inline]
-    fn requeue_lost(&mut self, now: Time, outbox: &mut Outbox) {
-        let mut longest = 0;
-        while let Some(Sent { frame_len, load }) =
-            self.flight.pop_lost(now, self.sealer.next_number())
-        {
-            match load {
-                Load::Extent(extent) => {
-                    longest = longest.max(frame_len);
-                    outbox.on_lost(extent);
+    pub fn is_quiet(&self, now: Time) -> bool {
+        !self.has_data() && !self.owes_frame(now) && self.is_confirmed() && !self.wants_size_probe
+    }
+
+    /// Adds frames until there are no more or the batch is full. [`Self::catch_up`] must follow.
+    #[inline]
+    pub fn transmit(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) {
+        if !self.may_carry_data(now) {
+            // The peer must first show that it has the session.
+            self.catch_up();
+            if self.path.is_idle() && (!self.is_confirmed() || self.has_data()) {
+                self.signals.request_ping(Ping::Probe);
+            }
+        }
+        while !batch.is_full() {
+            if self.is_quiet(now) {
+                return self.path.on_no_data();
+            }
+            if !self.write_frame(now, budget, batch) {
+                if !self.credit.announce_blocked() {
+                    break;
                 }
-                Load::Control(control) => self.controls.push_back(control),
-                Load::Ping(Ping::Credit) => self.send_ping(Ping::Credit),
-                Load::Ping(Ping::Probe) => {}
+                self.signals.request_ping(Ping::Credit);
             }
         }
-        self.sizer.on_lost(longest.into());
+        if !batch.is_full() && self.may_carry_data(now) && mem::take(&mut self.wants_size_probe) {
+            self.probe_frame_size(now, batch);
+        }
     }
 
-    fn tidy(&mut self, outbox: &Outbox) {
-        self.liveness.on_tidied();
-        self.flight.shrink();
-        self.controls.shrink_to_fit();
-        if outbox.is_empty() && self.allowance.has_surplus() {
-            self.controls.push_back(Control::Release(self.allowance.release_surplus()));
+    #[inline]
+    fn may_carry_data(&self, now: Time) -> bool {
+        self.liveness.is_fresh(now) && !self.is_closing()
+    }
+
+    #[inline]
+    fn has_data(&self) -> bool {
+        self.outbox.has_unsent() || self.signals.has_controls()
+    }
+
+    /// Whether a frame must leave, whatever the window says.
+    #[inline]
+    fn owes_frame(&self, now: Time) -> bool {
+        self.signals.has_ping()
+            || self.signals.has_datagram()
+            || self.path.received().ack_due() <= now
+    }
+
+    fn on_ack(&mut self, now: Time, ack: &Ack<'_>, waited: Nanos) -> Result<(), DropReason> {
+        self.path.on_ack(now, ack, waited, |extent| self.outbox.on_acked(extent))?;
+        self.requeue_lost(now);
+        Ok(())
+    }
+
+    fn on_control(
+        &mut self,
+        place: usize,
+        control: Control,
+        resources: &mut Resources,
+    ) -> Result<(), DropReason> {
+        match control {
+            Control::RequestToSend(attempt, len) => {
+                resources.rendezvous.check(len)?;
+                self.signals.check_room_for_control()?;
+                if let Some(chunk) = self.reassembly.on_request(attempt, len)? {
+                    let channel = attempt.chunk.channel();
+                    resources.rendezvous.enqueue(Request { peer: place, channel, chunk, len });
+                }
+            }
+            Control::ClearToSend(attempt) => self.outbox.on_cleared(attempt),
+            Control::Revoke(next) => self.outbox.on_revoked(next),
+            Control::Release(total) => self.reassembly.credit_mut().on_release(total)?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn requeue_lost(&mut self, now: Time) {
+        self.path.detect_losses(now, |load| match load {
+            Load::Data(extent) | Load::ResentData(extent) => self.outbox.on_lost(extent),
+            Load::Control(control) => self.signals.push_control(control),
+            Load::Ping(Ping::Credit) => self.signals.request_ping(Ping::Credit),
+            Load::Ping(Ping::Probe) => {}
+        });
+    }
+
+    fn shrink(&mut self) {
+        self.liveness.on_shrunk();
+        self.path.shrink();
+        self.signals.shrink();
+        self.outbox.shrink();
+        self.reassembly.shrink();
+        if self.outbox.is_empty() && self.credit.has_surplus() {
+            self.signals.push_control(Control::Release(self.credit.release_surplus()));
+        }
+    }
+
+    /// Returns whether there was a frame to write.
+    #[inline]
+    fn write_frame(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) -> bool {
+        if self.path.has_deferred_send() {
+            self.catch_up();
+        }
+        self.path.on_no_data();
+        let may_send_data =
+            self.has_data() && self.may_carry_data(now) && self.path.may_send_data(now);
+        let is_owed = self.owes_frame(now);
+        if !may_send_data && !is_owed {
+            return false;
+        }
+
+        let frame_limit = self.path.frame_limit(batch);
+        let mut out = Writer::body(batch.space());
+        // A ping always carries an acknowledgement, and a datagram leaves no room for one.
+        let owes_ack =
+            self.path.received().ack_due() != Time::NEVER && !self.signals.has_datagram();
+        let has_ack = (owes_ack || self.signals.has_ping()) && self.is_confirmed();
+        if has_ack {
+            let limit = self.reassembly.credit_mut().advertise(budget);
+            self.path.received().write_ack(now, limit, &mut out);
+        }
+        let mut contents = if self.signals.has_ping() || self.signals.has_datagram() {
+            let flags = Flags::BLOCKED.when(self.signals.has_ping() && self.credit.is_blocked());
+            Contents { flags, ..self.signals.write_urgent(&mut out) }
+        } else {
+            let room = self.path.fragment_room(frame_limit);
+            match may_send_data.then(|| self.next_load(room, out.position() - HEADER_LEN)).flatten()
+            {
+                Some(Load::Control(control)) => {
+                    Record::Control(control).write(&mut out);
+                    Contents::of(Load::Control(control))
+                }
+                Some(load @ (Load::Data(extent) | Load::ResentData(extent))) => {
+                    let (head, payload) =
+                        self.outbox.fragment(&extent).expect("it has just been chosen");
+                    head.write(&mut out);
+                    let ack_now =
+                        self.path.needs_immediate_ack() || self.outbox.wants_immediate_ack();
+                    let flags =
+                        Flags::ACK_NOW.when(ack_now) | Flags::BLOCKED.when(self.credit.is_low());
+                    Contents { flags, payload, load: Some(load) }
+                }
+                _ if is_owed => Contents::NONE,
+                _ => return false,
+            }
+        };
+        contents.flags = contents.flags | Flags::HAS_ACK.when(has_ack);
+
+        let load = contents.load;
+        let frame_len = self.path.send(now, out.position(), contents, batch);
+        self.liveness.on_sent(now, load);
+        if frame_len == frame_limit && !batch.is_full() {
+            self.probe_frame_size(now, batch);
+            if load.and_then(Load::extent).is_some() {
+                self.write_run(now, batch);
+            }
+        }
+        true
+    }
+
+    /// The next control record or data, if flow control allows any. A fragment has `room` bytes
+    /// in a full frame, less the `ack_len` that this one has used.
+    #[inline]
+    fn next_load(&mut self, room: usize, ack_len: usize) -> Option<Load> {
+        self.outbox.fit_bundles_to(room);
+        if let Some(control) = self.signals.pop_control() {
+            return Some(Load::Control(control));
+        }
+        Some(match self.outbox.next((room - ack_len) as u32, &mut self.credit)? {
+            Next::New(extent) => Load::Data(extent),
+            Next::Resent(extent) => Load::ResentData(extent),
+            Next::Request(request) => Load::Control(request),
+        })
+    }
+
+    /// Follows a full fragment with more of its chunk. These frames differ only in their bytes, so
+    /// one decision serves for all.
+    #[inline(never)]
+    fn write_run(&mut self, now: Time, batch: &mut Batch) {
+        self.catch_up();
+        let room = self.path.fragment_room(self.path.frame_size()) as u32;
+        let Some(run) = self.outbox.next_run(room, self.path.run_limit(now, batch)) else { return };
+        let fragment = self.outbox.fragment(&run).expect("it has just been chosen");
+        self.path.send_run(now, Flags::BLOCKED.when(self.credit.is_low()), run, fragment, batch);
+    }
+
+    fn probe_frame_size(&mut self, now: Time, batch: &mut Batch) {
+        self.catch_up();
+        if let Some(head_end) = self.path.write_size_probe(now, batch) {
+            let ping = Load::Ping(Ping::Probe);
+            self.path.send(now, head_end, Contents::of(ping), batch);
+            self.liveness.on_sent(now, Some(ping));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Selective acknowledgements.
+//! Selective acknowledgements, like TCP's SACK.
 
 use bitvec::prelude::{BitSlice, Lsb0};
 use bitvec::view::BitView;
@@ -49,6 +49,13 @@ impl<'a> Ack<'a> {
             limit: fixed.limit.get(),
             bitmap: bitmap.view_bits(),
         })
+    }
+
+    /// The same acknowledgement without its borrow of the frame, if it has no bitmap.
+    #[inline]
+    pub fn without_gaps(&self) -> Option<Ack<'static>> {
+        let Self { largest, run, delay, limit, bitmap } = *self;
+        bitmap.is_empty().then(|| Ack { largest, run, delay, limit, bitmap: BitSlice::empty() })
     }
 
     /// How many frame numbers it tells of, counting down from the largest.

@@ -43,8 +43,8 @@ impl Flags {
     pub const HAS_ACK: Self = Self(0x02);
     /// The sender is waiting: acknowledge without delay.
     pub const ACK_NOW: Self = Self(0x04);
-    /// The sender could use more credit.
-    pub const HUNGRY: Self = Self(0x08);
+    /// The sender is out of credit, or nearly so.
+    pub const BLOCKED: Self = Self(0x08);
     pub const SHARED_PORT: Self = Self(SHARED_PORT_FLAG);
 
     pub fn has(self, flag: Self) -> bool {
@@ -92,6 +92,11 @@ impl Header {
             session: session.0.into(),
             number: U32::ZERO,
         }
+    }
+
+    #[inline]
+    pub fn with_flags(self, flags: Flags) -> Self {
+        Self { flags, ..self }
     }
 }
 

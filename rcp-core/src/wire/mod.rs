@@ -5,7 +5,7 @@
 mod ack;
 pub(crate) mod bundle;
 mod frame;
-mod greeting;
+mod handshake;
 mod record;
 
 use std::mem;
@@ -18,8 +18,8 @@ pub(crate) use self::frame::{
     CHECKSUM_LEN, Flags, HEADER_LEN, Header, Kind, SessionId, TAG_LEN, checksum, checksum_of_parts,
     plain_frame,
 };
-pub(crate) use self::greeting::{Hello, Refusal, Service, Terms, Verdict, Welcome};
-pub(crate) use self::record::{Admission, Ask, ChunkName, FragmentHead, Record};
+pub(crate) use self::handshake::{Hello, Parameters, Refusal, Service, Verdict, Welcome};
+pub(crate) use self::record::{Attempt, ChunkName, Control, FragmentHead, Record};
 use crate::DropReason;
 
 /// The first byte of every frame.
@@ -37,7 +37,7 @@ pub const FROM_PORT_OFFSET: usize = 6;
 /// The shortest frame limit that a link may have.
 pub const MIN_FRAME: usize = 512;
 
-/// The longest note that fits any frame, which then has no acknowledgement.
+/// The longest datagram that fits any frame, which then has no acknowledgement.
 pub(crate) const MAX_DATAGRAM_LEN: usize = MIN_FRAME - HEADER_LEN - 1 - TAG_LEN;
 
 /// Takes a fixed layout off the front of `bytes`.

@@ -7,18 +7,18 @@ use super::{Writer, take};
 use crate::{Channel, DropReason};
 
 const PING: u8 = 1;
-const ASK: u8 = 2;
-const ADMIT: u8 = 3;
+const REQUEST_TO_SEND: u8 = 2;
+const CLEAR_TO_SEND: u8 = 3;
 const REVOKE: u8 = 4;
 const RELEASE: u8 = 5;
 const CLOSE: u8 = 6;
-const NOTE: u8 = 7;
+const DATAGRAM: u8 = 7;
 /// A fragment's type is this, with the three flags below.
 const FRAGMENT: u8 = 0x10;
 const FRAGMENT_BUNDLED: u8 = 1;
-const FRAGMENT_ADMITTED: u8 = 2;
+const FRAGMENT_RENDEZVOUS: u8 = 2;
 const FRAGMENT_UNORDERED: u8 = 4;
-const LAST_FRAGMENT: u8 = FRAGMENT | FRAGMENT_BUNDLED | FRAGMENT_ADMITTED | FRAGMENT_UNORDERED;
+const LAST_FRAGMENT: u8 = FRAGMENT | FRAGMENT_BUNDLED | FRAGMENT_RENDEZVOUS | FRAGMENT_UNORDERED;
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
@@ -63,8 +63,8 @@ pub(crate) struct FragmentHead {
     pub offset: u32,
     /// The chunk is a bundle of short messages, not one long message.
     pub bundled: bool,
-    /// The chunk was admitted, and spends no credit.
-    pub admitted: bool,
+    /// The receiver has cleared the chunk to be sent, so it spends no credit.
+    pub rendezvous: bool,
 }
 
 impl FragmentHead {
@@ -81,7 +81,7 @@ impl FragmentHead {
         let mut bytes = [0; Self::WIRE_LEN];
         bytes[0] = FRAGMENT
             | flag(FRAGMENT_BUNDLED, self.bundled)
-            | flag(FRAGMENT_ADMITTED, self.admitted)
+            | flag(FRAGMENT_RENDEZVOUS, self.rendezvous)
             | flag(FRAGMENT_UNORDERED, self.channel == Channel::UNORDERED);
         let layout = FragmentLayout {
             channel: self.channel.number().unwrap_or(0),
@@ -94,20 +94,35 @@ impl FragmentHead {
     }
 }
 
-/// A request for room for a long message.
+/// One try at a rendezvous for a chunk. A revocation begins the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Ask {
+pub(crate) struct Attempt {
     pub chunk: ChunkName,
-    pub attempt: u16,
-    pub len: u32,
+    pub number: u16,
 }
 
-/// The answer to an [`Ask`]. A revocation names the attempt that must be asked for next.
+impl Attempt {
+    fn parse(body: &mut &[u8]) -> Result<Self, DropReason> {
+        Ok(Self { chunk: *take(body)?, number: take::<U16>(body)?.get() })
+    }
+
+    fn write(self, kind: u8, out: &mut Writer<'_>) {
+        out.put(&kind);
+        out.put(&self.chunk);
+        out.put(&U16::new(self.number));
+    }
+}
+
+/// A record for flow control, which is sent until it arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Admission {
-    pub chunk: ChunkName,
-    pub attempt: u16,
-    pub granted: bool,
+pub(crate) enum Control {
+    /// Asks for room for a chunk of this length.
+    RequestToSend(Attempt, u32),
+    ClearToSend(Attempt),
+    /// Takes the room back, and names the attempt to request next.
+    Revoke(Attempt),
+    /// The running total of credit that the sender has given back unspent.
+    Release(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,14 +130,11 @@ pub(crate) enum Record<'a> {
     Fragment(FragmentHead, &'a [u8]),
     /// Asks for an acknowledgement. Padding may follow, to prove a frame size.
     Ping,
-    Ask(Ask),
-    Admission(Admission),
-    /// The running total of credit that the sender has given back unspent.
-    Release(u32),
+    Control(Control),
     /// The sender has gone, and these are the first chunks of their channels that it lacks.
     Close(&'a [ChunkName]),
     /// Bytes for the layer above, neither acknowledged nor resent.
-    Note(&'a [u8]),
+    Datagram(&'a [u8]),
 }
 
 impl<'a> Record<'a> {
@@ -138,27 +150,25 @@ impl<'a> Record<'a> {
                     len: fixed.len.get(),
                     offset: fixed.offset.get(),
                     bundled: kind & FRAGMENT_BUNDLED != 0,
-                    admitted: kind & FRAGMENT_ADMITTED != 0,
+                    rendezvous: kind & FRAGMENT_RENDEZVOUS != 0,
                 };
                 if body.is_empty() || u64::from(head.offset) + body.len() as u64 > head.len.into() {
                     return Err(DropReason::Malformed);
                 }
                 Self::Fragment(head, body)
             }
-            ASK | ADMIT | REVOKE => {
-                let (chunk, attempt) = (*take(&mut body)?, take::<U16>(&mut body)?.get());
-                if kind == ASK {
-                    Self::Ask(Ask { chunk, attempt, len: take::<U32>(&mut body)?.get() })
-                } else {
-                    Self::Admission(Admission { chunk, attempt, granted: kind == ADMIT })
-                }
-            }
             PING => Self::Ping,
-            RELEASE => Self::Release(take::<U32>(&mut body)?.get()),
+            REQUEST_TO_SEND => {
+                let attempt = Attempt::parse(&mut body)?;
+                Self::Control(Control::RequestToSend(attempt, take::<U32>(&mut body)?.get()))
+            }
+            CLEAR_TO_SEND => Self::Control(Control::ClearToSend(Attempt::parse(&mut body)?)),
+            REVOKE => Self::Control(Control::Revoke(Attempt::parse(&mut body)?)),
+            RELEASE => Self::Control(Control::Release(take::<U32>(&mut body)?.get())),
             CLOSE => {
                 Self::Close(FromBytes::ref_from_bytes(body).map_err(|_| DropReason::Malformed)?)
             }
-            NOTE => Self::Note(body),
+            DATAGRAM => Self::Datagram(body),
             _ => return Err(DropReason::Malformed),
         }))
     }
@@ -170,14 +180,13 @@ impl<'a> Record<'a> {
                 out.put(bytes);
             }
             Self::Ping => out.put(&PING),
-            Self::Ask(Ask { chunk, attempt, len }) => {
-                write_attempt(ASK, chunk, attempt, out);
+            Self::Control(Control::RequestToSend(attempt, len)) => {
+                attempt.write(REQUEST_TO_SEND, out);
                 out.put(&U32::new(len));
             }
-            Self::Admission(Admission { chunk, attempt, granted }) => {
-                write_attempt(if granted { ADMIT } else { REVOKE }, chunk, attempt, out);
-            }
-            Self::Release(total) => {
+            Self::Control(Control::ClearToSend(attempt)) => attempt.write(CLEAR_TO_SEND, out),
+            Self::Control(Control::Revoke(attempt)) => attempt.write(REVOKE, out),
+            Self::Control(Control::Release(total)) => {
                 out.put(&RELEASE);
                 out.put(&U32::new(total));
             }
@@ -185,8 +194,8 @@ impl<'a> Record<'a> {
                 out.put(&CLOSE);
                 out.put(watermarks);
             }
-            Self::Note(bytes) => {
-                out.put(&NOTE);
+            Self::Datagram(bytes) => {
+                out.put(&DATAGRAM);
                 out.put(bytes);
             }
         }
@@ -197,12 +206,6 @@ fn channel(unordered: u8, number: u8) -> Channel {
     if unordered == 0 { Channel::ordered(number) } else { Channel::UNORDERED }
 }
 
-fn write_attempt(kind: u8, chunk: ChunkName, attempt: u16, out: &mut Writer<'_>) {
-    out.put(&kind);
-    out.put(&chunk);
-    out.put(&U16::new(attempt));
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -210,27 +213,33 @@ mod tests {
 
     #[test]
     fn records_have_these_bytes() {
-        let (channel, chunk, attempt) = (Channel::ordered(3), 0x0A0B_0C0D, 2);
-        let head =
-            FragmentHead { channel, chunk, len: 0x100, offset: 5, bundled: true, admitted: false };
+        let (channel, chunk) = (Channel::ordered(3), 0x0A0B_0C0D);
+        let head = FragmentHead {
+            channel,
+            chunk,
+            len: 0x100,
+            offset: 5,
+            bundled: true,
+            rendezvous: false,
+        };
         let unordered =
-            FragmentHead { channel: Channel::UNORDERED, bundled: false, admitted: true, ..head };
+            FragmentHead { channel: Channel::UNORDERED, bundled: false, rendezvous: true, ..head };
         let chunk = ChunkName::new(channel, chunk);
-        let admission = |granted| Record::Admission(Admission { chunk, attempt, granted });
+        let attempt = Attempt { chunk, number: 2 };
         let watermarks = [chunk];
         let vectors: [(Record<'_>, &[u8]); 9] = [
             (Record::Fragment(head, b"hi"), b"\x11\x03\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
             (Record::Fragment(unordered, b"hi"), b"\x16\0\x0a\x0b\x0c\x0d\0\0\x01\0\0\0\0\x05hi"),
             (Record::Ping, b"\x01"),
             (
-                Record::Ask(Ask { chunk, attempt, len: 1 << 20 }),
+                Record::Control(Control::RequestToSend(attempt, 1 << 20)),
                 b"\x02\0\x03\x0a\x0b\x0c\x0d\0\x02\0\x10\0\0",
             ),
-            (admission(true), b"\x03\0\x03\x0a\x0b\x0c\x0d\0\x02"),
-            (admission(false), b"\x04\0\x03\x0a\x0b\x0c\x0d\0\x02"),
-            (Record::Release(0x0102_0304), b"\x05\x01\x02\x03\x04"),
+            (Record::Control(Control::ClearToSend(attempt)), b"\x03\0\x03\x0a\x0b\x0c\x0d\0\x02"),
+            (Record::Control(Control::Revoke(attempt)), b"\x04\0\x03\x0a\x0b\x0c\x0d\0\x02"),
+            (Record::Control(Control::Release(0x0102_0304)), b"\x05\x01\x02\x03\x04"),
             (Record::Close(&watermarks), b"\x06\0\x03\x0a\x0b\x0c\x0d"),
-            (Record::Note(b"n"), b"\x07n"),
+            (Record::Datagram(b"n"), b"\x07n"),
         ];
         for (record, bytes) in vectors {
             let mut buffer = [0; 64];

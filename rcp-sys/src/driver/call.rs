@@ -146,7 +146,7 @@ impl<'a> Call<'a> {
     pub fn copy(&mut self, message: &Message<'_>) -> Bytes {
         let (now, pool) = (self.read_clock(), self.protocol().pool().clone());
         self.locked.step(|policy, demand| policy.on_return(now, demand));
-        let copy = self.locked.unlocked(|| message.clone().into_bytes(&pool));
+        let copy = self.locked.unlocked(|| message.to_bytes(&pool));
         self.read_clock();
         copy
     }

@@ -192,11 +192,7 @@ impl Publisher {
                 call.protocol().sender().check_send(len)?;
                 copy = Some(call.copy(message).into());
             }
-            call.protocol().sender_mut().send(
-                channel,
-                copy.as_ref().unwrap_or(message).clone(),
-                mode,
-            )
+            call.protocol().sender_mut().send(channel, copy.as_ref().unwrap_or(message), mode)
         })
     }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rcp_core::names::Identity;
 use rcp_core::{
-    Addr, Cause, Endpoint, Failure, MachineConfig, Multicast, PeerId, Port, Role, SendError,
+    Addr, Cause, Failure, MachineConfig, MessageEndpoint, Multicast, PeerId, Port, Role, SendError,
+    StreamEndpoint,
 };
 
 use super::address_book::AddressBook;
@@ -19,6 +20,13 @@ use crate::node_name::spellings;
 use crate::worker::{PortId, Protocol, Source};
 use crate::{Config, Counters, Error, LinkInfo, LinkKind, RcpAddr};
 
+/// What a unicast port is for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Service {
+    Messages,
+    Streams(Role),
+}
+
 #[derive(Debug)]
 pub(crate) struct Binding {
     pub driver: Arc<Driver>,
@@ -30,7 +38,7 @@ pub(crate) struct Binding {
 
 impl Binding {
     /// Binds the address that the application gave.
-    pub fn at(addr: Written<'_>, role: Role, config: &Config) -> io::Result<Arc<Self>> {
+    pub fn at(addr: Written<'_>, service: Service, config: &Config) -> io::Result<Arc<Self>> {
         let ((host, port), choices) = (addr.parse()?, config.settle()?);
         let reach = match host {
             Named::Node(node) if choices.link == LinkKind::Udp => node.ip().map(Reach::At),
@@ -45,13 +53,13 @@ impl Binding {
         if !is_own {
             return Err(bad_address(addr, NOT_OWN).into());
         }
-        Self::unicast(driver, port, role, choices)
+        Self::unicast(driver, port, service, choices)
     }
 
     /// Binds any port from which `peer` can be reached.
-    pub fn towards(peer: Written<'_>, role: Role, config: &Config) -> io::Result<Arc<Self>> {
+    pub fn towards(peer: Written<'_>, service: Service, config: &Config) -> io::Result<Arc<Self>> {
         let ((host, _), choices) = (peer.parse()?, config.settle()?);
-        Self::unicast(Driver::find(&choices, reach_of(host))?, 0, role, choices)
+        Self::unicast(Driver::find(&choices, reach_of(host))?, 0, service, choices)
     }
 
     pub fn new(
@@ -68,6 +76,7 @@ impl Binding {
                 settings: choices.protocol.clone(),
                 links: links.profiles(),
                 multicast_hosts: &|set| links.multicast_hosts(set),
+                defer_queue: links.defer_queue(),
                 seed,
             });
             let (key, addressing) = (choices.protocol.key.clone(), driver.settings().addressing());
@@ -195,11 +204,12 @@ impl Binding {
     fn unicast(
         driver: Arc<Driver>,
         port: u16,
-        role: Role,
+        service: Service,
         choices: Choices,
     ) -> io::Result<Arc<Self>> {
-        Self::new(driver, port, None, choices, |config| {
-            Protocol::Unicast(Endpoint::new(role, config))
+        Self::new(driver, port, None, choices, |config| match service {
+            Service::Messages => Protocol::Messages(MessageEndpoint::new(config)),
+            Service::Streams(role) => Protocol::Streams(StreamEndpoint::new(role, config)),
         })
     }
 }

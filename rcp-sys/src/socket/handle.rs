@@ -146,7 +146,7 @@ impl Handle {
 
     pub fn peers(&self) -> Vec<PeerStats> {
         let flows = self.call().map(|mut call| match self.stream {
-            Some(stream) => call.protocol().endpoint().flow(stream).into_iter().collect(),
+            Some(stream) => call.protocol().streams().flow(stream).into_iter().collect(),
             None => call.protocol().flows(),
         });
         let show = |flow| PeerStats::new(flow, self.binding.settings());
@@ -175,7 +175,7 @@ impl Drop for Handle {
         }
         call.forget_source();
         if let Some(stream) = self.stream {
-            call.protocol().endpoint_mut().release(stream);
+            call.protocol().streams_mut().release(stream);
             call.transmit();
         }
     }

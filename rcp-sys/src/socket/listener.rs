@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rcp_core::Role;
 
-use super::binding::Binding;
+use super::binding::{Binding, Service};
 use super::handle::Handle;
 use crate::driver::WaitMode;
 use crate::{Config, Error, RcpAddr, RcpStream, ToRcpAddr};
@@ -32,7 +32,7 @@ impl RcpListener {
 
     /// Like [`bind`](Self::bind), with these settings.
     pub fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        let binding = Binding::at(addr.written(), Role::Listener, config)?;
+        let binding = Binding::at(addr.written(), Service::Streams(Role::Listener), config)?;
         Ok(Self(Arc::new(Listener { handle: Handle::new(binding, None) })))
     }
 
@@ -76,7 +76,7 @@ pub(crate) struct Listener {
 impl Listener {
     pub fn accept(&self, wait: &WaitMode<'_>) -> io::Result<(RcpStream, RcpAddr)> {
         let (id, peer) = self.handle.receive(wait, |call| {
-            let endpoint = call.protocol().endpoint_mut();
+            let endpoint = call.protocol().streams_mut();
             let id = endpoint.accept().ok_or(Error::Closed)?;
             Ok((id, endpoint.addr_of(id)))
         })?;
@@ -86,7 +86,7 @@ impl Listener {
 
     fn close(&self) -> Result<(), Error> {
         let mut call = self.handle.call()?;
-        let endpoint = call.protocol().endpoint_mut();
+        let endpoint = call.protocol().streams_mut();
         endpoint.close();
         // Only the goodbyes to streams that were never accepted could be left, and those can be lost.
         let is_last = !endpoint.has_connections();

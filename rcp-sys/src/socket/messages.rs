@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rcp_core::{Addr, Body, Endpoint, Role, SendMode, Work};
+use rcp_core::{Addr, Body, MessageEndpoint, SendMode, Work};
 
-use super::binding::Binding;
+use super::binding::{Binding, Service};
 use super::close::Close;
 use super::handle::{Handle, Outgoing};
 use super::receive::Receive;
@@ -52,12 +52,12 @@ impl RcpSocket {
 
     /// Like [`bind`](Self::bind), with these settings.
     pub fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        Binding::at(addr.written(), Role::Messages, config).map(Self::on)
+        Binding::at(addr.written(), Service::Messages, config).map(Self::on)
     }
 
     /// Binds any free port from which `peer` can be reached: `localhost:0` or `:0`.
     pub fn bind_for(config: &Config, peer: impl ToRcpAddr) -> io::Result<Self> {
-        Binding::towards(peer.written(), Role::Messages, config).map(Self::on)
+        Binding::towards(peer.written(), Service::Messages, config).map(Self::on)
     }
 
     /// Looks a peer up. The first use of a name that is not in the host table asks the link, and
@@ -99,7 +99,7 @@ impl RcpSocket {
         let Ok(mut call) = self.0.handle.call() else { return Outcome::InDoubt };
         match call.wait(&WaitMode::Try, &Interest::Settled(ticket.0.clone())) {
             Err(WaitError::Dead(_)) => Outcome::InDoubt,
-            _ => call.protocol().endpoint().outcome(&ticket.0),
+            _ => call.protocol().messages().outcome(&ticket.0),
         }
     }
 
@@ -158,12 +158,12 @@ impl Messages {
         (to, channel): (Addr, Channel),
         message: &Message<'_>,
         mode: Option<SendMode>,
-        then: impl Fn(&Endpoint) -> T,
+        then: impl Fn(&MessageEndpoint) -> T,
     ) -> io::Result<T> {
         let mut call = self.handle.call()?;
-        if mode.is_none() && call.protocol().endpoint_mut().append_corked(to, channel, message) {
+        if mode.is_none() && call.protocol().messages_mut().append_corked(to, channel, message) {
             call.withdraw_notice(|| Interest::WritableTo(to, channel));
-            return Ok(then(call.protocol().endpoint()));
+            return Ok(then(call.protocol().messages()));
         }
         self.check_and_queue(&mut call, wait, (to, channel), message, mode, then)
     }
@@ -176,18 +176,17 @@ impl Messages {
         (to, channel): (Addr, Channel),
         message: &Message<'_>,
         mode: Option<SendMode>,
-        then: impl Fn(&Endpoint) -> T,
+        then: impl Fn(&MessageEndpoint) -> T,
     ) -> io::Result<T> {
         let (len, room, mut copy) = (message.len(), &Interest::WritableTo(to, channel), None);
         let outgoing = Outgoing { len, length: Length::of(message), mode, room };
         self.handle.send(call, wait, outgoing, |call, mode| {
             if copy.is_none() && message.is_worth_copying_ahead() {
-                call.protocol().endpoint_mut().check_send(to, channel, len)?;
+                call.protocol().messages_mut().check_send(to, channel, len)?;
                 copy = Some(call.copy(message).into());
             }
-            let endpoint = call.protocol().endpoint_mut();
-            let work =
-                endpoint.send(to, channel, copy.as_ref().unwrap_or(message).clone(), mode)?;
+            let endpoint = call.protocol().messages_mut();
+            let work = endpoint.send(to, channel, copy.as_ref().unwrap_or(message), mode)?;
             Ok((then(endpoint), work))
         })
     }
@@ -207,14 +206,14 @@ impl Messages {
         let (mut call, settled) = (self.handle.call()?, Interest::Settled(ticket.0.clone()));
         call.wait(wait, &settled)?;
         call.withdraw_notice(|| settled);
-        let failure = call.protocol().endpoint_mut().take_failure_of(&ticket.0);
+        let failure = call.protocol().messages_mut().take_failure_of(&ticket.0);
         self.handle.binding.check(&mut call, failure)
     }
 
     /// Hurries everything queued, and returns tickets that stand for all of it.
     pub fn start_flush(&self) -> io::Result<Vec<rcp_core::Ticket>> {
         let mut call = self.handle.call()?;
-        let tickets = call.protocol().endpoint_mut().start_flush();
+        let tickets = call.protocol().messages_mut().start_flush();
         call.uncork();
         call.withdraw_flush_notices();
         Ok(tickets)
@@ -242,16 +241,16 @@ impl Close for Messages {
     }
 
     fn begin(&self, call: &mut Call<'_>) {
-        call.protocol().endpoint_mut().close();
+        call.protocol().messages_mut().close();
     }
 
     fn outcome(&self, call: &mut Call<'_>) -> io::Result<()> {
-        let failure = call.protocol().endpoint_mut().take_failure();
+        let failure = call.protocol().messages_mut().take_failure();
         self.handle.binding.check(call, failure)
     }
 
     fn abort(&self, call: &mut Call<'_>) -> io::Result<()> {
-        call.protocol().endpoint_mut().abandon();
+        call.protocol().messages_mut().abandon();
         self.handle.binding.unbind(call);
         self.outcome(call)
     }
@@ -262,12 +261,12 @@ impl Receive for Messages {
 
     #[inline]
     fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize> {
-        call.protocol().endpoint().next_len().ok_or_else(|| Error::Closed.into())
+        call.protocol().messages().next_len().ok_or_else(|| Error::Closed.into())
     }
 
     #[inline]
     fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work {
-        let (endpoint, settings) = (call.protocol().endpoint_mut(), self.handle.binding.settings());
+        let (endpoint, settings) = (call.protocol().messages_mut(), self.handle.binding.settings());
         let received =
             endpoint.receive(|body, from, channel| take(body, (settings.show(from), channel)));
         received.map_or(Work::None, |((), work)| work)

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
-use rcp_core::{Addr, Cause, Endpoint, Failure, PeerId, Role};
+use rcp_core::{Addr, Cause, Failure, PeerId, Role, StreamEndpoint};
 
-use super::binding::Binding;
+use super::binding::{Binding, Service};
 use super::close::Close;
 use super::handle::{Handle, Outgoing};
 use crate::driver::{Call, Length, WaitError, WaitMode};
@@ -68,7 +68,7 @@ impl RcpStream {
         self.0.handle.receive(&self.0.handle.read_mode(), |call| {
             self.0.check_readable(call)?;
             call.protocol()
-                .endpoint()
+                .streams()
                 .peek(self.0.id)
                 .ok()
                 .flatten()
@@ -96,14 +96,14 @@ impl RcpStream {
 
     /// Ends the stream at once. Unless it was finished before, the peer reads an error.
     pub fn abort(&self) -> io::Result<()> {
-        self.0.change(Endpoint::reset)
+        self.0.change(StreamEndpoint::reset)
     }
 
     pub(crate) fn initiate(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        let binding = Binding::towards(addr.written(), Role::Connector, config)?;
+        let binding = Binding::towards(addr.written(), Service::Streams(Role::Connector), config)?;
         let peer = binding.route(addr.written());
         let mut call = binding.call()?;
-        let endpoint = call.protocol().endpoint_mut();
+        let endpoint = call.protocol().streams_mut();
         let initiated = peer.map(|peer| (peer, endpoint.connect(peer)));
         // The port closes with its one stream.
         endpoint.close();
@@ -183,7 +183,7 @@ impl Stream {
             Ok(()) | Err(WaitError::TimedOut) => {}
             Err(error) => return Err(error.into()),
         }
-        let endpoint = call.protocol().endpoint_mut();
+        let endpoint = call.protocol().streams_mut();
         let cause = match endpoint.is_open(id) {
             Ok(true) => return Ok(()),
             Ok(false) => Cause::Unreachable(None),
@@ -200,7 +200,7 @@ impl Stream {
         }
         self.handle.receive(wait, |call| {
             self.check_readable(call)?;
-            let (len, work) = call.protocol().endpoint_mut().read(self.id, buffer.limit(MAX_READ));
+            let (len, work) = call.protocol().streams_mut().read(self.id, buffer.limit(MAX_READ));
             call.after_receive(work, length_of(len));
             Ok(len)
         })
@@ -212,7 +212,7 @@ impl Stream {
         let outgoing =
             Outgoing { len, length: length_of(len), mode: None, room: &Interest::Writable };
         self.handle.send(&mut self.handle.call()?, wait, outgoing, |call, mode| {
-            call.protocol().endpoint_mut().write(self.id, parts, mode)
+            call.protocol().streams_mut().write(self.id, parts, mode)
         })
     }
 
@@ -221,24 +221,24 @@ impl Stream {
     pub fn finish(&self, wait: &WaitMode<'_>) -> io::Result<()> {
         let (mut call, id) = (self.handle.call()?, self.id);
         // It is news only once, or a task that reads too would keep waking itself.
-        if !call.protocol().endpoint().has_finished(id) {
-            call.protocol().endpoint_mut().finish(id);
+        if !call.protocol().streams().has_finished(id) {
+            call.protocol().streams_mut().finish(id);
             call.transmit();
         }
         call.wait(wait, &Interest::Drained)?;
         self.outcome(&mut call)
     }
 
-    fn change(&self, change: impl FnOnce(&mut Endpoint, PeerId)) -> io::Result<()> {
+    fn change(&self, change: impl FnOnce(&mut StreamEndpoint, PeerId)) -> io::Result<()> {
         let mut call = self.handle.call()?;
-        change(call.protocol().endpoint_mut(), self.id);
+        change(call.protocol().streams_mut(), self.id);
         call.transmit();
         Ok(())
     }
 
     #[inline]
     fn check_readable(&self, call: &mut Call<'_>) -> io::Result<()> {
-        call.protocol().endpoint().peek(self.id).map(drop).map_err(|cause| self.lost(call, cause))
+        call.protocol().streams().peek(self.id).map(drop).map_err(|cause| self.lost(call, cause))
     }
 
     fn lost(&self, call: &mut Call<'_>, cause: Cause) -> io::Error {
@@ -252,17 +252,17 @@ impl Close for Stream {
     }
 
     fn begin(&self, call: &mut Call<'_>) {
-        call.protocol().endpoint_mut().finish(self.id);
-        call.protocol().endpoint_mut().disconnect(self.id);
+        call.protocol().streams_mut().finish(self.id);
+        call.protocol().streams_mut().disconnect(self.id);
     }
 
     fn outcome(&self, call: &mut Call<'_>) -> io::Result<()> {
-        let loss = call.protocol().endpoint().loss_of(self.id);
+        let loss = call.protocol().streams().loss_of(self.id);
         self.handle.binding.check(call, loss)
     }
 
     fn abort(&self, call: &mut Call<'_>) -> io::Result<()> {
-        call.protocol().endpoint_mut().reset(self.id);
+        call.protocol().streams_mut().reset(self.id);
         call.transmit();
         self.outcome(call)
     }
@@ -271,7 +271,7 @@ impl Close for Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         let Ok(mut call) = self.handle.call() else { return };
-        let endpoint = call.protocol().endpoint_mut();
+        let endpoint = call.protocol().streams_mut();
         // What a panic has cut short must not look whole, and a call that is given up must not land.
         let is_cut_short = std::thread::panicking() && !endpoint.has_finished(self.id);
         if is_cut_short || endpoint.is_open(self.id) == Ok(false) {

@@ -50,23 +50,22 @@ impl Interest {
     /// Look-ups are the worker's own, and never ready here.
     #[inline(always)]
     pub(super) fn is_ready(&self, port: &BoundPort, stream: Option<PeerId>) -> bool {
-        use Protocol::{Receiver, Sender, Unicast};
+        use Protocol::{Messages, Receiver, Sender, Streams};
         match (self, port.protocol(), stream) {
-            (Self::Readable, Unicast(it), None) => {
-                it.next_len().is_some() || it.can_accept() || it.is_closed()
-            }
-            (Self::Readable, Unicast(it), Some(id)) => it.peek(id) != Ok(None),
+            (Self::Readable, Messages(it), _) => it.next_len().is_some() || it.is_closed(),
+            (Self::Readable, Streams(it), None) => it.can_accept() || it.is_closed(),
+            (Self::Readable, Streams(it), Some(id)) => it.peek(id) != Ok(None),
             (Self::Readable, Sender(it), _) => it.has_event() || it.is_closed(),
             (Self::Readable, Receiver(it), _) => it.peek().is_some() || it.is_closed(),
-            (Self::Writable, Unicast(it), Some(id)) => it.can_write(id),
+            (Self::Writable, Streams(it), Some(id)) => it.can_write(id),
             (Self::Writable, Sender(it), _) => it.has_room(),
-            (Self::WritableTo(to, channel), Unicast(it), _) => it.has_room(*to, *channel),
-            (Self::Connected, Unicast(it), Some(id)) => it.is_open(id) != Ok(false),
-            (Self::Drained, Unicast(it), Some(id)) => it.queued_to(id) == 0,
-            (Self::Settled(ticket), Unicast(it), _) => it.outcome(ticket) != Outcome::Pending,
+            (Self::WritableTo(to, channel), Messages(it), _) => it.has_room(*to, *channel),
+            (Self::Connected, Streams(it), Some(id)) => it.is_open(id) != Ok(false),
+            (Self::Drained, Streams(it), Some(id)) => it.queued_to(id) == 0,
+            (Self::Settled(ticket), Messages(it), _) => it.outcome(ticket) != Outcome::Pending,
             (Self::Flushed(mark), Sender(it), _) => it.is_flushed(*mark),
             (Self::Joined(quorum), Sender(it), _) => quorum.is_met_by(it),
-            (Self::Closed, Unicast(it), Some(id)) => it.has_ended(id),
+            (Self::Closed, Streams(it), Some(id)) => it.has_ended(id),
             (Self::Closed, _, None) => !port.is_bound(),
             _ => false,
         }

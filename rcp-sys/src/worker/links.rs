@@ -3,7 +3,9 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rcp_core::{Batch, DropReason, Frame, Host, LinkProfile, Multicast, Nanos, Port, Time};
+use rcp_core::{
+    Batch, DeferQueue, DropReason, Frame, Host, LinkProfile, Multicast, Nanos, Port, Time,
+};
 
 use crate::link::{Bindings, Link, NETWORK, Stamp};
 use crate::{LinkCounters, LinkError, clock};
@@ -26,6 +28,7 @@ pub(crate) struct Links {
     links: Vec<Box<dyn Link>>,
     profiles: Vec<LinkProfile>,
     batches: Vec<Batch>,
+    defer_queue: DeferQueue,
     bindings: Bindings,
     description: String,
     /// What has ended a link for good.
@@ -42,6 +45,7 @@ impl Links {
     pub fn new(links: Vec<Box<dyn Link>>, description: String) -> Self {
         let profiles: Vec<_> = links.iter().map(|link| link.profile()).collect();
         Self {
+            defer_queue: DeferQueue::default(),
             batches: profiles.iter().cloned().map(Batch::new).collect(),
             links,
             profiles,
@@ -64,6 +68,10 @@ impl Links {
     /// The link to other hosts, which the worker must have.
     pub fn network(&self) -> &dyn Link {
         &*self.links[NETWORK.index()]
+    }
+
+    pub fn defer_queue(&self) -> &DeferQueue {
+        &self.defer_queue
     }
 
     pub fn profiles(&self) -> &[LinkProfile] {

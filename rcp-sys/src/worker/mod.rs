@@ -97,9 +97,14 @@ impl Worker {
     #[inline]
     pub fn transmit(&mut self, now: Time, id: PortId) -> bool {
         let Some(machine) = self.ports.machine(id) else { return false };
+        while let Some(job) = machine.poll_job() {
+            machine.handle_job(now, job.run());
+        }
         let has_more = machine.poll_transmit(now, self.links.batches());
         let has_sent = self.links.flush(now);
         // The rest takes place while the frames are on their way.
+        machine.catch_up();
+        self.links.defer_queue().run();
         let (deadline, is_finished) = (machine.deadline(), machine.is_finished());
         self.ports.on_transmitted(id, deadline, has_more);
         if is_finished {

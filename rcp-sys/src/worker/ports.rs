@@ -172,7 +172,7 @@ impl Ports {
     #[inline]
     pub fn next_changed(&mut self) -> Option<Source> {
         loop {
-            let id = self.changed.iter().next()?;
+            let id = self.changed.front()?;
             let port = self.table.get_mut(id.0).map(BoundPort::protocol_mut);
             let stream = port.map(Protocol::poll_changed);
             if stream.flatten().is_none() {

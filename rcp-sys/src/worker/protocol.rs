@@ -1,14 +1,15 @@
 //! The kinds of protocol machine that can stand behind a port.
 
 use rcp_core::group::{Receiver, Sender};
-use rcp_core::{Counters, Endpoint, FlowStats, Machine, PeerId, Pool};
+use rcp_core::{Counters, FlowStats, Machine, MessageEndpoint, PeerId, Pool, StreamEndpoint};
 
 use crate::diagnosis::EndpointKind;
 
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every call a step")]
 pub(crate) enum Protocol {
-    Unicast(Endpoint),
+    Messages(MessageEndpoint),
+    Streams(StreamEndpoint),
     Sender(Sender),
     Receiver(Receiver),
 }
@@ -17,7 +18,8 @@ impl Protocol {
     #[inline]
     pub fn machine(&mut self) -> &mut dyn Machine {
         match self {
-            Self::Unicast(endpoint) => endpoint,
+            Self::Messages(endpoint) => endpoint,
+            Self::Streams(endpoint) => endpoint,
             Self::Sender(sender) => sender,
             Self::Receiver(receiver) => receiver,
         }
@@ -27,8 +29,8 @@ impl Protocol {
     #[inline]
     pub fn poll_changed(&mut self) -> Option<PeerId> {
         match self {
-            Self::Unicast(endpoint) => endpoint.poll_changed(),
-            Self::Sender(_) | Self::Receiver(_) => None,
+            Self::Streams(endpoint) => endpoint.poll_changed(),
+            Self::Messages(_) | Self::Sender(_) | Self::Receiver(_) => None,
         }
     }
 
@@ -40,8 +42,8 @@ impl Protocol {
 
     pub fn kind(&self) -> EndpointKind {
         match self {
-            Self::Unicast(endpoint) if endpoint.carries_messages() => EndpointKind::Messages,
-            Self::Unicast(_) => EndpointKind::Streams,
+            Self::Messages(_) => EndpointKind::Messages,
+            Self::Streams(_) => EndpointKind::Streams,
             Self::Sender(_) => EndpointKind::GroupSender,
             Self::Receiver(_) => EndpointKind::GroupReceiver,
         }
@@ -49,7 +51,8 @@ impl Protocol {
 
     pub fn counters(&self) -> Counters {
         match self {
-            Self::Unicast(endpoint) => endpoint.counters(),
+            Self::Messages(endpoint) => endpoint.counters(),
+            Self::Streams(endpoint) => endpoint.counters(),
             Self::Sender(sender) => sender.counters(),
             Self::Receiver(receiver) => receiver.counters(),
         }
@@ -57,7 +60,8 @@ impl Protocol {
 
     pub fn pool(&self) -> &Pool {
         match self {
-            Self::Unicast(endpoint) => endpoint.pool(),
+            Self::Messages(endpoint) => endpoint.pool(),
+            Self::Streams(endpoint) => endpoint.pool(),
             Self::Sender(sender) => sender.pool(),
             Self::Receiver(receiver) => receiver.pool(),
         }
@@ -65,7 +69,8 @@ impl Protocol {
 
     pub fn flows(&self) -> Vec<FlowStats> {
         match self {
-            Self::Unicast(endpoint) => endpoint.flows().collect(),
+            Self::Messages(endpoint) => endpoint.flows().collect(),
+            Self::Streams(endpoint) => endpoint.flows().collect(),
             Self::Sender(sender) => sender.flows().collect(),
             Self::Receiver(receiver) => receiver.flows().collect(),
         }
@@ -91,6 +96,7 @@ macro_rules! accessors {
     };
 }
 
-accessors!(Unicast(Endpoint): endpoint, endpoint_mut);
+accessors!(Messages(MessageEndpoint): messages, messages_mut);
+accessors!(Streams(StreamEndpoint): streams, streams_mut);
 accessors!(Sender(Sender): sender, sender_mut);
 accessors!(Receiver(Receiver): receiver, receiver_mut);

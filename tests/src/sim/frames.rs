@@ -76,11 +76,11 @@ pub fn body(frame: &[u8]) -> &[u8] {
 }
 
 /// The message of a hello: 64 MiB messages, 1500-byte frames, a window of 2048, 50 us of delay.
-pub fn hello(session: u32, service: u8, dialled: [u8; 16]) -> Vec<u8> {
+pub fn hello(session: u32, service: u8, destination: [u8; 16]) -> Vec<u8> {
     let mut body = Vec::new();
     [session, 64 << 20].into_iter().for_each(|field| body.put_u32(field));
     [1500, 2048, 50].into_iter().for_each(|field| body.put_u16(field));
-    [&body[..], &[service], &[0; 4], &dialled, &[0; 16]].concat()
+    [&body[..], &[service], &[0; 4], &destination, &[0; 16]].concat()
 }
 
 /// The record that asks for an acknowledgement.
@@ -94,7 +94,7 @@ pub fn fragment(channel: u8, chunk: u32, len: u32, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// A record that asks for room for a message of `len` bytes.
-pub fn ask(channel: u8, chunk: u32, len: u32) -> Vec<u8> {
+pub fn request_to_send(channel: u8, chunk: u32, len: u32) -> Vec<u8> {
     [&[2, 0, channel][..], &chunk.to_be_bytes(), &[0; 2], &len.to_be_bytes()].concat()
 }
 

@@ -12,7 +12,7 @@ use rcp_core::query::{self, Question};
 use rcp_core::{Channel, Frame, Machine, Nanos, Role, SendMode, Settings};
 
 use super::frames::{HEADER_LEN, Header};
-use super::{Cable, Network, Packet, addr_of, keyed, open, payload};
+use super::{Bookkeeping, Cable, Network, Packet, addr_of, keyed, open, payload};
 
 /// Forged frames can keep two machines busy with each other, so a pause has only so many turns.
 const TURNS_PER_PAUSE: usize = 150;
@@ -34,28 +34,50 @@ pub fn parser(bytes: &[u8]) {
 /// Meddles between two message sockets, or between the two ends of a stream.
 pub fn endpoint(bytes: &[u8]) {
     let mut script = Script::new(bytes);
-    let is_stream = script.byte().is_multiple_of(4);
-    let roles = if is_stream { [Role::Connector, Role::Listener] } else { [Role::Messages; 2] };
-    let nodes = roles.map(|role| {
-        let cable = script.cable();
-        script.net.add(cable, |site| site.endpoint(role, &settings()))
-    });
-    let mut streams = [None; 2];
-    streams[0] = is_stream.then(|| script.net[nodes[0]].connect(nodes[1].addr()).unwrap());
+    let byte = script.byte();
+    script.net.bookkeeping = [Bookkeeping::AtOnce, Bookkeeping::AfterAnswering][byte / 4 % 2];
+    if byte.is_multiple_of(4) { streams(script) } else { messages(script) }
+}
+
+fn messages(mut script: Script<'_>) {
+    let cables = [(); 2].map(|()| script.cable());
+    let nodes = cables.map(|cable| script.net.socket(cable, &settings()));
     while let Some(action) = script.next_action() {
         let (side, channel, mode, message) =
             (script.byte() % 2, script.channel(), script.mode(), script.message());
         let (endpoint, other) = (&mut script.net[nodes[side]], nodes[1 - side].addr());
+        match action {
+            0..10 => _ = endpoint.send(other, channel, &message.into(), mode),
+            10..13 => while endpoint.receive(|_, _, _| ()).is_some() {},
+            13 => endpoint.uncork(),
+            14 => _ = endpoint.start_flush(),
+            _ if message.is_empty() => endpoint.close(),
+            _ => {}
+        }
+    }
+    for node in nodes {
+        script.net[node].close();
+        script.net[node].abandon();
+    }
+    script.wind_down(|net| nodes.iter().all(|node| net[*node].is_finished()));
+}
+
+fn streams(mut script: Script<'_>) {
+    let nodes = [Role::Connector, Role::Listener].map(|role| {
+        let cable = script.cable();
+        script.net.add(cable, |site| site.streams(role, &settings()))
+    });
+    let mut streams = [Some(script.net[nodes[0]].connect(nodes[1].addr()).unwrap()), None];
+    while let Some(action) = script.next_action() {
+        let (side, mode, message) = (script.byte() % 2, script.mode(), script.message());
+        let endpoint = &mut script.net[nodes[side]];
         streams[side] = streams[side].or_else(|| endpoint.accept());
         match (action, streams[side]) {
-            (0..10, None) if !is_stream => _ = endpoint.send(other, channel, message.into(), mode),
             (0..9, Some(id)) => _ = endpoint.write(id, &[IoSlice::new(&message)], mode),
             (9, Some(id)) => endpoint.finish(id),
-            (10..13, None) => while endpoint.receive(|_, _, _| ()).is_some() {},
             (10..13, Some(id)) => _ = endpoint.read(id, &mut [0; 30_000][..]),
             (13, _) => endpoint.uncork(),
             (14, Some(id)) => endpoint.disconnect(id),
-            (14, None) => _ = endpoint.start_flush(),
             _ if message.is_empty() => endpoint.close(),
             _ => {}
         }
@@ -81,7 +103,7 @@ pub fn group(bytes: &[u8]) {
         let channel = [Channel::DEFAULT, Channel::UNORDERED][script.byte() % 2];
         let net = &mut script.net;
         match action {
-            0..10 => _ = net[sender].send(channel, message.into(), mode),
+            0..10 => _ = net[sender].send(channel, &message.into(), mode),
             10..13 => {
                 while let Some(Next::Message(_)) = net[member].peek() {
                     net[member].receive(|_, _| ());

@@ -15,8 +15,8 @@ pub struct Impostor {
 }
 
 impl Impostor {
-    /// Dials `target` from an address that no host has. It uses the network's capture.
-    pub fn dial(net: &mut Network, addr: Addr, target: Addr) -> Self {
+    /// Connects to `target` from an address that no host has. It uses the network's capture.
+    pub fn connect(net: &mut Network, addr: Addr, target: Addr) -> Self {
         let id = net.rng.u32(1..);
         let hello = Header::new(kind::HELLO, id).frame(&frames::hello(id, 1, target.host.bytes));
         net.capture();

@@ -24,5 +24,5 @@ pub use self::faults::{Faults, Tally};
 pub use self::impostor::Impostor;
 pub use self::network::{Network, Node, Packet};
 pub use self::seeds::{chance, for_seeds, log_uniform, payload, random_span};
-pub use self::station::{Site, Traffic, addr_of, multicast_host};
+pub use self::station::{Bookkeeping, Site, Traffic, addr_of, multicast_host};
 pub use self::unicast::{keyed, open};

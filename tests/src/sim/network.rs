@@ -12,7 +12,7 @@ use rcp_core::schedule::{RunQueue, Timers};
 use rcp_core::{Addr, Machine, Multicast, Nanos, Time};
 
 use super::station::{Station, index_of};
-use super::{Cable, Site, Tally, Traffic, addr_of, frames, multicast_host};
+use super::{Bookkeeping, Cable, Site, Tally, Traffic, addr_of, frames, multicast_host};
 
 /// A machine whose deadline is still due after this many turns in one instant is spinning.
 const MAX_WAKES_AT_ONCE: u32 = 8;
@@ -83,6 +83,8 @@ pub struct Network {
     pub rng: Rng,
     /// The faults so far.
     pub tally: Tally,
+    /// When the hosts catch up with their bookkeeping.
+    pub bookkeeping: Bookkeeping,
     started: Time,
     now: Time,
     stations: Vec<Station>,
@@ -114,6 +116,7 @@ impl Network {
         Self {
             rng: Rng::with_seed(seed),
             tally: Tally::default(),
+            bookkeeping: Bookkeeping::AtOnce,
             started: now,
             now,
             stations: Vec::new(),
@@ -271,7 +274,7 @@ impl Network {
         *count = if mem::replace(at, self.now) == self.now { *count + 1 } else { 1 };
         assert!(*count <= MAX_WAKES_AT_ONCE, "the timer of node {index} spins");
         let mut seen = Vec::new();
-        self.stations[index].wake(self.now, |packet| {
+        self.stations[index].wake(self.now, self.bookkeeping, |packet| {
             seen.extend(self.is_traced.then(|| frames::describe(&packet.bytes)));
         });
         seen.iter().for_each(|frame| self.trace(format_args!("{index} gets {frame}")));

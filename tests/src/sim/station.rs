@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 
 use rcp_core::{Addr, Batch, Frame, Host, LinkId, LinkProfile, Machine, MachineConfig, Multicast};
-use rcp_core::{Nanos, Port, Settings, Time};
+use rcp_core::{DeferQueue, Nanos, Port, Settings, Time};
 
 use super::cable::Downlink;
 use super::{Cable, Packet};
@@ -43,6 +43,7 @@ pub struct Site {
     pub links: [LinkProfile; 1],
     /// For its session ids.
     pub seed: u64,
+    defer_queue: DeferQueue,
 }
 
 impl Site {
@@ -52,9 +53,19 @@ impl Site {
             settings: settings.clone(),
             links: &self.links,
             multicast_hosts: &|set| vec![multicast_host(set)],
+            defer_queue: &self.defer_queue,
             seed: self.seed,
         }
     }
+}
+
+/// When a host lets its machine [catch up](Machine::catch_up) after frames have come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bookkeeping {
+    /// Before its application acts, which then sees exact outcomes.
+    AtOnce,
+    /// After its application has acted and it has transmitted, as a driver does to answer sooner.
+    AfterAnswering,
 }
 
 /// What a host has sent and received.
@@ -82,6 +93,9 @@ pub(super) struct Station {
     pub downlink: Downlink,
     pub burst_left: u32,
     pub traffic: Traffic,
+    /// The machine's deadline when it last transmitted.
+    deadline: Time,
+    defer_queue: DeferQueue,
     batch: Batch,
     ring: VecDeque<(Time, Packet)>,
     interrupt_at: Time,
@@ -104,6 +118,8 @@ impl Station {
             burst_left: 0,
             traffic: Traffic::default(),
             batch: Batch::new(profile(addr, &cable)),
+            deadline: Time::NEVER,
+            defer_queue: DeferQueue::default(),
             ring: VecDeque::new(),
             interrupt_at: Time(0),
             ring_noticed_at: Time::NEVER,
@@ -113,12 +129,18 @@ impl Station {
     }
 
     pub fn site(&self, seed: u64) -> Site {
-        Site { port: self.addr.port, links: [self.batch.profile().clone()], seed }
+        Site {
+            port: self.addr.port,
+            links: [self.batch.profile().clone()],
+            seed,
+            defer_queue: self.defer_queue.clone(),
+        }
     }
 
     /// Ends the machine, and with it the frames that wait for it or for the card.
     pub fn vacate(&mut self) -> Option<Box<dyn AnyMachine>> {
         self.batch.consume(self.batch.len());
+        self.defer_queue = DeferQueue::default();
         self.ring.clear();
         (self.ring_noticed_at, self.stopped_until) = (Time::NEVER, Time(0));
         self.machine.take()
@@ -157,7 +179,7 @@ impl Station {
     }
 
     /// Gives the machine its frames, and then its timeout if that is due.
-    pub fn wake(&mut self, now: Time, mut observe: impl FnMut(&Packet)) {
+    pub fn wake(&mut self, now: Time, bookkeeping: Bookkeeping, mut observe: impl FnMut(&Packet)) {
         let Some(machine) = &mut self.machine else { return };
         let Cable { frame_time, reaction, has_timestamps, .. } = self.cable;
         let budget = if frame_time == Nanos::ZERO { usize::MAX } else { RECEIVE_BUDGET };
@@ -181,9 +203,14 @@ impl Station {
                 let at_least = if has_timestamps { waited } else { Nanos::ZERO };
                 let frame = frame.after_waiting(at_least..=waited);
                 machine.handle_frame(now, packet.from.host, &frame);
+                run_jobs(&mut **machine, now);
             }
         }
-        if machine.deadline() <= now {
+        if bookkeeping == Bookkeeping::AtOnce {
+            machine.catch_up();
+            self.deadline = machine.deadline();
+        }
+        if self.deadline <= now {
             machine.handle_timeout(now);
         }
     }
@@ -191,15 +218,20 @@ impl Station {
     /// Sends as many frames as the card takes. `send` gets each, and when it reaches the switch.
     pub fn transmit(&mut self, now: Time, mut send: impl FnMut(Packet, Time)) {
         self.retry_at = self.stopped_until;
-        let Some(machine) = self.machine.as_mut().filter(|_| now >= self.stopped_until) else {
-            return;
-        };
+        let Some(machine) = self.machine.as_mut() else { return };
+        if now < self.stopped_until {
+            return machine.catch_up();
+        }
         let queue = self.cable.time_for(TRANSMIT_QUEUE_BYTES);
         let mut idle_polls = 0;
         loop {
+            run_jobs(&mut **machine, now);
             let (is_quiet, waiting) = (machine.is_quiet(now), self.batch.len());
             let has_more = machine.poll_transmit(now, std::slice::from_mut(&mut self.batch));
             assert!(!is_quiet || self.batch.len() == waiting, "a quiet machine has sent a frame");
+            machine.catch_up();
+            self.deadline = machine.deadline();
+            self.defer_queue.run();
             if !self.batch.is_empty() && self.uplink_busy_until - now > queue {
                 self.retry_at = self.uplink_busy_until - queue / 2;
                 return;
@@ -219,6 +251,13 @@ impl Station {
                 return;
             }
         }
+    }
+}
+
+/// Key agreement takes no time here.
+fn run_jobs(machine: &mut dyn AnyMachine, now: Time) {
+    while let Some(job) = machine.poll_job() {
+        machine.handle_job(now, job.run());
     }
 }
 

@@ -3,10 +3,12 @@
 use std::io::IoSlice;
 use std::iter;
 
-use rcp_core::{Cause, Channel, DropReason, Endpoint, Hint, Machine, Nanos, Outcome, SendMode};
+use rcp_core::{
+    Cause, Channel, DropReason, Hint, Machine, MessageEndpoint, Nanos, Outcome, SendMode,
+};
 use rcp_core::{Role, SendError, Settings};
 use rcp_tests::sim::frames::{self, FIRST_CHUNK};
-use rcp_tests::sim::{Cable, Impostor, Network, Node, addr_of, keyed, open, payload};
+use rcp_tests::sim::{Cable, Impostor, Network, Node, Site, addr_of, keyed, open, payload};
 
 use crate::heap_of;
 
@@ -15,12 +17,17 @@ const MILLISECOND: Nanos = Nanos::from_millis(1);
 const SECOND: Nanos = Nanos::from_secs(1);
 
 /// Sends messages of `len` bytes until the queue stays full, and returns how many went in.
-fn fill(net: &mut Network, from: Node<Endpoint>, to: Node<Endpoint>, len: usize) -> usize {
+fn fill(
+    net: &mut Network,
+    from: Node<MessageEndpoint>,
+    to: Node<MessageEndpoint>,
+    len: usize,
+) -> usize {
     let mut count = 0;
     while net[from].has_room(to.addr(), Channel::DEFAULT) {
         while net[from].has_room(to.addr(), Channel::DEFAULT) {
             let message = payload(&mut net.rng, len).into();
-            net[from].send(to.addr(), Channel::DEFAULT, message, SendMode::Now).unwrap();
+            net[from].send(to.addr(), Channel::DEFAULT, &message, SendMode::Now).unwrap();
             count += 1;
             assert!(count * len < 40 * MIB, "nothing holds the sender back");
         }
@@ -67,7 +74,7 @@ fn many_senders_to_a_receiver_that_never_reads_share_one_budget() {
 fn an_unread_stream_holds_up_no_other() {
     let mut net = Network::new(1);
     let [listener, one, other] = [Role::Listener, Role::Connector, Role::Connector]
-        .map(|role| net.add(Cable::default(), |site| site.endpoint(role, &open())));
+        .map(|role| net.add(Cable::default(), |site| site.streams(role, &open())));
     let bytes = payload(&mut net.rng, 100_000);
     let written = [one, other].map(|client| {
         let (id, mut written) = (net[client].connect(listener.addr()).unwrap(), 0);
@@ -86,9 +93,9 @@ fn peers_that_announce_huge_messages_and_send_nothing_lose_their_room() {
     let mut net = Network::new(1);
     let [honest, victim] = net.sockets(&open());
     for index in 100..103 {
-        let mut impostor = Impostor::dial(&mut net, addr_of(index), victim.addr());
+        let mut impostor = Impostor::connect(&mut net, addr_of(index), victim.addr());
         (0..100).for_each(|channel| {
-            impostor.send(&mut net, &frames::ask(channel, FIRST_CHUNK, 64 << 20));
+            impostor.send(&mut net, &frames::request_to_send(channel, FIRST_CHUNK, 64 << 20));
         });
     }
     assert!(net.deliver(honest, victim, 1000) < MILLISECOND);
@@ -102,10 +109,10 @@ fn peers_that_announce_huge_messages_and_send_nothing_lose_their_room() {
 fn one_peer_cannot_fill_the_queue_for_admission() {
     let mut net = Network::new(1);
     let [honest, victim] = net.sockets(&open());
-    let mut impostor = Impostor::dial(&mut net, addr_of(100), victim.addr());
+    let mut impostor = Impostor::connect(&mut net, addr_of(100), victim.addr());
     for step in 0..5_000 {
         let chunk = FIRST_CHUNK.wrapping_add(step / 2);
-        impostor.send(&mut net, &frames::ask(step as u8 % 2, chunk, 64 << 20));
+        impostor.send(&mut net, &frames::request_to_send(step as u8 % 2, chunk, 64 << 20));
     }
     assert!(net[victim].counters().drops.of(DropReason::NoRoom) > 0);
     assert!(net.deliver(honest, victim, MIB) < MILLISECOND * 2);
@@ -120,12 +127,12 @@ fn a_peer_that_takes_more_than_it_was_given_is_cut_off() {
             frames::fragment(0, next, 20_000, b"x"),
         ],
         vec![frames::fragment(0, FIRST_CHUNK.wrapping_add(4096), 1, b"x")],
-        vec![frames::ask(0, FIRST_CHUNK, (64 << 20) + 1)],
-        vec![frames::ask(0, FIRST_CHUNK, 1)],
+        vec![frames::request_to_send(0, FIRST_CHUNK, (64 << 20) + 1)],
+        vec![frames::request_to_send(0, FIRST_CHUNK, 1)],
     ] {
         let mut net = Network::new(1);
         let [honest, victim] = net.sockets(&open());
-        let mut impostor = Impostor::dial(&mut net, addr_of(100), victim.addr());
+        let mut impostor = Impostor::connect(&mut net, addr_of(100), victim.addr());
         records.iter().for_each(|record| impostor.send(&mut net, record));
         net.run_for(SECOND);
         assert_eq!(net[victim].counters().drops.of(DropReason::Violation), 1);
@@ -141,12 +148,12 @@ fn a_full_endpoint_turns_new_peers_away_but_not_one_that_has_restarted() {
     let [a, b, c] = net.sockets(&keyed());
     net.deliver(a, full, 10);
     net.deliver(b, full, 10);
-    let refused = net[full].send(c.addr(), Channel::DEFAULT, b"hi".into(), SendMode::Now);
+    let refused = net[full].send(c.addr(), Channel::DEFAULT, &b"hi".into(), SendMode::Now);
     assert_eq!(refused, Err(SendError::TooManyPeers { limit: 2 }));
     let (_, ticket) = net.send(c, full.addr(), 10);
     assert_eq!(net.settle(c, &ticket).unwrap_err().cause, Cause::Unreachable(Some(Hint::Busy)));
 
-    net.restart(a, |site| site.endpoint(Role::Messages, &keyed()));
+    net.restart(a, |site| site.messages(&keyed()));
     net.deliver(a, full, 10);
     let (_, ticket) = net.send(c, full.addr(), 10);
     net.run_for(SECOND);
@@ -159,9 +166,9 @@ fn a_full_endpoint_turns_new_peers_away_but_not_one_that_has_restarted() {
 #[test]
 fn callers_past_the_backlog_wait_until_one_is_accepted() {
     let mut net = Network::new(1);
-    let listener = net.add(Cable::default(), |site| site.endpoint(Role::Listener, &open()));
+    let listener = net.add(Cable::default(), |site| site.streams(Role::Listener, &open()));
     let calls = Vec::from_iter((0..1030).map(|_| {
-        let client = net.add(Cable::default(), |site| site.endpoint(Role::Connector, &open()));
+        let client = net.add(Cable::default(), |site| site.streams(Role::Connector, &open()));
         (client, net[client].connect(listener.addr()).unwrap())
     }));
     let open_after_a_while = |net: &mut Network| {
@@ -191,16 +198,17 @@ fn an_idle_peer_costs_well_under_four_kibibytes() {
 }
 
 /// What the two ends of a lossy session hold, some seconds after `talk` has used it.
-fn held_when_idle(
-    roles: [Role; 2],
-    talk: impl FnOnce(&mut Network, [Node<Endpoint>; 2]),
+fn held_when_idle<M: Machine + 'static>(
+    make: [fn(Site) -> M; 2],
+    flows: fn(&M) -> usize,
+    talk: impl FnOnce(&mut Network, [Node<M>; 2]),
 ) -> [usize; 2] {
     let (mut net, cable) = (Network::new(1), Cable::default().with_loss(0.02));
-    let nodes = roles.map(|role| net.add(cable, |site| site.endpoint(role, &open())));
+    let nodes = make.map(|make| net.add(cable, make));
     talk(&mut net, nodes);
     net.run_for(SECOND * 5);
     nodes.map(|node| {
-        assert_eq!(net[node].flows().count(), 1, "the session has ended");
+        assert_eq!(flows(&net[node]), 1, "the session has ended");
         heap_of(net.kill(node))
     })
 }
@@ -214,12 +222,17 @@ fn assert_no_more_than(after_burst: [usize; 2], after_trickle: [usize; 2]) {
 #[test]
 fn an_idle_peer_gives_back_what_a_burst_of_messages_took() {
     let held_after = |count| {
-        held_when_idle([Role::Messages; 2], |net, [a, b]| {
-            let tickets = Vec::from_iter((0..count).map(|_| net.send(a, b.addr(), 3_000).1));
-            net.settle(a, &tickets[count - 1]).unwrap();
-            assert_eq!(iter::from_fn(|| net.receive(b)).count(), count);
-            assert!(count == 1 || net.tally.lost > 0);
-        })
+        let make: fn(Site) -> _ = |site| site.messages(&open());
+        held_when_idle(
+            [make; 2],
+            |endpoint| endpoint.flows().count(),
+            |net, [a, b]| {
+                let tickets = Vec::from_iter((0..count).map(|_| net.send(a, b.addr(), 3_000).1));
+                net.settle(a, &tickets[count - 1]).unwrap();
+                assert_eq!(iter::from_fn(|| net.receive(b)).count(), count);
+                assert!(count == 1 || net.tally.lost > 0);
+            },
+        )
     };
     assert_no_more_than(held_after(1000), held_after(1));
 }
@@ -227,15 +240,25 @@ fn an_idle_peer_gives_back_what_a_burst_of_messages_took() {
 #[test]
 fn an_idle_stream_gives_back_what_a_burst_took() {
     let held_after = |len| {
-        held_when_idle([Role::Connector, Role::Listener], |net, [client, listener]| {
-            let id = net[client].connect(listener.addr()).unwrap();
-            for piece in payload(&mut net.rng, len).chunks(3_000) {
-                net[client].write(id, &[IoSlice::new(piece)], SendMode::Now).unwrap();
-            }
-            net.run_until(SECOND, |net| net[client].queued_to(id) == 0);
-            let id = net[listener].accept().unwrap();
-            assert_eq!(net[listener].read(id, &mut vec![0; len][..]).0, len);
-        })
+        let make: [fn(Site) -> _; 2] = [
+            |site| site.streams(Role::Connector, &open()),
+            |site| site.streams(Role::Listener, &open()),
+        ];
+        held_when_idle(
+            make,
+            |endpoint| endpoint.flows().count(),
+            |net, [client, listener]| {
+                let id = net[client].connect(listener.addr()).unwrap();
+                for piece in payload(&mut net.rng, len).chunks(3_000) {
+                    net[client].write(id, &[IoSlice::new(piece)], SendMode::Now).unwrap();
+                }
+                net.run_until(SECOND, |net| net[client].queued_to(id) == 0);
+                let id = net[listener].accept().unwrap();
+                let mut buffer = vec![0; len];
+                let reads = iter::repeat_with(|| net[listener].read(id, &mut buffer[..]).0);
+                assert_eq!(reads.take_while(|read| *read > 0).sum::<usize>(), len);
+            },
+        )
     };
     assert_no_more_than(held_after(3 * MIB), held_after(3_000));
 }

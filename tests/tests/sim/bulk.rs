@@ -1,7 +1,7 @@
 //! Senders that always have more to send, and receivers that read at once.
 
 use rcp_core::group::{Next, Receiver, Sender, Slow};
-use rcp_core::{Channel, Counters, Endpoint, Nanos, SendMode};
+use rcp_core::{Channel, Counters, MessageEndpoint, Nanos, SendMode};
 use rcp_tests::sim::{Cable, Network, Node, open, payload};
 
 /// The part of a cable's time that full frames spend on payload.
@@ -35,8 +35,8 @@ pub trait Transfer {
 
 /// Any number of senders to one socket.
 pub struct Unicast {
-    pub receiver: Node<Endpoint>,
-    pub senders: Vec<Node<Endpoint>>,
+    pub receiver: Node<MessageEndpoint>,
+    pub senders: Vec<Node<MessageEndpoint>>,
     /// From each sender.
     pub received: Vec<usize>,
     message_len: usize,
@@ -62,7 +62,7 @@ impl Transfer for Unicast {
         if let Some(&sender) = self.senders.iter().find(|sender| sender.index() == host) {
             while net[sender].has_room(to, Channel::DEFAULT) {
                 let message = payload(&mut net.rng, self.message_len).into();
-                net[sender].send(to, Channel::DEFAULT, message, SendMode::Now).unwrap();
+                net[sender].send(to, Channel::DEFAULT, &message, SendMode::Now).unwrap();
             }
         } else {
             while let Some((from, _)) = net[self.receiver].receive(|_, from, _| from) {
@@ -119,7 +119,7 @@ impl Transfer for Multicast {
         } else {
             while net[self.sender].has_room() {
                 let message = payload(&mut net.rng, self.message_len).into();
-                net[self.sender].send(Channel::DEFAULT, message, SendMode::Now).unwrap();
+                net[self.sender].send(Channel::DEFAULT, &message, SendMode::Now).unwrap();
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Paths whose ends, or whose middle, differ in the longest frame that they carry.
 
-use rcp_core::{Endpoint, Nanos};
+use rcp_core::{MessageEndpoint, Nanos};
 use rcp_tests::sim::{Cable, Network, Node, keyed};
 
 const LEN: usize = 4 << 20;
@@ -9,13 +9,13 @@ fn jumbo() -> Cable {
     Cable { mtu: 9000, ..Cable::default() }
 }
 
-fn pair(one: Cable, other: Cable) -> (Network, [Node<Endpoint>; 2]) {
+fn pair(one: Cable, other: Cable) -> (Network, [Node<MessageEndpoint>; 2]) {
     let mut net = Network::new(1);
     let nodes = [one, other].map(|cable| net.socket(cable, &keyed()));
     (net, nodes)
 }
 
-fn frame_size(net: &Network, node: Node<Endpoint>) -> usize {
+fn frame_size(net: &Network, node: Node<MessageEndpoint>) -> usize {
     net[node].flows().next().unwrap().frame_size
 }
 
@@ -44,7 +44,7 @@ fn a_standard_port_between_jumbo_hosts_costs_only_trials() {
 
 #[test]
 fn a_transfer_survives_an_mtu_that_is_lowered_midway() {
-    type Change = fn(&mut Network, [Node<Endpoint>; 2]);
+    type Change = fn(&mut Network, [Node<MessageEndpoint>; 2]);
     let changes: [Change; 3] = [
         |net, [sender, _]| net.set_mtu(sender, 1300),
         |net, [_, receiver]| net.set_mtu(receiver, 1300),

@@ -76,7 +76,7 @@ impl Group {
         while let Some(index) = turn.filter(|_| unfinished > 0) {
             while self.sent < total && self.net[self.sender].has_room() {
                 let message = payload(&mut self.net.rng, MESSAGE_LEN).into();
-                self.net[self.sender].send(Channel::DEFAULT, message, SendMode::Now).unwrap();
+                self.net[self.sender].send(Channel::DEFAULT, &message, SendMode::Now).unwrap();
                 self.sent += MESSAGE_LEN;
             }
             let has_left = |flow: FlowStats| flow.limit == Limit::Application;
@@ -162,7 +162,7 @@ fn a_joiner_starts_after_the_queued_messages_that_are_over_its_limit() {
     net[*sender].set_max_rate(NonZeroU64::new(10_000_000));
     for len in [200_000, 100, 200_000, 300] {
         let message = payload(&mut net.rng, len).into();
-        net[*sender].send(Channel::DEFAULT, message, SendMode::Now).unwrap();
+        net[*sender].send(Channel::DEFAULT, &message, SendMode::Now).unwrap();
     }
     let joiner = net.member(gigabit(), &Settings { max_message: 100_000, ..open() });
     net.run_for(SECOND);
@@ -275,7 +275,7 @@ fn a_lone_loss_on_a_quiet_stream_is_repaired_in_microseconds() {
     let mut group = Group::new(Slow::Wait, &keyed(), &[gigabit(); 8]);
     let Group { net, sender, members, .. } = &mut group;
     net.cut(*sender, members[3]);
-    net[*sender].send(Channel::DEFAULT, b"tick".into(), SendMode::Now).unwrap();
+    net[*sender].send(Channel::DEFAULT, &b"tick".into(), SendMode::Now).unwrap();
     net.run_until(SECOND, |net| net[members[0]].peek().is_some());
     net.heal();
     let took = net.run_until(SECOND, |net| net[members[3]].peek().is_some());
@@ -290,7 +290,7 @@ fn a_host_without_the_key_joins_nothing_and_reads_nothing() {
     let strangers = [open(), other_key].map(|settings| net.member(gigabit(), &settings));
     net.run_for(SECOND);
     net.capture();
-    net[*sender].send(Channel::DEFAULT, b"a secret".into(), SendMode::Now).unwrap();
+    net[*sender].send(Channel::DEFAULT, &b"a secret".into(), SendMode::Now).unwrap();
     net.run_for(SECOND);
     let capture = net.capture();
     assert!(!capture.iter().any(|sent| sent.bytes.windows(8).any(|window| window == b"a secret")));

@@ -176,7 +176,7 @@ impl<'a> Scenario<'a> {
             let channel = if chance(rng, 0.2) { Channel::UNORDERED } else { Channel::DEFAULT };
             let message = if rng.bool() { Message::Slice(&bytes) } else { bytes.clone().into() };
             let mode = rng.choice([SendMode::Cork, SendMode::Now]).unwrap();
-            match self.net[*node].send(channel, message, mode) {
+            match self.net[*node].send(channel, &message, mode) {
                 Ok((index, _)) => assert_eq!(index, messages.len() as u64),
                 Err(SendError::Full) => break,
                 Err(error) => panic!("{error:?}"),
@@ -306,7 +306,7 @@ fn a_member_that_has_yet_to_hear_of_its_eviction_does_not_read_past_what_went_to
     let mut net = Network::new(1);
     let sender = net.sender(Cable::default(), Slow::Wait, &open());
     let send = |net: &mut Network| {
-        net[sender].send(Channel::DEFAULT, b"tick".into(), SendMode::Now).unwrap();
+        net[sender].send(Channel::DEFAULT, &b"tick".into(), SendMode::Now).unwrap();
         net.run_for(Nanos::from_millis(1));
     };
     let evicted = net.member(Cable::default(), &open());

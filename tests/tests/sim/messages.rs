@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::io::IoSlice;
 
 use fastrand::Rng;
-use rcp_core::{Channel, Endpoint, Failure, Machine, Message, Nanos, Role, SendMode};
+use rcp_core::{Channel, Failure, Machine, Message, MessageEndpoint, Nanos, SendMode};
 use rcp_core::{SendError, Settings};
-use rcp_tests::sim::{Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform};
+use rcp_tests::sim::{
+    Bookkeeping, Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform,
+};
 use rcp_tests::sim::{open, payload};
 
 use crate::heap_of;
@@ -28,7 +30,7 @@ struct Scenario {
     net: Network,
     weather: Weather,
     settings: Settings,
-    nodes: Vec<Node<Endpoint>>,
+    nodes: Vec<Node<MessageEndpoint>>,
     apps: Vec<App>,
     ledger: Ledger,
 }
@@ -36,6 +38,7 @@ struct Scenario {
 impl Scenario {
     fn new(rng: &mut Rng, weather: Weather) -> Self {
         let mut net = Network::random(rng);
+        net.bookkeeping = rng.choice([Bookkeeping::AtOnce, Bookkeeping::AfterAnswering]).unwrap();
         let settings = if chance(rng, 0.3) { keyed() } else { open() };
         let nodes: Vec<_> =
             (0..rng.usize(2..=4)).map(|_| net.socket(Cable::random(rng), &settings)).collect();
@@ -69,7 +72,7 @@ impl Scenario {
         }
     }
 
-    fn send_some(&mut self, from: Node<Endpoint>, to: Node<Endpoint>) {
+    fn send_some(&mut self, from: Node<MessageEndpoint>, to: Node<MessageEndpoint>) {
         if !self.net.is_running(from) {
             return;
         }
@@ -79,7 +82,7 @@ impl Scenario {
         self.net[from].uncork();
     }
 
-    fn send(&mut self, from: Node<Endpoint>, to: Node<Endpoint>) {
+    fn send(&mut self, from: Node<MessageEndpoint>, to: Node<MessageEndpoint>) {
         let rng = &mut self.net.rng;
         let channels = [0, 0, 1, 255].map(Channel::ordered);
         let channel = channels.get(rng.usize(..5)).copied().unwrap_or(Channel::UNORDERED);
@@ -97,7 +100,7 @@ impl Scenario {
         let forms = [Message::Slice(&bytes), Message::Parts(&parts), bytes.clone().into()];
         let message = rng.choice(forms).unwrap();
         let mode = rng.choice([SendMode::Cork, SendMode::Now, SendMode::AckNow]).unwrap();
-        let sent = self.net[from].send(flow.to, channel, message, mode);
+        let sent = self.net[from].send(flow.to, channel, &message, mode);
         let (sender, receiver) = (from.index(), to.index());
         self.net.trace(format_args!("{sender} to {receiver}, {channel:?}, {len} bytes: {sent:?}"));
         match sent {
@@ -114,12 +117,12 @@ impl Scenario {
         }
     }
 
-    fn on_failure(&mut self, at: Node<Endpoint>, failure: Failure) {
+    fn on_failure(&mut self, at: Node<MessageEndpoint>, failure: Failure) {
         assert_eq!(self.weather, Weather::Deadly, "node {}: {failure:?}", at.index());
         self.ledger.on_failure_seen(at.addr(), failure.peer);
     }
 
-    fn toggle_reading(&mut self, node: Node<Endpoint>) {
+    fn toggle_reading(&mut self, node: Node<MessageEndpoint>) {
         let app = &mut self.apps[node.index()];
         *app = match *app {
             App::Reading => App::NotReading,
@@ -131,14 +134,14 @@ impl Scenario {
         }
     }
 
-    fn read(&mut self, node: Node<Endpoint>) {
+    fn read(&mut self, node: Node<MessageEndpoint>) {
         let to = node.addr();
         while let Some(((), _)) = self.net[node].receive(|body, from, channel| {
             self.ledger.on_delivered(Flow { from, to, channel }, &body);
         }) {}
     }
 
-    fn close(&mut self, node: Node<Endpoint>) {
+    fn close(&mut self, node: Node<MessageEndpoint>) {
         self.net.trace(format_args!("{} closes", node.index()));
         self.read(node);
         self.ledger.on_discarding(node.addr());
@@ -150,7 +153,7 @@ impl Scenario {
     }
 
     /// What the library held counts as delivered, so it is read first.
-    fn kill(&mut self, node: Node<Endpoint>) {
+    fn kill(&mut self, node: Node<MessageEndpoint>) {
         self.net.trace(format_args!("{} dies", node.index()));
         self.read(node);
         self.update_outcomes(node);
@@ -159,15 +162,15 @@ impl Scenario {
         self.net.kill(node);
     }
 
-    fn restart(&mut self, node: Node<Endpoint>) {
+    fn restart(&mut self, node: Node<MessageEndpoint>) {
         if self.apps[node.index()] != App::Dead {
             self.kill(node);
         }
-        self.net.restart(node, |site| site.endpoint(Role::Messages, &self.settings));
+        self.net.restart(node, |site| site.messages(&self.settings));
         self.apps[node.index()] = App::Reading;
     }
 
-    fn update_outcomes(&mut self, node: Node<Endpoint>) {
+    fn update_outcomes(&mut self, node: Node<MessageEndpoint>) {
         if self.apps[node.index()] != App::Dead {
             self.ledger.update_outcomes(node.addr(), |ticket| self.net[node].outcome(ticket));
         }

@@ -2,7 +2,7 @@
 
 use rcp_core::names::{Addressing, Identity, LookupError, NameServer, Request, Resolver};
 use rcp_core::{Batch, Frame, Hint, Host, LinkProfile, Machine, Multicast, Nanos, Port};
-use rcp_core::{ClusterKey, Time};
+use rcp_core::{ClusterKey, Job, JobOutput, Time};
 use rcp_tests::sim::{Cable, Network, Node, addr_of, for_seeds, keyed, multicast_host};
 
 const MILLISECOND: Nanos = Nanos::from_millis(1);
@@ -26,6 +26,14 @@ impl Machine for Names {
     fn handle_timeout(&mut self, _: Time) {}
 
     fn handle_links(&mut self, _: &[LinkProfile]) {}
+
+    fn handle_job(&mut self, _: Time, _: JobOutput) {}
+
+    fn poll_job(&mut self) -> Option<Job> {
+        None
+    }
+
+    fn catch_up(&mut self) {}
 
     fn uncork(&mut self) {}
 

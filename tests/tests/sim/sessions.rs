@@ -1,6 +1,6 @@
 //! The life of a session, one situation at a time.
 
-use rcp_core::{Cause, Endpoint, Hint, Nanos, Outcome, Role, Settings, Time};
+use rcp_core::{Cause, Hint, MessageEndpoint, Nanos, Outcome, Role, Settings, Time};
 use rcp_tests::sim::frames::{FIRST_FRAME, Header, kind};
 use rcp_tests::sim::{Cable, Network, Node, Packet, addr_of, keyed, open};
 
@@ -12,7 +12,7 @@ pub fn of_kind(packets: &[Packet], kind: u8) -> Vec<Packet> {
 }
 
 /// Runs until `from` has sent a frame of this kind, and returns the first.
-fn next_sent(net: &mut Network, from: Node<Endpoint>, kind: u8) -> Packet {
+fn next_sent(net: &mut Network, from: Node<MessageEndpoint>, kind: u8) -> Packet {
     let mut found = None;
     net.run_until(SECOND, |net| {
         net.run_for(Nanos::from_micros(1));
@@ -54,7 +54,7 @@ fn a_restart_is_reported_at_once_and_the_next_message_goes_through() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&keyed());
     net.deliver(a, b, 10);
-    net.restart(b, |site| site.endpoint(Role::Messages, &keyed()));
+    net.restart(b, |site| site.messages(&keyed()));
     let (started, (_, ticket)) = (net.now(), net.send(a, b.addr(), 10));
     assert_eq!(net.settle(a, &ticket).unwrap_err().cause, Cause::Restarted);
     assert!(net.now() - started < MILLISECOND);
@@ -69,7 +69,7 @@ fn a_session_that_is_stale_or_forgotten_costs_no_message() {
         net.deliver(a, b, 10);
         net.run_for(SECOND * idle_seconds);
         if has_restarted {
-            net.restart(b, |site| site.endpoint(Role::Messages, &keyed()));
+            net.restart(b, |site| site.messages(&keyed()));
         }
         assert!(net.deliver(a, b, 10) < MILLISECOND);
     }
@@ -200,7 +200,7 @@ fn another_version_is_refused_and_named() {
 fn a_message_socket_and_a_listener_do_not_mix() {
     let mut net = Network::new(1);
     let [a] = net.sockets(&keyed());
-    let listener = net.add(Cable::default(), |site| site.endpoint(Role::Listener, &keyed()));
+    let listener = net.add(Cable::default(), |site| site.streams(Role::Listener, &keyed()));
     let (_, ticket) = net.send(a, listener.addr(), 10);
     assert_eq!(net.settle(a, &ticket).unwrap_err().cause, Cause::OtherService);
 }

@@ -1,7 +1,7 @@
 //! What a host without the key can do with the frames that it makes up or overhears.
 
 use rcp_core::group::{Next, Slow};
-use rcp_core::{Channel, DropReason, Endpoint, Nanos, Role, SendMode};
+use rcp_core::{Channel, DropReason, MessageEndpoint, Nanos, SendMode};
 use rcp_tests::sim::frames::{self, CLOSE, HEADER_LEN, Header, flag, kind};
 use rcp_tests::sim::{Cable, Network, Node, Packet, addr_of, keyed, open, payload};
 
@@ -11,7 +11,7 @@ use crate::sessions::of_kind;
 const MILLISECOND: Nanos = Nanos::from_millis(1);
 
 /// Two keyed sockets that have talked, and every frame of that.
-fn overheard() -> (Network, [Node<Endpoint>; 2], Vec<Packet>) {
+fn overheard() -> (Network, [Node<MessageEndpoint>; 2], Vec<Packet>) {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&keyed());
     net.capture();
@@ -70,7 +70,7 @@ fn a_group_frame_whose_tag_fails_is_ignored() {
     net.run_for(MILLISECOND * 20);
     net.cut(sender, member);
     net.capture();
-    net[sender].send(Channel::DEFAULT, b"tick".into(), SendMode::Now).unwrap();
+    net[sender].send(Channel::DEFAULT, &b"tick".into(), SendMode::Now).unwrap();
     net.run_for(MILLISECOND);
     let genuine = of_kind(&net.capture(), kind::GROUP).remove(0);
     let forgeries = replay_altered(&mut net, &genuine);
@@ -108,7 +108,7 @@ fn a_replay_into_the_living_session_delivers_nothing_and_ends_nothing() {
 fn a_replay_to_a_restarted_host_opens_nothing_even_if_the_ids_match() {
     let (mut net, [a, b], capture) = overheard();
     net.kill(a);
-    net.restart(b, |site| site.endpoint(Role::Messages, &keyed()));
+    net.restart(b, |site| site.messages(&keyed()));
     replay(&mut net, &capture);
     assert_eq!(of_kind(&net.capture(), kind::WELCOME).len(), 1);
     assert_eq!((net.receive(b), net[b].flows().count()), (None, 0));
@@ -129,7 +129,8 @@ fn a_hello_is_good_only_between_the_hosts_that_it_names() {
     let diverted = Packet { to: c.addr(), ..hello.clone() };
     replay(&mut net, &[diverted, Packet { from: addr_of(9), ..hello }]);
     assert!(net.capture().is_empty());
-    let misdirected = |node: Node<Endpoint>| net[node].counters().drops.of(DropReason::Misdirected);
+    let misdirected =
+        |node: Node<MessageEndpoint>| net[node].counters().drops.of(DropReason::Misdirected);
     assert_eq!([a, b, c].map(misdirected), [0, 1, 1]);
 }
 

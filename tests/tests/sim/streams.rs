@@ -5,15 +5,17 @@ use std::io::IoSlice;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use rcp_core::{Endpoint, Machine, Nanos, PeerId, Role, SendError, SendMode, Settings};
-use rcp_tests::sim::{Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform};
+use rcp_core::{Machine, Nanos, PeerId, Role, SendError, SendMode, Settings, StreamEndpoint};
+use rcp_tests::sim::{
+    Bookkeeping, Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform,
+};
 use rcp_tests::sim::{open, payload};
 
 use crate::upsets::{Weather, outage, pause};
 
 /// One end of a connection, and its application.
 struct End {
-    node: Node<Endpoint>,
+    node: Node<StreamEndpoint>,
     id: Option<PeerId>,
     /// All that it may ever write.
     source: Bytes,
@@ -29,7 +31,7 @@ struct End {
 }
 
 impl End {
-    fn new(node: Node<Endpoint>, id: Option<PeerId>, rng: &mut Rng) -> Self {
+    fn new(node: Node<StreamEndpoint>, id: Option<PeerId>, rng: &mut Rng) -> Self {
         Self {
             node,
             id,
@@ -92,7 +94,7 @@ struct Scenario {
     net: Network,
     weather: Weather,
     settings: Settings,
-    nodes: [Node<Endpoint>; 2],
+    nodes: [Node<StreamEndpoint>; 2],
 }
 
 impl Scenario {
@@ -100,9 +102,10 @@ impl Scenario {
 
     fn new(rng: &mut Rng, weather: Weather) -> Self {
         let mut net = Network::random(rng);
+        net.bookkeeping = rng.choice([Bookkeeping::AtOnce, Bookkeeping::AfterAnswering]).unwrap();
         let settings = if chance(rng, 0.3) { keyed() } else { open() };
         let nodes = Self::ROLES
-            .map(|role| net.add(Cable::random(rng), |site| site.endpoint(role, &settings)));
+            .map(|role| net.add(Cable::random(rng), |site| site.streams(role, &settings)));
         Self { net, weather, settings, nodes }
     }
 
@@ -165,7 +168,7 @@ impl Scenario {
                 end.id = None;
             }
             (8, _) if is_deadly => {
-                self.net.restart(end.node, |site| site.endpoint(Self::ROLES[side], &self.settings));
+                self.net.restart(end.node, |site| site.streams(Self::ROLES[side], &self.settings));
                 end.id = None;
             }
             _ if end.wants_to_finish => {}

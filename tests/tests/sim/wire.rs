@@ -6,7 +6,7 @@ use bytes::Buf;
 use insta::assert_snapshot;
 use rcp_core::group::Slow;
 use rcp_core::query::{Question, Target, Topic};
-use rcp_core::{Channel, Nanos, Port, Role, SendMode};
+use rcp_core::{Channel, Nanos, Port, SendMode};
 use rcp_tests::sim::frames::{self, FIRST_CHUNK, FIRST_FRAME, HEADER_LEN, Header, flag, kind};
 use rcp_tests::sim::{Cable, Network, Packet, addr_of, keyed, open};
 
@@ -23,7 +23,7 @@ fn an_open_session_has_these_frames() {
     let [a, b] = net.sockets(&open());
     net.capture();
     let (channel, mode) = (Channel::ordered(3), SendMode::AckNow);
-    net[a].send(b.addr(), channel, b"hello".into(), mode).unwrap();
+    net[a].send(b.addr(), channel, &b"hello".into(), mode).unwrap();
     net[a].close();
     net.run_for(Nanos::from_millis(1));
     let frames = Vec::from_iter(net.capture().iter().map(|sent| spelt_out(&sent.bytes)));
@@ -40,7 +40,7 @@ fn a_name_is_found_with_these_frames() {
             let asker = Target::Owned(Port(40_000));
             question.answer(site.port, asker, &site.links[0], settings.key.as_ref())
         }));
-        site.endpoint(Role::Messages, &open())
+        site.messages(&open())
     });
     assert_snapshot!(Vec::from_iter(frames.iter().map(|frame| spelt_out(frame))).join("\n"));
 }
@@ -54,7 +54,7 @@ fn a_group_has_these_frames() {
     net.member(Cable::default(), &open());
     net.capture();
     net.run_for(Nanos::from_millis(1));
-    net[sender].send(Channel::DEFAULT, b"tick".into(), SendMode::Now).unwrap();
+    net[sender].send(Channel::DEFAULT, &b"tick".into(), SendMode::Now).unwrap();
     let mark = net[sender].start_flush();
     net.run_until(Nanos::from_millis(1), |net| net[sender].is_flushed(mark));
     net[sender].close();

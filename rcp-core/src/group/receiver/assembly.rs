@@ -66,6 +66,6 @@ impl Assembly {
         }
         self.partial_bytes -= credit_cost(head.len);
         let buffer = self.partials.remove(place).1.into_buffer();
-        Ok(Some((index, Chunk::new(head.channel, buffer, head.bundled, false)?)))
+        Ok(Some((index, Chunk::new(head, buffer)?)))
     }
 }

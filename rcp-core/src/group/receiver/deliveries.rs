@@ -119,10 +119,10 @@ impl Deliveries {
             next_in_chunk.index += 1;
             take(body, origin)
         })?;
-        let Some(((flow, _), receipt)) = finished else { return Some((taken, None)) };
+        let Some(((flow, _), charge)) = finished else { return Some((taken, None)) };
         self.popped += 1;
         self.skip_clean_endings();
-        Some((taken, Some(Consumed { flow, len: receipt.len })))
+        Some((taken, Some(Consumed { flow, len: charge.len })))
     }
 
     #[inline]

@@ -2,8 +2,9 @@
 
 use crate::group::backoff::Backoff;
 use crate::group::name::GroupName;
+use crate::group::sessions::Sessions;
 use crate::query::{Question, Target};
-use crate::{Addr, Endpoint, Host, MachineConfig, Nanos, Time};
+use crate::{Addr, Host, MachineConfig, Nanos, Time};
 
 const FIRST_INTERVAL: Nanos = Nanos::from_millis(2);
 /// While the member has no sender.
@@ -40,16 +41,16 @@ impl Discovery {
     }
 
     /// Asks a sender that has announced itself.
-    pub fn ask(&self, sender: Addr, endpoint: &mut Endpoint) {
-        self.send_query(sender, Target::Owned(sender.port), endpoint);
+    pub fn ask(&self, sender: Addr, sessions: &mut Sessions) {
+        self.send_query(sender, Target::Owned(sender.port), sessions);
     }
 
-    pub fn on_timeout(&mut self, now: Time, known_senders: usize, endpoint: &mut Endpoint) {
+    pub fn on_timeout(&mut self, now: Time, known_senders: usize, sessions: &mut Sessions) {
         let max_interval = if known_senders == 0 { MAX_INTERVAL_ALONE } else { MAX_INTERVAL };
         if self.timer.fire(now, max_interval).is_some() {
             let port = self.name.senders.port;
             for &host in &self.senders {
-                self.send_query(Addr { host, port }, Target::Shared(port), endpoint);
+                self.send_query(Addr { host, port }, Target::Shared(port), sessions);
             }
         }
     }
@@ -66,7 +67,8 @@ impl Discovery {
         self.timer = Backoff::STOPPED;
     }
 
-    fn send_query(&self, to: Addr, target: Target, endpoint: &mut Endpoint) {
-        endpoint.send_stateless(to, self.question().query(endpoint.port(), target));
+    fn send_query(&self, to: Addr, target: Target, sessions: &mut Sessions) {
+        let frame = self.question().query(sessions.endpoint().port(), target);
+        sessions.endpoint_mut().send_stateless(to, frame);
     }
 }

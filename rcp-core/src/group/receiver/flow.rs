@@ -8,13 +8,16 @@ use super::window::ReceiveWindow;
 use crate::crypto::{Opener, Secret};
 use crate::group::block::{BLOCK, InBlock, columns};
 use crate::group::limits::MAX_SEGMENT_LEN;
+use crate::group::sessions::Sessions;
 use crate::group::wire::{Gap, GroupHead, Report, Start, UnicastPoll};
-use crate::receive::{ACK_DELAY, Chunk, ReceivedFrames};
+use crate::limits::ACK_DELAY;
+use crate::path::ReceivedFrames;
+use crate::receive::Chunk;
 use crate::sequence::{FrameNumber, MessageIndex, SegmentNumber};
 use crate::wire::{
     Flags, FragmentHead, HEADER_LEN, MAX_DATAGRAM_LEN, Record, SessionId, Writer, take,
 };
-use crate::{Channel, DropReason, Endpoint, Frame, Nanos, Pool, Time};
+use crate::{Channel, DropReason, Frame, Nanos, Pool, Time};
 
 /// While more frames are coming, the acker's delay is so long that it acknowledges by their count
 /// even on a slow link.
@@ -37,11 +40,11 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    pub fn of(endpoint: &Endpoint) -> Self {
+    pub fn of(sessions: &Sessions) -> Self {
         Self {
-            is_keyed: endpoint.settings().key.is_some(),
-            max_message: endpoint.settings().max_message,
-            max_frame: endpoint.links().last().map_or(usize::MAX, |link| link.max_frame),
+            is_keyed: sessions.endpoint().settings().key.is_some(),
+            max_message: sessions.endpoint().settings().max_message,
+            max_frame: sessions.endpoint().links().last().map_or(usize::MAX, |link| link.max_frame),
         }
     }
 }

@@ -10,6 +10,8 @@ mod report_timer;
 mod session;
 mod window;
 
+use std::mem;
+
 use zerocopy::FromBytes;
 
 use self::deliveries::Deliveries;
@@ -19,9 +21,12 @@ use self::flow::ReceiveFlow;
 use self::session::MemberSession;
 use super::name::GroupName;
 use super::wire::{ControlMessage, UnicastPoll};
+use crate::group::sessions::Sessions;
 use crate::query::{self, Question, Topic};
-use crate::wire::{Kind, Service};
-use crate::{Addr, Batch, Body, Cause, Counters, DropReason, Endpoint, FlowStats, MachineConfig};
+use crate::wire::Kind;
+use crate::{
+    Addr, Batch, Body, Cause, Counters, DropReason, FlowStats, Job, JobOutput, MachineConfig, Role,
+};
 use crate::{Frame, Hint, Host, LinkProfile, Machine, Pool, Time, Work};
 
 /// The most senders that a member follows at a time.
@@ -31,7 +36,7 @@ const MAX_SENDERS: usize = 256;
 #[derive(Debug)]
 pub struct Receiver {
     /// Has the session with each sender.
-    endpoint: Endpoint,
+    unicast: Sessions,
     topic: Topic,
     own_name: String,
     discovery: Discovery,
@@ -48,7 +53,7 @@ impl Receiver {
     pub fn new(name: GroupName, own_name: &str, config: MachineConfig<'_>) -> Self {
         Self {
             discovery: Discovery::new(name, &config),
-            endpoint: Endpoint::for_service(Service::Group, false, config),
+            unicast: Sessions::new(Role::Connector, config),
             topic: name.topic(),
             own_name: own_name.into(),
             sessions: Vec::new(),
@@ -74,12 +79,11 @@ impl Receiver {
     #[inline]
     pub fn receive<T>(&mut self, take: impl FnOnce(Body<'_>, Origin) -> T) -> Option<(T, Work)> {
         let (taken, consumed) = self.deliveries.pop(|body, origin| {
-            self.counters.messages_received += 1;
-            self.counters.bytes_received += body.len() as u64;
+            self.counters.count_received(body.len());
             take(body, origin)
         })?;
         let Some(chunk) = consumed else { return Some((taken, Work::None)) };
-        self.endpoint.keep_spare_buffers();
+        self.unicast.table_mut().on_pool_used();
         let is_report_due = self.sessions.iter_mut().any(|session| session.on_consumed(chunk));
         Some((taken, if is_report_due { Work::Transmit } else { Work::None }))
     }
@@ -87,7 +91,7 @@ impl Receiver {
     /// Asks the senders that have dropped this member to take it back.
     pub fn rejoin(&mut self) {
         for session in &mut self.sessions {
-            session.rejoin(ControlMessage::Join(&self.topic, &self.own_name), &mut self.endpoint);
+            session.rejoin(ControlMessage::Join(&self.topic, &self.own_name), &mut self.unicast);
         }
     }
 
@@ -104,22 +108,21 @@ impl Receiver {
     /// Leaves the group. What has not been read is lost.
     pub fn close(&mut self) {
         self.discovery.stop();
-        self.deliveries = Deliveries::default();
-        self.endpoint.close();
-        for session in self.sessions.drain(..) {
-            self.endpoint.reset(session.peer());
-            self.endpoint.release(session.peer());
-        }
+        let (deliveries, sessions) =
+            (mem::take(&mut self.deliveries), mem::take(&mut self.sessions));
+        sessions.iter().for_each(|session| self.unicast.reset(session.peer()));
+        self.unicast.close();
+        self.pool().deferrer().discard((deliveries, sessions));
     }
 
     /// Whether [`Receiver::close`] has been called.
     pub fn is_closed(&self) -> bool {
-        self.endpoint.is_closed()
+        self.unicast.table().is_closed()
     }
 
     /// The running totals of the member and its sessions.
     pub fn counters(&self) -> Counters {
-        self.counters.with_frames_of(self.endpoint.counters())
+        self.counters.with_frames_of(self.unicast.table().counters())
     }
 
     /// The length of the messages that have begun to arrive, from senders that are not waiting for
@@ -130,13 +133,13 @@ impl Receiver {
 
     /// The pool that received messages are kept in.
     pub fn pool(&self) -> &Pool {
-        self.endpoint.pool()
+        self.unicast.table().pool()
     }
 
     /// The session with each sender, with the loss of its multicast frames.
     pub fn flows(&self) -> impl Iterator<Item = FlowStats> {
         self.sessions.iter().filter_map(|session| {
-            let stats = self.endpoint.flow(session.peer())?;
+            let stats = self.unicast.table().flow(session.peer())?;
             Some(FlowStats { loss: session.flow().map_or(stats.loss, ReceiveFlow::loss), ..stats })
         })
     }
@@ -157,7 +160,7 @@ impl Receiver {
             now,
             frame,
             &mut self.plaintext,
-            &mut self.endpoint,
+            &mut self.unicast,
             &mut self.deliveries,
         )
     }
@@ -176,7 +179,9 @@ impl Receiver {
         if self.sessions.iter().any(|session| session.sender() == from) {
             return Ok(());
         }
-        if let Err(hint) = query::verify(frame, from.host, self.endpoint.settings().key.as_ref()) {
+        if let Err(hint) =
+            query::verify(frame, from.host, self.unicast.endpoint().settings().key.as_ref())
+        {
             self.mismatch = Some((from, hint));
             return Err(DropReason::NotAuthentic);
         }
@@ -185,17 +190,16 @@ impl Receiver {
         }
         if question == self.discovery.question() {
             let join = ControlMessage::Join(&self.topic, &self.own_name);
-            self.sessions.push(
-                MemberSession::new(from, join, &mut self.endpoint).ok_or(DropReason::NoRoom)?,
-            );
+            self.sessions
+                .push(MemberSession::new(from, join, &mut self.unicast).ok_or(DropReason::NoRoom)?);
         } else {
-            self.discovery.ask(from, &mut self.endpoint);
+            self.discovery.ask(from, &mut self.unicast);
         }
         Ok(())
     }
 
     fn on_session_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>) {
-        self.endpoint.handle_frame_with(now, host, frame, |peer, datagram| {
+        self.unicast.handle_frame(now, host, frame, |peer, datagram| {
             let flow = self
                 .sessions
                 .iter_mut()
@@ -211,25 +215,25 @@ impl Receiver {
 
     /// Acts on what has happened in the senders' sessions.
     fn read_control_messages(&mut self, now: Time) {
-        while let Some(peer) = self.endpoint.poll_changed() {
+        while let Some(peer) = self.unicast.table_mut().poll_changed() {
             let Some(place) = self.sessions.iter().position(|session| session.peer() == peer)
             else {
                 continue;
             };
             if self.sessions[place].read_control_messages(
                 now,
-                &mut self.endpoint,
+                &mut self.unicast,
                 &mut self.deliveries,
             ) {
                 self.discovery.on_joined(now);
             }
-            let Err(cause) = self.endpoint.is_open(peer) else { continue };
+            let Err(cause) = self.unicast.table().is_open(peer) else { continue };
             let mut session = self.sessions.swap_remove(place);
             session.end(cause, &mut self.deliveries);
             if let Cause::Unreachable(Some(hint)) = cause {
                 self.mismatch = Some((session.sender(), hint));
             }
-            self.endpoint.release(peer);
+            self.unicast.table_mut().release(peer);
             self.discovery.on_session_ended();
         }
     }
@@ -245,7 +249,7 @@ impl Machine for Receiver {
         } else {
             return self.on_session_frame(now, host, frame);
         };
-        let counters = self.endpoint.counters_mut();
+        let counters = self.unicast.table_mut().counters_mut();
         counters.frames_received += 1;
         if let Err(reason) = handled {
             counters.drops.count(reason);
@@ -253,14 +257,25 @@ impl Machine for Receiver {
     }
 
     fn handle_timeout(&mut self, now: Time) {
-        self.endpoint.handle_timeout(now);
+        self.unicast.endpoint_mut().handle_timeout(now);
         self.read_control_messages(now);
-        self.discovery.on_timeout(now, self.sessions.len(), &mut self.endpoint);
+        self.discovery.on_timeout(now, self.sessions.len(), &mut self.unicast);
     }
 
     fn handle_links(&mut self, links: &[LinkProfile]) {
-        self.endpoint.handle_links(links);
+        self.unicast.endpoint_mut().handle_links(links);
     }
+
+    fn handle_job(&mut self, now: Time, output: JobOutput) {
+        self.unicast.endpoint_mut().handle_job(now, output);
+        self.read_control_messages(now);
+    }
+
+    fn poll_job(&mut self) -> Option<Job> {
+        self.unicast.endpoint_mut().poll_job()
+    }
+
+    fn catch_up(&mut self) {}
 
     fn uncork(&mut self) {}
 
@@ -268,22 +283,23 @@ impl Machine for Receiver {
         for session in &mut self.sessions {
             let peer = session.peer();
             if let Some(flow) = session.flow_mut().filter(|flow| flow.report_due() <= now) {
-                flow.report(now, |report| self.endpoint.send_datagram(peer, report));
+                flow.report(now, |report| self.unicast.send_datagram(peer, report));
             }
         }
-        self.endpoint.poll_transmit(now, batches)
+        self.unicast.poll_transmit(now, batches)
     }
 
     fn is_quiet(&self, now: Time) -> bool {
-        self.receive_flows().all(|flow| flow.report_due() > now) && self.endpoint.is_quiet(now)
+        self.receive_flows().all(|flow| flow.report_due() > now)
+            && self.unicast.endpoint().is_quiet(now)
     }
 
     fn deadline(&self) -> Time {
         let reports = self.receive_flows().map(ReceiveFlow::report_due);
-        reports.fold(self.endpoint.deadline().min(self.discovery.deadline()), Time::min)
+        reports.fold(self.unicast.endpoint().deadline().min(self.discovery.deadline()), Time::min)
     }
 
     fn is_finished(&self) -> bool {
-        self.endpoint.is_finished()
+        self.unicast.endpoint().is_finished()
     }
 }

@@ -4,8 +4,9 @@ use std::mem;
 
 use super::deliveries::{Consumed, Deliveries, Interruption, Serial};
 use super::flow::{Limits, ReceiveFlow};
+use crate::group::sessions::Sessions;
 use crate::group::wire::ControlMessage;
-use crate::{Addr, Cause, DropReason, Endpoint, Frame, PeerId, Pool, Time};
+use crate::{Addr, Cause, DropReason, Frame, PeerId, Pool, Time};
 
 #[derive(Debug)]
 enum State {
@@ -24,9 +25,9 @@ pub(super) struct MemberSession {
 
 impl MemberSession {
     /// Connects to a sender, and asks to join.
-    pub fn new(sender: Addr, join: ControlMessage<'_>, endpoint: &mut Endpoint) -> Option<Self> {
-        let peer = endpoint.connect(sender).ok()?;
-        join.send(endpoint, peer);
+    pub fn new(sender: Addr, join: ControlMessage<'_>, sessions: &mut Sessions) -> Option<Self> {
+        let peer = sessions.endpoint_mut().connect(sender).ok()?;
+        join.send(sessions, peer);
         Some(Self { peer, sender, state: State::Joining })
     }
 
@@ -49,10 +50,10 @@ impl MemberSession {
     }
 
     /// Asks again, if the sender has dropped this member.
-    pub fn rejoin(&mut self, join: ControlMessage<'_>, endpoint: &mut Endpoint) {
+    pub fn rejoin(&mut self, join: ControlMessage<'_>, sessions: &mut Sessions) {
         if let State::Dropped = self.state {
             self.state = State::Joining;
-            join.send(endpoint, self.peer);
+            join.send(sessions, self.peer);
         }
     }
 
@@ -71,17 +72,17 @@ impl MemberSession {
         now: Time,
         frame: &Frame<'_>,
         scratch: &mut Vec<u8>,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
         deliveries: &mut Deliveries,
     ) -> Result<(), DropReason> {
         let State::Receiving(serial, flow) = &mut self.state else {
             return Err(DropReason::UnknownSession);
         };
-        let mut sink = deliveries.sink(*serial, self.sender, endpoint.pool());
+        let mut sink = deliveries.sink(*serial, self.sender, sessions.table().pool());
         let handled = flow.on_frame(now, frame, scratch, &mut sink);
         drop(sink);
         if handled == Err(DropReason::Violation) {
-            self.abort(endpoint, deliveries);
+            self.abort(sessions, deliveries);
         }
         handled
     }
@@ -90,16 +91,16 @@ impl MemberSession {
     pub fn read_control_messages(
         &mut self,
         now: Time,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
         deliveries: &mut Deliveries,
     ) -> bool {
-        let (pool, limits) = (endpoint.pool().clone(), Limits::of(endpoint));
+        let (pool, limits) = (sessions.table().pool().clone(), Limits::of(sessions));
         let was_receiving = self.flow().is_some();
-        while let Some((read, _)) = endpoint.pop_from(self.peer, |bytes| {
+        while let Some(read) = sessions.pop_control(self.peer, |bytes| {
             self.on_control_message(now, ControlMessage::parse(bytes)?, limits, &pool, deliveries)
         }) {
             if read.is_err() {
-                self.abort(endpoint, deliveries);
+                self.abort(sessions, deliveries);
             }
         }
         !was_receiving && self.flow().is_some()
@@ -143,8 +144,8 @@ impl MemberSession {
     }
 
     /// The sender has broken the protocol.
-    fn abort(&mut self, endpoint: &mut Endpoint, deliveries: &mut Deliveries) {
+    fn abort(&mut self, sessions: &mut Sessions, deliveries: &mut Deliveries) {
         self.end(Cause::Violation, deliveries);
-        endpoint.reset(self.peer);
+        sessions.reset(self.peer);
     }
 }

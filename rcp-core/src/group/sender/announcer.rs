@@ -2,8 +2,9 @@
 
 use crate::group::backoff::Backoff;
 use crate::group::name::GroupName;
+use crate::group::sessions::Sessions;
 use crate::query::{Question, Target};
-use crate::{Addr, Endpoint, Host, Nanos, Time};
+use crate::{Addr, Host, Nanos, Time};
 
 const FIRST_INTERVAL: Nanos = Nanos::from_millis(2);
 const MAX_INTERVAL: Nanos = Nanos::from_secs(1);
@@ -37,26 +38,31 @@ impl Announcer {
     }
 
     /// An announcement has the form of an answer to a query, with a nonce of zero.
-    pub fn on_timeout(&mut self, now: Time, endpoint: &mut Endpoint) {
+    pub fn on_timeout(&mut self, now: Time, sessions: &mut Sessions) {
         if self.timer.fire(now, MAX_INTERVAL).is_none() {
             return;
         }
         let question = Question { topic: self.name.topic(), nonce: [0; 8] };
         let port = self.name.members.port;
         for &host in &self.audience {
-            answer(question, Addr { host, port }, Target::Shared(port), endpoint);
+            answer(question, Addr { host, port }, Target::Shared(port), sessions);
         }
     }
 
-    pub fn on_question(&self, question: Question, from: Addr, endpoint: &mut Endpoint) {
+    pub fn on_question(&self, question: Question, from: Addr, sessions: &mut Sessions) {
         if question.topic == self.name.topic() {
-            answer(question, from, Target::Owned(from.port), endpoint);
+            answer(question, from, Target::Owned(from.port), sessions);
         }
     }
 }
 
-fn answer(question: Question, to: Addr, target: Target, endpoint: &mut Endpoint) {
-    let link = &endpoint.links()[to.host.link.index()];
-    let frame = question.answer(endpoint.port(), target, link, endpoint.settings().key.as_ref());
-    endpoint.send_stateless(to, frame);
+fn answer(question: Question, to: Addr, target: Target, sessions: &mut Sessions) {
+    let link = &sessions.endpoint().links()[to.host.link.index()];
+    let frame = question.answer(
+        sessions.endpoint().port(),
+        target,
+        link,
+        sessions.endpoint().settings().key.as_ref(),
+    );
+    sessions.endpoint_mut().send_stateless(to, frame);
 }

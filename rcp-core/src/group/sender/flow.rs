@@ -209,7 +209,7 @@ impl SendFlow {
             self.last_ack_request = number;
         }
         if is_tracked {
-            self.flight.on_sent(now, batch, number, GroupFrame { is_data });
+            self.flight.on_sent(now, batch.lead_time(0), number, GroupFrame { is_data });
         }
         self.charge_rate(now, len);
         true

@@ -8,11 +8,13 @@ use super::policy::Slow;
 use super::roster::{Change, Event, Roster};
 use super::summary::Summary;
 use super::transmitter::Transmitter;
+use crate::defer::Deferrer;
 use crate::group::limits::FRAMES_PER_REPORT;
+use crate::group::sessions::Sessions;
 use crate::group::wire::{ControlMessage, Gap, Report, UnicastPoll};
 use crate::query::Topic;
 use crate::wire::{Ack, take};
-use crate::{Cause, DropReason, Endpoint, Nanos, PeerId, Time};
+use crate::{Cause, DropReason, Nanos, PeerId, Time};
 
 const MIN_REPORT_INTERVAL: u64 = 32;
 /// A dropping sender waits no longer than this for credit, even if all its members are slow.
@@ -31,8 +33,14 @@ pub(super) struct Membership {
 }
 
 impl Membership {
-    pub fn new(topic: Topic, slow: Slow) -> Self {
-        Self { topic, slow, roster: Roster::default(), is_closed: false, is_summary_stale: true }
+    pub fn new(topic: Topic, slow: Slow, deferrer: Deferrer) -> Self {
+        Self {
+            topic,
+            slow,
+            roster: Roster::new(deferrer),
+            is_closed: false,
+            is_summary_stale: true,
+        }
     }
 
     pub fn roster(&self) -> &Roster {
@@ -65,31 +73,27 @@ impl Membership {
         &mut self,
         now: Time,
         transmitter: &mut Transmitter,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
     ) {
-        while endpoint.accept().is_some() {}
-        while let Some(peer) = endpoint.poll_changed() {
-            if !endpoint.is_owned(peer) {
-                continue;
-            }
+        while let Some(peer) = sessions.table_mut().poll_changed() {
             let topic = self.topic;
             let joiner = |bytes: &[u8]| match ControlMessage::parse(bytes) {
                 Ok(ControlMessage::Join(wanted, name)) if *wanted == topic => Some(name.to_owned()),
                 _ => None,
             };
-            while let Some((name, _)) = endpoint.pop_from(peer, joiner) {
+            while let Some(name) = sessions.pop_control(peer, joiner) {
                 match name.filter(|_| self.roster.get(peer).is_none() && !self.is_closed) {
-                    Some(name) => self.add(now, peer, name, transmitter, endpoint),
-                    None => endpoint.reset(peer),
+                    Some(name) => self.add(now, peer, name, transmitter, sessions),
+                    None => sessions.reset(peer),
                 }
             }
-            if let Err(cause) = endpoint.is_open(peer) {
+            if let Err(cause) = sessions.table().is_open(peer) {
                 if cause == Cause::Closed {
                     self.roster.remove(peer, Change::Left);
                 } else if let Some(member) = self.roster.remove(peer, Change::Died) {
                     self.on_lost(&member, transmitter);
                 }
-                endpoint.release(peer);
+                sessions.table_mut().release(peer);
             }
             self.is_summary_stale = true;
         }
@@ -129,14 +133,14 @@ impl Membership {
     }
 
     /// Applies the slow-member policy and gives the transmitter a new summary, if one is due.
-    pub fn update(&mut self, now: Time, transmitter: &mut Transmitter, endpoint: &mut Endpoint) {
+    pub fn update(&mut self, now: Time, transmitter: &mut Transmitter, sessions: &mut Sessions) {
         if !self.is_summary_stale {
             return;
         }
         let acker_loss = transmitter.flow().flight().loss_share();
         self.slow.reassign(&mut self.roster, now, transmitter.history().end(), acker_loss);
-        self.drop_laggards(now, transmitter, endpoint);
-        let summary = self.summarize(transmitter, endpoint);
+        self.drop_laggards(now, transmitter, sessions);
+        let summary = self.summarize(transmitter, sessions);
         let acker_id = summary.acker.and_then(|peer| self.roster.get(peer)).map_or(0, Member::id);
         transmitter.flow_mut().set_reporting(acker_id, summary.report_interval);
         transmitter.set_summary(summary);
@@ -148,17 +152,17 @@ impl Membership {
     }
 
     /// Drops a member, and tells it.
-    pub fn drop_member(&mut self, peer: PeerId, endpoint: &mut Endpoint) -> Option<Member> {
-        ControlMessage::Dropped.send(endpoint, peer);
+    pub fn drop_member(&mut self, peer: PeerId, sessions: &mut Sessions) -> Option<Member> {
+        ControlMessage::Dropped.send(sessions, peer);
         self.is_summary_stale = true;
         self.roster.remove(peer, Change::Dropped)
     }
 
     /// Removes every member, and tells those that have everything that no more will come.
-    pub fn remove_all(&mut self, transmitter: &Transmitter, endpoint: &mut Endpoint) {
+    pub fn remove_all(&mut self, transmitter: &Transmitter, sessions: &mut Sessions) {
         for member in self.roster.remove_all() {
             if transmitter.is_confirmed_by(&member) {
-                ControlMessage::End.send(endpoint, member.peer());
+                ControlMessage::End.send(sessions, member.peer());
             } else {
                 self.roster.add_casualty(&member);
             }
@@ -170,34 +174,34 @@ impl Membership {
     pub fn poll_each(
         &self,
         transmitter: &Transmitter,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
         is_chosen: impl Fn(&Member) -> bool,
     ) -> bool {
         let (frame, mut has_polled) = (transmitter.flow().next_frame().wire().into(), false);
         for member in self.roster.members().filter(|member| is_chosen(member)) {
             let end = member.unicast_end().unwrap_or(transmitter.history().end());
             let poll = UnicastPoll { segment: end.wire().into(), frame };
-            endpoint.send_datagram(member.peer(), poll.as_bytes());
+            sessions.send_datagram(member.peer(), poll.as_bytes());
             has_polled = true;
         }
         has_polled
     }
 
     /// Queues segments in the sessions of the members that multicast does not serve.
-    pub fn send_unicast(&mut self, transmitter: &Transmitter, endpoint: &mut Endpoint) {
+    pub fn send_unicast(&mut self, transmitter: &Transmitter, sessions: &mut Sessions) {
         if !transmitter.summary().has_unicast_members {
             return;
         }
         for member in self.roster.members_mut() {
             let peer = member.peer();
             member.send_unicast(|number| {
-                let has_room = endpoint.queued_to(peer) < UNICAST_QUEUE_BYTES;
+                let has_room = sessions.queued_to(peer) < UNICAST_QUEUE_BYTES;
                 let Some(segment) = transmitter.history().get(number).filter(|_| has_room) else {
                     return false;
                 };
                 let head = segment.head.to_bytes();
                 let message = ControlMessage::Segment(number.wire(), &head);
-                message.send_with(&segment.payload, endpoint, peer);
+                message.send_with(&segment.payload, sessions, peer);
                 true
             });
         }
@@ -209,13 +213,13 @@ impl Membership {
         peer: PeerId,
         name: String,
         transmitter: &mut Transmitter,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
     ) {
-        let max_message = endpoint.session_limits(peer).map_or(usize::MAX, |(_, limit)| limit);
+        let max_message = sessions.session_limits(peer).map_or(usize::MAX, |(_, limit)| limit);
         let start = transmitter.start_for(self.roster.new_id(), max_message);
-        ControlMessage::Start(&start).send(endpoint, peer);
-        endpoint.try_longer_frames(peer);
-        let mut member = Member::new(now, peer, name, endpoint.addr_of(peer), &start);
+        ControlMessage::Start(&start).send(sessions, peer);
+        sessions.try_longer_frames(peer);
+        let mut member = Member::new(now, peer, name, sessions.addr_of(peer), &start);
         if member.addr().host.link != transmitter.link() {
             member.start_unicast(None);
         }
@@ -229,7 +233,7 @@ impl Membership {
         }
     }
 
-    fn drop_laggards(&mut self, now: Time, transmitter: &mut Transmitter, endpoint: &mut Endpoint) {
+    fn drop_laggards(&mut self, now: Time, transmitter: &mut Transmitter, sessions: &mut Sessions) {
         if self.slow == Slow::Wait {
             return;
         }
@@ -242,13 +246,13 @@ impl Membership {
         let Summary { report_interval, frame_size, .. } = *transmitter.summary();
         let unreported = u64::from(report_interval) * frame_size as u64;
         for peer in self.slow.laggards(&self.roster, transmitter.history(), unreported) {
-            if let Some(member) = self.drop_member(peer, endpoint) {
+            if let Some(member) = self.drop_member(peer, sessions) {
                 self.on_lost(&member, transmitter);
             }
         }
     }
 
-    fn summarize(&self, transmitter: &Transmitter, endpoint: &Endpoint) -> Summary {
+    fn summarize(&self, transmitter: &Transmitter, sessions: &Sessions) -> Summary {
         let flow = transmitter.flow();
         let acker = self.slow.choose_acker(&self.roster, transmitter.summary().acker, flow);
         let report_interval = (self.roster.len() as u64 * FRAMES_PER_REPORT)
@@ -258,14 +262,14 @@ impl Membership {
             send_limit: self.slow.send_limit(&self.roster, flow, report_interval),
             acker: acker.map(Member::peer),
             report_interval,
-            frame_size: endpoint.links()[transmitter.link().index()].max_frame,
-            max_message: endpoint.settings().max_message,
+            frame_size: sessions.endpoint().links()[transmitter.link().index()].max_frame,
+            max_message: sessions.endpoint().settings().max_message,
             has_unicast_members: false,
         };
         for member in self.roster.members() {
             summary.acked_end = summary.acked_end.min(member.next());
             summary.has_unicast_members |= member.is_unicast();
-            if let Some((frame_size, max_message)) = endpoint.session_limits(member.peer()) {
+            if let Some((frame_size, max_message)) = sessions.session_limits(member.peer()) {
                 summary.frame_size = summary.frame_size.min(frame_size);
                 summary.max_message = summary.max_message.min(max_message);
             }

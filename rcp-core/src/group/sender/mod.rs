@@ -30,10 +30,11 @@ use self::poller::Poller;
 pub use self::roster::{Change, Event};
 use self::transmitter::Transmitter;
 use super::name::GroupName;
+use crate::group::sessions::Sessions;
 use crate::query::Question;
-use crate::wire::Service;
 use crate::{
-    Addr, Batch, Channel, Counters, Endpoint, FlowStats, Frame, Host, MachineConfig, SendMode,
+    Addr, Batch, Channel, Counters, FlowStats, Frame, Host, Job, JobOutput, MachineConfig, Role,
+    SendMode,
 };
 use crate::{LinkProfile, Machine, Message, Pool, SendError, Time, Work};
 
@@ -46,7 +47,7 @@ const MAX_MEMBERS: usize = 16_384;
 #[derive(Debug)]
 pub struct Sender {
     /// Has the session with each member.
-    endpoint: Endpoint,
+    sessions: Sessions,
     counters: Counters,
     announcer: Announcer,
     membership: Membership,
@@ -65,11 +66,11 @@ impl Sender {
         Self {
             counters: Counters::default(),
             announcer: Announcer::new(name, audience),
-            membership: Membership::new(name.topic(), slow),
+            membership: Membership::new(name.topic(), slow, config.defer_queue.deferrer()),
             transmitter: Transmitter::new(Addr { host, port: name.members.port }, &config),
             poller: Poller::IDLE,
             report: Vec::new(),
-            endpoint: Endpoint::for_service(Service::Group, true, config),
+            sessions: Sessions::new(Role::Listener, config),
         }
     }
 
@@ -94,17 +95,17 @@ impl Sender {
     pub fn send(
         &mut self,
         channel: Channel,
-        message: Message<'_>,
+        message: &Message<'_>,
         mode: SendMode,
     ) -> Result<(u64, Work), SendError> {
         self.check_send(message.len())?;
         self.counters.count_sent(message.len());
-        self.endpoint.keep_spare_buffers();
+        self.sessions.table_mut().on_pool_used();
         if self.membership.roster().is_empty() {
             self.counters.messages_unheard += 1;
             return Ok((self.transmitter.skip_message(), Work::Transmit));
         }
-        Ok(self.transmitter.push(channel, message, mode, self.endpoint.pool()))
+        Ok(self.transmitter.push(channel, message, mode, self.sessions.table().pool()))
     }
 
     /// Asks the members to confirm everything queued. Returns a mark for [`Sender::is_flushed`].
@@ -120,7 +121,7 @@ impl Sender {
     /// The members that were dropped or died without everything, since this was last asked.
     /// After a close the list is kept, so that every caller sees it.
     pub fn take_casualties(&mut self) -> Vec<String> {
-        if self.endpoint.is_closed() {
+        if self.sessions.table().is_closed() {
             self.membership.roster().casualties().to_vec()
         } else {
             self.membership.take_casualties()
@@ -165,7 +166,7 @@ impl Sender {
     pub fn evict(&mut self, addr: Addr) {
         let member = self.membership.roster().members().find(|member| member.addr() == addr);
         if let Some(peer) = member.map(Member::peer) {
-            self.membership.drop_member(peer, &mut self.endpoint);
+            self.membership.drop_member(peer, &mut self.sessions);
         }
     }
 
@@ -191,9 +192,8 @@ impl Sender {
     pub fn close(&mut self) {
         self.membership.close();
         self.announcer.stop();
-        self.membership.remove_all(&self.transmitter, &mut self.endpoint);
-        self.endpoint.close();
-        self.endpoint.for_each_peer(Endpoint::release);
+        self.membership.remove_all(&self.transmitter, &mut self.sessions);
+        self.sessions.close();
     }
 
     /// Whether [`Sender::close`] or [`Sender::close_when_flushed`] has been called.
@@ -203,28 +203,28 @@ impl Sender {
 
     /// Stops waiting for the members to hear of the close.
     pub fn abandon(&mut self) {
-        self.endpoint.abandon();
+        self.sessions.table_mut().abandon();
     }
 
     /// The running totals of the group and its sessions.
     pub fn counters(&self) -> Counters {
-        self.counters.with_frames_of(self.endpoint.counters())
+        self.counters.with_frames_of(self.sessions.table().counters())
     }
 
     /// The pool from which to copy a long message before sending it.
     pub fn pool(&self) -> &Pool {
-        self.endpoint.pool()
+        self.sessions.table().pool()
     }
 
     /// The multicast flow, and then the session with each member, with its loss of multicast frames.
     pub fn flows(&self) -> impl Iterator<Item = FlowStats> {
         let members = self.membership.roster().members().filter_map(|member| {
-            let stats = self.endpoint.flow(member.peer())?;
+            let stats = self.sessions.table().flow(member.peer())?;
             // A member that is served by unicast loses only what its session loses.
             let loss = if member.is_unicast() { stats.loss } else { member.loss() };
             Some(FlowStats { loss, ..stats })
         });
-        [self.transmitter.stats(&self.endpoint.counters())].into_iter().chain(members)
+        [self.transmitter.stats(&self.sessions.table().counters())].into_iter().chain(members)
     }
 
     fn restart_polls(&mut self, now: Time) {
@@ -234,7 +234,7 @@ impl Sender {
 
     fn update_membership(&mut self, now: Time) {
         let former_acker = self.transmitter.summary().acker;
-        self.membership.update(now, &mut self.transmitter, &mut self.endpoint);
+        self.membership.update(now, &mut self.transmitter, &mut self.sessions);
         // The probe that is outstanding names the former acker, so the new one needs its own.
         if self.transmitter.summary().acker != former_acker
             && self.transmitter.flow().flight().probe().has_fired()
@@ -245,13 +245,13 @@ impl Sender {
 
     /// Sends data and then a poll. Returns whether there is more to send than one call allows.
     fn transmit(&mut self, now: Time, batch: &mut Batch) -> bool {
-        let sent = self.transmitter.transmit(now, batch, self.endpoint.counters_mut());
-        self.membership.send_unicast(&self.transmitter, &mut self.endpoint);
+        let sent = self.transmitter.transmit(now, batch, self.sessions.table_mut().counters_mut());
+        self.membership.send_unicast(&self.transmitter, &mut self.sessions);
         let is_flush_poll_due = self.transmitter.take_flush_poll();
         if is_flush_poll_due {
             let end = self.transmitter.history().end();
             self.poller.request(Poll::Everyone);
-            self.membership.poll_each(&self.transmitter, &mut self.endpoint, |member| {
+            self.membership.poll_each(&self.transmitter, &mut self.sessions, |member| {
                 member.is_unicast() && member.next() < end
             });
         }
@@ -261,7 +261,7 @@ impl Sender {
         if !batch.is_full()
             && let Some(poll) = self.poller.take_pending()
         {
-            self.transmitter.send_poll(now, poll, batch, self.endpoint.counters_mut());
+            self.transmitter.send_poll(now, poll, batch, self.sessions.table_mut().counters_mut());
         }
         batch.is_full() || sent.has_more
     }
@@ -272,12 +272,12 @@ impl Machine for Sender {
         if let Some(question) = Question::asked_by(frame) {
             if !self.is_closed() {
                 let from = Addr { host, port: frame.source() };
-                self.announcer.on_question(question, from, &mut self.endpoint);
+                self.announcer.on_question(question, from, &mut self.sessions);
             }
             return;
         }
         let mut reporter = None;
-        self.endpoint.handle_frame_with(now, host, frame, |peer, datagram| {
+        self.sessions.handle_frame(now, host, frame, |peer, datagram| {
             datagram.clone_into(&mut self.report);
             reporter = Some(peer);
         });
@@ -291,43 +291,55 @@ impl Machine for Sender {
         ) {
             Ok(member) if self.poller.on_report(now, member) => self.restart_polls(now),
             Ok(_) => {}
-            Err(reason) => self.endpoint.counters_mut().drops.count(reason),
+            Err(reason) => self.sessions.table_mut().counters_mut().drops.count(reason),
         }
     }
 
     fn handle_timeout(&mut self, now: Time) {
-        let Self { endpoint, announcer, membership, transmitter, poller, .. } = self;
-        endpoint.handle_timeout(now);
+        let Self { sessions, announcer, membership, transmitter, poller, .. } = self;
+        sessions.endpoint_mut().handle_timeout(now);
         if transmitter.flow_mut().on_timeout(now) {
-            poller.probe_acker(membership, transmitter, endpoint);
+            poller.probe_acker(membership, transmitter, sessions);
         }
-        poller.poll_if_due(now, membership, transmitter, endpoint);
-        poller.check_if_due(now, membership, transmitter, endpoint);
-        announcer.on_timeout(now, endpoint);
+        poller.poll_if_due(now, membership, transmitter, sessions);
+        poller.check_if_due(now, membership, transmitter, sessions);
+        announcer.on_timeout(now, sessions);
     }
 
     fn handle_links(&mut self, links: &[LinkProfile]) {
-        self.endpoint.handle_links(links);
+        self.sessions.endpoint_mut().handle_links(links);
         self.membership.invalidate_summary();
     }
+
+    fn handle_job(&mut self, now: Time, output: JobOutput) {
+        self.sessions.endpoint_mut().handle_job(now, output);
+    }
+
+    fn poll_job(&mut self) -> Option<Job> {
+        self.sessions.endpoint_mut().poll_job()
+    }
+
+    fn catch_up(&mut self) {}
 
     fn uncork(&mut self) {
         self.transmitter.uncork();
     }
 
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
-        self.membership.handle_session_events(now, &mut self.transmitter, &mut self.endpoint);
+        self.membership.handle_session_events(now, &mut self.transmitter, &mut self.sessions);
         self.update_membership(now);
-        if self.is_closed() && !self.endpoint.is_closed() && !self.transmitter.flush().is_waiting()
+        if self.is_closed()
+            && !self.sessions.table().is_closed()
+            && !self.transmitter.flush().is_waiting()
         {
             self.close();
             self.update_membership(now);
         }
         // The sessions go first, so that data cannot starve them, and again last, to send the
         // unicast segments and polls that `transmit` has queued.
-        self.endpoint.poll_transmit(now, batches);
+        self.sessions.poll_transmit(now, batches);
         let has_more = self.transmit(now, &mut batches[self.transmitter.link().index()]);
-        self.endpoint.poll_transmit(now, batches) | has_more
+        self.sessions.poll_transmit(now, batches) | has_more
     }
 
     /// Never, because reports are acted on only in [`Machine::poll_transmit`].
@@ -337,10 +349,10 @@ impl Machine for Sender {
 
     fn deadline(&self) -> Time {
         let own = self.announcer.deadline().min(self.poller.deadline());
-        own.min(self.transmitter.flow().deadline()).min(self.endpoint.deadline())
+        own.min(self.transmitter.flow().deadline()).min(self.sessions.endpoint().deadline())
     }
 
     fn is_finished(&self) -> bool {
-        self.endpoint.is_finished()
+        self.sessions.endpoint().is_finished()
     }
 }

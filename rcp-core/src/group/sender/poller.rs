@@ -9,7 +9,8 @@ use super::member::Member;
 use super::membership::Membership;
 use super::transmitter::Transmitter;
 use crate::group::backoff::Backoff;
-use crate::{Endpoint, Nanos, Time};
+use crate::group::sessions::Sessions;
+use crate::{Nanos, Time};
 
 /// How soon after the last frame a poll follows.
 const FIRST_POLL: Nanos = Nanos::from_micros(100);
@@ -68,14 +69,14 @@ impl Poller {
         &mut self,
         membership: &mut Membership,
         transmitter: &Transmitter,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
     ) {
         self.request(Poll::ThoseWithGaps);
         // If it is dead, another member must take over. If it gets no multicast, it must say so.
         if transmitter.flow().flight().probe().is_long_overdue() {
             let acker = transmitter.summary().acker;
             self.request(Poll::Everyone);
-            membership.poll_each(transmitter, endpoint, |member| Some(member.peer()) == acker);
+            membership.poll_each(transmitter, sessions, |member| Some(member.peer()) == acker);
         }
         membership.invalidate_summary();
     }
@@ -85,7 +86,7 @@ impl Poller {
         now: Time,
         membership: &mut Membership,
         transmitter: &Transmitter,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
     ) {
         // While data waits only for the link or the window, members will report in their slots.
         if transmitter.is_sending() {
@@ -103,7 +104,7 @@ impl Poller {
                 || (transmitter.blocked_since().is_some() && member.send_limit(allowance) <= end)
         };
         // The multicast poll may not reach a member, and one with no gap does not answer it.
-        let is_awaiting = membership.poll_each(transmitter, endpoint, |member| {
+        let is_awaiting = membership.poll_each(transmitter, sessions, |member| {
             if member.is_unicast() {
                 holds_up_sender(member)
             } else {
@@ -121,7 +122,7 @@ impl Poller {
         now: Time,
         membership: &Membership,
         transmitter: &mut Transmitter,
-        endpoint: &mut Endpoint,
+        sessions: &mut Sessions,
     ) {
         if now < self.next_check {
             return;
@@ -130,7 +131,7 @@ impl Poller {
             (transmitter.history().end(), check_interval(membership.roster().len()));
         let is_anyone_behind = transmitter.summary().acked_end < end;
         self.next_check = if is_anyone_behind { now + interval } else { Time::NEVER };
-        membership.poll_each(transmitter, endpoint, |member| {
+        membership.poll_each(transmitter, sessions, |member| {
             let is_silent = now - member.last_report() >= interval / 2;
             member.next() < end && (is_silent || member.seems_cut_off())
         });

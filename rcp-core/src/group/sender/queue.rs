@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::send::{Content, bundle_limit};
+use crate::send::{Content, Framing, bundle_limit};
 use crate::sequence::MessageIndex;
 use crate::wire::FragmentHead;
 use crate::{Channel, Message, Pool, SendMode};
@@ -90,7 +90,7 @@ impl Queue {
     pub fn push(
         &mut self,
         channel: Channel,
-        message: Message<'_>,
+        message: &Message<'_>,
         mode: SendMode,
         pool: &Pool,
     ) -> bool {
@@ -101,12 +101,12 @@ impl Queue {
         if let Some(last) = self.chunks.back_mut().filter(|last| bundled && last.channel == channel)
         {
             let before = last.content.len();
-            if last.content.append(&message, self.bundle_limit, pool) {
+            if last.content.append(message, self.bundle_limit, pool) {
                 self.bytes += (last.content.len() - before) as usize;
                 return was_holding && hold;
             }
         }
-        let content = Content::new(message, bundled, pool);
+        let content = Content::new(message, Framing::of(message), pool);
         self.bytes += content.len() as usize;
         self.chunks.push_back(Chunk { first_message, channel, content });
         false
@@ -144,7 +144,7 @@ impl Queue {
                 len,
                 offset: 0,
                 bundled,
-                admitted: false,
+                rendezvous: false,
             };
             Some((first_message, head, content.into_bytes()))
         })?;

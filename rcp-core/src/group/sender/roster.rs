@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use super::member::Member;
+use crate::defer::Deferrer;
 use crate::{Addr, PeerId};
 
 /// Past this many, the oldest events are forgotten and no more casualties are named.
@@ -35,8 +36,9 @@ pub struct Event {
     pub change: Change,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Roster {
+    deferrer: Deferrer,
     members: BTreeMap<PeerId, Member>,
     last_id: u16,
     events: VecDeque<Event>,
@@ -45,6 +47,11 @@ pub(super) struct Roster {
 }
 
 impl Roster {
+    pub fn new(deferrer: Deferrer) -> Self {
+        let (members, events, casualties) = Default::default();
+        Self { deferrer, members, last_id: 0, events, casualties }
+    }
+
     pub fn len(&self) -> usize {
         self.members.len()
     }
@@ -80,12 +87,14 @@ impl Roster {
     }
 
     pub fn add(&mut self, member: Member) {
-        record(&mut self.events, &member, Change::Joined);
+        record(&mut self.events, &self.deferrer, &member, Change::Joined);
         self.members.insert(member.peer(), member);
     }
 
     pub fn remove(&mut self, peer: PeerId, change: Change) -> Option<Member> {
-        self.members.remove(&peer).inspect(|member| record(&mut self.events, member, change))
+        self.members
+            .remove(&peer)
+            .inspect(|member| record(&mut self.events, &self.deferrer, member, change))
     }
 
     /// Removes everyone, without recording events.
@@ -97,7 +106,7 @@ impl Roster {
     pub fn update(&mut self, mut change: impl FnMut(&mut Member) -> Option<Change>) {
         for member in self.members.values_mut() {
             if let Some(change) = change(member) {
-                record(&mut self.events, member, change);
+                record(&mut self.events, &self.deferrer, member, change);
             }
         }
     }
@@ -125,9 +134,10 @@ impl Roster {
     }
 }
 
-fn record(events: &mut VecDeque<Event>, member: &Member, change: Change) {
+fn record(events: &mut VecDeque<Event>, deferrer: &Deferrer, member: &Member, change: Change) {
     let event = Event { name: member.name().to_owned(), addr: member.addr(), change };
-    tracing::debug!(?event, "group membership");
+    let logged = event.clone();
+    deferrer.call(move || tracing::debug!(event = ?logged, "group membership"));
     if events.len() == MAX_UNSEEN {
         events.pop_front();
     }

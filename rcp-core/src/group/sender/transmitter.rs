@@ -106,7 +106,7 @@ impl Transmitter {
     pub fn push(
         &mut self,
         channel: Channel,
-        message: Message<'_>,
+        message: &Message<'_>,
         mode: SendMode,
         pool: &Pool,
     ) -> (u64, Work) {

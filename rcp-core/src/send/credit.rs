@@ -1,65 +1,66 @@
-//! Credit as its spender sees it.
+//! The sender's side of flow control: credit, as with QUIC's MAX_DATA and DATA_BLOCKED.
 
 use crate::limits::BASE_CREDIT;
 use crate::sequence::CreditMark;
 
 #[derive(Debug)]
-pub(crate) struct Allowance {
+pub(crate) struct SendCredit {
     spent: CreditMark,
     limit: CreditMark,
     /// The running total given back unspent.
     released: u32,
     /// A chunk has not fitted since the limit last rose.
-    starved: bool,
-    starvation_announced: bool,
+    is_blocked: bool,
+    has_announced: bool,
 }
 
-impl Default for Allowance {
+impl Default for SendCredit {
     fn default() -> Self {
         let spent = CreditMark::FIRST;
         Self {
             spent,
             limit: spent + BASE_CREDIT,
             released: 0,
-            starved: false,
-            starvation_announced: false,
+            is_blocked: false,
+            has_announced: false,
         }
     }
 }
 
-impl Allowance {
+impl SendCredit {
     #[inline]
     pub fn spend(&mut self, cost: u64) -> bool {
         let fits = cost <= self.available();
         if fits {
             self.spent = self.spent + cost;
         }
-        self.starved |= !fits;
+        self.is_blocked |= !fits;
         fits
     }
 
-    /// Returns whether the limit is news.
+    /// Returns whether the limit has risen.
     #[inline]
     pub fn raise(&mut self, wire_limit: u32) -> bool {
         let limit = self.limit.expand(wire_limit);
-        let is_news = limit > self.limit;
-        if is_news {
-            (self.limit, self.starved, self.starvation_announced) = (limit, false, false);
+        let has_risen = limit > self.limit;
+        if has_risen {
+            (self.limit, self.is_blocked, self.has_announced) = (limit, false, false);
         }
-        is_news
+        has_risen
     }
 
-    pub fn is_starved(&self) -> bool {
-        self.starved
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked
     }
 
-    pub fn is_hungry(&self) -> bool {
-        self.starved || self.available() < BASE_CREDIT / 2
+    /// Whether the sender is blocked, or soon will be.
+    pub fn is_low(&self) -> bool {
+        self.is_blocked || self.available() < BASE_CREDIT / 2
     }
 
     /// True once for each limit that stops the sender, so that the peer hears of it once.
-    pub fn announce_starvation(&mut self) -> bool {
-        self.starved && !std::mem::replace(&mut self.starvation_announced, true)
+    pub fn announce_blocked(&mut self) -> bool {
+        self.is_blocked && !std::mem::replace(&mut self.has_announced, true)
     }
 
     pub fn has_surplus(&self) -> bool {
@@ -85,22 +86,19 @@ mod tests {
 
     #[test]
     fn an_old_limit_takes_nothing_back() {
-        let mut allowance = Allowance::default();
-        allowance.raise((CreditMark::FIRST + 100_000).wire());
-        allowance.raise((CreditMark::FIRST + 50_000).wire());
-        assert!(allowance.spend(100_000));
-        assert!(!allowance.spend(1));
-        assert_eq!(
-            [allowance.announce_starvation(), allowance.announce_starvation()],
-            [true, false]
-        );
+        let mut credit = SendCredit::default();
+        credit.raise((CreditMark::FIRST + 100_000).wire());
+        credit.raise((CreditMark::FIRST + 50_000).wire());
+        assert!(credit.spend(100_000));
+        assert!(!credit.spend(1));
+        assert_eq!([credit.announce_blocked(), credit.announce_blocked()], [true, false]);
     }
 
     #[test]
     fn releasing_keeps_the_base_credit() {
-        let mut allowance = Allowance::default();
-        allowance.raise((CreditMark::FIRST + BASE_CREDIT + 500).wire());
-        assert_eq!(allowance.release_surplus(), 500);
-        assert!(!allowance.has_surplus() && allowance.spend(BASE_CREDIT));
+        let mut credit = SendCredit::default();
+        credit.raise((CreditMark::FIRST + BASE_CREDIT + 500).wire());
+        assert_eq!(credit.release_surplus(), 500);
+        assert!(!credit.has_surplus() && credit.spend(BASE_CREDIT));
     }
 }

@@ -7,13 +7,13 @@ use crate::{Nanos, Time};
 const QUIET: Nanos = Nanos::from_secs(1);
 
 #[derive(Debug)]
-pub(super) struct Trimming {
+pub(super) struct IdleTimer {
     due: Time,
-    has_moved: bool,
+    was_active: bool,
 }
 
-impl Trimming {
-    pub const IDLE: Self = Self { due: Time::NEVER, has_moved: false };
+impl IdleTimer {
+    pub const STOPPED: Self = Self { due: Time::NEVER, was_active: false };
 
     pub fn deadline(&self) -> Time {
         self.due
@@ -21,14 +21,14 @@ impl Trimming {
 
     /// Buffers have been taken, or may have gone back to the pool.
     #[inline]
-    pub fn on_moved(&mut self) {
-        self.has_moved = true;
+    pub fn on_activity(&mut self) {
+        self.was_active = true;
     }
 
     /// Starts a wait, if something has moved and none is under way.
     #[inline]
     pub fn start(&mut self, now: Time) {
-        if self.due == Time::NEVER && mem::take(&mut self.has_moved) {
+        if self.due == Time::NEVER && mem::take(&mut self.was_active) {
             self.due = now + QUIET;
         }
     }
@@ -39,6 +39,6 @@ impl Trimming {
         if has_ended {
             self.due = Time::NEVER;
         }
-        has_ended && !self.has_moved
+        has_ended && !self.was_active
     }
 }

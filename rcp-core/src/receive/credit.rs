@@ -1,4 +1,4 @@
-//! Credit as its giver sees it.
+//! The receiver's side of flow control: a window of credit that is tuned automatically.
 
 use crate::DropReason;
 use crate::limits::BASE_CREDIT;
@@ -9,7 +9,7 @@ const BUDGET: u64 = 64 << 20;
 /// What a session gets when it first asks for more than the base.
 const BULK_CREDIT: u64 = 4 << 20;
 /// An application that has less than this to read is keeping up: frames come in batches.
-const UNREAD_IN_PASSING: u64 = BULK_CREDIT / 4;
+const UNREAD_WHILE_KEEPING_UP: u64 = BULK_CREDIT / 4;
 
 #[derive(Debug)]
 pub(crate) struct CreditBudget {
@@ -22,17 +22,17 @@ impl Default for CreditBudget {
     }
 }
 
-/// How badly the sender needs to hear that there is more credit.
+/// How urgently the sender needs to hear that there is more credit.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Update {
-    Needless,
+pub(crate) enum CreditUpdate {
+    None,
     Soon,
-    /// It has stopped, so the news must not get lost.
+    /// It has stopped, so the update must not get lost.
     Reliably,
 }
 
 #[derive(Debug)]
-pub(crate) struct Grant {
+pub(crate) struct ReceiveCredit {
     limit: CreditMark,
     arrived: CreditMark,
     consumed: CreditMark,
@@ -47,10 +47,10 @@ pub(crate) struct Grant {
     wanted: u64,
     /// That doubles again only once the application has read up to here.
     may_double_at: CreditMark,
-    starved: bool,
+    is_sender_blocked: bool,
 }
 
-impl Default for Grant {
+impl Default for ReceiveCredit {
     fn default() -> Self {
         let first = CreditMark::FIRST;
         Self {
@@ -63,12 +63,12 @@ impl Default for Grant {
             window: BASE_CREDIT,
             wanted: BASE_CREDIT,
             may_double_at: first,
-            starved: false,
+            is_sender_blocked: false,
         }
     }
 }
 
-impl Grant {
+impl ReceiveCredit {
     /// The first fragment of a chunk has come.
     #[inline]
     pub fn charge(&mut self, cost: u64) -> Result<(), DropReason> {
@@ -81,8 +81,9 @@ impl Grant {
 
     /// The sender could use more. If the reader keeps up and yet a bulk window is not enough, the
     /// path is long, and the window doubles as TCP's receive buffer would.
-    pub fn on_hunger(&mut self) {
-        let is_path_long = self.unread < UNREAD_IN_PASSING && self.consumed >= self.may_double_at;
+    pub fn on_sender_low(&mut self) {
+        let is_path_long =
+            self.unread < UNREAD_WHILE_KEEPING_UP && self.consumed >= self.may_double_at;
         if self.wanted == BASE_CREDIT || is_path_long {
             self.wanted = (self.wanted * 2).clamp(BULK_CREDIT, BUDGET);
             self.may_double_at = self.arrived + self.wanted / 2;
@@ -90,8 +91,8 @@ impl Grant {
     }
 
     /// The sender has stopped for want of credit.
-    pub fn on_starvation(&mut self) {
-        self.starved = true;
+    pub fn on_sender_blocked(&mut self) {
+        self.is_sender_blocked = true;
     }
 
     /// Chunks of this cost are whole, and wait for the application.
@@ -102,27 +103,27 @@ impl Grant {
 
     /// The application has read a chunk.
     #[inline]
-    pub fn on_consumed(&mut self, cost: u64) -> Update {
+    pub fn on_consumed(&mut self, cost: u64) -> CreditUpdate {
         (self.consumed, self.unread) = (self.consumed + cost, self.unread - cost);
         let worthwhile = (self.consumed + self.window) - self.limit >= self.window / 4;
-        if self.starved && (worthwhile || self.consumed == self.arrived) {
-            self.starved = false;
-            Update::Reliably
+        if self.is_sender_blocked && (worthwhile || self.consumed == self.arrived) {
+            self.is_sender_blocked = false;
+            CreditUpdate::Reliably
         } else if worthwhile {
-            Update::Soon
+            CreditUpdate::Soon
         } else {
-            Update::Needless
+            CreditUpdate::None
         }
     }
 
     /// The sender has given credit back; `total` counts all that it ever has.
     pub fn on_release(&mut self, total: u32) -> Result<(), DropReason> {
-        let Ok(news @ 1..) = u64::try_from(total.wrapping_sub(self.released) as i32) else {
+        let Ok(more @ 1..) = u64::try_from(total.wrapping_sub(self.released) as i32) else {
             return Ok(());
         };
-        self.charge(news)?;
-        self.consumed = self.consumed + news;
-        (self.released, self.wanted, self.starved) = (total, BASE_CREDIT, false);
+        self.charge(more)?;
+        self.consumed = self.consumed + more;
+        (self.released, self.wanted, self.is_sender_blocked) = (total, BASE_CREDIT, false);
         Ok(())
     }
 
@@ -149,38 +150,38 @@ impl Grant {
 mod tests {
     use super::*;
 
-    fn hungry(budget: &mut CreditBudget) -> Grant {
-        let mut grant = Grant::default();
-        grant.on_hunger();
-        grant.advertise(budget);
-        grant
+    fn wanting_more(budget: &mut CreditBudget) -> ReceiveCredit {
+        let mut credit = ReceiveCredit::default();
+        credit.on_sender_low();
+        credit.advertise(budget);
+        credit
     }
 
     #[test]
     fn the_budget_bounds_all_sessions_and_each_keeps_its_base() {
         let mut budget = CreditBudget::default();
-        let mut grants: Vec<_> = (0..1000).map(|_| hungry(&mut budget)).collect();
-        assert_eq!(grants[0].window, BULK_CREDIT);
-        assert!(grants.iter().map(|grant| grant.window - BASE_CREDIT).sum::<u64>() <= BUDGET);
-        assert_eq!(grants[999].charge(BASE_CREDIT), Ok(()));
-        assert_eq!(grants[999].charge(1), Err(DropReason::Violation));
+        let mut credits: Vec<_> = (0..1000).map(|_| wanting_more(&mut budget)).collect();
+        assert_eq!(credits[0].window, BULK_CREDIT);
+        assert!(credits.iter().map(|credit| credit.window - BASE_CREDIT).sum::<u64>() <= BUDGET);
+        assert_eq!(credits[999].charge(BASE_CREDIT), Ok(()));
+        assert_eq!(credits[999].charge(1), Err(DropReason::Violation));
     }
 
     #[test]
     fn a_window_doubles_only_for_a_reader_that_keeps_up() {
         let window_after_bulk = |unread| {
             let mut budget = CreditBudget::default();
-            let mut grant = hungry(&mut budget);
-            grant.charge(unread).unwrap();
-            grant.on_delivered(unread);
+            let mut credit = wanting_more(&mut budget);
+            credit.charge(unread).unwrap();
+            credit.on_delivered(unread);
             for _ in 0..100 {
-                grant.charge(1 << 20).unwrap();
-                grant.on_delivered(1 << 20);
-                grant.on_consumed(1 << 20);
-                grant.on_hunger();
-                grant.advertise(&mut budget);
+                credit.charge(1 << 20).unwrap();
+                credit.on_delivered(1 << 20);
+                credit.on_consumed(1 << 20);
+                credit.on_sender_low();
+                credit.advertise(&mut budget);
             }
-            grant.window
+            credit.window
         };
         let windows = [2 << 20, 100_000].map(window_after_bulk);
         assert_eq!(windows, [BULK_CREDIT, BASE_CREDIT + BUDGET / 2]);
@@ -189,23 +190,23 @@ mod tests {
     #[test]
     fn a_release_counts_once_and_refills_the_budget() {
         let mut budget = CreditBudget::default();
-        let mut grant = hungry(&mut budget);
+        let mut credit = wanting_more(&mut budget);
         let surplus = (BULK_CREDIT - BASE_CREDIT) as u32;
-        assert_eq!([surplus, surplus, 5].map(|total| grant.on_release(total)), [Ok(()); 3]);
-        grant.advertise(&mut budget);
+        assert_eq!([surplus, surplus, 5].map(|total| credit.on_release(total)), [Ok(()); 3]);
+        credit.advertise(&mut budget);
         assert_eq!(budget.free, BUDGET);
     }
 
     #[test]
     fn a_stopped_sender_is_told_as_soon_as_everything_is_read() {
-        let mut grant = Grant::default();
-        grant.charge(200).unwrap();
-        grant.on_delivered(200);
-        grant.on_hunger();
-        grant.on_starvation();
+        let mut credit = ReceiveCredit::default();
+        credit.charge(200).unwrap();
+        credit.on_delivered(200);
+        credit.on_sender_low();
+        credit.on_sender_blocked();
         assert_eq!(
-            [100, 100].map(|cost| grant.on_consumed(cost)),
-            [Update::Needless, Update::Reliably]
+            [100, 100].map(|cost| credit.on_consumed(cost)),
+            [CreditUpdate::None, CreditUpdate::Reliably]
         );
     }
 }

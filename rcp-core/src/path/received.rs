@@ -7,8 +7,6 @@ use crate::sequence::FrameNumber;
 use crate::wire::{Ack, Writer};
 use crate::{DropReason, Nanos, Time};
 
-/// How long an acknowledgement waits for a frame that it can ride on.
-pub(crate) const ACK_DELAY: Nanos = Nanos::from_micros(50);
 /// An acknowledgement does not wait once this many frames want one, or a batch if that is more.
 const MIN_FRAMES_PER_ACK: u32 = 32;
 /// Each frame is reported in this many acknowledgements, so that losing some does no harm.
@@ -25,13 +23,13 @@ pub(crate) struct ReceivedFrames {
     /// Every frame from here to the end has been seen.
     run_start: FrameNumber,
     /// The oldest frame that came since the last acknowledgement, and before each earlier one.
-    oldest_news: [FrameNumber; REPEATS],
+    oldest_unreported: [FrameNumber; REPEATS],
     unacked: u32,
     frames_per_ack: u32,
     ack_due: Time,
 }
 
-const NO_NEWS: FrameNumber = FrameNumber(u64::MAX);
+const NONE: FrameNumber = FrameNumber(u64::MAX);
 
 impl ReceivedFrames {
     /// Expects frames from `first` on.
@@ -41,7 +39,7 @@ impl ReceivedFrames {
             end: first,
             largest_at: Time(0),
             run_start: first,
-            oldest_news: [NO_NEWS; REPEATS],
+            oldest_unreported: [NONE; REPEATS],
             unacked: 0,
             frames_per_ack: MIN_FRAMES_PER_ACK,
             ack_due: Time::NEVER,
@@ -73,16 +71,16 @@ impl ReceivedFrames {
             (self.end, self.largest_at) = (number + 1, arrived);
         }
         self.seen.set((number.0 % WINDOW) as usize, true);
-        self.oldest_news[0] = self.oldest_news[0].min(number);
+        self.oldest_unreported[0] = self.oldest_unreported[0].min(number);
     }
 
-    /// The frame just recorded wants an acknowledgement within `delay`. One that is out of turn
+    /// The frame just recorded wants an acknowledgement within `delay`. One that is out of order
     /// gets it at once, since the sender is about to judge a loss.
     #[inline]
     pub fn owe_ack(&mut self, now: Time, number: FrameNumber, delay: Nanos) {
         self.unacked += 1;
-        let out_of_turn = number <= self.run_start;
-        let urgent = out_of_turn || self.unacked >= self.frames_per_ack;
+        let is_out_of_order = number <= self.run_start;
+        let urgent = is_out_of_order || self.unacked >= self.frames_per_ack;
         self.ack_by(if urgent { now } else { now + delay });
     }
 
@@ -98,7 +96,7 @@ impl ReceivedFrames {
     #[inline]
     pub fn write_ack(&self, now: Time, limit: u32, out: &mut Writer<'_>) {
         let run = (self.end - self.run_start).min(u16::MAX.into());
-        let oldest = self.oldest_news.into_iter().fold(NO_NEWS, Ord::min);
+        let oldest = self.oldest_unreported.into_iter().fold(NONE, Ord::min);
         let bits = (self.end - oldest).min(WINDOW).saturating_sub(run);
         let largest = self.end - 1;
         let delay = now - self.largest_at;
@@ -117,9 +115,9 @@ impl ReceivedFrames {
 
     #[inline]
     pub fn on_ack_sent(&mut self) {
-        if self.oldest_news[0] != NO_NEWS {
-            self.oldest_news.copy_within(..REPEATS - 1, 1);
-            self.oldest_news[0] = NO_NEWS;
+        if self.oldest_unreported[0] != NONE {
+            self.oldest_unreported.copy_within(..REPEATS - 1, 1);
+            self.oldest_unreported[0] = NONE;
         }
         (self.unacked, self.ack_due) = (0, Time::NEVER);
     }
@@ -133,21 +131,22 @@ impl ReceivedFrames {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::ACK_DELAY;
     use crate::testing::micros;
     use crate::wire::HEADER_LEN;
 
     const FIRST: FrameNumber = FrameNumber::FIRST;
 
     fn with(frames: impl IntoIterator<Item = u64>) -> ReceivedFrames {
-        let mut arrivals = ReceivedFrames::new(FIRST);
-        frames.into_iter().for_each(|frame| arrivals.record(micros(0), FIRST + frame));
-        arrivals
+        let mut received = ReceivedFrames::new(FIRST);
+        frames.into_iter().for_each(|frame| received.record(micros(0), FIRST + frame));
+        received
     }
 
     #[test]
     fn old_and_repeated_frames_are_refused_and_late_and_future_ones_are_not() {
-        let arrivals = with([0, 3000, 3002]);
-        let is_new = |frame: u64| arrivals.check((FIRST + frame).wire()).is_ok();
+        let received = with([0, 3000, 3002]);
+        let is_new = |frame: u64| received.check((FIRST + frame).wire()).is_ok();
         assert_eq!(
             [1, 3000, 2048, 3001, 3003, 90_000].map(is_new),
             [false, false, true, true, true, true]
@@ -171,11 +170,11 @@ mod tests {
 
     #[test]
     fn an_acknowledgement_waits_unless_there_is_a_gap() {
-        let mut arrivals = with([0, 1]);
-        arrivals.owe_ack(micros(0), FIRST + 1, ACK_DELAY);
-        assert_eq!(arrivals.ack_due(), micros(50));
-        arrivals.record(micros(9), FIRST + 3);
-        arrivals.owe_ack(micros(9), FIRST + 3, ACK_DELAY);
-        assert_eq!(arrivals.ack_due(), micros(9));
+        let mut received = with([0, 1]);
+        received.owe_ack(micros(0), FIRST + 1, ACK_DELAY);
+        assert_eq!(received.ack_due(), micros(50));
+        received.record(micros(9), FIRST + 3);
+        received.owe_ack(micros(9), FIRST + 3, ACK_DELAY);
+        assert_eq!(received.ack_due(), micros(9));
     }
 }

@@ -12,10 +12,10 @@ pub(crate) enum Service {
     Group = 3,
 }
 
-/// What one end tells the other about itself.
+/// What one end tells the other about itself, like QUIC's transport parameters.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct Terms {
+pub(crate) struct Parameters {
     /// The id to put on the frames for this end.
     pub session: U32,
     pub max_message: U32,
@@ -27,12 +27,12 @@ pub(crate) struct Terms {
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Hello {
-    pub terms: Terms,
+    pub parameters: Parameters,
     pub service: Service,
-    /// The responder's id of a session that the dialler still holds, or zero.
+    /// The responder's id of a session that the initiator still holds, or zero.
     pub previous: U32,
-    pub dialled: [u8; 16],
-    /// The dialler's own address, or zeros if it has several.
+    pub destination: [u8; 16],
+    /// The initiator's own address, or zeros if it has several.
     pub source: [u8; 16],
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Hello {
 #[repr(u8)]
 pub(crate) enum Verdict {
     Accepted = 0,
-    /// The port is used for something else, or takes no calls.
+    /// The port is used for something else, or accepts no sessions.
     OtherService = 1,
     /// The port has all the peers it may have. Try again.
     Busy = 2,
@@ -49,7 +49,7 @@ pub(crate) enum Verdict {
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Welcome {
-    pub terms: Terms,
+    pub parameters: Parameters,
     pub verdict: Verdict,
 }
 

@@ -1,79 +1,39 @@
 //! One channel's queue of chunks.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use super::ticket::Remainder;
-use super::{Allowance, Content};
+use super::{Content, Extent, SendCredit};
 use crate::crypto::Payload;
-use crate::limits::{BASE_CREDIT, CHUNK_WINDOW, MAX_CREDITED_BYTES, credit_cost};
+use crate::limits::{BASE_CREDIT, CHUNK_WINDOW, MAX_EAGER_BYTES, credit_cost};
 use crate::sequence::ChunkNumber;
-use crate::wire::{Admission, Ask, ChunkName, FragmentHead, bundle};
-use crate::{Channel, Message, Pool};
+use crate::wire::{Attempt, ChunkName, Control, FragmentHead, bundle};
+use crate::{Channel, Message, Pool, SendMode};
 
-/// Admission is asked for this many chunks ahead, so that its round trip costs no time.
-const ASK_AHEAD: usize = 256;
+/// A rendezvous is requested this many chunks ahead, so that its round trip costs no time.
+const REQUEST_AHEAD: usize = 256;
 
-/// What entitles a chunk to the receiver's memory.
+/// Whether the receiver has room for a chunk, and by which of the two protocols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Funding {
-    Nothing,
-    Credit,
-    Asked,
-    Admitted,
+enum Stage {
+    Queued,
+    /// Credit has been spent on it.
+    Eager,
+    /// It waits for the answer to its request to send.
+    Requested,
+    /// That answer has come.
+    Cleared,
 }
 
 #[derive(Debug)]
 struct Chunk {
     serial: u64,
     content: Content,
-    funding: Funding,
+    stage: Stage,
     attempt: u16,
     sent: u32,
     /// A count is enough, since each byte is in one frame, or in the resend queue, at a time.
     acked: u32,
-}
-
-/// The part of a chunk that one frame carries, or a run of frames.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
-    pub(super) lane: u16,
-    attempt: u16,
-    chunk: ChunkNumber,
-    offset: u32,
-    len: u32,
-}
-
-impl Extent {
-    fn range(&self) -> Range<u32> {
-        self.offset..self.offset + self.len
-    }
-
-    /// The extents of `room` bytes that a run is made of.
-    #[inline]
-    pub fn pieces(self, room: u32) -> impl ExactSizeIterator<Item = Self> {
-        (0..self.len / room).map(move |index| Self {
-            offset: self.offset + index * room,
-            len: room,
-            ..self
-        })
-    }
-
-    /// Takes in a extent that begins where this one ends. Returns false for any other.
-    #[inline]
-    pub fn absorb(&mut self, next: &Self) -> bool {
-        let follows = (self.chunk, self.lane, self.attempt, self.range().end)
-            == (next.chunk, next.lane, next.attempt, next.offset);
-        self.len += if follows { next.len } else { 0 };
-        follows
-    }
-
-    /// Cuts the extent down to `room`, and returns the rest if there is any.
-    pub(super) fn split_off(&mut self, room: u32) -> Option<Self> {
-        let rest = self.len.checked_sub(room).filter(|rest| *rest > 0)?;
-        self.len = room;
-        Some(Self { offset: self.offset + room, len: rest, ..*self })
-    }
 }
 
 /// What an outbox wants in the next frame.
@@ -81,26 +41,26 @@ impl Extent {
 pub(crate) enum Next {
     New(Extent),
     Resent(Extent),
-    Ask(Ask),
+    Request(Control),
 }
 
 #[derive(Debug)]
-pub(super) struct Lane {
+pub(super) struct ChannelQueue {
     index: u16,
     channel: Channel,
     chunks: VecDeque<Chunk>,
     first: ChunkNumber,
     /// The place of the first chunk that has unsent bytes.
     cursor: usize,
-    /// No chunk before this one waits to be asked for ahead of its turn.
-    next_to_ask: ChunkNumber,
+    /// No chunk before this one still needs a request to send ahead of its turn.
+    next_to_request: ChunkNumber,
     unacked_bytes: usize,
 }
 
-impl Lane {
+impl ChannelQueue {
     pub fn new(index: u16, channel: Channel) -> Self {
         let (chunks, first) = (VecDeque::new(), ChunkNumber::FIRST);
-        Self { index, channel, chunks, first, cursor: 0, next_to_ask: first, unacked_bytes: 0 }
+        Self { index, channel, chunks, first, cursor: 0, next_to_request: first, unacked_bytes: 0 }
     }
 
     pub fn channel(&self) -> Channel {
@@ -133,7 +93,7 @@ impl Lane {
         let last = self
             .chunks
             .back()
-            .filter(|last| last.funding == Funding::Nothing && last.content.is_bundle())?;
+            .filter(|last| last.stage == Stage::Queued && last.content.is_bundle())?;
         Some(last.content.len() as usize)
     }
 
@@ -145,7 +105,7 @@ impl Lane {
         bundle_limit: usize,
         pool: &Pool,
     ) -> Option<usize> {
-        let last = self.chunks.back_mut().filter(|last| last.funding == Funding::Nothing)?;
+        let last = self.chunks.back_mut().filter(|last| last.stage == Stage::Queued)?;
         let added = last
             .content
             .append(message, bundle_limit, pool)
@@ -160,35 +120,35 @@ impl Lane {
         self.chunks.push_back(Chunk {
             serial,
             content,
-            funding: Funding::Nothing,
+            stage: Stage::Queued,
             attempt: 0,
             sent: 0,
             acked: 0,
         });
     }
 
-    /// The next thing to send, if credit and admission allow. An open bundle stays while `hold`.
+    /// The next thing to send, if flow control allows. A corked bundle stays while it is the last.
     #[inline]
-    pub fn next(&mut self, room: u32, allowance: &mut Allowance, hold: bool) -> Option<Next> {
-        while let Some(place) = self.place_to_ask() {
-            self.next_to_ask = self.first + place as u64 + 1;
-            if self.chunks[place].needs_asking() {
-                return Some(self.ask(place));
+    pub fn next(&mut self, room: u32, credit: &mut SendCredit, mode: SendMode) -> Option<Next> {
+        while let Some(place) = self.place_to_request() {
+            self.next_to_request = self.first + place as u64 + 1;
+            if self.chunks[place].needs_rendezvous() {
+                return Some(self.request(place));
             }
         }
         let (place, is_last) = (self.cursor, self.cursor + 1 == self.chunks.len());
         let chunk = self.chunks.get_mut(place).filter(|_| place < CHUNK_WINDOW)?;
         let len = chunk.content.len();
-        match chunk.funding {
-            Funding::Credit | Funding::Admitted => {}
-            Funding::Asked => return None,
-            Funding::Nothing if hold && is_last && chunk.content.is_bundle() => return None,
-            Funding::Nothing if allowance.spend(credit_cost(len)) => {
-                chunk.funding = Funding::Credit
+        match chunk.stage {
+            Stage::Eager | Stage::Cleared => {}
+            Stage::Requested => return None,
+            Stage::Queued if mode == SendMode::Cork && is_last && chunk.content.is_bundle() => {
+                return None;
             }
+            Stage::Queued if credit.spend(credit_cost(len)) => chunk.stage = Stage::Eager,
             // Credit above the base may never come, so such a chunk does not wait for it.
-            Funding::Nothing if credit_cost(len) > BASE_CREDIT => return Some(self.ask(place)),
-            Funding::Nothing => return None,
+            Stage::Queued if credit_cost(len) > BASE_CREDIT => return Some(self.request(place)),
+            Stage::Queued => return None,
         }
         let len = room.min(len - chunk.sent);
         Some(Next::New(self.cut(len)))
@@ -199,10 +159,10 @@ impl Lane {
     pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Extent> {
         let chunk = self.chunks.get(self.cursor).filter(|chunk| chunk.sent > 0)?;
         let frames = frames.min((chunk.content.len() - chunk.sent - 1) / room);
-        (frames > 0 && self.place_to_ask().is_none()).then(|| self.cut(frames * room))
+        (frames > 0 && self.place_to_request().is_none()).then(|| self.cut(frames * room))
     }
 
-    /// The head and the bytes of a extent, unless it has been overtaken by events.
+    /// The head and the bytes of an extent, unless its chunk has been acknowledged or revoked since.
     #[inline]
     pub fn fragment(&self, extent: &Extent) -> Option<(FragmentHead, Payload<'_>)> {
         let chunk = &self.chunks[self.place_of(extent)?];
@@ -212,13 +172,13 @@ impl Lane {
             len: chunk.content.len(),
             offset: extent.offset,
             bundled: chunk.content.is_bundle(),
-            admitted: chunk.funding == Funding::Admitted,
+            rendezvous: chunk.stage == Stage::Cleared,
         };
         Some((head, chunk.content.payload(extent.range())))
     }
 
     #[inline]
-    pub fn on_arrived(&mut self, extent: &Extent) {
+    pub fn on_acked(&mut self, extent: &Extent) {
         let Some(place) = self.place_of(extent) else { return };
         self.chunks[place].acked += extent.len;
         self.unacked_bytes -= extent.len as usize;
@@ -236,28 +196,32 @@ impl Lane {
         }
     }
 
-    pub fn on_admission(&mut self, admission: &Admission) {
-        let number = self.first.expand(admission.chunk.number());
-        let place = (number - self.first) as usize;
-        let Some(chunk) = self.chunks.get_mut(place).filter(|_| number >= self.first) else {
-            return;
-        };
-        match (chunk.funding, admission.granted, admission.attempt.wrapping_sub(chunk.attempt)) {
-            (Funding::Asked, true, 0) => chunk.funding = Funding::Admitted,
-            (Funding::Asked | Funding::Admitted, false, 1) => {
-                self.unacked_bytes += chunk.acked as usize;
-                (chunk.funding, chunk.attempt) = (Funding::Nothing, admission.attempt);
-                (chunk.sent, chunk.acked) = (0, 0);
-                self.cursor = self.cursor.min(place);
-                self.next_to_ask = self.next_to_ask.min(number);
-            }
-            _ => {}
+    pub fn on_cleared(&mut self, attempt: Attempt) {
+        let Some(place) = self.place_named(attempt.chunk) else { return };
+        let chunk = &mut self.chunks[place];
+        if chunk.stage == Stage::Requested && chunk.attempt == attempt.number {
+            chunk.stage = Stage::Cleared;
+        }
+    }
+
+    /// The receiver has thrown away what it had of the chunk, so it starts again.
+    pub fn on_revoked(&mut self, next: Attempt) {
+        let Some(place) = self.place_named(next.chunk) else { return };
+        let chunk = &mut self.chunks[place];
+        if matches!(chunk.stage, Stage::Requested | Stage::Cleared)
+            && next.number == chunk.attempt.wrapping_add(1)
+        {
+            self.unacked_bytes += chunk.acked as usize;
+            (chunk.stage, chunk.attempt) = (Stage::Queued, next.number);
+            (chunk.sent, chunk.acked) = (0, 0);
+            self.cursor = self.cursor.min(place);
+            self.next_to_request = self.next_to_request.min(self.first + place as u64);
         }
     }
 
     /// Numbers the chunks for a new session. None of them may have been offered to the old one.
     pub fn renumber(&mut self) {
-        (self.first, self.next_to_ask) = (ChunkNumber::FIRST, ChunkNumber::FIRST);
+        (self.first, self.next_to_request) = (ChunkNumber::FIRST, ChunkNumber::FIRST);
     }
 
     pub fn remainder(&self) -> Option<Remainder> {
@@ -274,26 +238,27 @@ impl Lane {
         self.chunks.shrink_to_fit();
     }
 
-    /// The next chunk to look at, if it is near enough to its turn to be asked for.
+    /// The next chunk to look at, if it is near enough to its turn to be requested.
     #[inline]
-    fn place_to_ask(&self) -> Option<usize> {
-        let end = self.chunks.len().min(self.cursor + ASK_AHEAD).min(CHUNK_WINDOW);
-        Some((self.next_to_ask - self.first) as usize).filter(|place| *place < end)
+    fn place_to_request(&self) -> Option<usize> {
+        let end = self.chunks.len().min(self.cursor + REQUEST_AHEAD).min(CHUNK_WINDOW);
+        Some((self.next_to_request - self.first) as usize).filter(|place| *place < end)
     }
 
-    fn ask(&mut self, place: usize) -> Next {
+    fn request(&mut self, place: usize) -> Next {
         let chunk = &mut self.chunks[place];
-        chunk.funding = Funding::Asked;
+        chunk.stage = Stage::Requested;
         let name = ChunkName::new(self.channel, (self.first + place as u64).wire());
-        Next::Ask(Ask { chunk: name, attempt: chunk.attempt, len: chunk.content.len() })
+        let attempt = Attempt { chunk: name, number: chunk.attempt };
+        Next::Request(Control::RequestToSend(attempt, chunk.content.len()))
     }
 
-    /// The next `len` unsent bytes, of a chunk that is funded.
+    /// The next `len` unsent bytes, of a chunk for which the receiver has room.
     #[inline]
     fn cut(&mut self, len: u32) -> Extent {
         let (chunk, number) = (&mut self.chunks[self.cursor], self.first + self.cursor as u64);
         let extent = Extent {
-            lane: self.index,
+            queue: self.index,
             attempt: chunk.attempt,
             chunk: number,
             offset: chunk.sent,
@@ -320,6 +285,11 @@ impl Lane {
         }
     }
 
+    fn place_named(&self, name: ChunkName) -> Option<usize> {
+        let place = self.first.expand(name.number()).0.checked_sub(self.first.0)? as usize;
+        (place < self.chunks.len()).then_some(place)
+    }
+
     #[inline]
     fn place_of(&self, extent: &Extent) -> Option<usize> {
         let place = extent.chunk.0.checked_sub(self.first.0)? as usize;
@@ -337,8 +307,7 @@ impl Chunk {
         self.is_sent() || self.attempt > 0
     }
 
-    fn needs_asking(&self) -> bool {
-        self.funding == Funding::Nothing
-            && (self.content.len() > MAX_CREDITED_BYTES || self.attempt > 0)
+    fn needs_rendezvous(&self) -> bool {
+        self.stage == Stage::Queued && (self.content.len() > MAX_EAGER_BYTES || self.attempt > 0)
     }
 }

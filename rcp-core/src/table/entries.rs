@@ -1,0 +1,111 @@
+//! The entries of a session table, found by id, by address or by the session id on a frame.
+
+use std::cell::Cell;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::entry::{Entry, PeerId};
+use crate::Addr;
+use crate::wire::SessionId;
+
+#[derive(Debug, Default)]
+pub(crate) struct Entries<T> {
+    slab: Slab<Box<Entry<T>>>,
+    /// The one entry for each address that has not ended.
+    by_addr: HashMap<Addr, usize>,
+    by_local_id: HashMap<SessionId, usize>,
+    /// The place that was found last. Most frames and messages concern the same peer as the one
+    /// before, which is quicker to check than to look up.
+    last_found: Cell<usize>,
+    generation: u64,
+}
+
+impl<T: Default> Entries<T> {
+    pub fn len(&self) -> usize {
+        self.slab.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry<T>> {
+        self.slab.iter().map(|(_, entry)| &**entry)
+    }
+
+    /// The entry with this id, unless it has been removed.
+    #[inline]
+    pub fn get(&self, id: PeerId) -> Option<&Entry<T>> {
+        self.at(id.place()).filter(|entry| entry.id() == id)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Entry<T>> {
+        self.at_mut(id.place()).filter(|entry| entry.id() == id)
+    }
+
+    /// The entry for this address that has not ended.
+    #[inline(always)]
+    pub fn find(&self, addr: &Addr) -> Option<&Entry<T>> {
+        let last = self.at(self.last_found.get());
+        last.filter(|entry| entry.addr() == *addr && entry.ending().is_none())
+            .or_else(|| self.look_up_addr(addr))
+    }
+
+    /// The entry whose session or handshake has this id at this end.
+    #[inline(always)]
+    pub fn find_by_local_id(&self, id: SessionId) -> Option<&Entry<T>> {
+        let last = self.at(self.last_found.get());
+        last.filter(|entry| entry.session().is_some_and(|session| session.local_id() == id))
+            .or_else(|| self.look_up_local_id(id))
+    }
+
+    /// Whichever entry has this place now.
+    #[inline]
+    pub(super) fn at(&self, place: usize) -> Option<&Entry<T>> {
+        self.slab.get(place).map(Box::as_ref)
+    }
+
+    #[inline]
+    pub(super) fn at_mut(&mut self, place: usize) -> Option<&mut Entry<T>> {
+        self.slab.get_mut(place).map(Box::as_mut)
+    }
+
+    /// Adds an entry for an address that has none but ended ones.
+    pub(super) fn insert(&mut self, make: impl FnOnce(PeerId) -> Entry<T>) -> PeerId {
+        self.generation += 1;
+        let id = PeerId::new(self.slab.vacant_key(), self.generation);
+        self.slab.insert(Box::new(make(id)));
+        self.change_state(id, |_| {});
+        id
+    }
+
+    /// Lets `change` move an entry on in its life cycle, and updates the indexes.
+    pub(super) fn change_state(&mut self, id: PeerId, change: impl FnOnce(&mut Entry<T>)) {
+        let entry = self.slab.get_mut(id.place());
+        let Some(entry) = entry.filter(|entry| entry.id() == id && entry.ending().is_none()) else {
+            return;
+        };
+        entry.local_ids().for_each(|local_id| _ = self.by_local_id.remove(&local_id));
+        change(entry);
+        self.by_local_id.extend(entry.local_ids().map(|local_id| (local_id, id.place())));
+        match entry.ending() {
+            None => self.by_addr.insert(entry.addr(), id.place()),
+            Some(_) => self.by_addr.remove(&entry.addr()),
+        };
+    }
+
+    /// Removes an entry that has ended.
+    pub(super) fn remove(&mut self, id: PeerId) -> Box<Entry<T>> {
+        self.slab.remove(id.place())
+    }
+
+    #[inline(never)]
+    fn look_up_addr(&self, addr: &Addr) -> Option<&Entry<T>> {
+        self.last_found.set(*self.by_addr.get(addr)?);
+        self.at(self.last_found.get())
+    }
+
+    #[inline(never)]
+    fn look_up_local_id(&self, id: SessionId) -> Option<&Entry<T>> {
+        self.last_found.set(*self.by_local_id.get(&id)?);
+        self.at(self.last_found.get())
+    }
+}
