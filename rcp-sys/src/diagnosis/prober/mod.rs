@@ -3,6 +3,7 @@
 //! A prober opens links of its own and has no driver, so it answers nothing itself.
 
 mod probe;
+mod reply;
 mod search;
 
 use std::fmt;
@@ -13,9 +14,10 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rcp_core::echo::{self, Addressee};
 use rcp_core::query::{Target, Topic};
-use rcp_core::{Addr, Batch, Frame, Hint, Host, Multicast, Port};
+use rcp_core::{Addr, Batch, Frame, Host, Multicast, Port};
 
 use self::probe::{Probe, nonce, request};
+pub use self::reply::{Reply, Sought};
 use self::search::Search;
 use crate::addr::{Named, Node, Written};
 use crate::config::Choices;
@@ -26,8 +28,8 @@ use crate::{Config, LinkKind, RcpAddr};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// A frame does not pass if it is lost in this many rounds in which another one draws a reply.
-const STRIKES: u32 = 10;
+/// A frame does not pass if it is lost in this many rounds in which a control frame is answered.
+const MAX_LOSSES: u32 = 10;
 /// Bounds on one burst of requests.
 const HOSTS_AT_ONCE: usize = 256;
 const MAX_LOCAL_PORTS: usize = 64;
@@ -42,54 +44,6 @@ pub enum Cast {
     Multicast,
 }
 
-/// A host, and perhaps a port, as far as it is known without asking the link.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Sought {
-    /// Where a socket would send: by the form of the address, the host table or DNS. Its port is 0.
-    pub addr: Option<RcpAddr>,
-    /// The port, if one was given.
-    pub port: Option<u16>,
-    /// Whether it is this host, which is reached through shared memory.
-    pub is_this_host: bool,
-    name: Option<Topic>,
-}
-
-impl Sought {
-    /// The processes of this host that go by its name. They never hear what this host broadcasts.
-    pub fn namesakes_here(&self) -> Option<Self> {
-        let addr = Some(RcpAddr { node: Node::localhost(), port: 0 });
-        self.name.map(|_| Self { addr, is_this_host: true, ..*self })
-    }
-
-    /// Whether the reply is from where a socket would send, if that is known.
-    pub fn is_source_of(&self, reply: &Reply) -> bool {
-        self.addr.is_none_or(|addr| addr.node == reply.addr.node)
-    }
-
-    /// Whether the process that replied has the port, if one was given.
-    pub fn is_bound_by(&self, reply: &Reply) -> bool {
-        self.port.is_none_or(|port| port == reply.addr.port)
-    }
-}
-
-/// What one process has said about itself.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Reply {
-    /// Its host, with the port that was sought if it has that, and else another of its ports.
-    pub addr: RcpAddr,
-    /// Its wire version.
-    pub version: u8,
-    /// The longest frame that its link takes.
-    pub max_frame: usize,
-    /// Why no session could be opened with it. Without that, and with a key, the reply is genuine.
-    pub mismatch: Option<Hint>,
-    host: Host,
-    name: Topic,
-    drawn_by: Probe,
-}
-
 /// Asks other processes about themselves. Any process that has an RCP socket replies.
 pub struct Prober {
     choices: Choices,
@@ -99,25 +53,25 @@ pub struct Prober {
     description: String,
     caveat: Option<String>,
     port: Port,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Prober {
-    /// A prober on the link of `config`, which waits for a silent host for `patience`.
+    /// A prober on the link of `config`, which waits for a silent host for `timeout`.
     ///
     /// The xdp link has room for one process. If it is taken, the packet link stands in, whose
     /// frames are the same, and [`Prober::caveat`] says so.
-    pub fn open(config: &Config, patience: Duration) -> io::Result<Self> {
-        match Self::open_exactly(config, patience) {
+    pub fn open(config: &Config, timeout: Duration) -> io::Result<Self> {
+        match Self::open_exactly(config, timeout) {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {
-                let stand_in = Self::open_exactly(&config.clone().link(LinkKind::Packet), patience);
+                let stand_in = Self::open_exactly(&config.clone().link(LinkKind::Packet), timeout);
                 Ok(Self { caveat: Some(error.to_string()), ..stand_in? })
             }
             opened => opened,
         }
     }
 
-    fn open_exactly(config: &Config, patience: Duration) -> io::Result<Self> {
+    fn open_exactly(config: &Config, timeout: Duration) -> io::Result<Self> {
         let choices = config.settle()?;
         let settings = LinkSettings::locate(&choices, Reach::Network)?;
         let (mut links, description) = settings.open_links()?;
@@ -125,7 +79,7 @@ impl Prober {
         links.iter_mut().for_each(|link| link.set_watched(true));
         let batches = links.iter().map(|link| Batch::new(link.profile())).collect();
         let caveat = links[NETWORK.index()].caveat();
-        Ok(Self { choices, settings, links, batches, description, caveat, port, patience })
+        Ok(Self { choices, settings, links, batches, description, caveat, port, timeout })
     }
 
     /// The link in words, such as "the packet link of eth0".
@@ -170,7 +124,7 @@ impl Prober {
     }
 
     /// The replies of the processes at each of these, or under its name. It asks until one
-    /// has the port and the key, or patience runs out.
+    /// has the port and the key, or the timeout passes.
     pub fn find(&mut self, sought: &[&Sought]) -> io::Result<Vec<Vec<Reply>>> {
         let mut found = Vec::new();
         for some in sought.chunks(HOSTS_AT_ONCE) {
@@ -181,7 +135,7 @@ impl Prober {
 
     /// Whether a frame of `len` bytes gets to the process that has replied, and one as long back.
     ///
-    /// The frame that drew its reply goes along each time, so a process that is slow, or a link
+    /// The request that it answered before goes along as a control, so a process that is slow, or a link
     /// that loses a little, is not taken for a barrier. If neither passes, that is `TimedOut`.
     pub fn reaches(&mut self, process: &Reply, cast: Cast, len: usize) -> io::Result<bool> {
         let port = Port(process.addr.port);
@@ -190,9 +144,9 @@ impl Prober {
             Cast::Multicast => self.by_name(Multicast::ECHOES, process.name, port),
         };
         trial.request.len = len.max(echo::MIN_LEN);
-        let (mut strikes, mut last_heard) = (0, Instant::now());
-        while strikes < STRIKES {
-            let mut control = process.drawn_by;
+        let (mut losses, mut last_heard) = (0, Instant::now());
+        while losses < MAX_LOSSES {
+            let mut control = process.answered_probe;
             control.request.nonce = nonce();
             self.send([&trial, &control]);
             let (mut has_passed, mut is_alive) = (false, false);
@@ -217,8 +171,8 @@ impl Prober {
                 }
             }
             if is_alive {
-                (strikes, last_heard) = (strikes + 1, Instant::now());
-            } else if last_heard.elapsed() > self.patience.max(STRIKES * LONGEST_PAUSE) {
+                (losses, last_heard) = (losses + 1, Instant::now());
+            } else if last_heard.elapsed() > self.timeout.max(MAX_LOSSES * LONGEST_PAUSE) {
                 return Err(io::Error::new(ErrorKind::TimedOut, "it has stopped replying"));
             }
         }
@@ -228,7 +182,7 @@ impl Prober {
     fn find_at_once(&mut self, sought: &[&Sought]) -> io::Result<Vec<Vec<Reply>>> {
         let searches = sought.iter().map(|sought| Ok(Search::new(sought, self.probes(sought)?)));
         let mut searches = searches.collect::<io::Result<Vec<_>>>()?;
-        let (give_up_at, mut pause) = (Instant::now() + self.patience, FIRST_PAUSE);
+        let (give_up_at, mut pause) = (Instant::now() + self.timeout, FIRST_PAUSE);
         while Instant::now() < give_up_at && searches.iter().any(Search::is_open) {
             self.send(searches.iter_mut().flat_map(Search::next_round));
             let until = give_up_at.min(Instant::now() + pause);
@@ -244,7 +198,7 @@ impl Prober {
         Ok(searches.into_iter().map(|search| search.replies).collect())
     }
 
-    /// Every way in which it might be heard.
+    /// One probe for each way in which the host might be reached.
     fn probes(&self, sought: &Sought) -> io::Result<Vec<Probe>> {
         let port = Port(sought.port.unwrap_or(0));
         let host_of = |node| self.settings.route(RcpAddr { node, port: 1 }).map(|to| to.host);
