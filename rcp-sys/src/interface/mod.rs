@@ -1,5 +1,6 @@
 //! Which network interface to use.
 
+pub(crate) mod addresses;
 pub(crate) mod device;
 pub(crate) mod netlink;
 pub(crate) mod routes;
@@ -74,12 +75,13 @@ struct Candidate {
 
 impl Candidate {
     fn all() -> io::Result<Vec<Self>> {
-        let addressed = pnet::datalink::interfaces();
+        let mut netlink = netlink::Netlink::routing()?;
+        let addresses = addresses::all(&mut netlink)?;
         let with_networks = |device: Device| {
-            let entries = addressed.iter().filter(|entry| entry.index == device.index);
-            Self { networks: entries.flat_map(|entry| entry.ips.clone()).collect(), device }
+            let own = addresses.iter().filter(|&&(index, _)| index == device.index);
+            Self { networks: own.map(|&(_, network)| network).collect(), device }
         };
-        Ok(Device::all(&mut netlink::Netlink::routing()?)?.into_iter().map(with_networks).collect())
+        Ok(Device::all(&mut netlink)?.into_iter().map(with_networks).collect())
     }
 
     fn interface(&self) -> Interface {

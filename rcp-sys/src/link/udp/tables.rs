@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use neli::consts::nl::NlmF;
-use neli::consts::rtnl::{Ifa, Nda, Nud, RtAddrFamily, RtScope, Rtm, Rtn};
-use neli::rtnl::{Ifaddrmsg, IfaddrmsgBuilder, Ndmsg, NdmsgBuilder};
+use neli::consts::rtnl::{Nda, Nud, RtAddrFamily, Rtm, Rtn};
+use neli::rtnl::{Ndmsg, NdmsgBuilder};
 
+use crate::interface::addresses;
 use crate::interface::netlink::{Netlink, complete, find_ip};
 
 /// Reads the tables of the namespace that it was opened in. A sandbox may forbid that, and then
@@ -19,19 +20,8 @@ impl Tables {
     }
 
     pub(super) fn addresses_of(&mut self, device: u32) -> Option<Vec<IpAddr>> {
-        let all = IfaddrmsgBuilder::default()
-            .ifa_family(RtAddrFamily::Unspecified)
-            .ifa_prefixlen(0)
-            .ifa_scope(RtScope::Universe)
-            .ifa_index(0);
-        let own = |entry: &Ifaddrmsg| {
-            // On a point-to-point link the second is the peer's.
-            let mut kinds = [Ifa::Local, Ifa::Address].into_iter();
-            kinds
-                .find_map(|kind| find_ip(entry.rtattrs(), kind))
-                .filter(|_| *entry.ifa_index() == device)
-        };
-        self.0.as_mut()?.request(Rtm::Getaddr, NlmF::DUMP, complete(all.build()), own).ok()
+        let all = addresses::all(self.0.as_mut()?).ok()?;
+        Some(all.into_iter().filter(|&(index, _)| index == device).map(|(_, it)| it.ip()).collect())
     }
 
     /// The neighbours that ARP or NDP is asking for, and whose packets wait meanwhile.
