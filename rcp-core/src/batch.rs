@@ -6,6 +6,9 @@ use bytes::Bytes;
 
 use crate::{Addr, Host, Nanos, Port};
 
+/// Fewer frames at a time would cost the link much of its speed.
+const MIN_CAPACITY: usize = 4;
+
 /// What the protocol needs to know about a link. Sizes count the RCP frame alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LinkProfile {
@@ -90,6 +93,8 @@ pub struct Batch {
     consumed: usize,
     /// How long the link takes over each frame.
     frame_time: Nanos,
+    /// How many frames it takes for now.
+    capacity: usize,
 }
 
 impl Batch {
@@ -101,6 +106,7 @@ impl Batch {
             lent: Vec::with_capacity(profile.batch_frames),
             consumed: 0,
             frame_time: Nanos::ZERO,
+            capacity: profile.batch_frames,
             profile,
         }
     }
@@ -122,12 +128,12 @@ impl Batch {
 
     /// Whether the link must take the waiting frames before another fits.
     pub fn is_full(&self) -> bool {
-        self.entries.len() >= self.profile.batch_frames
+        self.entries.len() >= self.capacity
     }
 
     /// How many more frames fit.
     pub(crate) fn room(&self) -> usize {
-        self.profile.batch_frames - self.entries.len()
+        self.capacity.saturating_sub(self.entries.len())
     }
 
     /// The waiting frames, oldest first.
@@ -169,6 +175,13 @@ impl Batch {
     pub fn on_timed(&mut self, frames: usize, took: Nanos) {
         let ceiling = self.frame_time + self.frame_time / 8 + Nanos(100);
         self.frame_time = (took / frames as u64).min(ceiling);
+    }
+
+    /// Takes only as many frames as the link has lately sent in this time, or else all that fit.
+    pub fn limit_time(&mut self, limit: Option<Nanos>) {
+        let frames = limit.and_then(|limit| limit.0.checked_div(self.frame_time.0));
+        let frames = frames.map_or(usize::MAX, |frames| frames as usize);
+        self.capacity = frames.max(MIN_CAPACITY).min(self.profile.batch_frames);
     }
 
     /// How long a frame that has `behind` newer ones waits for those before it.

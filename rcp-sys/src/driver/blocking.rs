@@ -8,6 +8,7 @@ use super::deferred::Waiter;
 use super::mode::{Timeout, WaitError};
 use super::platform::{self, thread, thread_local};
 use super::shared::Locked;
+use super::sleeps::WokenBy;
 use super::spin::{Pause, Spinner};
 use crate::wait::WaitSettings;
 use crate::worker::{Interest, Source};
@@ -140,8 +141,14 @@ impl BlockingWait<'_, '_> {
     #[inline]
     fn coalesce_until(&self, frames: u64) -> Option<Time> {
         let delay = self.locked.worker.port(self.on.port).coalescing_delay(self.now)?;
-        (frames < FEW_FRAMES && self.spinner.may_coalesce(self.settings.wait, self.now))
-            .then(|| (self.now + delay).min(self.wake_at()).max(self.now))
+        (frames < FEW_FRAMES && self.spinner.may_coalesce(self.settings.wait, self.now)).then(
+            || {
+                (self.now + delay)
+                    .min(self.limit())
+                    .min(self.locked.worker.deadline())
+                    .max(self.now)
+            },
+        )
     }
 
     fn coalesce(&mut self, until: Time) {
@@ -169,18 +176,24 @@ impl BlockingWait<'_, '_> {
 
     /// Sleeps on the links' descriptors, as the poller for all.
     fn sleep(&mut self) {
-        let (now, until) = (self.now, self.wake_at());
+        let (now, limit, mut until) = (self.now, self.limit(), Time::NEVER);
         let registration = self.locked.waiters.add_thread(self.on, self.interest, Waiter::Sleeper);
-        self.locked.step(|policy, _| policy.on_sleep(now, until));
-        self.now = self.locked.sleep_on_links(|wakeups| wakeups.wait_as_sleeper(until));
-        self.locked.policy.on_woken(self.now);
+        self.locked.step(|policy, demand| {
+            let actions;
+            (until, actions) = policy.on_sleep(now, limit, demand);
+            actions
+        });
+        let was_readable;
+        (self.now, was_readable) = self.locked.sleep_on_links(|it| it.wait_as_sleeper(until));
+        let by = if was_readable { WokenBy::Link } else { WokenBy::Other };
+        self.locked.policy.on_woken(self.now, by);
         self.locked.waiters.remove_thread(self.on, registration);
         self.has_slept = true;
     }
 
     /// Sleeps until the poller finds what this thread waits for, or needs a successor.
     fn park(&mut self) {
-        let (now, until) = (self.now, self.deadline.min(self.check_at));
+        let (now, until) = (self.now, self.limit());
         self.stop_watching();
         let waiter = Waiter::Follower(thread::current());
         let registration = self.locked.waiters.add_thread(self.on, self.interest, waiter);
@@ -193,8 +206,9 @@ impl BlockingWait<'_, '_> {
         self.locked.waiters.remove_thread(self.on, registration);
     }
 
-    fn wake_at(&self) -> Time {
-        self.deadline.min(self.check_at).min(self.locked.worker.deadline())
+    /// When the call itself needs the thread to be awake.
+    fn limit(&self) -> Time {
+        self.deadline.min(self.check_at)
     }
 
     #[inline]

@@ -151,6 +151,27 @@ impl<'a> Call<'a> {
         copy
     }
 
+    /// Waits until there is something to receive, and has `take` receive it.
+    #[inline(always)]
+    pub fn receive<T>(
+        &mut self,
+        mode: &WaitMode<'_>,
+        take: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.uncork();
+        let taken = match self.wait(mode, &Interest::Readable) {
+            Ok(()) => take(self),
+            Err(error) => Err(error.into()),
+        };
+        if self.locked.waiters.has_descriptor(self.source) {
+            self.locked.notify(self.source);
+            if taken.is_err() {
+                self.on_idle();
+            }
+        }
+        taken
+    }
+
     /// Follows up the queueing of a message.
     #[inline]
     pub fn after_send(&mut self, work: Work, mode: SendMode, length: Length) {
@@ -244,6 +265,9 @@ impl<'a> Call<'a> {
     fn finish(&mut self, now: Time) {
         // This thread may have been woken ahead of others that wait for the same.
         self.locked.notify(self.source);
+        if self.locked.has_waited() {
+            self.locked.worker.on_contention(now);
+        }
         self.locked.step(|policy, demand| policy.on_return(now, demand));
         self.locked.hand_over();
     }
@@ -265,19 +289,13 @@ impl<'a> Call<'a> {
     }
 
     /// The application is about to wait outside any call, so nobody will be back by themselves.
-    pub fn on_idle(&mut self) {
+    fn on_idle(&mut self) {
         self.locked.step(|policy, _| policy.on_idle());
     }
 
     /// From now on `flag` shows whether the call's source needs a call.
     pub fn attach_descriptor(&mut self, flag: Arc<Flag>) {
         self.locked.waiters.change_readiness(self.source, |readiness| readiness.attach(flag));
-        self.locked.notify(self.source);
-    }
-
-    /// Brings the source's descriptor and its other waiters up to date, after a receive.
-    #[inline]
-    pub fn notify(&mut self) {
         self.locked.notify(self.source);
     }
 

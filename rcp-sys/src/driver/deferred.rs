@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use super::platform::Wakeups;
 use super::platform::thread::Thread;
-use crate::worker::BoundPort;
+use crate::worker::{Completion, Job};
 
 /// Somebody to wake.
 #[derive(Clone)]
@@ -22,17 +22,17 @@ pub(super) enum Waiter {
 #[derive(Default)]
 pub(super) struct Deferred {
     pub wakes: Vec<Waiter>,
-    pub ports: Vec<BoundPort>,
+    pub jobs: Vec<Job>,
 }
 
 impl Deferred {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.wakes.is_empty() && self.ports.is_empty()
+        self.wakes.is_empty() && self.jobs.is_empty()
     }
 
-    /// Does it all, and keeps the memory.
-    pub fn run(&mut self, wakeups: &Wakeups) {
+    /// Does it all, and keeps the memory. Returns what the worker must be told.
+    pub fn run(&mut self, wakeups: &Wakeups) -> Vec<Completion> {
         for waiter in self.wakes.drain(..) {
             match waiter {
                 Waiter::Sleeper => wakeups.wake_sleeper(),
@@ -40,6 +40,6 @@ impl Deferred {
                 Waiter::Task(waker) => waker.wake(),
             }
         }
-        self.ports.clear();
+        self.jobs.drain(..).filter_map(Job::run).collect()
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `policy`, `spin` | Decide who polls and who sleeps, and whether to spin. They are pure state machines |
+//! | `policy`, `sleeps`, `spin` | Decide who polls and who sleeps, and whether to spin. They are pure state machines |
 //! | `call` | One call by the application |
 //! | `blocking`, `task`, `readiness` | How a thread, a task and a descriptor wait |
 //! | `background` | The thread that takes over |
@@ -23,6 +23,7 @@ mod platform;
 mod policy;
 mod readiness;
 mod shared;
+mod sleeps;
 mod spin;
 mod state;
 mod status;
@@ -37,7 +38,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 
 use rcp_core::names::Identity;
-use rcp_core::{Multicast, Nanos, Port};
+use rcp_core::{MachineConfig, Multicast, Nanos};
 
 pub(crate) use self::call::{Call, Length};
 pub(crate) use self::mode::{WaitError, WaitMode};
@@ -48,11 +49,12 @@ use self::status::StatusServer;
 pub(crate) use self::waiters::TaskId;
 use crate::config::Choices;
 use crate::diagnosis::{EndpointStatus, LinkStatus};
-use crate::link::{LinkSettings, Reach};
+use crate::link::{LinkSettings, Openers, Reach};
+use crate::node_name::spellings;
 use crate::os::fork::{Generation, PerProcess};
 use crate::threads::spawn_without_signals;
 use crate::wait::WaitSettings;
-use crate::worker::{Links, PortId, Protocol, Source, Worker};
+use crate::worker::{Links, NewPort, PortId, Protocol, Source, Worker};
 use crate::{Error, LinkKind};
 
 /// Opening and closing a link takes milliseconds, so it stays this long for the next socket.
@@ -67,6 +69,7 @@ pub(crate) struct Driver {
     /// Which of the interface's workers it is.
     number: usize,
     generation: Generation,
+    openers: Openers,
     shared: Shared,
     threads: Mutex<Threads>,
 }
@@ -92,9 +95,10 @@ impl Driver {
             return Ok(driver);
         }
         let (links, description) = settings.open_links()?;
+        let openers = Openers::of(&links);
         let shared = Shared::new(Worker::new(Links::new(links, description)))?;
         let (generation, threads) = (Generation::current(), Mutex::default());
-        let driver = Arc::new(Self { settings, number, generation, shared, threads });
+        let driver = Arc::new(Self { settings, number, generation, openers, shared, threads });
         drivers.push(Arc::downgrade(&driver));
         Ok(driver)
     }
@@ -123,12 +127,23 @@ impl Driver {
 
     /// Opens a port, or any free one for zero, and joins `set`, for what `make` builds.
     pub fn bind(
-        &self,
+        self: &Arc<Self>,
         port: u16,
         set: Option<Multicast>,
-        make: impl FnOnce(Port, &Links) -> (Protocol, Identity),
+        choices: &Choices,
+        make: impl FnOnce(MachineConfig<'_>) -> Protocol,
     ) -> io::Result<PortId> {
-        self.shared.lock().worker.bind(port, set, make)
+        let (number, sockets) = self.openers.open_port(port)?;
+        let set = set.map(|set| self.openers.join(set).map(|opened| (set, opened))).transpose()?;
+        let (settings, seed) = (choices.protocol.clone(), rcp_core::unguessable());
+        let (key, addressing) = (settings.key.clone(), self.settings.addressing());
+        let identity = Identity::new(spellings(&choices.name), number, key, addressing);
+        let port = NewPort { number, sockets, set, identity, settings, seed };
+        let id = self.shared.lock().worker.bind(port, make)?;
+        if choices.background {
+            self.start_background().inspect_err(|_| self.release(id))?;
+        }
+        Ok(id)
     }
 
     /// The application has done with a port. It closes when its protocol has finished, or at once
@@ -159,7 +174,7 @@ impl Driver {
     }
 
     /// Starts the background thread, unless it runs. A port must be bound, or it would soon end.
-    pub fn start_background(self: &Arc<Self>) -> io::Result<()> {
+    fn start_background(self: &Arc<Self>) -> io::Result<()> {
         let Some(epoch) = background::appoint(&mut self.shared.lock()) else { return Ok(()) };
         self.spawn(epoch).inspect_err(|_| background::dismiss(&mut self.shared.lock()))
     }

@@ -6,6 +6,8 @@
 
 use rcp_core::{Nanos, Time};
 
+use super::sleeps::{Sleeps, WokenBy};
+
 /// How long after the last call the background thread takes over.
 const TAKEOVER: Nanos = Nanos::from_millis(1);
 /// The same while messages are corked, or others rely on the caller's polling.
@@ -23,7 +25,7 @@ enum Poller {
     /// runs beside an active application.
     Callers,
     /// One of the application's threads, which sleeps on the links' descriptors.
-    Sleeper { since: Time, until: Time },
+    Sleeper { until: Time },
     /// The background thread, which looks again by `until` at the latest.
     Background { until: Time },
 }
@@ -34,6 +36,7 @@ pub(super) struct Demand {
     /// When it needs an iteration, if no frame comes before.
     pub deadline: Time,
     pub corked_since: Option<Time>,
+    pub last_sent: Time,
 }
 
 /// What the driver must do after a step.
@@ -68,7 +71,7 @@ pub(super) struct Policy {
     busy_until: Time,
     /// The unbroken time for which calls have been leaving frames unsent.
     streak: Option<(Time, Time)>,
-    last_sleep: Nanos,
+    sleeps: Sleeps,
 }
 
 impl Policy {
@@ -82,7 +85,7 @@ impl Policy {
             outsiders: 0,
             busy_until: Time(0),
             streak: None,
-            last_sleep: Nanos::ZERO,
+            sleeps: Sleeps::default(),
         }
     }
 
@@ -103,6 +106,7 @@ impl Policy {
     /// A call leaves more to send than it could.
     pub fn on_backlog(&mut self, now: Time) {
         self.on_busy(now);
+        self.sleeps.on_irregularity();
         let unbroken = self.streak.filter(|(_, last)| now - *last < TAKEOVER);
         self.streak = Some((unbroken.map_or(now, |(first, _)| first), now));
     }
@@ -111,6 +115,7 @@ impl Policy {
     #[inline]
     pub fn on_pause(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
         self.paused += 1;
+        self.sleeps.on_irregularity();
         self.poll_in_call(now, until, demand)
     }
 
@@ -126,19 +131,27 @@ impl Policy {
             && (!has_slept || !self.is_busy(now) || !self.has_background)
     }
 
-    /// A thread is about to sleep on the links until `until`, as [`Policy::needs_sleeper`] asks.
-    pub fn on_sleep(&mut self, now: Time, until: Time) -> Actions {
-        self.poller = Poller::Sleeper { since: now, until };
-        // It costs less to stop the timer than to have it go off, and less still to leave it.
-        let is_in_the_way = self.has_background && self.timer < now + self.last_sleep * 2;
-        if is_in_the_way { self.set_timer(Time::NEVER) } else { Actions::default() }
+    /// A thread is about to sleep on the links, as [`Policy::needs_sleeper`] asks. Its call must
+    /// end by `limit`. Returns until when it is to sleep.
+    pub fn on_sleep(&mut self, now: Time, limit: Time, demand: Demand) -> (Time, Actions) {
+        self.sleeps.on_sleep(now, demand.last_sent);
+        let (until, actions) = if self.has_background && self.sleeps.slack().is_some() {
+            // The next request will come before the deadline, and if not, the timer will.
+            (limit, self.arm(now, now, demand))
+        } else if self.has_background && self.timer < now + self.sleeps.usual_length() * 2 {
+            // It costs less to stop the timer than to have it go off for nothing.
+            (limit.min(demand.deadline), self.set_timer(uncork_at(demand)))
+        } else {
+            (limit.min(demand.deadline), Actions::default())
+        };
+        self.poller = Poller::Sleeper { until };
+        (until, actions)
     }
 
     /// The sleeper is awake. It polls, until it returns, pauses, parks or sleeps again.
-    pub fn on_woken(&mut self, now: Time) {
-        if let Poller::Sleeper { since, .. } = self.poller {
-            (self.poller, self.last_sleep) = (Poller::Callers, now - since);
-        }
+    pub fn on_woken(&mut self, now: Time, by: WokenBy) {
+        self.poller = Poller::Callers;
+        self.sleeps.on_woken(now, by);
     }
 
     pub fn on_park(&mut self, now: Time, demand: Demand) -> Actions {
@@ -148,6 +161,14 @@ impl Policy {
 
     pub fn on_unparked(&mut self) {
         self.followers -= 1;
+    }
+
+    /// Any thread has handed the worker a job's result, and has not taken over the polling by that.
+    pub fn on_completion(&mut self, now: Time, demand: Demand) -> Actions {
+        match self.poller {
+            Poller::Background { until } => self.set_timer_by(missed_by(until, demand)),
+            Poller::Callers | Poller::Sleeper { .. } => self.arm(now, now, demand),
+        }
     }
 
     /// Whether a caller has polled just now, and is expected to go on.
@@ -215,6 +236,7 @@ impl Policy {
     /// The background thread has answered the timer with one iteration. It goes on polling, unless
     /// one of the application's threads is at it.
     pub fn on_timer(&mut self, demand: Demand) -> Actions {
+        self.sleeps.on_irregularity();
         let mut actions = self.set_timer(Time::NEVER);
         match self.poller {
             Poller::Sleeper { .. } => actions.wake = self.rouse_sleeper(demand),
@@ -252,15 +274,14 @@ impl Policy {
         if !self.has_background {
             return self.arm_without_background(now, demand);
         }
-        let uncork_at = demand.corked_since.map_or(Time::NEVER, |since| since + QUICK_TAKEOVER);
+        let uncork_at = uncork_at(demand);
         match self.poller {
             Poller::Sleeper { .. } => {
                 Actions { wake: self.rouse_sleeper(demand), ..self.set_timer_by(uncork_at) }
             }
             // The application may go back to its descriptors at once, so the thread goes on.
             Poller::Background { until } if self.outsiders > 0 => {
-                let overslept = if demand.deadline < until { demand.deadline } else { Time::NEVER };
-                self.set_timer_by(overslept.min(uncork_at))
+                self.set_timer_by(missed_by(until, demand).min(uncork_at))
             }
             Poller::Callers | Poller::Background { .. } => {
                 self.poller = Poller::Callers;
@@ -296,12 +317,12 @@ impl Policy {
             Some((first, last)) if now - last < TAKEOVER => {
                 ((now - first) / STREAK_PER_TAKEOVER).clamp(QUICK_TAKEOVER, TAKEOVER)
             }
-            _ => TAKEOVER,
+            _ => self.sleeps.slack().map_or(TAKEOVER, |slack| slack.max(TAKEOVER)),
         }
     }
 
     fn rouse_sleeper(&mut self, demand: Demand) -> Option<Wake> {
-        let Poller::Sleeper { until, .. } = &mut self.poller else { return None };
+        let Poller::Sleeper { until } = &mut self.poller else { return None };
         (demand.deadline < *until).then(|| {
             *until = Time(0);
             Wake::Sleeper
@@ -316,4 +337,15 @@ impl Policy {
         let has_changed = std::mem::replace(&mut self.timer, at) != at;
         Actions { timer: has_changed.then_some(at), wake: None }
     }
+}
+
+/// The worker's deadline, if a thread that sleeps until `until` would miss it.
+fn missed_by(until: Time, demand: Demand) -> Time {
+    if demand.deadline < until { demand.deadline } else { Time::NEVER }
+}
+
+/// When the background thread must send what is corked, if the application has not by then.
+#[inline]
+fn uncork_at(demand: Demand) -> Time {
+    demand.corked_since.map_or(Time::NEVER, |since| since + QUICK_TAKEOVER)
 }

@@ -42,6 +42,10 @@ impl Readiness {
         self.flag.is_some() || !self.pending.is_empty() || !self.notices.is_empty()
     }
 
+    pub fn has_descriptor(&self) -> bool {
+        self.flag.is_some()
+    }
+
     pub fn attach(&mut self, flag: Arc<Flag>) {
         if self.is_raised() {
             flag.raise();

@@ -123,13 +123,13 @@ impl<'a> Locked<'a> {
         }
     }
 
-    /// Sleeps on the links, which must be watched, and tells them how that has ended.
-    pub fn sleep_on_links(&mut self, sleep: impl FnOnce(&Wakeups) -> bool) -> Time {
+    /// Sleeps on the links, which must be watched. Returns the time, and whether one woke it.
+    pub fn sleep_on_links(&mut self, sleep: impl FnOnce(&Wakeups) -> bool) -> (Time, bool) {
         let wakeups = self.wakeups();
         let was_readable = self.wait(|| sleep(wakeups));
         let now = platform::now();
         self.worker.links_mut().on_woken(now, was_readable);
-        now
+        (now, was_readable)
     }
 
     /// Lets go of the lock, and hands it to a thread that has had to wait for this one.
@@ -167,8 +167,17 @@ impl<'a> Locked<'a> {
         let spare = SPARE.try_with(Cell::take).unwrap_or_default();
         let mut deferred = mem::replace(&mut state.deferred, spare);
         drop(state);
-        deferred.run(&self.shared.wakeups);
+        let completions = deferred.run(&self.shared.wakeups);
         _ = SPARE.try_with(|spare| spare.set(deferred));
+        if !completions.is_empty() {
+            let (mut locked, now) = (self.shared.lock(), platform::now());
+            completions.into_iter().for_each(|it| locked.worker.complete(now, it));
+            locked.step(|policy, demand| policy.on_completion(now, demand));
+            if !locked.worker.has_ports() {
+                // So that it can end.
+                locked.step(|policy, _| policy.wake_background());
+            }
+        }
     }
 }
 

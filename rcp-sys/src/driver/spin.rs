@@ -15,12 +15,13 @@ const PROMPT_ARRIVAL: Nanos = Nanos::from_micros(10);
 const LONGEST_SPIN: Nanos = Nanos::from_micros(100);
 
 /// A short wait scores one and a long one loses three, so three waits in four must be short.
-const MAX_SCORE: u32 = 9;
+const MAX_SCORE: u32 = 12;
 const PENALTY: u32 = 3;
-const SCORE_TO_SPIN: u32 = 2;
+const SCORE_TO_SPIN: u32 = 4;
 /// Two peers that both sleep make each other's waits long. So after this many waits that were not
-/// far from short, spinning is tried again.
-const NEAR_MISSES_PER_TRIAL: u32 = 256;
+/// far from short, spinning is tried again, for as many as the peer needs to follow.
+const NEAR_MISSES_PER_TRIAL: u32 = 400;
+const TRIAL_SCORE: u32 = SCORE_TO_SPIN + (SCORE_TO_SPIN + 1) * PENALTY;
 const NEAR_MISS: Nanos = Nanos::from_micros(150);
 
 /// After this many frames a wait is for bulk, and polls less often: each look at a slot that
@@ -103,7 +104,7 @@ impl Spinner {
             self.score = self.score.saturating_sub(PENALTY);
             self.near_misses += u32::from(waited < NEAR_MISS);
             if self.near_misses == NEAR_MISSES_PER_TRIAL {
-                (self.score, self.near_misses) = (MAX_SCORE, 0);
+                (self.score, self.near_misses) = (TRIAL_SCORE, 0);
             }
         }
         self.on_sent(now);

@@ -49,7 +49,11 @@ impl State {
 
     #[inline]
     pub fn demand(&self) -> Demand {
-        Demand { deadline: self.worker.deadline(), corked_since: self.worker.corked_since() }
+        Demand {
+            deadline: self.worker.deadline(),
+            corked_since: self.worker.corked_since(),
+            last_sent: self.worker.last_sent(),
+        }
     }
 
     /// One iteration for a caller that waits for `interest`. Returns whether any frame came or went.
@@ -101,8 +105,6 @@ impl State {
         if self.worker.links().have_failed() {
             self.waiters.sources().into_iter().for_each(|source| self.notify(source));
         }
-        while let Some(port) = self.worker.next_removed() {
-            self.deferred.ports.push(port);
-        }
+        self.worker.take_jobs(&mut self.deferred.jobs);
     }
 }

@@ -116,6 +116,11 @@ impl Waiters {
         });
     }
 
+    #[inline]
+    pub fn has_descriptor(&self, of: Source) -> bool {
+        !self.is_empty() && self.queues.get(&of).is_some_and(|it| it.readiness.has_descriptor())
+    }
+
     /// Changes what makes a source's descriptor readable.
     pub fn change_readiness(&mut self, of: Source, change: impl FnOnce(&mut Readiness)) {
         self.change(of, |queue| change(&mut queue.readiness));

@@ -1,10 +1,10 @@
 //! Links move batches of frames, and nothing else.
 
-mod bindings;
 mod buffers;
 mod error;
 mod ethernet;
 mod local;
+mod opening;
 mod packet;
 mod ports;
 mod privilege;
@@ -16,26 +16,60 @@ mod tests;
 mod udp;
 mod xdp;
 
+use std::any::Any;
 use std::io;
 use std::os::fd::BorrowedFd;
 
 use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
 
-pub(crate) use bindings::Bindings;
 pub use error::LinkError;
 pub(crate) use local::{LocalLink, Scope, abstract_names, local_ports};
+pub(crate) use opening::{Opened, Openers};
 pub(crate) use packet::PacketLink;
 pub(crate) use settings::{LinkSettings, NOT_OWN, Reach};
 pub(crate) use udp::{Confinement, UdpLink, host_of, ip_of};
 pub(crate) use xdp::XdpLink;
 
-/// The link to the processes of this host. Every driver has it.
+/// The link to the processes of this host. Every worker has it.
 pub(crate) const LOCAL: LinkId = LinkId(0);
 /// The link to other hosts.
 pub(crate) const NETWORK: LinkId = LinkId(1);
 
 /// When a frame reached this host, as time since the Unix epoch, if the link can tell.
 pub(crate) type Stamp = Option<rcp_core::Nanos>;
+
+/// What a link can receive for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Listener {
+    Port(Port),
+    Set(Multicast),
+}
+
+/// What the kernel needs to deliver a listener's frames to one link, in a type of that link's own.
+/// Dropping it closes it.
+pub(crate) type Sockets = Box<dyn Any + Send>;
+
+/// Fails with `AddrInUse` for a port that is taken.
+pub(crate) type Opener = Box<dyn Fn(Listener) -> io::Result<Sockets> + Send + Sync>;
+
+fn own_sockets<T: Any>(sockets: Sockets) -> T {
+    *sockets.downcast().expect("a link is given what its own opener has made")
+}
+
+#[derive(Debug)]
+pub(crate) enum Log {
+    Debug(&'static str, io::Error),
+    Warning(String),
+}
+
+impl Log {
+    pub fn emit(self) {
+        match self {
+            Self::Debug(message, error) => tracing::debug!(%error, "{message}"),
+            Self::Warning(message) => tracing::warn!("{message}"),
+        }
+    }
+}
 
 /// What a link has dropped on its own account.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -51,7 +85,7 @@ pub struct LinkCounters {
 ///
 /// No method blocks. A link may lose, repeat or reorder frames.
 pub(crate) trait Link: Send {
-    /// The link as it is now. The driver asks again after [`Link::maintain`] reports a change.
+    /// The link as it is now. The worker asks again after [`Link::maintain`] reports a change.
     fn profile(&self) -> LinkProfile;
 
     /// Hands at most about `budget` frames to `sink`, each with its source, and returns how many.
@@ -62,24 +96,28 @@ pub(crate) trait Link: Send {
     /// a frame that cannot go is counted and dropped, so that it never holds up the others.
     fn send(&mut self, batch: &mut Batch);
 
-    /// Does the chores that need system calls, such as taking new connections. The driver calls
+    /// Does the work that needs system calls, such as taking new connections. The worker calls
     /// it when the descriptor woke it for no frame, and every 200 us or so while it is busy.
     /// Returns whether the profile has changed, or the error that has ended the link for good.
     fn maintain(&mut self) -> io::Result<bool>;
 
-    /// Readable when there are frames or chores, provided that [`Link::set_watched`] is on.
+    /// Readable when there are frames or maintenance to do, provided that [`Link::set_watched`] is on.
     /// It stays the same for the life of the link.
     fn descriptor(&self) -> BorrowedFd<'_>;
 
     /// Says whether anyone may sleep on the descriptor. Frames that came before it was turned
-    /// on need not wake a sleeper, so the driver receives once more before it sleeps.
+    /// on need not wake a sleeper, so the worker receives once more before it sleeps.
     fn set_watched(&mut self, _watched: bool) {}
 
-    /// Starts to receive for an owned port, or fails with `AddrInUse`.
-    fn open_port(&mut self, port: Port) -> io::Result<()>;
+    /// What opens a port or joins a set for this link. That takes slow system calls, so the link
+    /// itself has no part in it.
+    fn opener(&self) -> Opener;
 
-    /// Undoes [`Link::open_port`].
-    fn close_port(&mut self, port: Port);
+    /// Starts to receive with what the link's opener has made. It is done once for each listener.
+    fn attach(&mut self, listener: Listener, sockets: Sockets) -> io::Result<()>;
+
+    /// Undoes [`Link::attach`], and gives the sockets back to be closed.
+    fn detach(&mut self, listener: Listener) -> Option<Sockets>;
 
     /// The address from which `peer` sees this host's frames come, if they can reach it.
     fn source_towards(&self, _peer: Host) -> Option<Host> {
@@ -94,11 +132,10 @@ pub(crate) trait Link: Send {
         None
     }
 
-    /// Starts to listen to `set`. The driver joins a set once, however many sockets want it.
-    fn join(&mut self, set: Multicast) -> io::Result<()>;
-
-    /// Undoes [`Link::join`].
-    fn leave(&mut self, set: Multicast);
+    /// Something to log, which the link must not do itself: it runs under the worker's lock.
+    fn poll_log(&mut self) -> Option<Log> {
+        None
+    }
 
     /// Why the link works less well than it could: a cause, a semicolon and a remedy.
     fn caveat(&self) -> Option<String> {
@@ -108,3 +145,30 @@ pub(crate) trait Link: Send {
     /// What the link has dropped so far.
     fn counters(&mut self) -> LinkCounters;
 }
+
+/// Both steps of opening and closing at once, for tests of a single link.
+#[cfg(test)]
+trait Listen: Link {
+    fn listen(&mut self, listener: Listener) -> io::Result<()> {
+        self.attach(listener, self.opener()(listener)?)
+    }
+
+    fn open_port(&mut self, port: Port) -> io::Result<()> {
+        self.listen(Listener::Port(port))
+    }
+
+    fn close_port(&mut self, port: Port) {
+        self.detach(Listener::Port(port));
+    }
+
+    fn join(&mut self, set: Multicast) -> io::Result<()> {
+        self.listen(Listener::Set(set))
+    }
+
+    fn leave(&mut self, set: Multicast) {
+        self.detach(Listener::Set(set));
+    }
+}
+
+#[cfg(test)]
+impl<L: Link> Listen for L {}

@@ -1,10 +1,13 @@
 //! Which ports' frames a process wants.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use bitvec::boxed::BitBox;
 use rcp_core::wire::{FLAGS_OFFSET, SHARED_PORT_FLAG, TO_PORT_OFFSET};
 use rcp_core::{Multicast, Port};
+
+use super::Listener;
 
 /// The two spaces of port numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +27,7 @@ pub(super) fn destination(frame: &[u8]) -> Option<(PortSpace, Port)> {
 /// The owned ports of a link, and the shared ports of the sets that it has joined.
 #[derive(Debug)]
 pub(super) struct Ports {
-    owned: BTreeSet<Port>,
+    owned: BitBox,
     /// How many sets use each port.
     shared: BTreeMap<Port, usize>,
 }
@@ -32,28 +35,37 @@ pub(super) struct Ports {
 impl Ports {
     /// Only the port that everyone hears.
     pub(super) fn new() -> Self {
-        Self { owned: BTreeSet::new(), shared: [(Multicast::EVERYONE.port, 1)].into() }
-    }
-
-    /// Returns whether the port is new.
-    pub(super) fn insert(&mut self, space: PortSpace, port: Port) -> bool {
-        match space {
-            PortSpace::Owned => self.owned.insert(port),
-            PortSpace::Shared => *self.shared.entry(port).and_modify(|n| *n += 1).or_insert(1) == 1,
+        Self {
+            owned: bitvec::bitbox![0; 1 << u16::BITS],
+            shared: [(Multicast::EVERYONE.port, 1)].into(),
         }
     }
 
-    pub(super) fn remove(&mut self, space: PortSpace, port: Port) {
-        match (space, self.shared.get_mut(&port)) {
-            (PortSpace::Owned, _) => _ = self.owned.remove(&port),
-            (PortSpace::Shared, Some(sets @ 2..)) => *sets -= 1,
-            (PortSpace::Shared, _) => _ = self.shared.remove(&port),
+    /// Returns false for an owned port that is there already.
+    pub(super) fn insert(&mut self, listener: Listener) -> bool {
+        match listener {
+            Listener::Port(port) => !self.owned.replace(port.0.into(), true),
+            Listener::Set(set) => {
+                *self.shared.entry(set.port).or_default() += 1;
+                true
+            }
         }
     }
 
+    pub(super) fn remove(&mut self, listener: Listener) {
+        match listener {
+            Listener::Port(port) => self.owned.set(port.0.into(), false),
+            Listener::Set(set) => match self.shared.get_mut(&set.port) {
+                Some(sets @ 2..) => *sets -= 1,
+                _ => _ = self.shared.remove(&set.port),
+            },
+        }
+    }
+
+    #[inline]
     pub(super) fn contains(&self, space: PortSpace, port: Port) -> bool {
         match space {
-            PortSpace::Owned => self.owned.contains(&port),
+            PortSpace::Owned => self.owned[usize::from(port.0)],
             PortSpace::Shared => self.shared.contains_key(&port),
         }
     }
@@ -61,7 +73,7 @@ impl Ports {
     /// At most `limit` ascending ranges that cover the ports, and as few others as possible.
     pub(super) fn ranges(&self, space: PortSpace, limit: usize) -> Vec<RangeInclusive<u16>> {
         let ports: Vec<u16> = match space {
-            PortSpace::Owned => self.owned.iter().map(|port| port.0).collect(),
+            PortSpace::Owned => self.owned.iter_ones().map(|port| port as u16).collect(),
             PortSpace::Shared => self.shared.keys().map(|port| port.0).collect(),
         };
         if ports.is_empty() {
@@ -87,7 +99,7 @@ mod tests {
         let mut ports = Ports::new();
         assert_eq!(ports.ranges(Owned, 4), []);
         for port in [7, 8, 9, 12, 500, 65535] {
-            ports.insert(Owned, Port(port));
+            ports.insert(Listener::Port(Port(port)));
         }
         assert_eq!(ports.ranges(Owned, 4), [7..=9, 12..=12, 500..=500, 65535..=65535]);
         assert_eq!(ports.ranges(Owned, 3), [7..=12, 500..=500, 65535..=65535]);
@@ -97,11 +109,11 @@ mod tests {
     #[test]
     fn a_shared_port_stays_until_its_last_set_leaves() {
         let mut ports = Ports::new();
-        assert!(ports.insert(Shared, Port(5)));
-        assert!(!ports.insert(Shared, Port(5)));
-        ports.remove(Shared, Port(5));
+        let set = Listener::Set(Multicast { selector: None, port: Port(5) });
+        assert!(ports.insert(set) && ports.insert(set));
+        ports.remove(set);
         assert!(ports.contains(Shared, Port(5)) && !ports.contains(Owned, Port(5)));
-        ports.remove(Shared, Port(5));
+        ports.remove(set);
         assert!(!ports.contains(Shared, Port(5)));
     }
 }

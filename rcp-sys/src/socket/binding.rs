@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rcp_core::names::Identity;
 use rcp_core::{
     Addr, Cause, Failure, MachineConfig, MessageEndpoint, Multicast, PeerId, Port, Role, SendError,
     StreamEndpoint,
@@ -16,7 +15,6 @@ use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::driver::{Call, Driver};
 use crate::link::{LinkSettings, NOT_OWN, Reach};
-use crate::node_name::spellings;
 use crate::worker::{PortId, Protocol, Source};
 use crate::{Config, Counters, Error, LinkInfo, LinkKind, RcpAddr};
 
@@ -69,22 +67,7 @@ impl Binding {
         choices: Choices,
         make: impl FnOnce(MachineConfig<'_>) -> Protocol,
     ) -> io::Result<Arc<Self>> {
-        let seed = rcp_core::unguessable();
-        let id = driver.bind(port, set, |port, links| {
-            let protocol = make(MachineConfig {
-                port,
-                settings: choices.protocol.clone(),
-                links: links.profiles(),
-                multicast_hosts: &|set| links.multicast_hosts(set),
-                defer_queue: links.defer_queue(),
-                seed,
-            });
-            let (key, addressing) = (choices.protocol.key.clone(), driver.settings().addressing());
-            (protocol, Identity::new(spellings(&choices.name), port, key, addressing))
-        })?;
-        if choices.background {
-            driver.start_background().inspect_err(|_| driver.release(id))?;
-        }
+        let id = driver.bind(port, set, &choices, make)?;
         let mut call = driver.call(Source { port: id, stream: None }, &choices.wait)?;
         call.transmit();
         let port = call.worker().port(id).number().0;

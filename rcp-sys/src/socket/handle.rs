@@ -116,19 +116,7 @@ impl Handle {
         wait: &WaitMode<'_>,
         take: impl FnOnce(&mut Call<'_>) -> io::Result<T>,
     ) -> io::Result<T> {
-        let mut call = self.call()?;
-        call.uncork();
-        let taken = match call.wait(wait, &Interest::Readable) {
-            Ok(()) => take(&mut call),
-            Err(error) => Err(error.into()),
-        };
-        if self.descriptor.get().is_some() {
-            call.notify();
-            if taken.is_err() {
-                call.on_idle();
-            }
-        }
-        taken
+        self.call()?.receive(wait, take)
     }
 
     pub fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {

@@ -6,7 +6,7 @@ use rcp_core::group::Sender;
 use rcp_core::names::LookupId;
 use rcp_core::{Addr, Channel, Outcome, PeerId, Ticket};
 
-use super::port::{BoundPort, PortId};
+use super::port::{BoundPort, Phase, PortId};
 use super::protocol::Protocol;
 use crate::answers_to;
 
@@ -42,7 +42,7 @@ pub(crate) enum Interest {
     Joined(Quorum),
     /// This look-up has finished.
     Resolved(LookupId),
-    /// The stream has ended, or the port has been unbound.
+    /// The stream has ended, or the port is closed.
     Closed,
 }
 
@@ -66,7 +66,7 @@ impl Interest {
             (Self::Flushed(mark), Sender(it), _) => it.is_flushed(*mark),
             (Self::Joined(quorum), Sender(it), _) => quorum.is_met_by(it),
             (Self::Closed, Streams(it), Some(id)) => it.has_ended(id),
-            (Self::Closed, _, None) => !port.is_bound(),
+            (Self::Closed, _, None) => port.phase() == Phase::Closed,
             _ => false,
         }
     }

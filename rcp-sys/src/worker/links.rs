@@ -3,17 +3,21 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rcp_core::{
-    Batch, DeferQueue, DropReason, Frame, Host, LinkProfile, Multicast, Nanos, Port, Time,
-};
+use foldhash::HashMap;
+use rcp_core::{Batch, DropReason, Frame, Host, LinkProfile, Multicast, Nanos, Time};
 
-use crate::link::{Bindings, Link, NETWORK, Stamp};
+use crate::link::{Link, Listener, Log, NETWORK, Opened, Stamp};
 use crate::{LinkCounters, LinkError, clock};
 
 /// The most frames that an iteration takes from a link before it answers them.
 const RECEIVE_BUDGET: usize = 64;
+/// The same while threads contend for the worker, how long a batch may then take to send, and for
+/// how long after the last contention that holds.
+const CONTENDED_RECEIVE_BUDGET: usize = 16;
+const CONTENDED_BATCH_TIME: Nanos = Nanos::from_micros(12);
+const CONTENTION_MEMORY: Nanos = Nanos::from_secs(1);
 /// Timing the link pays for batches of this many frames.
-const TIMED_FRAMES: usize = 8;
+const TIMED_FRAMES: usize = 4;
 /// How soon a link that pushed back is offered its frames again.
 const BACK_PRESSURE_PAUSE: Nanos = Nanos::from_micros(50);
 /// How often the links are maintained while nobody sleeps on their descriptors: with nothing else
@@ -28,8 +32,8 @@ pub(crate) struct Links {
     links: Vec<Box<dyn Link>>,
     profiles: Vec<LinkProfile>,
     batches: Vec<Batch>,
-    defer_queue: DeferQueue,
-    bindings: Bindings,
+    /// How many ports want each listener. Only a set can have several.
+    listeners: HashMap<Listener, usize>,
     description: String,
     /// What has ended a link for good.
     fault: Option<io::Error>,
@@ -38,6 +42,7 @@ pub(crate) struct Links {
     retry_at: Time,
     stamps: StampClock,
     is_drained: bool,
+    contended_until: Option<Time>,
     maintenance: Maintenance,
 }
 
@@ -45,17 +50,17 @@ impl Links {
     pub fn new(links: Vec<Box<dyn Link>>, description: String) -> Self {
         let profiles: Vec<_> = links.iter().map(|link| link.profile()).collect();
         Self {
-            defer_queue: DeferQueue::default(),
             batches: profiles.iter().cloned().map(Batch::new).collect(),
             links,
             profiles,
-            bindings: Bindings::default(),
+            listeners: HashMap::default(),
             description,
             fault: None,
             watchers: 0,
             retry_at: Time::NEVER,
             stamps: StampClock::default(),
             is_drained: true,
+            contended_until: None,
             maintenance: Maintenance::default(),
         }
     }
@@ -68,10 +73,6 @@ impl Links {
     /// The link to other hosts, which the worker must have.
     pub fn network(&self) -> &dyn Link {
         &*self.links[NETWORK.index()]
-    }
-
-    pub fn defer_queue(&self) -> &DeferQueue {
-        &self.defer_queue
     }
 
     pub fn profiles(&self) -> &[LinkProfile] {
@@ -130,12 +131,36 @@ impl Links {
         self.maintenance.has_unexplained_wake |= was_readable;
     }
 
-    pub(super) fn open_port(&mut self, wanted: u16, set: Option<Multicast>) -> io::Result<Port> {
-        self.bindings.open(&mut self.links, wanted, set)
+    /// Gives the sockets back if the links have that listener already.
+    pub(super) fn attach(&mut self, opened: Opened) -> io::Result<Option<Opened>> {
+        let listener = opened.listener();
+        if let Some(ports) = self.listeners.get_mut(&listener) {
+            *ports += 1;
+            return Ok(Some(opened));
+        }
+        opened.attach(&mut self.links)?;
+        self.listeners.insert(listener, 1);
+        Ok(None)
     }
 
-    pub(super) fn close_port(&mut self, port: Port, set: Option<Multicast>) {
-        self.bindings.close(&mut self.links, port, set);
+    /// Gives the sockets back if no other port wants the listener.
+    pub(super) fn detach(&mut self, listener: Listener) -> Option<Opened> {
+        let ports = self.listeners.get_mut(&listener)?;
+        *ports -= 1;
+        (*ports == 0).then(|| {
+            self.listeners.remove(&listener);
+            Opened::detach(listener, &mut self.links)
+        })
+    }
+
+    pub(super) fn poll_logs(&mut self) -> impl Iterator<Item = Log> {
+        self.links.iter_mut().filter_map(|link| link.poll_log())
+    }
+
+    /// Another thread has had to wait for an iteration, so for a while they are kept short.
+    pub(super) fn on_contention(&mut self, now: Time) {
+        self.contended_until = Some(now + CONTENTION_MEMORY);
+        self.batches.iter_mut().for_each(|batch| batch.limit_time(Some(CONTENDED_BATCH_TIME)));
     }
 
     #[inline]
@@ -151,15 +176,16 @@ impl Links {
         now: Time,
         mut sink: impl FnMut(Host, &Result<Frame<'_>, DropReason>, Time),
     ) -> bool {
+        let budget = self.contended_until.map_or(RECEIVE_BUDGET, |_| CONTENDED_RECEIVE_BUDGET);
         let mut received = 0;
         for (link, profile) in self.links.iter_mut().zip(&self.profiles) {
-            received += link.receive(RECEIVE_BUDGET, &mut |host, bytes, stamp| {
+            received += link.receive(budget, &mut |host, bytes, stamp| {
                 let (least, most) = self.stamps.wait_since(now, stamp);
                 let frame = Frame::parse_from(profile, bytes);
                 sink(host, &frame.map(|frame| frame.after_waiting(least..=most)), now - least);
             });
         }
-        self.is_drained = received < RECEIVE_BUDGET;
+        self.is_drained = received < budget;
         if self.is_drained {
             self.stamps.last_drained = now;
         }
@@ -216,6 +242,9 @@ impl Links {
     pub(super) fn maintain(&mut self, now: Time) -> bool {
         self.maintenance = Maintenance { last_done: now, last_looked: now, ..Default::default() };
         self.stamps.epoch_offset = clock::epoch_offset();
+        if self.contended_until.take_if(|until| *until <= now).is_some() {
+            self.batches.iter_mut().for_each(|batch| batch.limit_time(None));
+        }
         let mut has_changed = false;
         for (index, link) in self.links.iter_mut().enumerate() {
             match link.maintain() {

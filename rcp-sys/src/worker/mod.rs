@@ -2,33 +2,41 @@
 //!
 //! A [`Worker`] has no thread, lock or wait. Its owner calls [`Worker::progress`] when a frame may
 //! have come or the [deadline](Worker::deadline) has passed, and then takes the
-//! [events](Worker::next_event). The `driver` module shares one among threads.
+//! [events](Worker::next_event) and runs the [jobs](Worker::take_jobs). The `driver` module shares one among threads.
 
 mod arrivals;
 mod cork;
 mod discovery;
 mod interest;
+mod job;
 mod links;
 mod port;
 mod ports;
 mod protocol;
+#[cfg(test)]
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
 use std::io;
 
 use rcp_core::names::{Identity, LookupError, LookupId, Request};
-use rcp_core::{Counters, Host, Multicast, Nanos, Port, Time, Work};
+use rcp_core::{
+    Counters, DeferQueue, Host, MachineConfig, Multicast, Nanos, Port, Settings, Time, Work,
+};
 
 use self::cork::Cork;
 use self::discovery::Discovery;
 pub(crate) use self::interest::{Interest, Quorum, Source};
+pub(crate) use self::job::{Completion, Job};
 pub(crate) use self::links::Links;
-pub(crate) use self::port::{BoundPort, PortId};
+pub(crate) use self::port::PortId;
+use self::port::{BoundPort, Phase};
 use self::ports::Ports;
 pub(crate) use self::protocol::Protocol;
 use crate::Error;
 use crate::diagnosis::{self, LinkStatus};
+use crate::link::{Listener, Opened};
 
 /// A caller that keeps finding what it wants still owes the other ports an iteration this often.
 const PROGRESS_INTERVAL: Nanos = Nanos::from_micros(30);
@@ -37,11 +45,23 @@ const PROGRESS_INTERVAL_IN_BULK: Nanos = Nanos::from_micros(100);
 /// Timers wait for the frames that have already come, which may cancel them, but only this long.
 const MAX_TIMER_DELAY: Nanos = Nanos::from_millis(20);
 
+/// A port that has been opened for a worker's links, and perhaps a set that it listens to.
+pub(crate) struct NewPort {
+    pub number: Port,
+    pub sockets: Opened,
+    pub set: Option<(Multicast, Opened)>,
+    pub identity: Identity,
+    pub settings: Settings,
+    pub seed: u64,
+}
+
 pub(crate) struct Worker {
     links: Links,
     ports: Ports,
     discovery: Discovery,
     cork: Cork,
+    jobs: Vec<Job>,
+    defer_queue: DeferQueue,
     last_progress: Time,
     /// Whether the last iteration left frames unsent.
     has_bulk: bool,
@@ -49,8 +69,17 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn new(links: Links) -> Self {
-        let (ports, discovery, cork) = Default::default();
-        Self { links, ports, discovery, cork, last_progress: Time(0), has_bulk: false }
+        let (ports, discovery, cork, jobs, defer_queue) = Default::default();
+        Self {
+            links,
+            ports,
+            discovery,
+            cork,
+            jobs,
+            defer_queue,
+            last_progress: Time(0),
+            has_bulk: false,
+        }
     }
 
     /// One iteration: receives, runs the timers and transmits, each for a bounded time.
@@ -97,16 +126,16 @@ impl Worker {
     #[inline]
     pub fn transmit(&mut self, now: Time, id: PortId) -> bool {
         let Some(machine) = self.ports.machine(id) else { return false };
-        while let Some(job) = machine.poll_job() {
-            machine.handle_job(now, job.run());
-        }
         let has_more = machine.poll_transmit(now, self.links.batches());
         let has_sent = self.links.flush(now);
         // The rest takes place while the frames are on their way.
         machine.catch_up();
-        self.links.defer_queue().run();
+        let first_job = machine.poll_job();
         let (deadline, is_finished) = (machine.deadline(), machine.is_finished());
         self.ports.on_transmitted(id, deadline, has_more);
+        if let Some(job) = first_job {
+            self.collect_key_agreements(id, job);
+        }
         if is_finished {
             self.unbind(id);
         }
@@ -129,6 +158,13 @@ impl Worker {
         now - self.last_progress > interval
     }
 
+    /// A call has had to wait for the worker. If that was for bulk, batches get shorter.
+    pub fn on_contention(&mut self, now: Time) {
+        if self.has_bulk || !self.links.is_drained() {
+            self.links.on_contention(now);
+        }
+    }
+
     /// Whether a port may have frames that have not been sent yet.
     #[inline]
     pub fn has_backlog(&self) -> bool {
@@ -144,10 +180,10 @@ impl Worker {
         }
     }
 
-    /// Whether there may be an event, or a port to remove.
+    /// Whether there may be an event or a job.
     #[inline]
     pub fn has_events(&self) -> bool {
-        self.ports.has_changes()
+        self.ports.has_changes() || !self.jobs.is_empty() || self.defer_queue.is_pending()
     }
 
     /// A source whose readiness may have changed. Each is reported once, however often it changed.
@@ -168,7 +204,7 @@ impl Worker {
     /// Whether nothing can happen at this port any more. [`Worker::check_open`] says why.
     #[inline]
     pub fn is_dead(&self, id: PortId) -> bool {
-        self.links.have_failed() || !self.ports[id].is_bound()
+        self.links.have_failed() || self.ports[id].phase() == Phase::Closed
     }
 
     pub fn check_open(&self, id: PortId) -> io::Result<()> {
@@ -218,6 +254,7 @@ impl Worker {
     }
 
     /// When the last send call ended.
+    #[inline]
     pub fn last_sent(&self) -> Time {
         self.cork.last_sent()
     }
@@ -239,38 +276,76 @@ impl Worker {
         }
     }
 
-    /// Opens a port, or any free one for zero, and joins `set`, for what `make` builds.
+    /// Puts the protocol that `make` builds behind a port.
     pub fn bind(
         &mut self,
-        port: u16,
-        set: Option<Multicast>,
-        make: impl FnOnce(Port, &Links) -> (Protocol, Identity),
+        NewPort { number, sockets, set, identity, settings, seed }: NewPort,
+        make: impl FnOnce(MachineConfig<'_>) -> Protocol,
     ) -> io::Result<PortId> {
-        let port = self.links.open_port(port, set)?;
-        let (protocol, identity) = make(port, &self.links);
+        self.links.attach(sockets)?;
+        let (set, sockets) = set.unzip();
+        if let Some(sockets) = sockets {
+            let spare = self.links.attach(sockets);
+            let spare = spare.inspect_err(|_| _ = self.links.detach(Listener::Port(number)))?;
+            self.jobs.extend(spare.map(Job::Discard));
+        }
+        let protocol = make(MachineConfig {
+            port: number,
+            settings,
+            links: self.links.profiles(),
+            multicast_hosts: &|set| self.links.multicast_hosts(set),
+            defer_queue: &self.defer_queue,
+            seed,
+        });
         self.discovery.add(&identity);
-        Ok(self.ports.insert(BoundPort::new(port, set, protocol, identity)))
+        Ok(self.ports.insert(BoundPort::new(number, set, protocol, identity)))
     }
 
-    /// Closes a port on the links, whether or not its protocol has finished.
+    /// Closes a port, whether or not its protocol has finished.
     pub fn unbind(&mut self, id: PortId) {
         let port = &self.ports[id];
-        if port.is_bound() {
+        if port.phase() == Phase::Bound {
             self.discovery.remove(port.identity());
-            self.links.close_port(port.number(), port.set());
+            let set = port.set().and_then(|set| self.links.detach(Listener::Set(set)));
+            let own = self.links.detach(Listener::Port(port.number()));
             self.ports.unbind(id);
+            self.ports.hold(id);
+            self.jobs.push(Job::Close(id, [set, own]));
         }
     }
 
-    /// The application has done with a port, which goes once it is unbound.
+    /// The application has done with a port, which goes once it is closed.
     pub fn release(&mut self, id: PortId) {
-        self.ports.release(id);
+        if let Some(port) = self.ports.release(id) {
+            self.jobs.push(Job::Free(port.into(), self.defer_queue.clone()));
+        }
     }
 
-    /// Takes a port that is unbound and released. Dropping it may run the application's code.
-    #[inline]
-    pub fn next_removed(&mut self) -> Option<BoundPort> {
-        self.ports.next_removed()
+    /// Moves the jobs that wait to `jobs`. They are to be run with no lock held.
+    pub fn take_jobs(&mut self, jobs: &mut Vec<Job>) {
+        if !self.jobs.is_empty() {
+            jobs.append(&mut self.jobs);
+        }
+        if self.defer_queue.is_pending() {
+            jobs.push(Job::Deferred(self.defer_queue.clone()));
+        }
+    }
+
+    /// A job has been run.
+    pub fn complete(&mut self, now: Time, completion: Completion) {
+        match completion {
+            Completion::Agreed(id, output) => {
+                if let Some(machine) = self.ports.machine(id) {
+                    machine.handle_job(now, *output);
+                    self.transmit(now, id);
+                }
+                self.release(id);
+            }
+            Completion::Closed(id) => {
+                self.ports.on_closed(id);
+                self.release(id);
+            }
+        }
     }
 
     pub fn has_ports(&self) -> bool {
@@ -284,7 +359,7 @@ impl Worker {
 
     /// The port, if the id still names a bound one.
     pub fn bound_port(&self, id: PortId) -> Option<&BoundPort> {
-        self.ports.get(id).filter(|port| port.is_bound())
+        self.ports.get(id).filter(|port| port.phase() == Phase::Bound)
     }
 
     /// Starts to ask the link for a name, on behalf of a port.
@@ -321,6 +396,16 @@ impl Worker {
     }
 
     #[cold]
+    fn collect_key_agreements(&mut self, id: PortId, first: rcp_core::Job) {
+        let mut next = Some(first);
+        while let Some(job) = next {
+            self.ports.hold(id);
+            self.jobs.push(Job::KeyAgreement(id, job.into()));
+            next = self.protocol(id).machine().poll_job();
+        }
+    }
+
+    #[cold]
     fn run_discovery(&mut self, now: Time) {
         // Answers tell this host's address, which may have changed while the process slept.
         self.maintain(now);
@@ -332,5 +417,6 @@ impl Worker {
         if self.links.maintain(now) {
             self.ports.on_links_changed(self.links.profiles());
         }
+        self.jobs.extend(self.links.poll_logs().map(Job::Log));
     }
 }

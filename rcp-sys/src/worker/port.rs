@@ -16,22 +16,24 @@ impl From<PortId> for usize {
     }
 }
 
-/// A port stays until the protocol and the application have both done with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
-    Open,
-    /// The protocol has finished or been given up, and the application may still ask how.
-    Unbound,
-    /// The application has gone, and the protocol is delivering the rest.
-    Released,
+    Bound,
+    /// The protocol has finished or been given up, and the port's sockets are being closed.
+    Closing,
+    /// Another socket can have the number. The application may still ask what became of its data.
+    Closed,
 }
 
+/// It stays until it is closed and nobody holds its id.
 pub(crate) struct BoundPort {
     number: Port,
     set: Option<Multicast>,
     protocol: Protocol,
     identity: Identity,
     phase: Phase,
+    /// Who holds its id: the application, and each job that is being run.
+    holders: usize,
     arrivals: Arrivals,
 }
 
@@ -42,7 +44,8 @@ impl BoundPort {
         protocol: Protocol,
         identity: Identity,
     ) -> Self {
-        Self { number, set, protocol, identity, phase: Phase::Open, arrivals: Arrivals::default() }
+        let (phase, arrivals) = (Phase::Bound, Arrivals::default());
+        Self { number, set, protocol, identity, phase, holders: 1, arrivals }
     }
 
     pub fn number(&self) -> Port {
@@ -68,15 +71,23 @@ impl BoundPort {
         &mut self.protocol
     }
 
-    /// Whether it is still open on the links.
     #[inline]
-    pub fn is_bound(&self) -> bool {
-        self.phase != Phase::Unbound
+    pub(super) fn phase(&self) -> Phase {
+        self.phase
     }
 
-    /// Returns the phase that it was in.
-    pub(super) fn enter(&mut self, phase: Phase) -> Phase {
-        std::mem::replace(&mut self.phase, phase)
+    pub(super) fn set_phase(&mut self, phase: Phase) {
+        self.phase = phase;
+    }
+
+    pub(super) fn hold(&mut self) {
+        self.holders += 1;
+    }
+
+    /// Returns whether the port can go.
+    pub(super) fn release(&mut self) -> bool {
+        self.holders -= 1;
+        self.holders == 0 && self.phase == Phase::Closed
     }
 
     #[inline]

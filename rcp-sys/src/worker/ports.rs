@@ -22,7 +22,6 @@ pub(super) struct Ports {
     /// Those whose readiness may have changed.
     changed: RunQueue<PortId>,
     timers: Timers<PortId>,
-    removed: Vec<BoundPort>,
     /// The frames that no port can be charged with.
     drops: Drops,
 }
@@ -46,16 +45,22 @@ impl Ports {
             !listeners.is_empty()
         });
         self.timers.set(id, Time::NEVER);
-        self.advance(id, Phase::Unbound);
+        self.table[id.0].set_phase(Phase::Closing);
     }
 
-    pub fn release(&mut self, id: PortId) {
-        self.advance(id, Phase::Released);
+    pub fn on_closed(&mut self, id: PortId) {
+        self.table[id.0].set_phase(Phase::Closed);
+        self.changed.push(id);
     }
 
-    #[inline]
-    pub fn next_removed(&mut self) -> Option<BoundPort> {
-        self.removed.pop()
+    /// Keeps `id` from passing to another port until it is released.
+    pub fn hold(&mut self, id: PortId) {
+        self.table[id.0].hold();
+    }
+
+    /// Returns the port if that was the last thing that it stayed for.
+    pub fn release(&mut self, id: PortId) -> Option<BoundPort> {
+        self.table[id.0].release().then(|| self.table.remove(id.0))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,7 +91,7 @@ impl Ports {
     /// The port's machine, unless it has been unbound since its id was queued.
     #[inline]
     pub fn machine(&mut self, id: PortId) -> Option<&mut dyn Machine> {
-        let port = self.table.get_mut(id.0).filter(|port| port.is_bound())?;
+        let port = self.table.get_mut(id.0).filter(|port| port.phase() == Phase::Bound)?;
         Some(port.protocol_mut().machine())
     }
 
@@ -187,13 +192,6 @@ impl Ports {
     pub fn on_links_changed(&mut self, profiles: &[LinkProfile]) {
         for (_, port) in &mut self.table {
             port.protocol_mut().machine().handle_links(profiles);
-        }
-    }
-
-    fn advance(&mut self, id: PortId, phase: Phase) {
-        self.changed.push(id);
-        if self.table[id.0].enter(phase) != Phase::Open {
-            self.removed.push(self.table.remove(id.0));
         }
     }
 }

@@ -22,8 +22,8 @@ use self::search::Search;
 use crate::addr::{Named, Node, Written};
 use crate::config::Choices;
 use crate::host_table::parse_mac;
-use crate::link::{Bindings, LinkSettings, Reach};
 use crate::link::{LOCAL, Link, NETWORK, local_ports};
+use crate::link::{LinkSettings, Openers, Reach};
 use crate::{Config, LinkKind, RcpAddr};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -75,7 +75,8 @@ impl Prober {
         let choices = config.settle()?;
         let settings = LinkSettings::locate(&choices, Reach::Network)?;
         let (mut links, description) = settings.open_links()?;
-        let port = Bindings::default().open(&mut links, 0, None)?;
+        let (port, opened) = Openers::of(&links).open_port(0)?;
+        opened.attach(&mut links)?;
         links.iter_mut().for_each(|link| link.set_watched(true));
         let batches = links.iter().map(|link| Batch::new(link.profile())).collect();
         let caveat = links[NETWORK.index()].caveat();

@@ -1,11 +1,12 @@
 //! The progress policy, in virtual time.
 
-use rcp_core::Time;
+use rcp_core::{Nanos, Time};
 
 use super::at;
 use crate::driver::policy::{Actions, Demand, Policy, Wake};
+use crate::driver::sleeps::WokenBy;
 
-const IDLE: Demand = Demand { deadline: Time::NEVER, corked_since: None };
+const IDLE: Demand = Demand { deadline: Time::NEVER, corked_since: None, last_sent: Time(0) };
 const NOTHING: Actions = Actions { timer: None, wake: None };
 
 fn with_background() -> Policy {
@@ -50,10 +51,10 @@ fn a_corked_message_is_never_put_off_by_further_calls() {
     assert_eq!(policy.on_return(at(0), corked), timer(at(170)));
     assert_eq!(policy.on_return(at(160), corked), NOTHING);
 
-    assert_eq!(policy.on_sleep(at(165), Time::NEVER), NOTHING);
-    policy.on_woken(at(166));
+    assert_eq!(policy.on_sleep(at(165), Time::NEVER, IDLE).1, NOTHING);
+    policy.on_woken(at(166), WokenBy::Link);
     _ = policy.on_timer(IDLE);
-    _ = policy.on_sleep(at(200), Time::NEVER);
+    _ = policy.on_sleep(at(200), Time::NEVER, IDLE);
     let corked = Demand { corked_since: Some(at(300)), ..IDLE };
     assert_eq!(policy.on_return(at(300), corked), timer(at(470)), "a sleeper does not uncork");
 }
@@ -72,7 +73,7 @@ fn unsent_frames_wait_longer_only_for_a_caller_that_has_long_kept_coming_back() 
 fn only_one_thread_sleeps_on_the_links() {
     let mut policy = with_background();
     assert!(policy.needs_sleeper(at(0), false));
-    _ = policy.on_sleep(at(0), Time::NEVER);
+    _ = policy.on_sleep(at(0), Time::NEVER, IDLE);
     assert!(!policy.needs_sleeper(at(1), false));
     assert_eq!(policy.on_park(at(1), IDLE), NOTHING);
 }
@@ -80,7 +81,7 @@ fn only_one_thread_sleeps_on_the_links() {
 #[test]
 fn the_sleeper_is_woken_once_for_a_deadline_that_it_would_miss() {
     let mut policy = with_background();
-    _ = policy.on_sleep(at(0), at(500));
+    _ = policy.on_sleep(at(0), at(500), IDLE);
     assert_eq!(policy.on_return(at(10), due(600)), NOTHING);
     assert_eq!(policy.on_return(at(20), due(400)).wake, Some(Wake::Sleeper));
     assert_eq!(policy.on_return(at(21), due(300)), NOTHING);
@@ -97,9 +98,9 @@ fn a_thread_that_was_woken_in_vain_leaves_the_links_to_a_busy_one() {
 #[test]
 fn a_follower_takes_over_soon_after_the_poller_has_left() {
     let mut policy = with_background();
-    _ = policy.on_sleep(at(0), Time::NEVER);
+    _ = policy.on_sleep(at(0), Time::NEVER, IDLE);
     _ = policy.on_park(at(1), IDLE);
-    policy.on_woken(at(100));
+    policy.on_woken(at(100), WokenBy::Link);
     assert_eq!(policy.on_return(at(100), IDLE), timer(at(270)));
     assert_eq!(policy.on_timer(IDLE).wake, Some(Wake::Follower));
     assert!(policy.is_background_polling(), "it polls until the follower does");
@@ -108,9 +109,9 @@ fn a_follower_takes_over_soon_after_the_poller_has_left() {
 #[test]
 fn without_a_background_thread_a_follower_takes_over_at_once() {
     let mut policy = Policy::new();
-    _ = policy.on_sleep(at(0), Time::NEVER);
+    _ = policy.on_sleep(at(0), Time::NEVER, IDLE);
     assert_eq!(policy.on_park(at(1), IDLE), NOTHING);
-    policy.on_woken(at(100));
+    policy.on_woken(at(100), WokenBy::Link);
     assert_eq!(
         policy.on_return(at(100), IDLE),
         Actions { timer: None, wake: Some(Wake::Follower) }
@@ -143,10 +144,45 @@ fn the_background_thread_goes_on_polling_for_descriptors_and_tasks() {
 fn the_timer_is_stopped_only_for_a_sleep_that_is_likely_to_outlast_it() {
     let action_after_sleeping = |micros| {
         let mut policy = with_background();
-        _ = policy.on_sleep(at(0), Time::NEVER);
-        policy.on_woken(at(micros));
+        _ = policy.on_sleep(at(0), Time::NEVER, IDLE);
+        policy.on_woken(at(micros), WokenBy::Link);
         _ = policy.on_return(at(micros), IDLE);
-        policy.on_sleep(at(micros + 5), Time::NEVER)
+        policy.on_sleep(at(micros + 5), Time::NEVER, IDLE).1
     };
-    assert_eq!([100, 900].map(action_after_sleeping), [NOTHING, timer(Time::NEVER)]);
+    assert_eq!([100, 3000].map(action_after_sleeping), [NOTHING, timer(Time::NEVER)]);
+}
+
+/// Answers a request every `period` microseconds. Returns how many timers that has set.
+fn serve(policy: &mut Policy, period: u64, requests: std::ops::Range<u64>) -> usize {
+    let mut timers = 0;
+    for now in requests.map(|request| request * period) {
+        assert!(!policy.is_timer_due(at(now)));
+        policy.on_woken(at(now), WokenBy::Link);
+        let replied = Demand { last_sent: at(now + 5), ..due(now + 2 * period) };
+        timers += usize::from(policy.on_return(at(now + 5), replied).timer.is_some());
+        let (until, actions) = policy.on_sleep(at(now + 6), Time::NEVER, replied);
+        timers += usize::from(until != Time::NEVER) + usize::from(actions.timer.is_some());
+    }
+    timers
+}
+
+#[test]
+fn a_server_that_sleeps_between_requests_seldom_sets_a_timer() {
+    for period in [50, 200, 1000] {
+        let mut policy = with_background();
+        _ = policy.on_sleep(at(0) - Nanos::from_micros(period), Time::NEVER, IDLE);
+        assert!(serve(&mut policy, period, 0..10) >= 10);
+        serve(&mut policy, period, 10..20);
+        assert!(serve(&mut policy, period, 20..120) <= 25, "with a request every {period} us");
+    }
+}
+
+#[test]
+fn such_a_server_meets_its_deadline_late_only_once() {
+    let mut policy = with_background();
+    serve(&mut policy, 100, 0..21);
+    assert!(policy.is_timer_due(at(3006)));
+    assert_eq!(policy.on_timer(due(3400)).wake, Some(Wake::Sleeper));
+    policy.on_woken(at(3010), WokenBy::Other);
+    assert_eq!(policy.on_sleep(at(3011), Time::NEVER, due(3400)).0, at(3400));
 }

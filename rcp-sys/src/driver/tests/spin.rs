@@ -67,7 +67,7 @@ fn two_sleepers_that_begin_a_ping_pong_find_each_other() {
         // Their counts towards a trial are out of step.
         (0..100).for_each(|_| _ = ends[0].wait(50));
         let mut late = 0;
-        for turn in 0..600 {
+        for turn in 0..800 {
             late = ends[turn % 2].wait(4 + late).1;
         }
         assert!(late == 0 && ends.iter().all(Waiter::spins), "with wake-ups of {wake_up} us");

@@ -193,12 +193,11 @@ impl Inbound {
         });
     }
 
-    /// Closes the connections to `port`, so that their senders connect to its next owner.
-    pub(super) fn close_port(&mut self, port: Port, events: &Events) {
+    /// Takes out the connections to `port`. Dropping them has their senders connect to its next owner.
+    pub(super) fn remove_port(&mut self, port: Port, events: &Events) -> impl Send + use<> {
         let to_port = self.connections.iter().filter(|(_, it)| it.port == port);
-        for key in to_port.map(|(key, _)| key).collect::<Vec<_>>() {
-            self.close(key, events);
-        }
+        let keys: Vec<_> = to_port.map(|(key, _)| key).collect();
+        keys.into_iter().map(|key| self.remove(key, events)).collect::<Vec<_>>()
     }
 
     /// Makes room, at the cost of other users first and of the longest idle among them. A writer
@@ -210,9 +209,13 @@ impl Inbound {
     }
 
     fn close(&mut self, key: usize, events: &Events) {
+        self.remove(key, events);
+    }
+
+    fn remove(&mut self, key: usize, events: &Events) -> Connection {
         self.polled.retain(|&polled| polled != key);
-        if let Some(socket) = self.connections.remove(key).socket {
-            events.remove(socket);
-        }
+        let connection = self.connections.remove(key);
+        connection.socket.iter().for_each(|socket| events.remove(socket));
+        connection
     }
 }

@@ -22,7 +22,7 @@ use nix::sys::socket::{Backlog, SockType, accept4, bind, listen};
 use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
 use slab::Slab;
 
-use super::{Link, LinkCounters};
+use super::{Link, LinkCounters, Listener, Opener, Sockets, own_sockets};
 use crate::link::Stamp;
 use crate::os::shared_ring::{MAX_FRAME, SLOTS};
 use address::{LocalHost, SOCKET_FLAGS, unix_socket};
@@ -64,15 +64,6 @@ impl LocalLink {
         })
     }
 
-    fn listen(&mut self, scope: Scope, port: Port) -> nix::Result<()> {
-        let socket = unix_socket(SockType::SeqPacket)?;
-        bind(socket.as_raw_fd(), &scope.port_name(port)?)?;
-        listen(&socket, Backlog::MAXCONN)?;
-        self.events.add(&socket, Source::Listener(self.listeners.vacant_key()))?;
-        self.owned.insert((scope, port), self.listeners.insert((port, socket)));
-        Ok(())
-    }
-
     fn accept(&mut self, key: usize) {
         let Some((port, listener)) = self.listeners.get(key) else { return };
         for _ in 0..ACCEPTS_PER_CALL {
@@ -104,6 +95,21 @@ impl LocalLink {
         };
         self.outbound.send(Route { scope, port: to.port, source }, parts, &self.events)
     }
+}
+
+/// The sockets on which the owner of a port listens.
+fn open_port(scope: Scope, port: Port) -> nix::Result<Vec<(Scope, OwnedFd)>> {
+    let listen_in = |scope: Scope| {
+        let socket = unix_socket(SockType::SeqPacket)?;
+        bind(socket.as_raw_fd(), &scope.port_name(port)?)?;
+        listen(&socket, Backlog::MAXCONN).map(|()| (scope, socket))
+    };
+    let mut sockets = vec![listen_in(scope)?];
+    if scope != Scope::LOCALHOST {
+        // If a socket on another interface came first, `localhost` goes on meaning that one.
+        sockets.extend(listen_in(Scope::LOCALHOST));
+    }
+    Ok(sockets)
 }
 
 impl Link for LocalLink {
@@ -163,34 +169,41 @@ impl Link for LocalLink {
         self.inbound.set_watched(watched);
     }
 
-    fn open_port(&mut self, port: Port) -> io::Result<()> {
-        self.listen(self.scope, port)?;
-        if self.scope != Scope::LOCALHOST {
-            // If a socket on another interface came first, `localhost` goes on meaning that one.
-            let _ = self.listen(Scope::LOCALHOST, port);
+    fn opener(&self) -> Opener {
+        let scope = self.scope;
+        Box::new(move |listener| match listener {
+            Listener::Port(port) => Ok(Box::new(open_port(scope, port)?)),
+            Listener::Set(set) => Ok(Box::new(multicast::open_member(scope, set)?)),
+        })
+    }
+
+    fn attach(&mut self, listener: Listener, sockets: Sockets) -> io::Result<()> {
+        let port = match listener {
+            Listener::Port(port) => port,
+            Listener::Set(set) => {
+                return self.multicast.join(set, own_sockets(sockets), &self.events);
+            }
+        };
+        for (scope, socket) in own_sockets::<Vec<(Scope, OwnedFd)>>(sockets) {
+            self.events.add(&socket, Source::Listener(self.listeners.vacant_key()))?;
+            self.owned.insert((scope, port), self.listeners.insert((port, socket)));
         }
         Ok(())
     }
 
-    fn close_port(&mut self, port: Port) {
-        for scope in [self.scope, Scope::LOCALHOST] {
-            if let Some(key) = self.owned.remove(&(scope, port)) {
-                self.events.remove(self.listeners.remove(key).1);
-            }
-        }
-        self.inbound.close_port(port, &self.events);
+    fn detach(&mut self, listener: Listener) -> Option<Sockets> {
+        let port = match listener {
+            Listener::Port(port) => port,
+            Listener::Set(set) => return Some(Box::new(self.multicast.leave(set, &self.events)?)),
+        };
+        let keys = [self.scope, Scope::LOCALHOST].map(|scope| self.owned.remove(&(scope, port)));
+        let sockets = keys.map(|key| Some(self.listeners.remove(key?).1));
+        sockets.iter().flatten().for_each(|socket| self.events.remove(socket));
+        Some(Box::new((self.inbound.remove_port(port, &self.events), sockets)))
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {
         LocalHost::Set(set.selector).host()
-    }
-
-    fn join(&mut self, set: Multicast) -> io::Result<()> {
-        self.multicast.join(set, &self.events)
-    }
-
-    fn leave(&mut self, set: Multicast) {
-        self.multicast.leave(set, &self.events);
     }
 
     fn counters(&mut self) -> LinkCounters {

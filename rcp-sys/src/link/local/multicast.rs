@@ -20,6 +20,16 @@ use crate::os::shared_ring::MAX_FRAME;
 const MEMBER_SLOTS: u16 = 128;
 const MAX_WAITING_FRAMES: usize = 64;
 
+/// Takes the first free slot of a set.
+pub(super) fn open_member(scope: Scope, set: Multicast) -> io::Result<OwnedFd> {
+    let socket = unix_socket(SockType::Datagram)?;
+    (0..MEMBER_SLOTS)
+        .map(|slot| bind(socket.as_raw_fd(), &scope.member_name(set, slot)?))
+        .find(|result| *result != Err(Errno::EADDRINUSE))
+        .ok_or(LinkError::TooManyLocalMembers { limit: MEMBER_SLOTS })??;
+    Ok(socket)
+}
+
 #[derive(Debug)]
 pub(super) struct MulticastSockets {
     scope: Scope,
@@ -32,24 +42,21 @@ impl MulticastSockets {
         Self { scope, members: Slab::new(), waiting: VecDeque::new() }
     }
 
-    pub(super) fn join(&mut self, set: Multicast, events: &Events) -> io::Result<()> {
-        if set == Multicast::EVERYONE {
-            return Ok(());
-        }
-        let socket = unix_socket(SockType::Datagram)?;
-        (0..MEMBER_SLOTS)
-            .map(|slot| bind(socket.as_raw_fd(), &self.scope.member_name(set, slot)?))
-            .find(|result| *result != Err(Errno::EADDRINUSE))
-            .ok_or(LinkError::TooManyLocalMembers { limit: MEMBER_SLOTS })??;
+    /// `socket` comes from [`open_member`].
+    pub(super) fn join(
+        &mut self,
+        set: Multicast,
+        socket: OwnedFd,
+        events: &Events,
+    ) -> io::Result<()> {
         events.add(&socket, Source::Multicast(self.members.vacant_key()))?;
         self.members.insert((set, socket));
         Ok(())
     }
 
-    pub(super) fn leave(&mut self, set: Multicast, events: &Events) {
-        if let Some((key, _)) = self.members.iter().find(|(_, slot)| slot.0 == set) {
-            events.remove(self.members.remove(key).1);
-        }
+    pub(super) fn leave(&mut self, set: Multicast, events: &Events) -> Option<OwnedFd> {
+        let (key, _) = self.members.iter().find(|(_, slot)| slot.0 == set)?;
+        Some(self.members.remove(key).1).inspect(|socket| events.remove(socket))
     }
 
     #[cold]

@@ -7,6 +7,7 @@ use rcp_core::Addr;
 
 use super::events::MAX_CONNECTIONS;
 use super::*;
+use crate::link::Listen;
 
 /// A link with one port.
 struct Peer {

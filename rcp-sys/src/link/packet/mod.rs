@@ -1,17 +1,24 @@
 //! Raw Ethernet frames through an `AF_PACKET` socket.
 
 mod filter;
+mod subscription;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use std::sync::Arc;
+
+use foldhash::HashMap;
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
-use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
+use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing};
 
+use self::subscription::{Subscription, Subscriptions};
 use super::ethernet::{self, Ethernet, HEADER_BYTES, multicast_mac};
-use super::ports::{self, PortSpace, Ports};
-use super::{Link, LinkCounters, LinkError, NETWORK, buffers};
+use super::ports::{self, Ports};
+use super::{
+    Link, LinkCounters, LinkError, Listener, Log, NETWORK, Opener, Sockets, buffers, own_sockets,
+};
 use crate::interface::Interface;
 use crate::link::Stamp;
 use crate::os::packet::{PacketSocket, ReceiveRing};
@@ -24,14 +31,18 @@ const FRONT_BYTES: usize = 64;
 /// The default link: a mapped ring for receiving, and one system call for each batch sent.
 #[derive(Debug)]
 pub(crate) struct PacketLink {
-    socket: PacketSocket,
+    socket: Arc<PacketSocket>,
     ring: ReceiveRing,
     ethernet: Ethernet,
+    subscriptions: Arc<Subscriptions>,
+    attached: HashMap<Listener, Subscription>,
+    /// The ports of those that are attached.
     ports: Ports,
     /// Each frame's Ethernet header, with its own head if that is short: one part less to gather.
     fronts: Box<[[u8; FRONT_BYTES]; GATHERED_FRAMES]>,
     small_frame: Vec<u8>,
     counters: LinkCounters,
+    log: Option<Log>,
 }
 
 pub(super) fn open_socket() -> io::Result<PacketSocket> {
@@ -45,11 +56,10 @@ pub(super) fn open_socket() -> io::Result<PacketSocket> {
 
 impl PacketLink {
     pub(crate) fn open(interface: &Interface, ether_type: u16) -> io::Result<Self> {
-        let socket = open_socket()?;
+        let socket = Arc::new(open_socket()?);
         let ethernet = Ethernet::open(interface, ether_type)?;
-        let ports = Ports::new();
         buffers::grow_for_sending(&socket);
-        socket.set_filter(&filter::program(interface.index, &ports))?;
+        let subscriptions = Subscriptions::new(Arc::clone(&socket), interface.index)?;
         let ring = ReceiveRing::attach(&socket, ethernet.capacity())?;
         socket.set_member(interface.index, multicast_mac(Multicast::ECHOES), true)?;
         // Last, so that no frame arrives unfiltered or outside the ring.
@@ -58,10 +68,13 @@ impl PacketLink {
             socket,
             ring,
             ethernet,
-            ports,
+            subscriptions,
+            attached: HashMap::default(),
+            ports: Ports::new(),
             fronts: Box::new([[0; FRONT_BYTES]; GATHERED_FRAMES]),
             small_frame: Vec::with_capacity(HEADER_BYTES + SMALL_FRAME),
             counters: LinkCounters::default(),
+            log: None,
         })
     }
 
@@ -104,28 +117,6 @@ impl PacketLink {
         }
         send_frame(&self.socket, &self.small_frame).map(|()| 1)
     }
-
-    fn listen(&mut self, space: PortSpace, port: Port) -> io::Result<()> {
-        self.ports.insert(space, port);
-        self.update_filter().inspect_err(|_| self.ports.remove(space, port))
-    }
-
-    fn stop_listening(&mut self, space: PortSpace, port: Port) {
-        self.ports.remove(space, port);
-        // If the old filter stays, `receive` discards what it lets through.
-        let _ = self.update_filter();
-    }
-
-    fn update_filter(&self) -> io::Result<()> {
-        Ok(self.socket.set_filter(&filter::program(self.ethernet.device().index, &self.ports))?)
-    }
-
-    fn set_member(&self, set: Multicast, member: bool) -> io::Result<()> {
-        if set.selector.is_some() {
-            self.socket.set_member(self.ethernet.device().index, multicast_mac(set), member)?;
-        }
-        Ok(())
-    }
 }
 
 impl Link for PacketLink {
@@ -167,7 +158,7 @@ impl Link for PacketLink {
                 }
                 // A veth also says ENOBUFS for a frame that its other end will never take.
                 Err(error) => {
-                    tracing::trace!(%error, "frame not sent");
+                    self.log = Some(Log::Debug("frame not sent", error.into()));
                     self.counters.send_failures += 1;
                     batch.consume(1);
                 }
@@ -188,30 +179,29 @@ impl Link for PacketLink {
         self.socket.as_fd()
     }
 
-    fn open_port(&mut self, port: Port) -> io::Result<()> {
-        if self.ports.contains(PortSpace::Owned, port) {
-            return Err(Errno::EADDRINUSE.into());
-        }
-        self.listen(PortSpace::Owned, port)
+    fn opener(&self) -> Opener {
+        let subscriptions = Arc::clone(&self.subscriptions);
+        Box::new(move |listener| Ok(Box::new(subscriptions.add(listener)?)))
     }
 
-    fn close_port(&mut self, port: Port) {
-        self.stop_listening(PortSpace::Owned, port);
+    fn attach(&mut self, listener: Listener, sockets: Sockets) -> io::Result<()> {
+        self.ports.insert(listener);
+        self.attached.insert(listener, own_sockets(sockets));
+        Ok(())
+    }
+
+    fn detach(&mut self, listener: Listener) -> Option<Sockets> {
+        let subscription = self.attached.remove(&listener)?;
+        self.ports.remove(listener);
+        Some(Box::new(subscription))
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {
         Host::new(NETWORK, &multicast_mac(set))
     }
 
-    fn join(&mut self, set: Multicast) -> io::Result<()> {
-        self.set_member(set, true)?;
-        self.listen(PortSpace::Shared, set.port).inspect_err(|_| _ = self.set_member(set, false))
-    }
-
-    fn leave(&mut self, set: Multicast) {
-        self.stop_listening(PortSpace::Shared, set.port);
-        // This fails only if the interface is gone, and the membership with it.
-        let _ = self.set_member(set, false);
+    fn poll_log(&mut self) -> Option<Log> {
+        self.log.take()
     }
 
     fn counters(&mut self) -> LinkCounters {

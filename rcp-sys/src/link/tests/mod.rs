@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rcp_core::wire::{FLAGS_OFFSET, MAGIC, SHARED_PORT_FLAG, TO_PORT_OFFSET};
 use rcp_core::{Addr, Batch, Host, Multicast, Port};
 
-use super::{Link, LinkError, NETWORK};
+use super::{Link, LinkError, Listen, NETWORK};
 use crate::Interface;
 use crate::lab;
 

@@ -18,7 +18,7 @@ use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
 use slab::Slab;
 use socket2::{Domain, Socket, Type};
 
-use super::{Link, LinkCounters, LinkError};
+use super::{Link, LinkCounters, LinkError, Listener, Log, Opener, Sockets, own_sockets};
 use crate::interface::{DeviceWatch, Interface};
 use crate::link::Stamp;
 use crate::namespace::Namespace;
@@ -47,18 +47,11 @@ const EVENTS_PER_CALL: usize = 16;
 /// A busy socket is polled alone at most this many times in a row, so that others are not starved.
 const MAX_DIRECT_POLLS: u8 = 4;
 
-/// What a socket listens to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Role {
-    Owner(Port),
-    Listener(Multicast),
-}
-
 /// The link on which each RCP port is the UDP port of the same number.
 #[derive(Debug)]
 pub(crate) struct UdpLink {
     sockets: Slab<UdpSocket>,
-    roles: HashMap<Role, usize>,
+    keys: HashMap<Listener, usize>,
     epoll: Epoll,
     /// The socket that last had frames. Asking it directly beats asking `epoll` first.
     last_active: Option<usize>,
@@ -77,6 +70,7 @@ pub(crate) struct UdpLink {
     mtu: usize,
     receive_buffer_bytes: usize,
     counters: LinkCounters,
+    log: Option<Log>,
 }
 
 impl UdpLink {
@@ -103,7 +97,7 @@ impl UdpLink {
         let buffers = vec![[0; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL].try_into();
         let mut link = Self {
             sockets: Slab::new(),
-            roles: HashMap::default(),
+            keys: HashMap::default(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             last_active: None,
             direct_polls: 0,
@@ -119,27 +113,18 @@ impl UdpLink {
             mtu: interface.map_or(STANDARD_MTU, |it| it.mtu),
             receive_buffer_bytes: everyone.receive_buffer_bytes()?,
             counters: LinkCounters::default(),
+            log: None,
         };
-        link.add(Role::Listener(Multicast::EVERYONE), everyone)?;
+        link.add(Listener::Set(Multicast::EVERYONE), everyone)?;
         Ok(link)
     }
 
-    fn add(&mut self, role: Role, socket: UdpSocket) -> io::Result<()> {
+    fn add(&mut self, listener: Listener, socket: UdpSocket) -> io::Result<()> {
         let event = EpollEvent::new(EpollFlags::EPOLLIN, self.sockets.vacant_key() as u64);
         self.epoll.add(&socket, event)?;
-        self.roles.insert(role, self.sockets.insert(socket));
+        self.keys.insert(listener, self.sockets.insert(socket));
         self.last_active = None;
         Ok(())
-    }
-
-    fn remove(&mut self, role: Role) {
-        if let Some(key) = self.roles.remove(&role) {
-            let socket = self.sockets.remove(key);
-            self.counters.receive_overflows += u64::from(receive_overflows(&socket));
-            // Closing is not enough: a forked child may hold the socket open.
-            let _ = self.epoll.delete(socket);
-            self.last_active = None;
-        }
     }
 
     /// Whether there is one socket besides the shared one, whose frames can wait for `maintain`.
@@ -181,8 +166,8 @@ impl UdpLink {
     /// The key of the socket to send from. Frames that no port has sent, such as answers about
     /// names, leave by the shared socket.
     fn socket_for(&self, from: Port) -> usize {
-        let everyone = || &self.roles[&Role::Listener(Multicast::EVERYONE)];
-        *self.roles.get(&Role::Owner(from)).unwrap_or_else(everyone)
+        let everyone = || &self.keys[&Listener::Set(Multicast::EVERYONE)];
+        *self.keys.get(&Listener::Port(from)).unwrap_or_else(everyone)
     }
 
     /// Gives a full socket a new send buffer if dead hosts have filled it. Returns whether it did.
@@ -194,9 +179,19 @@ impl UdpLink {
             && self.namespace == Namespace::current()
             && socket
                 .renew_send_buffer()
-                .inspect_err(|error| tracing::debug!(%error, "no new send buffer"))
+                .map_err(|error| self.log = Some(Log::Debug("no new send buffer", error)))
                 .is_ok()
     }
+}
+
+fn open_port(Port(port): Port, placement: Placement) -> io::Result<UdpSocket> {
+    if SHARED_UDP_PORTS.contains(&port) {
+        return Err(Errno::EADDRINUSE.into());
+    }
+    UdpSocket::owned(port, placement).map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => LinkError::PrivilegedPort { port }.into(),
+        _ => error,
+    })
 }
 
 /// How many frames from `first` on can be sent as one: they take the same way, and all but the
@@ -252,7 +247,7 @@ impl Link for UdpLink {
         (self.saw_frames, self.direct_polls) = (false, 0);
         for key in self.ready_sockets() {
             delivered += self.receive_on(key, budget.saturating_sub(delivered), sink);
-            if key != self.roles[&Role::Listener(Multicast::EVERYONE)] {
+            if key != self.keys[&Listener::Set(Multicast::EVERYONE)] {
                 self.last_active = Some(key);
             }
         }
@@ -284,7 +279,7 @@ impl Link for UdpLink {
                     continue;
                 }
                 Err(error) => {
-                    tracing::trace!(%error, "frame not sent");
+                    self.log = Some(Log::Debug("frame not sent", error));
                     self.counters.send_failures += 1;
                 }
             }
@@ -305,22 +300,25 @@ impl Link for UdpLink {
         self.epoll.0.as_fd()
     }
 
-    fn open_port(&mut self, port: Port) -> io::Result<()> {
-        if SHARED_UDP_PORTS.contains(&port.0) {
-            return Err(Errno::EADDRINUSE.into());
-        }
-        let socket =
-            UdpSocket::owned(port.0, self.placement).map_err(|error| match error.kind() {
-                io::ErrorKind::PermissionDenied => {
-                    LinkError::PrivilegedPort { port: port.0 }.into()
-                }
-                _ => error,
-            })?;
-        self.add(Role::Owner(port), socket)
+    fn opener(&self) -> Opener {
+        let placement = self.placement;
+        Box::new(move |listener| match listener {
+            Listener::Port(port) => Ok(Box::new(open_port(port, placement)?)),
+            Listener::Set(set) => Ok(Box::new(UdpSocket::shared(set, placement)?)),
+        })
     }
 
-    fn close_port(&mut self, port: Port) {
-        self.remove(Role::Owner(port));
+    fn attach(&mut self, listener: Listener, sockets: Sockets) -> io::Result<()> {
+        self.add(listener, own_sockets(sockets))
+    }
+
+    fn detach(&mut self, listener: Listener) -> Option<Sockets> {
+        let socket = self.sockets.remove(self.keys.remove(&listener)?);
+        self.counters.receive_overflows += u64::from(receive_overflows(&socket));
+        // Closing is not enough: a forked child may hold the socket open.
+        let _ = self.epoll.delete(&socket);
+        self.last_active = None;
+        Some(Box::new(socket))
     }
 
     /// Connecting a datagram socket sends nothing, and has the routing table choose.
@@ -353,17 +351,8 @@ impl Link for UdpLink {
         has_both.then(|| host_of(address::ipv6_group(set).into()))
     }
 
-    fn join(&mut self, set: Multicast) -> io::Result<()> {
-        if set == Multicast::EVERYONE {
-            return Ok(());
-        }
-        self.add(Role::Listener(set), UdpSocket::shared(set, self.placement)?)
-    }
-
-    fn leave(&mut self, set: Multicast) {
-        if set != Multicast::EVERYONE {
-            self.remove(Role::Listener(set));
-        }
+    fn poll_log(&mut self) -> Option<Log> {
+        self.log.take()
     }
 
     fn counters(&mut self) -> LinkCounters {

@@ -14,9 +14,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use rcp_core::{Batch, Host, LinkProfile, Multicast, Port};
+use rcp_core::{Batch, Host, LinkProfile, Multicast};
 
-use super::{Link, LinkCounters, PacketLink, ethernet};
+use super::{Link, LinkCounters, Listener, Log, Opener, PacketLink, Sockets, ethernet};
 use crate::interface::{Interface, Topology};
 use crate::link::Stamp;
 use crate::os::bpf::Hook;
@@ -36,6 +36,7 @@ pub(crate) struct XdpLink {
     /// Which socket is read first. It moves on, so that no queue starves the others.
     first_queue: usize,
     send_failures: u64,
+    log: Option<Log>,
 }
 
 impl XdpLink {
@@ -71,6 +72,7 @@ impl XdpLink {
             is_stalled: false,
             first_queue: 0,
             send_failures: 0,
+            log: None,
         };
         link.choose_path()?;
         Ok(link)
@@ -91,7 +93,7 @@ impl XdpLink {
         let fallback = Fallback::find(self.packet.ethernet(), &mut self.topology)?;
         self.xdp.set_steering(fallback.is_none())?;
         if let Some(new) = fallback.as_ref().filter(|_| fallback != self.fallback) {
-            tracing::warn!("{new}");
+            self.log = Some(Log::Warning(new.to_string()));
         }
         self.fallback = fallback;
         Ok(())
@@ -187,27 +189,31 @@ impl Link for XdpLink {
         self.epoll.0.as_fd()
     }
 
-    fn open_port(&mut self, port: Port) -> io::Result<()> {
-        self.packet.open_port(port)?;
-        Ok(self.xdp.ports.set(program::port_key(port.0), true)?)
+    fn opener(&self) -> Opener {
+        self.packet.opener()
     }
 
-    fn close_port(&mut self, port: Port) {
-        // Every port has its entry, so writing one cannot fail.
-        let _ = self.xdp.ports.set(program::port_key(port.0), false);
-        self.packet.close_port(port);
+    fn attach(&mut self, listener: Listener, sockets: Sockets) -> io::Result<()> {
+        if let Listener::Port(port) = listener {
+            self.xdp.ports.set(program::port_key(port.0), true)?;
+        }
+        self.packet.attach(listener, sockets)
+    }
+
+    fn detach(&mut self, listener: Listener) -> Option<Sockets> {
+        if let Listener::Port(port) = listener {
+            // Every port has its entry, so writing one cannot fail.
+            let _ = self.xdp.ports.set(program::port_key(port.0), false);
+        }
+        self.packet.detach(listener)
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {
         self.packet.multicast_host(set)
     }
 
-    fn join(&mut self, set: Multicast) -> io::Result<()> {
-        self.packet.join(set)
-    }
-
-    fn leave(&mut self, set: Multicast) {
-        self.packet.leave(set);
+    fn poll_log(&mut self) -> Option<Log> {
+        self.log.take().or_else(|| self.packet.poll_log())
     }
 
     fn caveat(&self) -> Option<String> {
