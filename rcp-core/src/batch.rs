@@ -200,6 +200,7 @@ impl Batch {
     }
 
     /// Room for the next frame. The batch must not be full.
+    #[inline(always)]
     pub(crate) fn space(&mut self) -> &mut [u8] {
         let start = self.used();
         &mut self.arena[start..start + self.profile.max_frame]
@@ -233,6 +234,7 @@ impl Batch {
         )
     }
 
+    #[inline(always)]
     fn used(&self) -> usize {
         self.entries.last().map_or(0, |entry| entry.written.end)
     }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::endpoint::Endpoint;
 use crate::machine::delegate_machine;
-use crate::receive::{Chunk, Inbox};
+use crate::receive::Inbox;
 use crate::send::{Completion, Framing};
 use crate::table::{Client, Entry, Lifetime, SessionTable};
 use crate::wire::Service;
@@ -25,28 +25,37 @@ struct Mailbox {
 
 impl Client for Mailbox {
     type Data = ();
+    type Source = (PeerId, Addr);
 
     const SERVICE: Service = Service::Messages;
     const LIFETIME: Lifetime = Lifetime::Implicit;
     const ALLOWS_RENDEZVOUS: bool = true;
 
     #[inline]
-    fn on_chunk(&mut self, from: (PeerId, Addr), _: &mut (), chunk: Chunk) {
-        self.inbox.push(from, chunk);
+    fn inbox<'a>(&'a mut self, _: &'a mut ()) -> &'a mut Inbox<(PeerId, Addr)> {
+        &mut self.inbox
     }
 
     #[inline]
-    fn pop_unwanted(&mut self, _: &mut Entry<()>) -> Option<(PeerId, Chunk)> {
-        let ((from, _), chunk) = self.is_closed.then(|| self.inbox.pop_chunk())??;
-        Some((from, chunk))
+    fn source(id: PeerId, addr: Addr) -> (PeerId, Addr) {
+        (id, addr)
     }
 
-    fn on_failure(&mut self, peer: Addr, completion: Completion) {
-        self.failures.entry(peer).or_insert(completion);
+    fn sender((from, _): (PeerId, Addr), _: PeerId) -> PeerId {
+        from
     }
 
     fn shrink(&mut self) {
         self.inbox.shrink();
+    }
+
+    #[inline]
+    fn is_reading(&self, _: &Entry<()>) -> bool {
+        !self.is_closed
+    }
+
+    fn on_failure(&mut self, peer: Addr, completion: Completion) {
+        self.failures.entry(peer).or_insert(completion);
     }
 }
 
@@ -80,7 +89,7 @@ impl MessageEndpoint {
     }
 
     /// Checks a message of `len` bytes as [`Self::send`] would.
-    #[inline]
+    #[inline(always)]
     pub fn check_send(
         &mut self,
         to: Addr,
@@ -140,7 +149,7 @@ impl MessageEndpoint {
     }
 
     /// Queues the message that [`Self::check_send`] has just permitted.
-    #[inline]
+    #[inline(always)]
     pub fn send_checked(
         &mut self,
         SendPermit { to, channel, peer }: SendPermit,

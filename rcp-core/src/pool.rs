@@ -33,7 +33,7 @@ fn size_class(len: usize) -> usize {
 }
 
 /// Lets `visit` see the thread's buffers of one size, if it keeps such.
-#[inline]
+#[inline(always)]
 fn with_cached<T>(class: usize, visit: impl FnOnce(&mut Vec<Loan>) -> Option<T>) -> Option<T> {
     THREAD_CACHE.try_with(|sizes| visit(&mut sizes.get(class)?.borrow_mut())).ok()?
 }
@@ -68,7 +68,7 @@ impl Pool {
     }
 
     /// A buffer of `len` bytes, whose contents are left over from earlier use.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn take(&self, len: usize) -> Buffer {
         let mut buffer = self.reserve(len);
         if buffer.loan.memory.len() < len {
@@ -80,7 +80,7 @@ impl Pool {
 
     /// An empty buffer with room for `len` bytes, to be filled by [`Buffer::write_at`]. New memory
     /// is not touched before then, so an announced length alone costs neither time nor pages.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reserve(&self, len: usize) -> Buffer {
         let class = size_class(len);
         Buffer { loan: with_cached(class, Vec::pop).unwrap_or_else(|| self.lend(class)), len: 0 }
@@ -99,6 +99,7 @@ impl Pool {
         self.deferrer.discard(mem::take(&mut *self.spares.lock()));
     }
 
+    #[inline(never)]
     fn lend(&self, class: usize) -> Loan {
         let mut spares = self.spares.lock();
         let spare = spares.by_size[class].pop();
@@ -118,7 +119,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// Stores `bytes` from `offset` on, and lengthens the buffer if they reach past its end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_at(&mut self, offset: usize, bytes: &[u8]) {
         let (memory, end) = (&mut self.loan.memory, offset + bytes.len());
         if let Some(target) = memory.get_mut(offset..end) {
@@ -178,6 +179,31 @@ impl Drop for Buffer {
             let is_wanted = kept.len() < CACHED_PER_SIZE && self.loan.home.strong_count() > 0;
             is_wanted.then(|| kept.push(mem::take(&mut self.loan)))
         });
+    }
+}
+
+/// A short buffer that its user keeps for its next message, which is quicker than any pool.
+#[derive(Debug, Default)]
+pub(crate) struct Spare(Option<Buffer>);
+
+impl Spare {
+    /// Like [`Pool::take`].
+    #[inline(always)]
+    pub fn take(&mut self, len: usize, pool: &Pool) -> Buffer {
+        match self.0.take_if(|spare| len <= spare.loan.memory.len()) {
+            Some(mut spare) => {
+                spare.len = len;
+                spare
+            }
+            None => pool.take(len),
+        }
+    }
+
+    #[inline(always)]
+    pub fn keep(&mut self, buffer: Buffer) {
+        if self.0.is_none() && buffer.loan.memory.capacity() < MIN_CAPACITY << CACHED_SIZES {
+            self.0 = Some(buffer);
+        }
     }
 }
 

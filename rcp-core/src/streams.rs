@@ -10,7 +10,7 @@ use bytes::BufMut;
 
 use crate::endpoint::Endpoint;
 use crate::machine::delegate_machine;
-use crate::receive::{Chunk, Inbox};
+use crate::receive::Inbox;
 use crate::send::Framing;
 use crate::table::{Client, Entry, Lifetime};
 use crate::wire::Service;
@@ -35,6 +35,7 @@ struct Backlog(VecDeque<PeerId>);
 
 impl Client for Backlog {
     type Data = Stream;
+    type Source = ();
 
     const SERVICE: Service = Service::Stream;
     const LIFETIME: Lifetime = Lifetime::Explicit;
@@ -49,24 +50,24 @@ impl Client for Backlog {
     }
 
     #[inline]
-    fn on_chunk(&mut self, _: (PeerId, Addr), stream: &mut Stream, chunk: Chunk) {
-        stream.inbox.push((), chunk);
+    fn inbox<'a>(&'a mut self, stream: &'a mut Stream) -> &'a mut Inbox<()> {
+        &mut stream.inbox
     }
 
+    fn source(_: PeerId, _: Addr) {}
+
     #[inline]
-    fn pop_unwanted(&mut self, entry: &mut Entry<Stream>) -> Option<(PeerId, Chunk)> {
-        let is_unwanted = entry.is_draining() || entry.data().has_stopped_reading;
-        let ((), chunk) = is_unwanted.then(|| entry.data_mut().inbox.pop_chunk())??;
-        Some((entry.id(), chunk))
+    fn is_reading(&self, entry: &Entry<Stream>) -> bool {
+        !entry.is_draining() && !entry.data().has_stopped_reading
+    }
+
+    fn shrink_session(stream: &mut Stream) {
+        stream.inbox.shrink();
     }
 
     /// A finish is one byte, and a peer that has closed has no use for it.
     fn expendable_bytes(stream: &Stream, cause: Cause) -> usize {
         usize::from(stream.has_finished_writing && cause == Cause::Closed)
-    }
-
-    fn shrink_session(stream: &mut Stream) {
-        stream.inbox.shrink();
     }
 }
 

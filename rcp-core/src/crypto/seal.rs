@@ -67,7 +67,7 @@ impl Sealer {
 
     /// Completes the frame whose body fills the batch's space up to `head_end`, and adds it
     /// to the batch. Returns its length.
-    #[inline]
+    #[inline(always)]
     pub fn seal(
         &mut self,
         header: Header,
@@ -76,8 +76,18 @@ impl Sealer {
         route: (Port, Addr),
         batch: &mut Batch,
     ) -> usize {
-        let len = self.lay_out(header, head_end, payload, route, batch);
-        self.protect_newest(1, batch);
+        let Payload::Borrowed(payload) = payload else {
+            let len = self.lay_out(header, head_end, payload, route, batch);
+            self.protect_newest(1, batch);
+            return len;
+        };
+        let (number, body_end) = (self.next, head_end + payload.len());
+        let (len, may_damage) = (body_end + self.trailer_len(), batch.profile().may_damage);
+        let (covered, trailer) = batch.space()[..len].split_at_mut(body_end);
+        covered[head_end..].copy_from_slice(payload);
+        self.write_header(header, len, covered);
+        self.protect(number, (covered, None, trailer), may_damage);
+        batch.commit(route.0, route.1, len);
         len
     }
 
@@ -104,7 +114,7 @@ impl Sealer {
     #[inline(always)]
     fn lay_out(
         &mut self,
-        mut header: Header,
+        header: Header,
         head_end: usize,
         payload: Payload<'_>,
         (from, to): (Port, Addr),
@@ -112,14 +122,9 @@ impl Sealer {
     ) -> usize {
         let body_end = head_end + payload.bytes().len();
         let len = body_end + self.trailer_len();
-        header.flags = header.flags | Flags::KEYED.when(self.cipher.is_some());
-        header.len.set(len as u16);
-        header.number.set(self.next.wire());
-        self.next = self.next + 1;
-
         let gathers = batch.profile().gathers && self.cipher.is_none();
         let frame = batch.space();
-        frame[..HEADER_LEN].copy_from_slice(header.as_bytes());
+        self.write_header(header, len, frame);
         match payload {
             Payload::Shared(whole, range) if gathers && range.len() >= MIN_GATHERED => {
                 batch.commit(from, to, head_end + CHECKSUM_LEN);
@@ -140,14 +145,33 @@ impl Sealer {
         for index in 0..frames {
             let (written, spliced) = batch.frame_mut(start + index);
             let (covered, trailer) = written.split_at_mut(written.len() - trailer_len);
-            match (&mut self.cipher, spliced) {
-                (Some(cipher), _) => cipher.encrypt(first + index as u64, covered, trailer),
-                (None, _) if !may_damage => trailer.copy_from_slice(&[0; CHECKSUM_LEN]),
-                (None, Some(payload)) => {
-                    trailer.copy_from_slice(&checksum_of_parts(covered, payload))
-                }
-                (None, None) => trailer.copy_from_slice(&checksum(covered)),
-            }
+            self.protect(first + index as u64, (covered, spliced, trailer), may_damage);
+        }
+    }
+
+    /// Gives a frame of `len` bytes the next number.
+    #[inline(always)]
+    fn write_header(&mut self, mut header: Header, len: usize, frame: &mut [u8]) {
+        header.flags = header.flags | Flags::KEYED.when(self.cipher.is_some());
+        header.len.set(len as u16);
+        header.number.set(self.next.wire());
+        self.next = self.next + 1;
+        frame[..HEADER_LEN].copy_from_slice(header.as_bytes());
+    }
+
+    /// Fills the trailer of a frame, whose payload may be spliced in after the covered bytes.
+    #[inline(always)]
+    fn protect(
+        &mut self,
+        number: FrameNumber,
+        (covered, spliced, trailer): (&mut [u8], Option<&[u8]>, &mut [u8]),
+        may_damage: bool,
+    ) {
+        match (&mut self.cipher, spliced) {
+            (Some(cipher), _) => cipher.encrypt(number, covered, trailer),
+            (None, _) if !may_damage => trailer.copy_from_slice(&[0; CHECKSUM_LEN]),
+            (None, Some(payload)) => trailer.copy_from_slice(&checksum_of_parts(covered, payload)),
+            (None, None) => trailer.copy_from_slice(&checksum(covered)),
         }
     }
 }

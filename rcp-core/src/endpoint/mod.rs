@@ -62,7 +62,7 @@ impl<C: Client> Endpoint<C> {
     }
 
     /// Like [`Machine::handle_frame`], for a client that exchanges datagrams.
-    #[inline]
+    #[inline(always)]
     pub fn handle_frame_with(
         &mut self,
         now: Time,
@@ -88,7 +88,7 @@ impl<C: Client> Endpoint<C> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_session_frame(
         &mut self,
         from: Addr,
@@ -133,7 +133,7 @@ impl<C: Client> Machine for Endpoint<C> {
         self.table.uncork(SendMode::Now);
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
         self.table.set_time(now);
         if self.handshaker.has_frames() {

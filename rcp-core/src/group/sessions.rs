@@ -3,7 +3,7 @@
 use std::io::IoSlice;
 
 use crate::endpoint::Endpoint;
-use crate::receive::{Chunk, Inbox};
+use crate::receive::Inbox;
 use crate::send::Framing;
 use crate::table::{Client, Entry, Lifetime, SessionTable};
 use crate::wire::Service;
@@ -16,22 +16,25 @@ pub(super) struct ControlInboxes;
 
 impl Client for ControlInboxes {
     type Data = Inbox<()>;
+    type Source = ();
 
     const SERVICE: Service = Service::Group;
     const LIFETIME: Lifetime = Lifetime::Explicit;
     const ALLOWS_RENDEZVOUS: bool = false;
 
-    fn on_chunk(&mut self, _: (PeerId, Addr), inbox: &mut Inbox<()>, chunk: Chunk) {
-        inbox.push((), chunk);
+    #[inline]
+    fn inbox<'a>(&'a mut self, inbox: &'a mut Inbox<()>) -> &'a mut Inbox<()> {
+        inbox
     }
 
-    fn pop_unwanted(&mut self, entry: &mut Entry<Inbox<()>>) -> Option<(PeerId, Chunk)> {
-        let ((), chunk) = entry.is_draining().then(|| entry.data_mut().pop_chunk())??;
-        Some((entry.id(), chunk))
-    }
+    fn source(_: PeerId, _: Addr) {}
 
     fn shrink_session(inbox: &mut Inbox<()>) {
         inbox.shrink();
+    }
+
+    fn is_reading(&self, entry: &Entry<Inbox<()>>) -> bool {
+        !entry.is_draining()
     }
 }
 

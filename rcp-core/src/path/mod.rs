@@ -29,6 +29,14 @@ pub(crate) struct Opened<'a> {
     pub record: Option<Record<'a>>,
 }
 
+impl Opened<'_> {
+    /// Whether it carries a chunk all by itself, as a short request or reply does.
+    #[inline(always)]
+    pub fn has_whole_chunk(&self) -> bool {
+        matches!(&self.record, Some(Record::Fragment(head, bytes)) if bytes.len() == head.len as usize)
+    }
+}
+
 /// What goes into a frame besides the bytes that have been written to the batch.
 pub(crate) struct Contents<'a> {
     pub flags: Flags,
@@ -66,9 +74,9 @@ struct DeferredAck {
     next: FrameNumber,
 }
 
-/// The last frame sent, which has yet to be entered among those in flight.
+/// A frame that has left, and is to be entered among those in flight.
 #[derive(Debug)]
-struct DeferredSend {
+struct Departure {
     at: Time,
     lead: Nanos,
     number: FrameNumber,
@@ -90,7 +98,7 @@ pub(crate) struct Path {
     /// The last frame sent, if it has new data and left when nothing else was in flight.
     lone_frame: Option<FrameNumber>,
     deferred_ack: Option<DeferredAck>,
-    deferred_send: Option<DeferredSend>,
+    deferred_departure: Option<Departure>,
 }
 
 impl Path {
@@ -116,7 +124,7 @@ impl Path {
             frames_resent: 0,
             lone_frame: None,
             deferred_ack: None,
-            deferred_send: None,
+            deferred_departure: None,
         }
     }
 
@@ -163,7 +171,7 @@ impl Path {
     }
 
     /// Verifies and parses a frame. It changes nothing that the peer could notice.
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(
         &mut self,
         frame: &Frame<'a>,
@@ -202,7 +210,7 @@ impl Path {
     /// Keeps an acknowledgement for [`Self::catch_up`] and returns true, if it leaves nothing in
     /// flight. Its effect on the next frame is then known without processing it: nothing is lost,
     /// and the window is open.
-    #[inline]
+    #[inline(always)]
     pub fn defer_ack(&mut self, now: Time, ack: &Ack<'_>, waited: Nanos) -> bool {
         let next = self.sealer.next_number();
         let largest = next.expand(ack.largest);
@@ -214,27 +222,15 @@ impl Path {
         true
     }
 
-    #[inline]
-    pub fn has_deferred_ack(&self) -> bool {
-        self.deferred_ack.is_some()
-    }
-
-    #[inline]
-    pub fn has_deferred_send(&self) -> bool {
-        self.deferred_send.is_some()
-    }
-
-    /// Does the bookkeeping that [`Self::defer_ack`] and [`Self::send`] have put off, in that order.
+    /// Does the bookkeeping that [`Self::defer_ack`] and [`Self::send_lone`] have put off, in that order.
     #[inline]
     pub fn catch_up(&mut self, on_acked: impl FnMut(&Extent)) {
         if let Some(DeferredAck { at, waited, ack, next }) = self.deferred_ack.take() {
             let processed = self.process_ack(at, &ack, waited, next, on_acked);
             debug_assert!(processed.is_ok() && self.is_idle());
         }
-        if let Some(DeferredSend { at, lead, number, sent }) = self.deferred_send.take() {
-            let is_lone = self.is_idle() && matches!(sent.load, Load::Data(_));
-            self.lone_frame = is_lone.then_some(number);
-            self.flight.on_sent(at, lead, number, sent);
+        if let Some(departure) = self.deferred_departure.take() {
+            self.record(departure);
         }
     }
 
@@ -282,7 +278,7 @@ impl Path {
     /// Whether the window needs the next frame to be acknowledged at once.
     #[inline]
     pub fn needs_immediate_ack(&self) -> bool {
-        !self.has_deferred_ack() && self.flight.needs_immediate_ack()
+        self.deferred_ack.is_none() && self.flight.needs_immediate_ack()
     }
 
     /// The length of a full frame in this batch.
@@ -298,27 +294,35 @@ impl Path {
     }
 
     /// Seals the frame that fills the batch's space up to `head_end`, and returns its length.
-    /// [`Self::catch_up`] must follow before another is sent.
     #[inline]
     pub fn send(
         &mut self,
         now: Time,
         head_end: usize,
-        Contents { flags, payload, load }: Contents<'_>,
+        contents: Contents<'_>,
         batch: &mut Batch,
     ) -> usize {
-        debug_assert!(!self.has_deferred_send());
-        let (number, header) = (self.sealer.next_number(), self.header.with_flags(flags));
-        let frame_len = self.sealer.seal(header, head_end, payload, self.route, batch);
-        if flags.has(Flags::HAS_ACK) {
-            self.received.on_ack_sent();
-        }
+        let Contents { flags, payload, load } = contents;
+        let frame_len = self.seal(head_end, flags, payload, batch);
         if let Some(load) = load {
             self.frames_resent += u64::from(matches!(load, Load::ResentData(_)));
-            let (lead, sent) = (batch.lead_time(0), Sent { frame_len: frame_len as u16, load });
-            self.deferred_send = Some(DeferredSend { at: now, lead, number, sent });
+            self.record(self.departure(now, frame_len, load, batch));
         }
         frame_len
+    }
+
+    /// The same for new data, but leaves the bookkeeping to [`Self::catch_up`], which must be next.
+    #[inline(always)]
+    pub fn send_lone(
+        &mut self,
+        now: Time,
+        head_end: usize,
+        flags: Flags,
+        (extent, bytes): (Extent, &[u8]),
+        batch: &mut Batch,
+    ) {
+        let frame_len = self.seal(head_end, flags, Payload::Borrowed(bytes), batch);
+        self.deferred_departure = Some(self.departure(now, frame_len, Load::Data(extent), batch));
     }
 
     /// How many frames may follow the last one at once.
@@ -362,6 +366,35 @@ impl Path {
 
     pub fn shrink(&mut self) {
         self.flight.shrink();
+    }
+
+    #[inline(always)]
+    fn seal(
+        &mut self,
+        head_end: usize,
+        flags: Flags,
+        payload: Payload<'_>,
+        batch: &mut Batch,
+    ) -> usize {
+        if flags.has(Flags::HAS_ACK) {
+            self.received.on_ack_sent();
+        }
+        self.sealer.seal(self.header.with_flags(flags), head_end, payload, self.route, batch)
+    }
+
+    /// Describes the frame that has just been sealed.
+    #[inline(always)]
+    fn departure(&self, now: Time, frame_len: usize, load: Load, batch: &Batch) -> Departure {
+        let (number, sent) =
+            (self.sealer.next_number() - 1, Sent { frame_len: frame_len as u16, load });
+        Departure { at: now, lead: batch.lead_time(0), number, sent }
+    }
+
+    #[inline]
+    fn record(&mut self, Departure { at, lead, number, sent }: Departure) {
+        let is_lone = self.is_idle() && matches!(sent.load, Load::Data(_));
+        self.lone_frame = is_lone.then_some(number);
+        self.flight.on_sent(at, lead, number, sent);
     }
 
     #[inline]

@@ -60,7 +60,7 @@ impl ReceivedFrames {
     }
 
     /// Records a checked frame whose contents have been accepted.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, arrived: Time, number: FrameNumber) {
         if number > self.end {
             let skipped = self.end.max(number - WINDOW).0..number.0;
@@ -88,16 +88,22 @@ impl ReceivedFrames {
         self.ack_due = self.ack_due.min(deadline);
     }
 
+    #[inline]
+    pub fn owes_ack(&self) -> bool {
+        self.ack_due != Time::NEVER
+    }
+
     pub fn ack_due(&self) -> Time {
         self.ack_due
     }
 
     /// Writes an acknowledgement. [`Self::on_ack_sent`] follows if the frame is then sent.
-    #[inline]
+    #[inline(always)]
     pub fn write_ack(&self, now: Time, limit: u32, out: &mut Writer<'_>) {
         let run = (self.end - self.run_start).min(u16::MAX.into());
-        let oldest = self.oldest_unreported.into_iter().fold(NONE, Ord::min);
-        let bits = (self.end - oldest).min(WINDOW).saturating_sub(run);
+        let oldest = || self.oldest_unreported.into_iter().fold(NONE, Ord::min);
+        let bits =
+            if run < WINDOW { (self.end - oldest()).min(WINDOW).saturating_sub(run) } else { 0 };
         let largest = self.end - 1;
         let delay = now - self.largest_at;
         let ack = Ack {
@@ -107,8 +113,17 @@ impl ReceivedFrames {
             limit,
             bitmap: BitSlice::empty(),
         };
-        let bitmap = ack.write(bits as usize, out);
-        for bit in (0..bits).filter(|bit| self.has(largest - run - *bit)) {
+        if bits == 0 {
+            ack.write(0, out);
+        } else {
+            self.write_gaps(&ack, bits, out);
+        }
+    }
+
+    #[inline(never)]
+    fn write_gaps(&self, ack: &Ack<'_>, bits: u64, out: &mut Writer<'_>) {
+        let (newest, bitmap) = (self.end - 1 - u64::from(ack.run), ack.write(bits as usize, out));
+        for bit in (0..bits).filter(|bit| self.has(newest - *bit)) {
             bitmap.set(bit as usize, true);
         }
     }

@@ -129,7 +129,7 @@ impl ReceiveCredit {
 
     /// The limit to advertise now. A session gets at most a quarter of what is free, or half on a
     /// long path, so that some is left however many never read.
-    #[inline]
+    #[inline(always)]
     pub fn advertise(&mut self, budget: &mut CreditBudget) -> u32 {
         self.repay(budget);
         let share = budget.free / if self.wanted > BULK_CREDIT { 2 } else { 4 };

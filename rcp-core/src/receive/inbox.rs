@@ -5,8 +5,9 @@ use std::ops::{Deref, Range};
 
 use bytes::Bytes;
 
+use crate::pool::Spare;
 use crate::wire::{FragmentHead, bundle};
-use crate::{Buffer, Channel, DropReason};
+use crate::{Buffer, Channel, DropReason, Pool};
 
 /// What a chunk holds of its receiver's memory, to be given back once it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,14 +34,13 @@ impl Chunk {
     }
 
     /// `head` is that of any of its fragments.
-    #[inline]
+    #[inline(always)]
     pub fn new(head: &FragmentHead, buffer: Buffer) -> Result<Self, DropReason> {
         let FragmentHead { channel, bundled, rendezvous, .. } = *head;
-        let unread = match bundled {
-            true => bundle::payload_at(&buffer, 0)
-                .filter(|_| bundle::is_valid(&buffer))
-                .ok_or(DropReason::Violation)?,
-            false => 0..buffer.len(),
+        let unread = match bundle::payload_at(&buffer, 0) {
+            _ if !bundled => 0..buffer.len(),
+            Some(first) if bundle::is_valid(&buffer[first.end..]) => first,
+            _ => return Err(DropReason::Violation),
         };
         Ok(Self {
             channel,
@@ -86,18 +86,38 @@ impl From<Body<'_>> for Bytes {
 #[derive(Debug)]
 pub(crate) struct Inbox<S> {
     chunks: VecDeque<(S, Chunk)>,
+    spare: Spare,
 }
 
 impl<S> Default for Inbox<S> {
     fn default() -> Self {
-        Self { chunks: VecDeque::new() }
+        Self { chunks: VecDeque::new(), spare: Spare::default() }
     }
 }
 
 impl<S> Inbox<S> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, source: S, chunk: Chunk) {
         self.chunks.push_back((source, chunk));
+    }
+
+    /// Adds a chunk that has come in one fragment.
+    #[inline(always)]
+    pub fn push_whole(
+        &mut self,
+        source: S,
+        head: &FragmentHead,
+        bytes: &[u8],
+        pool: &Pool,
+    ) -> Result<(), DropReason> {
+        let mut buffer = self.spare.take(bytes.len(), pool);
+        buffer.copy_from_slice(bytes);
+        Chunk::new(head, buffer).map(|chunk| self.push(source, chunk))
+    }
+
+    #[inline]
+    pub fn chunk_count(&self) -> usize {
+        self.chunks.len()
     }
 
     /// What is left of the next message.
@@ -137,7 +157,11 @@ impl<S> Inbox<S> {
         let (mut source, Chunk { channel, charge, buffer, bundled, unread }) =
             self.chunks.pop_front()?;
         let taken = match bundled {
-            true => take(&mut source, channel, Body::Bundled(&buffer[unread])),
+            true => {
+                let taken = take(&mut source, channel, Body::Bundled(&buffer[unread]));
+                self.spare.keep(buffer);
+                taken
+            }
             false => take(&mut source, channel, Body::Whole(buffer)),
         };
         Some((taken, Some((source, charge))))
@@ -150,5 +174,6 @@ impl<S> Inbox<S> {
 
     pub fn shrink(&mut self) {
         self.chunks.shrink_to_fit();
+        self.spare = Spare::default();
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::credit::{CreditUpdate, ReceiveCredit};
-use super::inbox::{Charge, Chunk};
+use super::inbox::{Charge, Chunk, Inbox};
 use super::partial::Partial;
 use super::rendezvous::{Progress, Request, STALL_TIMEOUT, Usage};
 use crate::limits::{CHUNK_WINDOW, MAX_BUNDLE_BYTES, MAX_EAGER_BYTES, credit_cost};
@@ -69,6 +69,7 @@ impl Window {
     }
 
     /// The chunk in this place has all its bytes. Delivers whatever no longer waits for another.
+    #[inline(never)]
     fn complete(
         &mut self,
         place: usize,
@@ -115,15 +116,15 @@ impl Reassembly {
         &mut self.credit
     }
 
-    /// Stores a fragment, and hands the chunks that it makes deliverable to `deliver`.
-    #[inline]
-    pub fn on_fragment(
+    /// Stores a fragment, and moves the chunks that it makes deliverable to the inbox.
+    #[inline(always)]
+    pub fn on_fragment<S: Copy>(
         &mut self,
         now: Time,
         head: &FragmentHead,
         bytes: &[u8],
         pool: &Pool,
-        mut deliver: impl FnMut(Chunk),
+        (inbox, source): (&mut Inbox<S>, S),
     ) -> Result<(), DropReason> {
         let window = window(&mut self.windows, head.channel);
         let Some(number) = window.locate(head.chunk)? else { return Ok(()) };
@@ -138,9 +139,7 @@ impl Reassembly {
                 // A chunk that is whole and next needs no slot.
                 let is_whole = bytes.len() == head.len as usize;
                 if is_whole && number == window.next && window.slots.is_empty() {
-                    let mut buffer = pool.reserve(bytes.len());
-                    buffer.write_at(0, bytes);
-                    deliver(Chunk::new(head, buffer)?);
+                    inbox.push_whole(source, head, bytes, pool)?;
                     self.credit.on_delivered(credit_cost(head.len));
                     window.next = number + 1;
                     return Ok(());
@@ -171,7 +170,7 @@ impl Reassembly {
                 Charge { len, rendezvous: true } => self.unread_bytes += u64::from(len),
                 Charge { len, rendezvous: false } => self.credit.on_delivered(credit_cost(len)),
             }
-            deliver(chunk);
+            inbox.push(source, chunk);
         })?;
         self.filling_bytes -= if head.rendezvous { head.len.into() } else { 0 };
         Ok(())
@@ -283,14 +282,19 @@ impl Reassembly {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn window(windows: &mut Vec<Window>, channel: Channel) -> &mut Window {
-    let index = windows.iter().position(|window| window.channel == channel).unwrap_or_else(|| {
-        windows.reserve_exact(1);
-        windows.push(Window { channel, next: ChunkNumber::FIRST, slots: VecDeque::new() });
-        windows.len() - 1
-    });
-    &mut windows[index]
+    match windows.iter().position(|window| window.channel == channel) {
+        Some(index) => &mut windows[index],
+        None => add_window(windows, channel),
+    }
+}
+
+#[cold]
+fn add_window(windows: &mut Vec<Window>, channel: Channel) -> &mut Window {
+    windows.reserve_exact(1);
+    windows.push(Window { channel, next: ChunkNumber::FIRST, slots: VecDeque::new() });
+    windows.last_mut().expect("it has just been added")
 }
 
 #[cfg(test)]
@@ -313,16 +317,17 @@ mod tests {
         ) -> Result<Vec<u32>, DropReason> {
             let chunk = (ChunkNumber::FIRST + chunk).wire();
             let head = FragmentHead { channel, chunk, len, offset: 0, bundled: false, rendezvous };
-            let mut delivered = Vec::new();
-            let deliver = |chunk: Chunk| delivered.push(chunk.charge().len);
+            let (mut inbox, bytes) = (Inbox::default(), vec![0; have as usize]);
             self.reassembly.on_fragment(
                 Time(0),
                 &head,
-                &vec![0; have as usize],
+                &bytes,
                 &Pool::default(),
-                deliver,
+                (&mut inbox, ()),
             )?;
-            Ok(delivered)
+            Ok(std::iter::from_fn(|| inbox.pop_chunk())
+                .map(|((), chunk)| chunk.charge().len)
+                .collect())
         }
 
         fn whole(&mut self, channel: Channel, chunk: u64) -> Vec<u32> {

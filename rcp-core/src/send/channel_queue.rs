@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use super::ticket::Remainder;
-use super::{Content, Extent, SendCredit};
+use super::{Content, Extent, Framing, SendCredit};
 use crate::crypto::Payload;
 use crate::limits::{BASE_CREDIT, CHUNK_WINDOW, MAX_EAGER_BYTES, credit_cost};
+use crate::pool::Spare;
 use crate::sequence::ChunkNumber;
 use crate::wire::{Attempt, ChunkName, Control, FragmentHead, bundle};
 use crate::{Channel, Message, Pool, SendMode};
@@ -55,12 +56,22 @@ pub(super) struct ChannelQueue {
     /// No chunk before this one still needs a request to send ahead of its turn.
     next_to_request: ChunkNumber,
     unacked_bytes: usize,
+    spare: Spare,
 }
 
 impl ChannelQueue {
     pub fn new(index: u16, channel: Channel) -> Self {
         let (chunks, first) = (VecDeque::new(), ChunkNumber::FIRST);
-        Self { index, channel, chunks, first, cursor: 0, next_to_request: first, unacked_bytes: 0 }
+        Self {
+            index,
+            channel,
+            chunks,
+            first,
+            cursor: 0,
+            next_to_request: first,
+            unacked_bytes: 0,
+            spare: Spare::default(),
+        }
     }
 
     pub fn channel(&self) -> Channel {
@@ -114,9 +125,18 @@ impl ChannelQueue {
         Some(added)
     }
 
-    #[inline]
-    pub fn push(&mut self, serial: u64, content: Content) {
-        self.unacked_bytes += content.len() as usize;
+    /// Begins a chunk with the message. Returns the bytes added.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        serial: u64,
+        message: &Message<'_>,
+        framing: Framing,
+        pool: &Pool,
+    ) -> usize {
+        let content = Content::new(message, framing, &mut self.spare, pool);
+        let added = content.len() as usize;
+        self.unacked_bytes += added;
         self.chunks.push_back(Chunk {
             serial,
             content,
@@ -125,6 +145,7 @@ impl ChannelQueue {
             sent: 0,
             acked: 0,
         });
+        added
     }
 
     /// The next thing to send, if flow control allows. A corked bundle stays while it is the last.
@@ -154,6 +175,27 @@ impl ChannelQueue {
         Some(Next::New(self.cut(len)))
     }
 
+    /// Takes the only unsent chunk whole, if it is a bundle of at most `room` bytes and has credit.
+    #[inline(always)]
+    pub fn take_lone(
+        &mut self,
+        room: usize,
+        credit: &mut SendCredit,
+    ) -> Option<(Extent, FragmentHead, &[u8])> {
+        let is_last = self.cursor + 1 == self.chunks.len() && self.cursor < CHUNK_WINDOW;
+        let chunk = self.chunks.back_mut().filter(|it| is_last && it.stage == Stage::Queued)?;
+        let Content::Bundle(bytes) = &chunk.content else { return None };
+        let (number, len) = (self.first + self.cursor as u64, bytes.len() as u32);
+        if bytes.len() > room || !credit.spend(credit_cost(len)) {
+            return None;
+        }
+        (chunk.stage, chunk.sent) = (Stage::Eager, len);
+        self.cursor += 1;
+        let extent =
+            Extent { queue: self.index, attempt: chunk.attempt, chunk: number, offset: 0, len };
+        Some((extent, chunk.head(self.channel, &extent), bytes))
+    }
+
     /// Up to `frames` times `room` bytes from the middle of the chunk that is under way.
     #[inline]
     pub fn next_run(&mut self, room: u32, frames: u32) -> Option<Extent> {
@@ -166,15 +208,7 @@ impl ChannelQueue {
     #[inline]
     pub fn fragment(&self, extent: &Extent) -> Option<(FragmentHead, Payload<'_>)> {
         let chunk = &self.chunks[self.place_of(extent)?];
-        let head = FragmentHead {
-            channel: self.channel,
-            chunk: extent.chunk.wire(),
-            len: chunk.content.len(),
-            offset: extent.offset,
-            bundled: chunk.content.is_bundle(),
-            rendezvous: chunk.stage == Stage::Cleared,
-        };
-        Some((head, chunk.content.payload(extent.range())))
+        Some((chunk.head(self.channel, extent), chunk.content.payload(extent.range())))
     }
 
     #[inline]
@@ -236,6 +270,7 @@ impl ChannelQueue {
 
     pub fn shrink(&mut self) {
         self.chunks.shrink_to_fit();
+        self.spare = Spare::default();
     }
 
     /// The next chunk to look at, if it is near enough to its turn to be requested.
@@ -282,6 +317,9 @@ impl ChannelQueue {
             self.unacked_bytes -= (oldest.content.len() - oldest.acked) as usize;
             self.first = self.first + 1;
             self.cursor -= 1;
+            if let Content::Bundle(buffer) = oldest.content {
+                self.spare.keep(buffer);
+            }
         }
     }
 
@@ -298,6 +336,18 @@ impl ChannelQueue {
 }
 
 impl Chunk {
+    #[inline(always)]
+    fn head(&self, channel: Channel, extent: &Extent) -> FragmentHead {
+        FragmentHead {
+            channel,
+            chunk: extent.chunk.wire(),
+            len: self.content.len(),
+            offset: extent.offset,
+            bundled: self.content.is_bundle(),
+            rendezvous: self.stage == Stage::Cleared,
+        }
+    }
+
     fn is_sent(&self) -> bool {
         self.sent == self.content.len()
     }

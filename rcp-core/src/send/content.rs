@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use crate::crypto::Payload;
 use crate::limits::MAX_BUNDLE_BYTES;
+use crate::pool::Spare;
 use crate::wire::bundle;
 use crate::{Buffer, Message, Pool};
 
@@ -42,17 +43,14 @@ pub(crate) enum Content {
 }
 
 impl Content {
-    #[inline]
-    pub fn new(message: &Message<'_>, framing: Framing, pool: &Pool) -> Self {
-        match (framing, message) {
-            (Framing::Bundled, _) => {
-                let mut buffer = pool.take(bundle::bundled_len(message.len()));
-                bundle::write(message, &mut buffer);
-                Self::Bundle(buffer)
-            }
-            (Framing::Whole, Message::Bytes(bytes)) => Self::Long(pool.deferrer().guard(bytes)),
-            (Framing::Whole, _) => Self::Long(message.to_bytes(pool)),
+    #[inline(always)]
+    pub fn new(message: &Message<'_>, framing: Framing, spare: &mut Spare, pool: &Pool) -> Self {
+        if framing == Framing::Whole {
+            return Self::Long(keep(message, pool));
         }
+        let mut buffer = spare.take(bundle::bundled_len(message.len()), pool);
+        bundle::write(message, &mut buffer);
+        Self::Bundle(buffer)
     }
 
     /// Adds a message to a bundle, unless the bundle would be longer than `limit`.
@@ -94,5 +92,13 @@ impl Content {
             Self::Bundle(buffer) => Payload::Borrowed(&buffer[range]),
             Self::Long(bytes) => Payload::Shared(bytes, range),
         }
+    }
+}
+
+/// The payload in memory that a machine may drop.
+fn keep(message: &Message<'_>, pool: &Pool) -> Bytes {
+    match message {
+        Message::Bytes(bytes) => pool.deferrer().guard(bytes),
+        borrowed => borrowed.to_bytes(pool),
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::limits::BASE_CREDIT;
 use crate::sequence::CreditMark;
+use crate::wire::Flags;
 
 #[derive(Debug)]
 pub(crate) struct SendCredit {
@@ -53,9 +54,10 @@ impl SendCredit {
         self.is_blocked
     }
 
-    /// Whether the sender is blocked, or soon will be.
-    pub fn is_low(&self) -> bool {
-        self.is_blocked || self.available() < BASE_CREDIT / 2
+    /// The flag for a fragment, which is set if the sender is blocked or soon will be.
+    #[inline]
+    pub fn flag(&self) -> Flags {
+        Flags::BLOCKED.when(self.is_blocked || self.available() < BASE_CREDIT / 2)
     }
 
     /// True once for each limit that stops the sender, so that the peer hears of it once.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::channel_queue::ChannelQueue;
-use super::{Completion, Content, Extent, Framing, Next, SendCredit, Ticket, bundle_limit};
+use super::{Completion, Extent, Framing, Next, SendCredit, Ticket, bundle_limit};
 use crate::crypto::Payload;
 use crate::limits::{CHUNK_WINDOW, MAX_BUNDLE_BYTES};
 use crate::wire::{Attempt, ChunkName, FragmentHead};
@@ -80,7 +80,7 @@ impl Outbox {
             && self.index_of(channel).is_some_and(|index| self.append(index, message, pool))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         channel: Channel,
@@ -89,22 +89,14 @@ impl Outbox {
         mode: SendMode,
         pool: &Pool,
     ) -> Work {
-        let index = self.index_of(channel).unwrap_or_else(|| {
-            self.queues.reserve_exact(1);
-            self.queues.push(ChannelQueue::new(self.queues.len() as u16, channel));
-            self.queues.len() - 1
-        });
+        let index = self.index_of(channel).unwrap_or_else(|| self.add_queue(channel));
         let was_corked = mem::replace(&mut self.mode, mode) == SendMode::Cork;
-        if framing == Framing::Bundled && self.append(index, message, pool) {
+        if !self.queues[index].has_unsent() {
+            self.active.push_back(index as u16);
+        } else if framing == Framing::Bundled && self.append(index, message, pool) {
             return if was_corked && mode == SendMode::Cork { Work::None } else { Work::Transmit };
         }
-        let queue = &mut self.queues[index];
-        if !queue.has_unsent() {
-            self.active.push_back(index as u16);
-        }
-        let content = Content::new(message, framing, pool);
-        self.unacked_bytes += content.len() as usize;
-        queue.push(self.next_serial, content);
+        self.unacked_bytes += self.queues[index].push(self.next_serial, message, framing, pool);
         self.next_serial += 1;
         if self.active.len() == 1 { Work::TransmitAndCorkAnew } else { Work::Transmit }
     }
@@ -114,6 +106,12 @@ impl Outbox {
         if self.mode != SendMode::AckNow {
             self.mode = mode;
         }
+    }
+
+    /// How the newest message was to be sent.
+    #[inline]
+    pub fn mode(&self) -> SendMode {
+        self.mode
     }
 
     /// Whether somebody waits for the answer to the frame that has just emptied the queue.
@@ -153,6 +151,22 @@ impl Outbox {
             }
         }
         None
+    }
+
+    /// Takes the bundle that is all there is to send, if it has at most `room` bytes and credit.
+    #[inline(always)]
+    pub fn take_lone(
+        &mut self,
+        room: usize,
+        credit: &mut SendCredit,
+    ) -> Option<(Extent, FragmentHead, &[u8])> {
+        let is_alone =
+            self.active.len() == 1 && self.resends.is_empty() && self.mode != SendMode::Cork;
+        let index = *self.active.front().filter(|_| is_alone)?;
+        let lone = self.queues[usize::from(index)].take_lone(room, credit)?;
+        self.active.clear();
+        self.offered = self.next_serial;
+        Some(lone)
     }
 
     /// Up to `frames` more full fragments of one chunk, if nothing else waits to be sent.
@@ -244,6 +258,13 @@ impl Outbox {
         self.resends.shrink_to_fit();
     }
 
+    #[cold]
+    fn add_queue(&mut self, channel: Channel) -> usize {
+        self.queues.reserve_exact(1);
+        self.queues.push(ChannelQueue::new(self.queues.len() as u16, channel));
+        self.queues.len() - 1
+    }
+
     #[inline(always)]
     fn append(&mut self, queue: usize, message: &Message<'_>, pool: &Pool) -> bool {
         let added = self.queues[queue].append(message, self.bundle_limit, pool);
@@ -258,7 +279,7 @@ impl Outbox {
         self.unacked_bytes += queue.unacked_bytes();
     }
 
-    #[inline]
+    #[inline(always)]
     fn index_of(&self, channel: Channel) -> Option<usize> {
         self.queues.iter().position(|queue| queue.channel() == channel)
     }

@@ -16,11 +16,11 @@ use self::signals::Signals;
 use crate::handshake::Agreement;
 use crate::limits::{ACK_DELAY, MIN_MESSAGE_LIMIT};
 use crate::path::{Contents, Load, Opened, Path, Ping};
-use crate::receive::{Charge, Chunk, CreditBudget, CreditUpdate, Progress, Reassembly, Request};
+use crate::receive::{Charge, CreditBudget, CreditUpdate, Inbox, Progress, Reassembly, Request};
 use crate::send::{Next, Outbox, SendCredit};
 use crate::wire::{Ack, Control, Flags, HEADER_LEN, Record, SessionId, Writer};
 use crate::{Addr, Batch, Cause, DropReason, FlowStats, Frame, Limit, LinkProfile, Nanos};
-use crate::{Pool, Port, Time};
+use crate::{Pool, Port, SendMode, Time};
 
 /// For how long a close is repeated, so that the acknowledgement it carries gets through.
 const CLOSE_TIMEOUT: Nanos = Nanos::from_millis(500);
@@ -129,7 +129,7 @@ impl Session {
     }
 
     /// Verifies and parses a frame. It changes nothing that the peer could notice.
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(
         &mut self,
         frame: &Frame<'a>,
@@ -138,24 +138,23 @@ impl Session {
         self.path.open(frame, scratch)
     }
 
-    /// Acts on an opened frame, and hands the chunks that are now whole and in order to `deliver`.
+    /// Acts on an opened frame, and moves the chunks that are now whole and in order to the inbox.
     /// `place` stands for the session in the rendezvous queue.
-    #[inline]
-    pub fn on_frame(
+    #[inline(always)]
+    pub fn on_frame<S: Copy>(
         &mut self,
         now: Time,
         place: usize,
         frame: &Opened<'_>,
         resources: &mut Resources,
-        mut deliver: impl FnMut(Chunk),
+        inbox: (&mut Inbox<S>, S),
     ) -> Result<(), DropReason> {
         if self.is_closing() {
             return Err(DropReason::UnknownSession);
         }
         if let Some(ack) = &frame.ack {
-            // The application may answer this data at once, and no data waits for the acknowledgement.
-            let may_defer =
-                matches!(frame.record, Some(Record::Fragment(..))) && !self.outbox.has_unsent();
+            // The application may answer at once, and no data waits for the acknowledgement.
+            let may_defer = frame.has_whole_chunk() && !self.outbox.has_unsent();
             if !(may_defer && self.path.defer_ack(now, ack, frame.waited)) {
                 self.on_ack(now, ack, frame.waited)?;
             }
@@ -171,11 +170,7 @@ impl Session {
         }
         let ack_delay = match &frame.record {
             Some(Record::Fragment(head, bytes)) => {
-                self.reassembly.on_fragment(now, head, bytes, &resources.pool, |chunk| {
-                    // The next chunk of its channel may be waiting to be cleared.
-                    resources.rendezvous.on_progress();
-                    deliver(chunk);
-                })?;
+                self.reassembly.on_fragment(now, head, bytes, &resources.pool, inbox)?;
                 self.liveness.on_activity(now);
                 Some(if frame.flags.has(Flags::ACK_NOW) { Nanos::ZERO } else { ACK_DELAY })
             }
@@ -286,15 +281,44 @@ impl Session {
         !self.has_data() && !self.owes_frame(now) && self.is_confirmed() && !self.wants_size_probe
     }
 
-    /// Adds frames until there are no more or the batch is full. [`Self::catch_up`] must follow.
-    #[inline]
+    /// Sends the one short message that waits, if that is all there is to do, and returns whether
+    /// it has. The frame is the one that [`Self::transmit`] would send, but it needs no choosing,
+    /// and its bookkeeping is left to [`Self::catch_up`], which must be next.
+    #[inline(always)]
+    pub fn send_lone(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) -> bool {
+        let is_plain =
+            self.signals.is_empty() && !self.wants_size_probe && self.liveness.is_fresh(now);
+        if !self.outbox.has_unsent() || !is_plain || !self.path.may_send_data(now) {
+            return false;
+        }
+        let frame_limit = self.path.frame_limit(batch);
+        let room = self.path.fragment_room(frame_limit);
+        let mut out = Writer::body(batch.space());
+        let ack_flag = if self.path.received().owes_ack() {
+            self.write_ack(now, budget, &mut out)
+        } else {
+            Flags::NONE
+        };
+        let ack_now = self.path.needs_immediate_ack() || self.outbox.mode() == SendMode::AckNow;
+        self.outbox.fit_bundles_to(room);
+        // A full frame is left to `transmit`, which may follow it with a size probe.
+        let room = room - (out.position() - HEADER_LEN) - 1;
+        let Some((extent, head, bytes)) = self.outbox.take_lone(room, &mut self.credit) else {
+            return false;
+        };
+        head.write(&mut out);
+        let flags = ack_flag | Flags::ACK_NOW.when(ack_now) | self.credit.flag();
+        self.path.send_lone(now, out.position(), flags, (extent, bytes), batch);
+        self.liveness.on_sent(now, Some(Load::Data(extent)));
+        true
+    }
+
+    /// Adds frames until there are no more or the batch is full.
     pub fn transmit(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) {
-        if !self.may_carry_data(now) {
-            // The peer must first show that it has the session.
-            self.catch_up();
-            if self.path.is_idle() && (!self.is_confirmed() || self.has_data()) {
-                self.signals.request_ping(Ping::Probe);
-            }
+        // Until the peer has shown that it has the session, it gets only pings.
+        let needs_proof = !self.may_carry_data(now) && (!self.is_confirmed() || self.has_data());
+        if needs_proof && self.path.is_idle() {
+            self.signals.request_ping(Ping::Probe);
         }
         while !batch.is_full() {
             if self.is_quiet(now) {
@@ -330,12 +354,14 @@ impl Session {
             || self.path.received().ack_due() <= now
     }
 
+    #[inline(never)]
     fn on_ack(&mut self, now: Time, ack: &Ack<'_>, waited: Nanos) -> Result<(), DropReason> {
         self.path.on_ack(now, ack, waited, |extent| self.outbox.on_acked(extent))?;
         self.requeue_lost(now);
         Ok(())
     }
 
+    #[inline(never)]
     fn on_control(
         &mut self,
         place: usize,
@@ -382,9 +408,6 @@ impl Session {
     /// Returns whether there was a frame to write.
     #[inline]
     fn write_frame(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) -> bool {
-        if self.path.has_deferred_send() {
-            self.catch_up();
-        }
         self.path.on_no_data();
         let may_send_data =
             self.has_data() && self.may_carry_data(now) && self.path.may_send_data(now);
@@ -396,13 +419,9 @@ impl Session {
         let frame_limit = self.path.frame_limit(batch);
         let mut out = Writer::body(batch.space());
         // A ping always carries an acknowledgement, and a datagram leaves no room for one.
-        let owes_ack =
-            self.path.received().ack_due() != Time::NEVER && !self.signals.has_datagram();
+        let owes_ack = self.path.received().owes_ack() && !self.signals.has_datagram();
         let has_ack = (owes_ack || self.signals.has_ping()) && self.is_confirmed();
-        if has_ack {
-            let limit = self.reassembly.credit_mut().advertise(budget);
-            self.path.received().write_ack(now, limit, &mut out);
-        }
+        let ack_flag = if has_ack { self.write_ack(now, budget, &mut out) } else { Flags::NONE };
         let mut contents = if self.signals.has_ping() || self.signals.has_datagram() {
             let flags = Flags::BLOCKED.when(self.signals.has_ping() && self.credit.is_blocked());
             Contents { flags, ..self.signals.write_urgent(&mut out) }
@@ -420,15 +439,14 @@ impl Session {
                     head.write(&mut out);
                     let ack_now =
                         self.path.needs_immediate_ack() || self.outbox.wants_immediate_ack();
-                    let flags =
-                        Flags::ACK_NOW.when(ack_now) | Flags::BLOCKED.when(self.credit.is_low());
+                    let flags = Flags::ACK_NOW.when(ack_now) | self.credit.flag();
                     Contents { flags, payload, load: Some(load) }
                 }
                 _ if is_owed => Contents::NONE,
                 _ => return false,
             }
         };
-        contents.flags = contents.flags | Flags::HAS_ACK.when(has_ack);
+        contents.flags = contents.flags | ack_flag;
 
         let load = contents.load;
         let frame_len = self.path.send(now, out.position(), contents, batch);
@@ -440,6 +458,14 @@ impl Session {
             }
         }
         true
+    }
+
+    /// Returns the flag which says that the frame has an acknowledgement.
+    #[inline(always)]
+    fn write_ack(&mut self, now: Time, budget: &mut CreditBudget, out: &mut Writer<'_>) -> Flags {
+        let limit = self.reassembly.credit_mut().advertise(budget);
+        self.path.received().write_ack(now, limit, out);
+        Flags::HAS_ACK
     }
 
     /// The next control record or data, if flow control allows any. A fragment has `room` bytes
@@ -461,15 +487,13 @@ impl Session {
     /// one decision serves for all.
     #[inline(never)]
     fn write_run(&mut self, now: Time, batch: &mut Batch) {
-        self.catch_up();
         let room = self.path.fragment_room(self.path.frame_size()) as u32;
         let Some(run) = self.outbox.next_run(room, self.path.run_limit(now, batch)) else { return };
         let fragment = self.outbox.fragment(&run).expect("it has just been chosen");
-        self.path.send_run(now, Flags::BLOCKED.when(self.credit.is_low()), run, fragment, batch);
+        self.path.send_run(now, self.credit.flag(), run, fragment, batch);
     }
 
     fn probe_frame_size(&mut self, now: Time, batch: &mut Batch) {
-        self.catch_up();
         if let Some(head_end) = self.path.write_size_probe(now, batch) {
             let ping = Load::Ping(Ping::Probe);
             self.path.send(now, head_end, Contents::of(ping), batch);

@@ -29,6 +29,11 @@ pub(super) struct Signals {
 }
 
 impl Signals {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        !self.has_controls() && !self.has_ping() && !self.has_datagram() && self.close.is_none()
+    }
+
     pub fn push_control(&mut self, control: Control) {
         self.controls.push_back(control);
     }

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use super::entry::{Entry, PeerId};
-use crate::receive::Chunk;
+use crate::receive::Inbox;
 use crate::send::Completion;
 use crate::wire::Service;
 use crate::{Addr, Cause};
@@ -23,6 +23,8 @@ pub(crate) enum Lifetime {
 pub(crate) trait Client {
     /// What it keeps with each session.
     type Data: Default + Debug;
+    /// What it keeps with each chunk.
+    type Source: Copy;
 
     /// What its sessions are for. The peer must mean the same.
     const SERVICE: Service;
@@ -39,11 +41,20 @@ pub(crate) trait Client {
     /// A peer has opened a session.
     fn on_accepted(&mut self, _: PeerId) {}
 
-    /// A chunk is whole and in order. Its charge must be given back to the table once it is read.
-    fn on_chunk(&mut self, from: (PeerId, Addr), data: &mut Self::Data, chunk: Chunk);
+    /// Where a session's chunks go once they are whole and in order. The charge of each must be
+    /// given back to the table when it has been read.
+    fn inbox<'a>(&'a mut self, data: &'a mut Self::Data) -> &'a mut Inbox<Self::Source>;
 
-    /// A chunk that nobody will read, now that something has happened to this entry.
-    fn pop_unwanted(&mut self, entry: &mut Entry<Self::Data>) -> Option<(PeerId, Chunk)>;
+    /// What its inboxes keep with a chunk from this peer.
+    fn source(id: PeerId, addr: Addr) -> Self::Source;
+
+    /// The session that a chunk has come from, which was found in the inbox of session `id`.
+    fn sender(_: Self::Source, id: PeerId) -> PeerId {
+        id
+    }
+
+    /// Whether the entry's chunks will still be read. If not, the table discards them.
+    fn is_reading(&self, entry: &Entry<Self::Data>) -> bool;
 
     /// How many bytes may be left unacknowledged at such an end without counting as a failure.
     fn expendable_bytes(_: &Self::Data, _: Cause) -> usize {

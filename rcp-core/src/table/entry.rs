@@ -245,16 +245,23 @@ impl<T: Default> Entry<T> {
         self.state = State::Open(session);
     }
 
-    /// Starts to verify an open session, or with `None` stops.
-    pub(super) fn set_verification(&mut self, initiator: Option<Initiator>) {
+    pub(super) fn verify(&mut self, initiator: Initiator) {
+        self.replace_state(|state| match state {
+            State::Open(session) => State::Verifying(session, Box::new(initiator)),
+            other => other,
+        });
+    }
+
+    pub(super) fn stop_verifying(&mut self) {
+        self.replace_state(|state| match state {
+            State::Verifying(session, _) => State::Open(session),
+            other => other,
+        });
+    }
+
+    fn replace_state(&mut self, next: impl FnOnce(State) -> State) {
         let placeholder = State::Ended(Cause::Abandoned, ReceiveCredit::default());
-        self.state = match (mem::replace(&mut self.state, placeholder), initiator) {
-            (State::Open(session), Some(initiator)) => {
-                State::Verifying(session, Box::new(initiator))
-            }
-            (State::Verifying(session, _), None) => State::Open(session),
-            (state, _) => state,
-        };
+        self.state = next(mem::replace(&mut self.state, placeholder));
     }
 
     /// Ends it. The cause of an earlier loss of data takes precedence.
@@ -275,6 +282,15 @@ impl<T: Default> Entry<T> {
         }
     }
 
+    /// The session, if it is open and nothing else is going on.
+    #[inline]
+    pub(super) fn plain_session_mut(&mut self) -> Option<&mut Session> {
+        match &mut self.state {
+            State::Open(session) if !self.is_draining => Some(session),
+            _ => None,
+        }
+    }
+
     /// Whether there is nothing to send to the peer.
     #[inline]
     pub(super) fn is_quiet(&self, now: Time) -> bool {
@@ -288,11 +304,8 @@ impl<T: Default> Entry<T> {
             initiator.transmit(now, batch);
         }
         if let Some(session) = self.session_mut() {
-            if is_draining {
-                session.catch_up();
-                if session.outbox().is_empty() {
-                    session.close(now);
-                }
+            if is_draining && session.outbox().is_empty() {
+                session.close(now);
             }
             let resent_before = session.path().frames_resent();
             session.transmit(now, &mut resources.credit, batch);

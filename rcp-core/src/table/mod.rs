@@ -45,13 +45,14 @@ pub(crate) enum FrameEvent<'a> {
     Closed,
 }
 
-/// The bookkeeping that has been put off, which concerns one entry at a time.
-#[derive(Clone, Copy, Debug)]
+/// The short path: a request or reply comes, the application answers, and that frame leaves before
+/// any bookkeeping is done. One entry at a time is on it, and this has its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Deferred {
-    /// Its path has kept an acknowledgement.
-    Ack(usize),
-    /// It has had its turn at the link, so its timer must be set too.
-    Turn(usize),
+    /// It has got or queued a short message, and is ready though the scheduler has not been told.
+    Ready(usize),
+    /// It has sent a lone message, and has nothing more to send.
+    Sent(usize),
 }
 
 #[derive(Debug)]
@@ -185,7 +186,7 @@ impl<C: Client> SessionTable<C> {
 
     /// Starts a handshake to find out whether the peer still has an open session.
     pub fn verify(&mut self, id: PeerId, initiator: Initiator) {
-        self.entries.change_state(id, |entry| entry.set_verification(Some(initiator)));
+        self.entries.change_state(id, |entry| entry.verify(initiator));
     }
 
     /// The entry's side of its handshake, which will have a turn at the link.
@@ -327,7 +328,7 @@ impl<C: Client> SessionTable<C> {
     }
 
     /// Queues a message for a session that has not ended.
-    #[inline]
+    #[inline(always)]
     pub fn queue(
         &mut self,
         id: PeerId,
@@ -344,12 +345,15 @@ impl<C: Client> SessionTable<C> {
             return work;
         }
         self.idle_timer.on_activity();
-        self.scheduler.wake(entry);
         if C::LIFETIME == Lifetime::Implicit {
             self.unflushed.push(id.place());
         }
         if mode == SendMode::Cork {
             self.corked.push(id.place());
+        }
+        if self.deferred != Some(Deferred::Ready(id.place())) {
+            self.catch_up();
+            self.deferred = Some(Deferred::Ready(id.place()));
         }
         if self.corked.len() > 1 { Work::Transmit } else { work }
     }
@@ -388,7 +392,7 @@ impl<C: Client> SessionTable<C> {
     // Receiving.
 
     /// Acts on a frame whose session id has led to this entry.
-    #[inline]
+    #[inline(always)]
     pub fn on_frame(
         &mut self,
         id: PeerId,
@@ -405,24 +409,23 @@ impl<C: Client> SessionTable<C> {
         if !session.is_confirmed() {
             on_event(FrameEvent::Confirmed(addr));
         }
+        let inbox = self.client.inbox(data);
+        let (chunks_before, source) = (inbox.chunk_count(), C::source(id, addr));
         let handled =
-            session.on_frame(self.now, id.place(), &opened, &mut self.resources, |chunk| {
-                *unread_chunks += 1;
-                self.client.on_chunk((id, addr), data, chunk);
-            });
-        if session.path().has_deferred_ack() {
-            self.deferred = Some(Deferred::Ack(id.place()));
+            session.on_frame(self.now, id.place(), &opened, &mut self.resources, (inbox, source));
+        if inbox.chunk_count() > chunks_before {
+            *unread_chunks += inbox.chunk_count() - chunks_before;
+            // The next chunk of that channel may be waiting to be cleared.
+            self.resources.rendezvous.on_progress();
         }
-        self.scheduler.wake(entry);
-        let (is_verifying, unwanted) =
-            (entry.initiator().is_some(), self.client.pop_unwanted(entry));
-        if let Some((from, chunk)) = unwanted {
-            self.on_consumed(from, chunk.charge());
-            self.pool().deferrer().discard(chunk);
-            self.discard_unwanted(id);
+        if opened.has_whole_chunk() {
+            self.deferred = Some(Deferred::Ready(id.place()));
+        } else {
+            self.scheduler.wake(entry);
         }
+        let is_usual = entry.plain_session_mut().is_some() && self.client.is_reading(entry);
         self.mark_changed(id);
-        match (handled, opened.record) {
+        match (handled, &opened.record) {
             (Err(DropReason::Violation), _) => self.abort(id, Cause::Violation),
             (_, Some(Record::Close(_))) => {
                 on_event(FrameEvent::Closed);
@@ -431,14 +434,17 @@ impl<C: Client> SessionTable<C> {
             (Ok(()), Some(Record::Datagram(bytes))) => on_event(FrameEvent::Datagram(id, bytes)),
             _ => {}
         }
-        if is_verifying && handled.is_ok() {
-            self.entries.change_state(id, |entry| entry.set_verification(None));
+        if !is_usual {
+            if handled.is_ok() && self.entries.get(id).and_then(Entry::initiator).is_some() {
+                self.entries.change_state(id, Entry::stop_verifying);
+            }
+            self.discard_unwanted(id);
         }
         handled
     }
 
     /// The client has read or dropped a chunk, and gives back what that held.
-    #[inline]
+    #[inline(always)]
     pub fn on_consumed(&mut self, id: PeerId, charge: Charge) -> Work {
         self.idle_timer.on_activity();
         if charge.rendezvous {
@@ -460,10 +466,10 @@ impl<C: Client> SessionTable<C> {
     /// Drops the chunks that the client no longer wants.
     pub fn discard_unwanted(&mut self, id: PeerId) {
         let mut unwanted = Vec::new();
-        while let Some((from, chunk)) =
-            self.entries.get_mut(id).and_then(|it| self.client.pop_unwanted(it))
+        while let Some(entry) = self.entries.get_mut(id).filter(|it| !self.client.is_reading(it))
+            && let Some((source, chunk)) = self.client.inbox(entry.data_mut()).pop_chunk()
         {
-            self.on_consumed(from, chunk.charge());
+            self.on_consumed(C::sender(source, id), chunk.charge());
             unwanted.push(chunk);
         }
         if !unwanted.is_empty() {
@@ -474,20 +480,9 @@ impl<C: Client> SessionTable<C> {
     // The event loop.
 
     /// Gives the ready entries their turns. Returns whether some are still ready.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&mut self, batches: &mut [Batch]) -> bool {
-        if self.resources.rendezvous.has_changed() {
-            self.clear_waiting_requests();
-        }
-        let mut has_more = false;
-        for (link, batch) in batches.iter_mut().enumerate() {
-            if self.scheduler.has_ready(link) {
-                self.transmit_on(link, batch);
-                has_more |= self.scheduler.has_ready(link);
-            }
-        }
-        self.idle_timer.start(self.now);
-        has_more
+        !self.send_lone(batches) && self.transmit_all(batches)
     }
 
     /// Does the bookkeeping that has been put off.
@@ -501,7 +496,11 @@ impl<C: Client> SessionTable<C> {
     #[inline]
     pub fn is_quiet(&self, now: Time) -> bool {
         let is_quiet = |place| self.entries.at(place).is_none_or(|entry| entry.is_quiet(now));
-        !self.resources.rendezvous.has_changed() && self.scheduler.are_few_ready(is_quiet)
+        let is_deferred_quiet =
+            !matches!(self.deferred, Some(Deferred::Ready(place)) if !is_quiet(place));
+        is_deferred_quiet
+            && !self.resources.rendezvous.has_changed()
+            && self.scheduler.are_few_ready(is_quiet)
     }
 
     #[inline]
@@ -538,40 +537,68 @@ impl<C: Client> SessionTable<C> {
         }
     }
 
-    #[inline]
-    fn transmit_on(&mut self, link: usize, batch: &mut Batch) {
-        for _ in 0..VISITS_PER_CALL {
-            let Some(place) = (!batch.is_full()).then(|| self.scheduler.pop_ready(link)).flatten()
-            else {
-                return;
-            };
-            if !matches!(self.deferred, Some(Deferred::Ack(same)) if same == place) {
-                self.catch_up();
-            }
-            // The place may have passed to a peer on another link, which is queued there.
-            let entry = self.entries.at_mut(place);
-            let Some(entry) = entry.filter(|it| it.addr().host.link.index() == link) else {
-                continue;
-            };
-            entry.transmit(self.now, &mut self.resources, batch);
-            self.deferred = Some(Deferred::Turn(place));
-            if batch.is_full() {
-                self.scheduler.wake(entry);
-            }
+    /// Returns whether a lone message was all there was to send, and has been sent.
+    #[inline(always)]
+    fn send_lone(&mut self, batches: &mut [Batch]) -> bool {
+        let Some(Deferred::Ready(place)) = self.deferred else { return false };
+        let is_alone = self.scheduler.is_idle() && !self.resources.rendezvous.has_changed();
+        let Some(entry) = self.entries.at_mut(place).filter(|_| is_alone) else { return false };
+        let batch = &mut batches[entry.addr().host.link.index()];
+        let Some(session) = entry.plain_session_mut().filter(|_| !batch.is_full()) else {
+            return false;
+        };
+        let is_sent = session.send_lone(self.now, &mut self.resources.credit, batch);
+        if is_sent {
+            self.resources.counters.frames_sent += 1;
+            self.deferred = Some(Deferred::Sent(place));
         }
+        is_sent
     }
 
+    #[inline(never)]
+    fn transmit_all(&mut self, batches: &mut [Batch]) -> bool {
+        self.catch_up();
+        if self.resources.rendezvous.has_changed() {
+            self.clear_waiting_requests();
+        }
+        for (link, batch) in batches.iter_mut().enumerate() {
+            let mut visits = 0..VISITS_PER_CALL;
+            while !batch.is_full()
+                && visits.next().is_some()
+                && let Some(place) = self.scheduler.pop_ready(link)
+            {
+                // The place may have passed to a peer on another link, which is queued there.
+                let entry = self.entries.at_mut(place);
+                let Some(entry) = entry.filter(|it| it.addr().host.link.index() == link) else {
+                    continue;
+                };
+                entry.transmit(self.now, &mut self.resources, batch);
+                entry.recount(&mut self.queued_bytes);
+                // An entry that waits for the link needs no timer until it has had its next turn.
+                let deadline = if batch.is_full() {
+                    self.scheduler.wake(entry);
+                    Time::NEVER
+                } else {
+                    entry.deadline(Self::keepalive(entry))
+                };
+                self.scheduler.set_timer(place, deadline);
+            }
+        }
+        self.idle_timer.start(self.now);
+        !self.scheduler.is_idle()
+    }
+
+    #[inline(never)]
     fn finish(&mut self, deferred: Deferred) {
-        let (Deferred::Ack(place) | Deferred::Turn(place)) = deferred;
+        let (Deferred::Ready(place) | Deferred::Sent(place)) = deferred;
         let Some(entry) = self.entries.at_mut(place) else { return };
         entry.session_mut().into_iter().for_each(Session::catch_up);
-        if let Deferred::Turn(_) = deferred {
-            entry.recount(&mut self.queued_bytes);
-            // An entry that waits for the link sets its timer after its next turn.
-            let is_waiting = self.scheduler.is_ready(entry);
-            let at = if is_waiting { Time::NEVER } else { entry.deadline(Self::keepalive(entry)) };
-            self.scheduler.set_timer(place, at);
+        if let Deferred::Ready(_) = deferred {
+            return self.scheduler.wake(entry);
         }
+        entry.recount(&mut self.queued_bytes);
+        self.scheduler.set_timer(place, entry.deadline(Self::keepalive(entry)));
+        self.idle_timer.start(self.now);
     }
 
     /// A quiet peer's death must be noticed if the client holds its session or waits for delivery.

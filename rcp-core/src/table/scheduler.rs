@@ -33,8 +33,8 @@ impl Scheduler {
     }
 
     #[inline]
-    pub fn has_ready(&self, link: usize) -> bool {
-        !self.ready[link].is_empty()
+    pub fn is_idle(&self) -> bool {
+        self.ready.iter().all(RunQueue::is_empty)
     }
 
     /// Whether each link has at most one ready entry, and that one passes the test.

@@ -36,7 +36,7 @@ pub(crate) struct Ack<'a> {
 }
 
 impl<'a> Ack<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(body: &mut &'a [u8]) -> Result<Self, DropReason> {
         let fixed: &Layout = take(body)?;
         let bitmap = body
@@ -74,7 +74,7 @@ impl<'a> Ack<'a> {
     }
 
     /// Writes everything but the bitmap, and returns at least `bits` cleared bits for it.
-    #[inline]
+    #[inline(always)]
     pub fn write<'w>(&self, bits: usize, out: &'w mut Writer<'_>) -> &'w mut BitSlice<u8, Lsb0> {
         let words = bits.div_ceil(WORD_LEN * 8);
         out.put(&Layout {

@@ -126,7 +126,7 @@ impl<'a> Frame<'a> {
         Self::parse_checking(bytes, link.may_damage)
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_checking(bytes: &'a [u8], may_damage: bool) -> Result<Self, DropReason> {
         let header: &Header = take(&mut { bytes })?;
         let kind = Kind::try_read_from_bytes(&[header.kind]).map_err(|_| DropReason::Malformed)?;

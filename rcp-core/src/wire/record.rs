@@ -138,7 +138,7 @@ pub(crate) enum Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(mut body: &'a [u8]) -> Result<Option<Self>, DropReason> {
         let Some(&kind) = body.split_off_first() else { return Ok(None) };
         Ok(Some(match kind {

@@ -47,6 +47,12 @@ pub struct Site {
 }
 
 impl Site {
+    /// Has the machine use a queue that the network does not run.
+    #[must_use]
+    pub fn deferring_to(self, queue: &DeferQueue) -> Self {
+        Self { defer_queue: queue.clone(), ..self }
+    }
+
     pub(super) fn config(&self, settings: &Settings) -> MachineConfig<'_> {
         MachineConfig {
             port: self.port,

@@ -220,3 +220,21 @@ fn streams_survive_link_faults_and_short_outages() {
 fn a_broken_stream_is_an_error_and_never_an_end() {
     assert!(!explore(500, Weather::Deadly).contains(&0));
 }
+
+#[test]
+fn the_id_of_a_stream_that_has_gone_never_names_the_next() {
+    let mut net = Network::new(1);
+    let [client, server] =
+        Scenario::ROLES.map(|role| net.add(Cable::default(), |site| site.streams(role, &open())));
+    let old = net[client].connect(server.addr()).unwrap();
+    net[client].release(old);
+    let new = net[client].connect(server.addr()).unwrap();
+    net.run_for(Nanos::from_millis(1));
+
+    net[client].reset(old);
+    net[client].release(old);
+    let written = net[client].write(old, &[IoSlice::new(b"stale")], SendMode::Now);
+    assert_eq!((written, net[client].has_ended(old)), (Err(SendError::Closed), true));
+    net.run_for(Nanos::from_millis(1));
+    assert_eq!(net[client].is_open(new), Ok(true));
+}

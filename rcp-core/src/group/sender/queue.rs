@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use crate::pool::Spare;
 use crate::send::{Content, Framing, bundle_limit};
 use crate::sequence::MessageIndex;
 use crate::wire::FragmentHead;
@@ -106,7 +107,7 @@ impl Queue {
                 return was_holding && hold;
             }
         }
-        let content = Content::new(message, Framing::of(message), pool);
+        let content = Content::new(message, Framing::of(message), &mut Spare::default(), pool);
         self.bytes += content.len() as usize;
         self.chunks.push_back(Chunk { first_message, channel, content });
         false
