@@ -10,14 +10,16 @@ local HEADER_LEN, CHECKSUM_LEN, TAG_LEN = 18, 4, 16
 local SESSION, HELLO, WELCOME, REFUSAL, QUERY, ANSWER, GROUP, ECHO, ECHO_REPLY =
     1, 2, 3, 4, 5, 6, 7, 8, 9
 local KEYED, HAS_ACK = 0x01, 0x02
-local SLICE, LAST_SLICE, PACKED = 0x10, 0x17, 0x01
+local FRAGMENT, LAST_FRAGMENT, BUNDLED = 0x10, 0x17, 0x01
 local POLL_LEN, NOISE_KEY_LEN = 8, 32
 
 local KINDS = {
     "Session", "Hello", "Welcome", "Refusal", "Query", "Answer", "Group", "Echo", "Echo reply",
 }
-local RECORDS = { "Ping", "Ask", "Admit", "Revoke", "Release", "Close", "Note" }
-for record = SLICE, LAST_SLICE do RECORDS[record] = "Slice" end
+local RECORDS = {
+    "Ping", "Request to send", "Clear to send", "Revoke", "Release", "Close", "Datagram",
+}
+for record = FRAGMENT, LAST_FRAGMENT do RECORDS[record] = "Fragment" end
 local GROUP_TYPES = { "Data", "Last data", "Parity", "Poll", "Poll of all" }
 local SERVICES = { "Messages", "Stream", "Group" }
 local VERDICTS = { [0] = "Accepted", "Other service", "Busy" }
@@ -49,7 +51,7 @@ id("flags", "Flags", 1)
 flag("flags.keyed", "Keyed", KEYED)
 flag("flags.has_ack", "Has an acknowledgement", HAS_ACK)
 flag("flags.ack_now", "Acknowledge now", 0x04)
-flag("flags.hungry", "Hungry for credit", 0x08)
+flag("flags.blocked", "Blocked on credit", 0x08)
 flag("flags.shared", "Shared port", 0x80)
 number("dstport", "Destination port", 2)
 number("srcport", "Source port", 2)
@@ -64,15 +66,15 @@ bytes("data", "Data")
 bytes("message", "Message")
 
 bytes("noise_key", "Ephemeral Noise key", NOISE_KEY_LEN)
-id("terms.session", "Id for this end", 4)
-number("terms.max_message", "Longest message", 4)
-number("terms.max_frame", "Longest frame", 2)
-number("terms.window", "Window (frames)", 2)
-number("terms.ack_delay", "Acknowledgement delay (us)", 2)
+id("parameters.session", "Id for this end", 4)
+number("parameters.max_message", "Longest message", 4)
+number("parameters.max_frame", "Longest frame", 2)
+number("parameters.window", "Window (frames)", 2)
+number("parameters.ack_delay", "Acknowledgement delay (us)", 2)
 number("service", "Service", 1, SERVICES)
 id("previous", "Previous session", 4)
-bytes("dialled", "Address dialled", 16)
-bytes("source", "Dialler's address", 16)
+bytes("destination", "Destination address", 16)
+bytes("source", "Initiator's address", 16)
 number("verdict", "Verdict", 1, VERDICTS)
 number("reason", "Reason", 1, REASONS)
 
@@ -91,13 +93,13 @@ number("ack.words", "Bitmap words", 1)
 bytes("ack.bitmap", "Bitmap")
 
 number("record", "Record", 1, RECORDS)
-flag("slice.packed", "Pack of messages", PACKED)
-flag("slice.admitted", "Admitted", 0x02)
-flag("slice.unordered", "Unordered", 0x04)
+flag("fragment.bundled", "Bundle of messages", BUNDLED)
+flag("fragment.rendezvous", "Rendezvous", 0x02)
+flag("fragment.unordered", "Unordered", 0x04)
 number("unordered", "Unordered", 1)
 number("channel", "Channel", 1)
-number("parcel", "Parcel", 4)
-number("parcel_len", "Parcel length", 4)
+number("chunk", "Chunk", 4)
+number("chunk_len", "Chunk length", 4)
 number("offset", "Offset", 4)
 number("attempt", "Attempt", 2)
 number("released", "Credit released in all", 4)
@@ -193,7 +195,7 @@ local function ack(body)
     body:bytes("ack.bitmap", 4 * body:uint("ack.words"))
 end
 
-local function pack(body)
+local function bundle(body)
     local count = 0
     while body:left() > 0 do
         local len = body:skip(1):uint()
@@ -204,25 +206,25 @@ local function pack(body)
     body:say("Messages=%d", count)
 end
 
-local function slice(body, range, item)
-    for _, name in ipairs({ "slice.packed", "slice.admitted", "slice.unordered" }) do
+local function fragment(body, range, item)
+    for _, name in ipairs({ "fragment.bundled", "fragment.rendezvous", "fragment.unordered" }) do
         item:add(fields[name], range)
     end
-    local channel, parcel = body:uint("channel"), body:uint("parcel")
-    local len, offset = body:uint("parcel_len"), body:uint("offset")
-    body:say("Channel=%d Parcel=%.0f Bytes=%.0f+%d/%.0f", channel, parcel, offset, body:left(), len)
-    if has(range:uint(), PACKED) and body:left() == len then pack(body) else body:rest("data") end
+    local channel, chunk = body:uint("channel"), body:uint("chunk")
+    local len, offset = body:uint("chunk_len"), body:uint("offset")
+    body:say("Channel=%d Chunk=%.0f Bytes=%.0f+%d/%.0f", channel, chunk, offset, body:left(), len)
+    if has(range:uint(), BUNDLED) and body:left() == len then bundle(body) else body:rest("data") end
 end
 
-local function parcel_name(body) body:fields("unordered", "channel", "parcel") end
+local function chunk_name(body) body:fields("unordered", "channel", "chunk") end
 
-local function admission(body)
-    parcel_name(body)
+local function attempt(body)
+    chunk_name(body)
     body:field("attempt")
 end
 
--- Only groups exchange notes, and a report is longer than a unicast poll.
-local function note(body)
+-- Only groups exchange datagrams, and a report is longer than a unicast poll.
+local function datagram(body)
     if body:left() == POLL_LEN then
         body:say("Unicast poll")
         return body:fields("poll.segment", "poll.frame")
@@ -235,14 +237,14 @@ local function note(body)
 end
 
 local records = {
-    Slice = slice,
+    Fragment = fragment,
     Ping = function(body) body:rest("padding") end,
-    Ask = function(body) admission(body); body:field("parcel_len") end,
-    Admit = admission,
-    Revoke = admission,
+    ["Request to send"] = function(body) attempt(body); body:field("chunk_len") end,
+    ["Clear to send"] = attempt,
+    Revoke = attempt,
     Release = function(body) body:field("released") end,
-    Close = function(body) while body:left() > 0 do parcel_name(body) end end,
-    Note = note,
+    Close = function(body) while body:left() > 0 do chunk_name(body) end end,
+    Datagram = datagram,
 }
 
 local function record(body)
@@ -250,14 +252,14 @@ local function record(body)
     records[RECORDS[value]](body, range, item)
 end
 
-local function greeting(rest)
+local function handshake(rest)
     return function(body, flags)
         if has(flags, KEYED) then
             body:field("noise_key")
             return body:rest("sealed")
         end
-        body:fields("terms.session", "terms.max_message", "terms.max_frame", "terms.window")
-        body:field("terms.ack_delay")
+        body:fields("parameters.session", "parameters.max_message", "parameters.max_frame", "parameters.window")
+        body:field("parameters.ack_delay")
         rest(body)
     end
 end
@@ -274,11 +276,11 @@ local bodies = {
         if has(flags, HAS_ACK) then ack(body) end
         if body:left() > 0 then record(body) end
     end,
-    [HELLO] = greeting(function(body)
+    [HELLO] = handshake(function(body)
         body:choice("service", SERVICES)
-        body:fields("previous", "dialled", "source")
+        body:fields("previous", "destination", "source")
     end),
-    [WELCOME] = greeting(function(body) body:choice("verdict", VERDICTS) end),
+    [WELCOME] = handshake(function(body) body:choice("verdict", VERDICTS) end),
     [REFUSAL] = function(body) body:choice("reason", REASONS) end,
     [QUERY] = question,
     [ANSWER] = question,
@@ -327,7 +329,7 @@ local function header(frame)
     frame:field("magic")
     local version, kind = frame:uint("version"), frame:uint("kind")
     local flags, item = frame:field("flags")
-    for _, name in ipairs({ "keyed", "has_ack", "ack_now", "hungry", "shared" }) do
+    for _, name in ipairs({ "keyed", "has_ack", "ack_now", "blocked", "shared" }) do
         item:add(fields["flags." .. name], flags)
     end
     local to, from = frame:uint("dstport"), frame:uint("srcport")

@@ -109,7 +109,15 @@ fn every_kind_of_frame_is_dissected_on_both_links_open_and_keyed() {
                 let message = hex::encode("a short message");
                 assert_eq!(rows.iter().any(|row| row[3] == message), is_open);
                 let says = |word: &str| rows.iter().any(|row| row[4].contains(word));
-                for word in ["Ping", "Ask", "Admit", "/300000", "Close", "Report", "Parity"] {
+                for word in [
+                    "Ping",
+                    "Request to send",
+                    "Clear to send",
+                    "/300000",
+                    "Close",
+                    "Report",
+                    "Parity",
+                ] {
                     assert_eq!(says(word), is_open, "{word} on {link}");
                 }
                 assert_eq!(says("Encrypted="), !is_open);

@@ -101,12 +101,12 @@ fn peers_that_announce_huge_messages_and_send_nothing_lose_their_room() {
     assert!(net.deliver(honest, victim, 1000) < MILLISECOND);
     let waited = net.deliver(honest, victim, MIB);
     assert!((MILLISECOND * 200..SECOND).contains(&waited), "{waited:?}");
-    // Room that is admitted and never written to is address space, not memory.
+    // Room that is reserved and never written to is address space, not memory.
     assert!(heap_of(net.kill(victim)) < 400 * MIB);
 }
 
 #[test]
-fn one_peer_cannot_fill_the_queue_for_admission() {
+fn one_peer_cannot_fill_the_rendezvous_queue() {
     let mut net = Network::new(1);
     let [honest, victim] = net.sockets(&open());
     let mut impostor = Impostor::connect(&mut net, addr_of(100), victim.addr());
@@ -164,7 +164,7 @@ fn a_full_endpoint_turns_new_peers_away_but_not_one_that_has_restarted() {
 }
 
 #[test]
-fn callers_past_the_backlog_wait_until_one_is_accepted() {
+fn clients_past_the_backlog_wait_until_one_is_accepted() {
     let mut net = Network::new(1);
     let listener = net.add(Cable::default(), |site| site.streams(Role::Listener, &open()));
     let calls = Vec::from_iter((0..1030).map(|_| {

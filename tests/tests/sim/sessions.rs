@@ -23,7 +23,7 @@ fn next_sent(net: &mut Network, from: Node<MessageEndpoint>, kind: u8) -> Packet
 }
 
 #[test]
-fn the_losing_call_of_a_simultaneous_open_cannot_come_back() {
+fn the_losing_session_of_a_simultaneous_open_cannot_come_back() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&keyed());
     net.capture();
@@ -150,7 +150,7 @@ fn a_stop_during_the_first_round_trip_does_not_make_a_session_patient_for_ever()
 }
 
 #[test]
-fn a_dialler_that_was_told_to_wait_is_not_answered_for_its_earlier_hello() {
+fn an_initiator_that_was_told_to_wait_is_not_answered_for_its_earlier_hello() {
     let mut net = Network::new(1);
     let [a, holder] = net.sockets(&keyed());
     let b = net.socket(Cable::default(), &Settings { max_peers: 1, ..keyed() });
@@ -168,13 +168,13 @@ fn a_dialler_that_was_told_to_wait_is_not_answered_for_its_earlier_hello() {
 #[test]
 fn each_mismatch_of_keys_is_named_and_nothing_falls_back() {
     let other = Settings::new(Some(rcp_core::ClusterKey::new([1; 32])));
-    for (dialler, responder, hint) in [
+    for (initiator, responder, hint) in [
         (keyed(), other, Hint::OtherKey),
         (open(), keyed(), Hint::NeedsKey),
         (keyed(), open(), Hint::HasNoKey),
     ] {
         let mut net = Network::new(1);
-        let [a, b] = [dialler, responder].map(|settings| net.socket(Cable::default(), &settings));
+        let [a, b] = [initiator, responder].map(|settings| net.socket(Cable::default(), &settings));
         let (_, ticket) = net.send(a, b.addr(), 10);
         assert_eq!(net.settle(a, &ticket).unwrap_err().cause, Cause::Unreachable(Some(hint)));
         assert_eq!((net.receive(b), net[b].flows().count()), (None, 0));
@@ -231,7 +231,7 @@ fn counters_and_the_clock_wrap_in_the_middle_of_a_lossy_transfer() {
 }
 
 #[test]
-fn news_of_credit_is_repeated_though_later_frames_arrive() {
+fn a_credit_update_is_repeated_though_later_frames_arrive() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&open());
     let mut last = None;

@@ -167,7 +167,7 @@ fn forged_refusals_do_not_end_a_session_even_while_its_peer_is_silent() {
 }
 
 #[test]
-fn forged_refusals_do_not_end_a_keyed_dial() {
+fn forged_refusals_do_not_end_a_keyed_handshake() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&keyed());
     net.stop(b, MILLISECOND * 5);
