@@ -213,7 +213,8 @@ local function fragment(body, range, item)
     local channel, chunk = body:uint("channel"), body:uint("chunk")
     local len, offset = body:uint("chunk_len"), body:uint("offset")
     body:say("Channel=%d Chunk=%.0f Bytes=%.0f+%d/%.0f", channel, chunk, offset, body:left(), len)
-    if has(range:uint(), BUNDLED) and body:left() == len then bundle(body) else body:rest("data") end
+    local is_whole_bundle = has(range:uint(), BUNDLED) and body:left() == len
+    if is_whole_bundle then bundle(body) else body:rest("data") end
 end
 
 local function chunk_name(body) body:fields("unordered", "channel", "chunk") end
@@ -258,8 +259,8 @@ local function handshake(rest)
             body:field("noise_key")
             return body:rest("sealed")
         end
-        body:fields("parameters.session", "parameters.max_message", "parameters.max_frame", "parameters.window")
-        body:field("parameters.ack_delay")
+        body:fields("parameters.session", "parameters.max_message", "parameters.max_frame")
+        body:fields("parameters.window", "parameters.ack_delay")
         rest(body)
     end
 end

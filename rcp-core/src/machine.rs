@@ -50,10 +50,13 @@ pub enum Work {
 /// comes back through the [`DeferQueue`] when the last reference to it goes, even if that is in a
 /// [`Batch`] or a machine that is dropped. So check that queue whenever the lock is released.
 ///
-/// No call copies more than 256 KiB or visits more than a few hundred peers, except those that
-/// concern a whole port: closing, abandoning, flushing and listing flows. A borrowed message is
-/// copied whole, so [copy a long one first](crate::Message::is_worth_copying_ahead). Key agreement
-/// is a [`Job`]. Dropping a machine frees all its memory, and belongs outside the lock too.
+/// A call copies about 256 KiB and visits a few hundred peers at most. Key agreement is a [`Job`],
+/// and large frees go through the queue. These calls can take longer:
+///
+/// - Those that concern a whole port: closing, abandoning, flushing and listing flows. Dropping a
+///   machine frees all its memory, and belongs outside the lock.
+/// - A send of a borrowed message, so [copy a long one first](crate::Message::is_worth_copying_ahead).
+/// - A frame that begins or ends a long gap, which works in proportion to the gap.
 pub trait Machine {
     /// A frame has come from `host`.
     fn handle_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>);

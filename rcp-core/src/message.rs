@@ -16,28 +16,31 @@ const MAX_QUICK_COPY: usize = 128 << 10;
 
 /// The messages of one channel arrive in order. Channels do not hold each other up.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Channel(Option<u8>);
+pub struct Channel(
+    /// One more than its number, or zero, which compares faster than an `Option`.
+    u16,
+);
 
 impl Channel {
     /// Ordered channel 0, which plain sends use.
     pub const DEFAULT: Self = Self::ordered(0);
     /// Each message is delivered as soon as it is whole.
-    pub const UNORDERED: Self = Self(None);
+    pub const UNORDERED: Self = Self(0);
 
     /// One of the 256 ordered channels.
     pub const fn ordered(number: u8) -> Self {
-        Self(Some(number))
+        Self(number as u16 + 1)
     }
 
     /// The channel's number, or `None` for [`Channel::UNORDERED`].
     pub const fn number(self) -> Option<u8> {
-        self.0
+        if self.0 == 0 { None } else { Some((self.0 - 1) as u8) }
     }
 }
 
 impl fmt::Debug for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
+        match self.number() {
             Some(number) => write!(f, "channel {number}"),
             None => f.write_str("unordered"),
         }

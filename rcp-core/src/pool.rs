@@ -21,6 +21,8 @@ const GROWTH: usize = 16;
 /// Past this many spare bytes, a buffer is kept only if its size has hardly any spares.
 const SPARE_BYTES: usize = 16 << 20;
 const SPARES_ALWAYS_KEPT: usize = 2;
+/// The most that glibc takes from its heap. It maps anything larger anew.
+const MAX_HEAP_BYTES: usize = 32 << 20;
 
 thread_local! {
     static THREAD_CACHE: [RefCell<Vec<Loan>>; CACHED_SIZES] = const { [const { RefCell::new(Vec::new()) }; _] };
@@ -30,6 +32,11 @@ thread_local! {
 #[inline]
 fn size_class(len: usize) -> usize {
     (usize::BITS - (len.saturating_sub(1) / MIN_CAPACITY).leading_zeros()) as usize
+}
+
+/// Zeroed memory takes as long as a copy, unless it is so large that it comes as untouched pages.
+fn allocate(capacity: usize) -> Vec<u8> {
+    if capacity > MAX_HEAP_BYTES { vec![0; capacity] } else { Vec::with_capacity(capacity) }
 }
 
 /// Lets `visit` see the thread's buffers of one size, if it keeps such.
@@ -105,7 +112,7 @@ impl Pool {
         let spare = spares.by_size[class].pop();
         spares.bytes -= spare.as_ref().map_or(0, Vec::capacity);
         drop(spares);
-        let memory = spare.unwrap_or_else(|| Vec::with_capacity(MIN_CAPACITY << class));
+        let memory = spare.unwrap_or_else(|| allocate(MIN_CAPACITY << class));
         Loan { memory, home: Arc::downgrade(&self.spares) }
     }
 }
@@ -210,7 +217,7 @@ impl Spare {
 /// Memory that returns to its pool when dropped, if that is still there.
 #[derive(Debug, Default)]
 struct Loan {
-    /// Its length is how much of it has ever been written.
+    /// Its length is how much of it is initialized.
     memory: Vec<u8>,
     home: Weak<Mutex<Spares>>,
 }
@@ -289,7 +296,7 @@ mod tests {
 
     #[test]
     fn new_memory_is_touched_only_as_far_as_it_is_written() {
-        let mut buffer = Pool::default().reserve(64 << 20);
+        let mut buffer = Pool::default().reserve(16 << 20);
         buffer.write_at(2, b"cd");
         buffer.write_at(0, b"ab");
         buffer.write_at(3, b"de");

@@ -38,7 +38,7 @@ impl Client for ControlInboxes {
     }
 }
 
-/// No answer of an application waits on these sessions, so they put no bookkeeping off.
+/// No answer of an application waits on these sessions, so they catch up at once.
 #[derive(Debug)]
 pub(super) struct Sessions(Endpoint<ControlInboxes>);
 

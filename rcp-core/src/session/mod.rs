@@ -3,12 +3,14 @@
 //!
 //! The session chooses what each frame carries, and the [`Path`] when a frame may leave.
 
+mod idle_timer;
 mod liveness;
 mod resources;
 mod signals;
 
 use std::mem;
 
+pub(crate) use self::idle_timer::IdleTimer;
 pub(crate) use self::liveness::Keepalive;
 use self::liveness::{IdleAction, Liveness};
 pub(crate) use self::resources::Resources;

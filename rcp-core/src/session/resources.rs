@@ -1,11 +1,14 @@
 //! What the sessions of one port share.
 
+use super::idle_timer::IdleTimer;
 use crate::receive::{CreditBudget, RendezvousQueue};
 use crate::{Counters, Pool};
 
 #[derive(Debug)]
 pub(crate) struct Resources {
     pub pool: Pool,
+    /// Says when the pool should be trimmed.
+    pub idle_timer: IdleTimer,
     pub credit: CreditBudget,
     pub rendezvous: RendezvousQueue,
     pub counters: Counters,

@@ -21,7 +21,7 @@ pub(crate) struct Entries<T> {
     generation: u64,
 }
 
-impl<T: Default> Entries<T> {
+impl<T> Entries<T> {
     pub fn len(&self) -> usize {
         self.slab.len()
     }
@@ -47,6 +47,12 @@ impl<T: Default> Entries<T> {
         let last = self.at(self.last_found.get());
         last.filter(|entry| entry.addr() == *addr && entry.ending().is_none())
             .or_else(|| self.look_up_addr(addr))
+    }
+
+    #[inline(always)]
+    pub(super) fn find_mut(&mut self, addr: &Addr) -> Option<&mut Entry<T>> {
+        let place = self.find(addr)?.id().place();
+        self.at_mut(place)
     }
 
     /// The entry whose session or handshake has this id at this end.

@@ -60,21 +60,21 @@ pub(crate) struct Entry<T> {
     unread_chunks: usize,
     /// Set if data was left unacknowledged.
     loss: Option<Failure>,
-    /// How much of the outbox the table's total includes.
+    /// How much of the outbox the port's total includes.
     counted_bytes: usize,
     data: T,
 }
 
-impl<T: Default> Entry<T> {
-    pub(super) fn connecting(id: PeerId, addr: Addr, initiator: Initiator) -> Self {
-        Self::new(id, addr, State::Connecting(Outbox::default(), Box::new(initiator)))
+impl<T> Entry<T> {
+    pub(super) fn connecting(id: PeerId, addr: Addr, initiator: Initiator, data: T) -> Self {
+        Self::new(id, addr, State::Connecting(Outbox::default(), Box::new(initiator)), data)
     }
 
-    pub(super) fn open(id: PeerId, addr: Addr, session: Session) -> Self {
-        Self::new(id, addr, State::Open(session))
+    pub(super) fn open(id: PeerId, addr: Addr, session: Session, data: T) -> Self {
+        Self::new(id, addr, State::Open(session), data)
     }
 
-    fn new(id: PeerId, addr: Addr, state: State) -> Self {
+    fn new(id: PeerId, addr: Addr, state: State, data: T) -> Self {
         Self {
             id,
             addr,
@@ -84,7 +84,7 @@ impl<T: Default> Entry<T> {
             unread_chunks: 0,
             loss: None,
             counted_bytes: 0,
-            data: T::default(),
+            data,
         }
     }
 
@@ -96,6 +96,12 @@ impl<T: Default> Entry<T> {
     #[inline]
     pub fn addr(&self) -> Addr {
         self.addr
+    }
+
+    /// The index of the link that reaches the peer.
+    #[inline]
+    pub(super) fn link(&self) -> usize {
+        self.addr.host.link.index()
     }
 
     #[inline]
@@ -229,14 +235,20 @@ impl<T: Default> Entry<T> {
 
     pub(super) fn drain(&mut self) {
         self.is_draining = true;
-        self.outbox_mut().into_iter().for_each(|outbox| outbox.uncork(SendMode::AckNow));
+        self.uncork(SendMode::AckNow);
     }
 
-    /// Brings the entry's share of `total`, the unacknowledged bytes of all entries, up to date.
+    pub(super) fn uncork(&mut self, mode: SendMode) {
+        if let Some(outbox) = self.outbox_mut() {
+            outbox.uncork(mode);
+        }
+    }
+
+    /// Counts its unacknowledged bytes in the port's total, and returns how many it had counted before.
     #[inline]
-    pub(super) fn recount(&mut self, total: &mut usize) {
+    pub(super) fn recount(&mut self) -> usize {
         let unacked = self.unacked_bytes();
-        *total = *total + unacked - mem::replace(&mut self.counted_bytes, unacked);
+        mem::replace(&mut self.counted_bytes, unacked)
     }
 
     /// Takes a new session in place of a handshake or an unconfirmed session, and keeps the outbox.
@@ -315,16 +327,23 @@ impl<T: Default> Entry<T> {
     }
 
     #[inline]
-    pub(super) fn deadline(&self, keepalive: Keepalive) -> Time {
-        let session = self.session().map_or(Time::NEVER, |session| session.deadline(keepalive));
+    pub(super) fn deadline(&self) -> Time {
+        let session =
+            self.session().map_or(Time::NEVER, |session| session.deadline(self.keepalive()));
         session.min(self.initiator().map_or(Time::NEVER, Initiator::deadline))
     }
 
-    pub(super) fn on_timeout(&mut self, now: Time, keepalive: Keepalive) -> TimeoutOutcome {
+    pub(super) fn on_timeout(&mut self, now: Time) -> TimeoutOutcome {
         if let Some(Err(cause)) = self.initiator_mut().map(|initiator| initiator.on_timeout(now)) {
             return TimeoutOutcome::Ended(cause);
         }
-        let session = self.session_mut();
+        let (keepalive, session) = (self.keepalive(), self.session_mut());
         session.map_or(TimeoutOutcome::Continues, |session| session.on_timeout(now, keepalive))
+    }
+
+    /// A quiet peer's death must be noticed if the client holds its session or waits for delivery.
+    #[inline]
+    fn keepalive(&self) -> Keepalive {
+        if self.is_held || self.unacked_bytes() > 0 { Keepalive::On } else { Keepalive::Off }
     }
 }

@@ -1,5 +1,4 @@
-//! All the sessions of one port: their life cycle, their turns at the links, their timers and the
-//! memory that they share.
+//! All the sessions of one port: their life cycle, and the way of frames and messages to each.
 //!
 //! The table serves one [`Client`], and knows nothing of messages, streams or groups. Handshakes
 //! are the [endpoint](crate::endpoint)'s, which gives the table their results.
@@ -7,7 +6,6 @@
 mod client;
 mod entries;
 mod entry;
-mod idle_timer;
 mod scheduler;
 
 use std::mem;
@@ -16,25 +14,15 @@ pub(crate) use self::client::{Client, Lifetime};
 use self::entries::Entries;
 pub(crate) use self::entry::Entry;
 pub use self::entry::PeerId;
-use self::idle_timer::IdleTimer;
-use self::scheduler::Scheduler;
+use self::scheduler::{Scheduler, VISITS_PER_CALL};
 use crate::handshake::Initiator;
 use crate::receive::{Charge, CreditBudget, Decision, Progress, RendezvousQueue};
 use crate::schedule::RunQueue;
-use crate::send::{Framing, Outbox};
-use crate::session::{Keepalive, Resources, Session, TimeoutOutcome};
+use crate::send::Framing;
+use crate::session::{IdleTimer, Resources, Session, TimeoutOutcome};
 use crate::wire::Record;
 use crate::{Addr, Batch, Cause, Channel, Counters, DropReason, FlowStats, Frame, Limit};
 use crate::{MachineConfig, Message, Pool, SendMode, Ticket, Time, Work};
-
-/// A channel takes another message, of any length, while it has less unacknowledged than its path
-/// may hold, taken between these bounds.
-const CHANNEL_QUEUE_BYTES: (usize, usize) = (4 << 20, 64 << 20);
-/// Once a port has this much unacknowledged, each channel is held to the short queue.
-const PORT_QUEUE_BYTES: usize = 256 << 20;
-const SHORT_QUEUE_BYTES: usize = 32 << 10;
-/// One call visits this many entries at most, so that it is short however many there are.
-const VISITS_PER_CALL: usize = 256;
 
 /// What a frame means for the layers around the table.
 pub(crate) enum FrameEvent<'a> {
@@ -45,31 +33,14 @@ pub(crate) enum FrameEvent<'a> {
     Closed,
 }
 
-/// The short path: a request or reply comes, the application answers, and that frame leaves before
-/// any bookkeeping is done. One entry at a time is on it, and this has its place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Deferred {
-    /// It has got or queued a short message, and is ready though the scheduler has not been told.
-    Ready(usize),
-    /// It has sent a lone message, and has nothing more to send.
-    Sent(usize),
-}
-
 #[derive(Debug)]
 pub(crate) struct SessionTable<C: Client> {
     client: C,
     entries: Entries<C::Data>,
     scheduler: Scheduler,
     resources: Resources,
-    deferred: Option<Deferred>,
-    /// The places of the entries that hold corked messages.
-    corked: RunQueue<usize>,
-    /// The places of those that may have unacknowledged ones.
-    unflushed: RunQueue<usize>,
-    /// The places of those that something has happened to.
+    /// The places of the entries that something has happened to.
     changed: RunQueue<usize>,
-    queued_bytes: usize,
-    idle_timer: IdleTimer,
     is_closed: bool,
     /// The time of the last event, for the calls that should not cost a look at the clock.
     now: Time,
@@ -84,16 +55,12 @@ impl<C: Client> SessionTable<C> {
             scheduler: Scheduler::new(config.links.len()),
             resources: Resources {
                 pool: Pool::new(config.defer_queue.deferrer()),
+                idle_timer: IdleTimer::STOPPED,
                 credit: CreditBudget::default(),
                 rendezvous: RendezvousQueue::new(max_rendezvous),
                 counters: Counters::default(),
             },
-            deferred: None,
-            corked: RunQueue::default(),
-            unflushed: RunQueue::default(),
             changed: RunQueue::default(),
-            queued_bytes: 0,
-            idle_timer: IdleTimer::STOPPED,
             is_closed: false,
             now: Time(0),
         }
@@ -149,7 +116,7 @@ impl<C: Client> SessionTable<C> {
 
     pub fn flow(&self, id: PeerId) -> Option<FlowStats> {
         let entry = self.entries.get(id)?;
-        let limit = if self.scheduler.is_ready(entry) { Limit::Link } else { Limit::Credit };
+        let limit = if self.scheduler.waits_for_link(entry) { Limit::Link } else { Limit::Credit };
         Some(entry.session()?.stats(limit))
     }
 
@@ -178,10 +145,9 @@ impl<C: Client> SessionTable<C> {
 
     /// Adds an entry whose handshake has begun. Any other for this address ends.
     pub fn connect(&mut self, addr: Addr, initiator: Initiator) -> PeerId {
-        self.end_any(addr, Cause::Abandoned);
-        let id = self.entries.insert(|id| Entry::connecting(id, addr, initiator));
-        self.hand_to_client(id);
-        id
+        self.replace(addr, Cause::Abandoned, |id, data| {
+            Entry::connecting(id, addr, initiator, data)
+        })
     }
 
     /// Starts a handshake to find out whether the peer still has an open session.
@@ -201,38 +167,19 @@ impl<C: Client> SessionTable<C> {
 
     /// A handshake with `addr` has succeeded. A confirmed session with that address ends, since the
     /// peer has restarted. An unconfirmed one has carried no data, and its entry is used again.
-    pub fn establish(&mut self, addr: Addr, mut session: Session) -> PeerId {
+    pub fn establish(&mut self, addr: Addr, session: Session) -> PeerId {
         self.catch_up();
         let limit = session.peer_max_message();
-        let id = match self.entries.find(&addr).map(|old| (old.id(), old.is_confirmed())) {
-            Some((id, false)) => {
+        let id = match self.entries.find(&addr).filter(|old| !old.is_confirmed()).map(Entry::id) {
+            Some(id) => {
                 self.entries.change_state(id, |entry| entry.establish(session));
                 id
             }
-            old => {
-                let old = old.and_then(|(id, _)| self.entries.get_mut(id));
-                let movable = old.filter(|_| C::LIFETIME == Lifetime::Implicit);
-                if let Some(outbox) =
-                    movable.and_then(Entry::outbox_mut).and_then(Outbox::carry_over)
-                {
-                    *session.outbox_mut() = outbox;
-                }
-                self.end_any(addr, Cause::Restarted);
-                let id = self.entries.insert(|id| Entry::open(id, addr, session));
-                self.unflushed.push(id.place());
-                self.hand_to_client(id);
-                if self.is_closed && C::LIFETIME == Lifetime::Implicit {
-                    self.drain(id);
-                }
-                id
-            }
+            None => self.insert_open(addr, session),
         };
         self.pool().deferrer().call(move || tracing::debug!(peer = ?addr, "session begins"));
-        if self
-            .wake(id)
-            .and_then(|entry| entry.outbox())
-            .is_some_and(|it| it.longest_chunk() > limit)
-        {
+        let outbox = self.wake(id).and_then(|entry| entry.outbox());
+        if outbox.is_some_and(|outbox| outbox.longest_chunk() > limit) {
             self.fail_outbox(id, Cause::TooLong { limit });
         }
         id
@@ -252,8 +199,9 @@ impl<C: Client> SessionTable<C> {
     /// Gives up the outbox, and closes the session now.
     pub fn abort(&mut self, id: PeerId, cause: Cause) {
         self.fail_outbox(id, cause);
-        let now = self.now;
-        self.wake_session(id).into_iter().for_each(|session| session.close(now));
+        if let Some(session) = self.entries.get_mut(id).and_then(Entry::session_mut) {
+            session.close(self.now);
+        }
         self.drain(id);
     }
 
@@ -282,8 +230,8 @@ impl<C: Client> SessionTable<C> {
         self.resources.rendezvous.forget(id.place());
         self.entries.change_state(id, |entry| entry.end(cause, &mut self.resources));
         self.pool().deferrer().call(move || tracing::debug!(peer = ?addr, ?cause, "session ends"));
-        self.scheduler.set_timer(id.place(), Time::NEVER);
-        self.idle_timer.on_activity();
+        self.scheduler.cancel_timer(id.place());
+        self.resources.idle_timer.on_activity();
         self.mark_changed(id);
         self.remove_if_done(id);
     }
@@ -291,7 +239,9 @@ impl<C: Client> SessionTable<C> {
     /// The client has done with a session, which is drained.
     pub fn release(&mut self, id: PeerId) {
         self.drain(id);
-        self.entries.get_mut(id).into_iter().for_each(Entry::release);
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.release();
+        }
         self.remove_if_done(id);
     }
 
@@ -304,21 +254,13 @@ impl<C: Client> SessionTable<C> {
     /// Whether the entry's channel takes another message.
     #[inline]
     pub fn has_room(&self, entry: &Entry<C::Data>, channel: Channel) -> bool {
-        let (least, most) = CHANNEL_QUEUE_BYTES;
-        let limit = || match entry.session() {
-            _ if self.queued_bytes >= PORT_QUEUE_BYTES => SHORT_QUEUE_BYTES,
-            Some(session) => session.path().capacity_bytes().clamp(least, most),
-            None => least,
-        };
-        let is_within = |bytes| bytes < SHORT_QUEUE_BYTES || bytes < limit();
-        entry.outbox().is_none_or(|outbox| outbox.has_room(channel, is_within))
+        self.scheduler.has_room(entry, channel)
     }
 
     /// Adds a short message to a corked bundle, if there is one with room.
     #[inline(always)]
     pub fn append_corked(&mut self, to: &Addr, channel: Channel, message: &Message<'_>) -> bool {
-        let entry = self.entries.find(to).map(|entry| entry.id().place());
-        let outbox = entry.and_then(|place| self.entries.at_mut(place)?.outbox_mut());
+        let outbox = self.entries.find_mut(to).and_then(Entry::outbox_mut);
         let has_joined =
             outbox.is_some_and(|it| it.append_corked(channel, message, &self.resources.pool));
         if has_joined {
@@ -344,49 +286,25 @@ impl<C: Client> SessionTable<C> {
         if work == Work::None {
             return work;
         }
-        self.idle_timer.on_activity();
-        if C::LIFETIME == Lifetime::Implicit {
-            self.unflushed.push(id.place());
-        }
-        if mode == SendMode::Cork {
-            self.corked.push(id.place());
-        }
-        if self.deferred != Some(Deferred::Ready(id.place())) {
-            self.catch_up();
-            self.deferred = Some(Deferred::Ready(id.place()));
-        }
-        if self.corked.len() > 1 { Work::Transmit } else { work }
+        self.on_pool_used();
+        self.scheduler.on_queued(id.place(), mode, work, &mut self.entries)
     }
 
     /// Lets the corked messages go.
     #[inline]
     pub fn uncork(&mut self, mode: SendMode) {
-        while let Some(place) = self.corked.pop() {
-            if let Some(entry) = self.entries.at_mut(place) {
-                entry.outbox_mut().into_iter().for_each(|outbox| outbox.uncork(mode));
-                self.scheduler.wake(entry);
-            }
-        }
+        self.scheduler.uncork(mode, &mut self.entries);
     }
 
     /// Tickets that between them stand for everything unacknowledged.
     pub fn tickets(&mut self) -> Vec<Ticket> {
-        self.catch_up();
-        let mut tickets = Vec::new();
-        for _ in 0..self.unflushed.len() {
-            let Some(place) = self.unflushed.pop() else { break };
-            if let Some(entry) = self.entries.at(place).filter(|entry| entry.unacked_bytes() > 0) {
-                tickets.extend(entry.outbox().into_iter().flat_map(|it| it.tickets(entry.addr())));
-                self.unflushed.push(place);
-            }
-        }
-        tickets
+        self.scheduler.tickets(&mut self.entries)
     }
 
     /// Buffers of the pool have been used, so it is not idle.
     #[inline]
     pub fn on_pool_used(&mut self) {
-        self.idle_timer.on_activity();
+        self.resources.idle_timer.on_activity();
     }
 
     // Receiving.
@@ -419,11 +337,11 @@ impl<C: Client> SessionTable<C> {
             self.resources.rendezvous.on_progress();
         }
         if opened.has_whole_chunk() {
-            self.deferred = Some(Deferred::Ready(id.place()));
+            self.scheduler.wake_on_short_path(id.place());
         } else {
             self.scheduler.wake(entry);
         }
-        let is_usual = entry.plain_session_mut().is_some() && self.client.is_reading(entry);
+        let is_plain = entry.plain_session_mut().is_some() && self.client.is_reading(entry);
         self.mark_changed(id);
         match (handled, &opened.record) {
             (Err(DropReason::Violation), _) => self.abort(id, Cause::Violation),
@@ -434,7 +352,8 @@ impl<C: Client> SessionTable<C> {
             (Ok(()), Some(Record::Datagram(bytes))) => on_event(FrameEvent::Datagram(id, bytes)),
             _ => {}
         }
-        if !is_usual {
+        if !is_plain {
+            // The peer has the session, so a refusal that said otherwise was false.
             if handled.is_ok() && self.entries.get(id).and_then(Entry::initiator).is_some() {
                 self.entries.change_state(id, Entry::stop_verifying);
             }
@@ -446,7 +365,7 @@ impl<C: Client> SessionTable<C> {
     /// The client has read or dropped a chunk, and gives back what that held.
     #[inline(always)]
     pub fn on_consumed(&mut self, id: PeerId, charge: Charge) -> Work {
-        self.idle_timer.on_activity();
+        self.resources.idle_timer.on_activity();
         if charge.rendezvous {
             self.resources.rendezvous.release(charge.len.into());
         }
@@ -482,34 +401,30 @@ impl<C: Client> SessionTable<C> {
     /// Gives the ready entries their turns. Returns whether some are still ready.
     #[inline(always)]
     pub fn transmit(&mut self, batches: &mut [Batch]) -> bool {
-        !self.send_lone(batches) && self.transmit_all(batches)
+        if self.resources.rendezvous.has_changed() {
+            self.clear_waiting_requests();
+        }
+        let Self { scheduler, entries, resources, now, .. } = self;
+        resources.idle_timer.start(*now);
+        !scheduler.send_lone(*now, entries, resources, batches)
+            && scheduler.transmit(*now, entries, resources, batches)
     }
 
-    /// Does the bookkeeping that has been put off.
-    #[inline]
+    /// Does the bookkeeping that the short path has put off.
+    #[inline(always)]
     pub fn catch_up(&mut self) {
-        if let Some(deferred) = self.deferred.take() {
-            self.finish(deferred);
-        }
+        self.scheduler.catch_up(&mut self.entries);
     }
 
     #[inline]
     pub fn is_quiet(&self, now: Time) -> bool {
-        let is_quiet = |place| self.entries.at(place).is_none_or(|entry| entry.is_quiet(now));
-        let is_deferred_quiet =
-            !matches!(self.deferred, Some(Deferred::Ready(place)) if !is_quiet(place));
-        is_deferred_quiet
-            && !self.resources.rendezvous.has_changed()
-            && self.scheduler.are_few_ready(is_quiet)
+        !self.resources.rendezvous.has_changed() && self.scheduler.is_quiet(now, &self.entries)
     }
 
     #[inline]
     pub fn deadline(&self) -> Time {
-        if self.deferred.is_some() {
-            return self.now;
-        }
-        let shared = self.resources.rendezvous.deadline().min(self.idle_timer.deadline());
-        self.scheduler.deadline().min(shared)
+        let shared = self.resources.rendezvous.deadline().min(self.resources.idle_timer.deadline());
+        self.scheduler.deadline().unwrap_or(self.now).min(shared)
     }
 
     pub fn on_timeout(&mut self) {
@@ -517,7 +432,7 @@ impl<C: Client> SessionTable<C> {
         for _ in 0..VISITS_PER_CALL {
             let Some(place) = self.scheduler.pop_expired(self.now) else { break };
             let Some(entry) = self.entries.at_mut(place) else { continue };
-            let (id, outcome) = (entry.id(), entry.on_timeout(self.now, Self::keepalive(entry)));
+            let (id, outcome) = (entry.id(), entry.on_timeout(self.now));
             if let TimeoutOutcome::Ended(cause) = outcome {
                 self.end(id, cause);
                 continue;
@@ -525,87 +440,16 @@ impl<C: Client> SessionTable<C> {
             self.scheduler.wake(entry);
             if outcome == TimeoutOutcome::Shrunk {
                 C::shrink_session(entry.data_mut());
-                self.idle_timer.on_activity();
+                self.resources.idle_timer.on_activity();
             }
         }
         if self.resources.rendezvous.deadline() <= self.now {
             self.revoke_stalled();
         }
-        if self.idle_timer.fire(self.now) {
+        if self.resources.idle_timer.fire(self.now) {
             self.resources.pool.trim();
             self.client.shrink();
         }
-    }
-
-    /// Returns whether a lone message was all there was to send, and has been sent.
-    #[inline(always)]
-    fn send_lone(&mut self, batches: &mut [Batch]) -> bool {
-        let Some(Deferred::Ready(place)) = self.deferred else { return false };
-        let is_alone = self.scheduler.is_idle() && !self.resources.rendezvous.has_changed();
-        let Some(entry) = self.entries.at_mut(place).filter(|_| is_alone) else { return false };
-        let batch = &mut batches[entry.addr().host.link.index()];
-        let Some(session) = entry.plain_session_mut().filter(|_| !batch.is_full()) else {
-            return false;
-        };
-        let is_sent = session.send_lone(self.now, &mut self.resources.credit, batch);
-        if is_sent {
-            self.resources.counters.frames_sent += 1;
-            self.deferred = Some(Deferred::Sent(place));
-        }
-        is_sent
-    }
-
-    #[inline(never)]
-    fn transmit_all(&mut self, batches: &mut [Batch]) -> bool {
-        self.catch_up();
-        if self.resources.rendezvous.has_changed() {
-            self.clear_waiting_requests();
-        }
-        for (link, batch) in batches.iter_mut().enumerate() {
-            let mut visits = 0..VISITS_PER_CALL;
-            while !batch.is_full()
-                && visits.next().is_some()
-                && let Some(place) = self.scheduler.pop_ready(link)
-            {
-                // The place may have passed to a peer on another link, which is queued there.
-                let entry = self.entries.at_mut(place);
-                let Some(entry) = entry.filter(|it| it.addr().host.link.index() == link) else {
-                    continue;
-                };
-                entry.transmit(self.now, &mut self.resources, batch);
-                entry.recount(&mut self.queued_bytes);
-                // An entry that waits for the link needs no timer until it has had its next turn.
-                let deadline = if batch.is_full() {
-                    self.scheduler.wake(entry);
-                    Time::NEVER
-                } else {
-                    entry.deadline(Self::keepalive(entry))
-                };
-                self.scheduler.set_timer(place, deadline);
-            }
-        }
-        self.idle_timer.start(self.now);
-        !self.scheduler.is_idle()
-    }
-
-    #[inline(never)]
-    fn finish(&mut self, deferred: Deferred) {
-        let (Deferred::Ready(place) | Deferred::Sent(place)) = deferred;
-        let Some(entry) = self.entries.at_mut(place) else { return };
-        entry.session_mut().into_iter().for_each(Session::catch_up);
-        if let Deferred::Ready(_) = deferred {
-            return self.scheduler.wake(entry);
-        }
-        entry.recount(&mut self.queued_bytes);
-        self.scheduler.set_timer(place, entry.deadline(Self::keepalive(entry)));
-        self.idle_timer.start(self.now);
-    }
-
-    /// A quiet peer's death must be noticed if the client holds its session or waits for delivery.
-    #[inline]
-    fn keepalive(entry: &Entry<C::Data>) -> Keepalive {
-        let is_needed = C::LIFETIME == Lifetime::Explicit || entry.unacked_bytes() > 0;
-        if is_needed { Keepalive::On } else { Keepalive::Off }
     }
 
     fn wake(&mut self, id: PeerId) -> Option<&mut Entry<C::Data>> {
@@ -614,16 +458,40 @@ impl<C: Client> SessionTable<C> {
         Some(entry)
     }
 
-    fn hand_to_client(&mut self, id: PeerId) {
-        if C::LIFETIME == Lifetime::Explicit {
-            self.entries.get_mut(id).into_iter().for_each(Entry::hold);
+    fn insert_open(&mut self, addr: Addr, mut session: Session) -> PeerId {
+        let is_implicit = C::LIFETIME == Lifetime::Implicit;
+        if is_implicit
+            && let Some(old) = self.entries.find_mut(&addr).and_then(Entry::outbox_mut)
+            && let Some(outbox) = old.carry_over()
+        {
+            *session.outbox_mut() = outbox;
         }
+        let id =
+            self.replace(addr, Cause::Restarted, |id, data| Entry::open(id, addr, session, data));
+        self.scheduler.mark_unflushed(id.place());
+        if is_implicit && self.is_closed {
+            self.drain(id);
+        }
+        id
     }
 
-    fn end_any(&mut self, addr: Addr, cause: Cause) {
-        if let Some(id) = self.entries.find(&addr).map(Entry::id) {
-            self.end(id, cause);
+    /// Adds an entry, and ends any other for its address with `cause`.
+    fn replace(
+        &mut self,
+        addr: Addr,
+        cause: Cause,
+        make: impl FnOnce(PeerId, C::Data) -> Entry<C::Data>,
+    ) -> PeerId {
+        if let Some(old) = self.entries.find(&addr).map(Entry::id) {
+            self.end(old, cause);
         }
+        self.entries.insert(|id| {
+            let mut entry = make(id, C::Data::default());
+            if C::LIFETIME == Lifetime::Explicit {
+                entry.hold();
+            }
+            entry
+        })
     }
 
     /// Fails the queued messages, and tells the client.
@@ -631,7 +499,7 @@ impl<C: Client> SessionTable<C> {
         self.catch_up();
         let Some(entry) = self.entries.get_mut(id) else { return };
         let Some(outbox) = entry.outbox_mut().map(mem::take) else { return };
-        entry.recount(&mut self.queued_bytes);
+        self.scheduler.recount(entry);
         let (failure, completion) = outbox.fail(entry.addr(), cause);
         if outbox.unacked_bytes() > C::expendable_bytes(entry.data(), cause) {
             entry.on_loss(failure);

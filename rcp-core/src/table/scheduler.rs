@@ -1,59 +1,246 @@
-//! Which entries of a session table need attention, and when.
+//! The sending side of a session table: which entries have something queued, their turns at the
+//! links, and their timers.
 //!
-//! It knows them by their places. One that has passed to another entry costs a needless visit.
+//! It knows entries by their places. One that has passed to another entry costs a needless visit.
 
+use super::entries::Entries;
 use super::entry::Entry;
-use crate::Time;
 use crate::schedule::{RunQueue, Timers};
+use crate::session::Resources;
+use crate::{Batch, Channel, SendMode, Ticket, Time, Work};
 
-#[derive(Debug)]
+/// One call visits this many entries at most, so that it is short however many there are.
+pub(super) const VISITS_PER_CALL: usize = 256;
+/// A channel takes another message, of any length, while it has less unacknowledged than its path
+/// may hold, taken between these bounds.
+const CHANNEL_QUEUE_BYTES: (usize, usize) = (4 << 20, 64 << 20);
+/// Once a port has this much unacknowledged, each channel is limited to the short queue.
+const PORT_QUEUE_BYTES: usize = 256 << 20;
+const SHORT_QUEUE_BYTES: usize = 32 << 10;
+
+/// The short path: a request or reply comes, the application answers, and that frame leaves before
+/// any bookkeeping is done. One entry at a time is on it, and this has its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Deferred {
+    /// It has received or queued a message, and is ready without being in a queue.
+    Ready(usize),
+    /// It has sent a lone message, and has nothing more to send.
+    Sent(usize),
+}
+
+#[derive(Debug, Default)]
 pub(super) struct Scheduler {
     /// For each link, the entries that may have frames for it, or a new deadline.
     ready: Vec<RunQueue<usize>>,
+    deferred: Option<Deferred>,
     timers: Timers<usize>,
+    corked: RunQueue<usize>,
+    /// The entries that may have unacknowledged messages.
+    unflushed: RunQueue<usize>,
+    /// The unacknowledged bytes of all entries, as of their last turns.
+    queued_bytes: usize,
 }
 
 impl Scheduler {
     pub fn new(links: usize) -> Self {
-        Self { ready: (0..links).map(|_| RunQueue::default()).collect(), timers: Timers::default() }
+        Self { ready: (0..links).map(|_| RunQueue::default()).collect(), ..Self::default() }
+    }
+
+    /// The entry may have frames to send, or a new deadline.
+    #[inline(always)]
+    pub fn wake<T>(&mut self, entry: &Entry<T>) {
+        self.ready[entry.link()].push(entry.id().place());
+    }
+
+    /// The same, and its next frame may take the short path. Nothing else may be deferred.
+    #[inline(always)]
+    pub fn wake_on_short_path(&mut self, place: usize) {
+        debug_assert!(self.deferred.is_none());
+        self.deferred = Some(Deferred::Ready(place));
+    }
+
+    pub fn waits_for_link<T>(&self, entry: &Entry<T>) -> bool {
+        let place = entry.id().place();
+        self.ready[entry.link()].contains(place) || self.deferred == Some(Deferred::Ready(place))
+    }
+
+    /// Whether the entry's channel takes another message.
+    #[inline]
+    pub fn has_room<T>(&self, entry: &Entry<T>, channel: Channel) -> bool {
+        let (least, most) = CHANNEL_QUEUE_BYTES;
+        let limit = || match entry.session() {
+            _ if self.queued_bytes >= PORT_QUEUE_BYTES => SHORT_QUEUE_BYTES,
+            Some(session) => session.path().capacity_bytes().clamp(least, most),
+            None => least,
+        };
+        let is_within = |bytes| bytes < SHORT_QUEUE_BYTES || bytes < limit();
+        entry.outbox().is_none_or(|outbox| outbox.has_room(channel, is_within))
+    }
+
+    /// A message has been queued in this mode. Returns the outbox's `work` as it is for the port.
+    #[inline(always)]
+    pub fn on_queued<T>(
+        &mut self,
+        place: usize,
+        mode: SendMode,
+        work: Work,
+        entries: &mut Entries<T>,
+    ) -> Work {
+        self.mark_unflushed(place);
+        if mode == SendMode::Cork {
+            self.corked.push(place);
+        }
+        if self.deferred != Some(Deferred::Ready(place)) {
+            self.catch_up(entries);
+            self.wake_on_short_path(place);
+        }
+        if self.corked.len() > 1 { Work::Transmit } else { work }
     }
 
     #[inline(always)]
-    pub fn wake<T: Default>(&mut self, entry: &Entry<T>) {
-        self.ready[entry.addr().host.link.index()].push(entry.id().place());
+    pub fn mark_unflushed(&mut self, place: usize) {
+        self.unflushed.push(place);
     }
 
-    pub fn is_ready<T: Default>(&self, entry: &Entry<T>) -> bool {
-        self.ready[entry.addr().host.link.index()].contains(entry.id().place())
-    }
-
+    /// Brings the entry's share of the port's unacknowledged bytes up to date.
     #[inline]
-    pub fn pop_ready(&mut self, link: usize) -> Option<usize> {
-        self.ready[link].pop()
+    pub fn recount<T>(&mut self, entry: &mut Entry<T>) {
+        self.queued_bytes = self.queued_bytes + entry.unacked_bytes() - entry.recount();
     }
 
+    /// Lets the corked messages go.
     #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.ready.iter().all(RunQueue::is_empty)
+    pub fn uncork<T>(&mut self, mode: SendMode, entries: &mut Entries<T>) {
+        while let Some(place) = self.corked.pop() {
+            if let Some(entry) = entries.at_mut(place) {
+                entry.uncork(mode);
+                self.wake(entry);
+            }
+        }
     }
 
-    /// Whether each link has at most one ready entry, and that one passes the test.
-    #[inline]
-    pub fn are_few_ready(&self, mut test: impl FnMut(usize) -> bool) -> bool {
-        self.ready.iter().all(|ready| ready.len() <= 1 && ready.front().is_none_or(&mut test))
+    /// Tickets that between them stand for everything unacknowledged.
+    pub fn tickets<T>(&mut self, entries: &mut Entries<T>) -> Vec<Ticket> {
+        self.catch_up(entries);
+        let mut tickets = Vec::new();
+        for _ in 0..self.unflushed.len() {
+            let Some(place) = self.unflushed.pop() else { break };
+            if let Some(entry) = entries.at(place)
+                && let Some(outbox) = entry.outbox().filter(|outbox| !outbox.is_empty())
+            {
+                tickets.extend(outbox.tickets(entry.addr()));
+                self.unflushed.push(place);
+            }
+        }
+        tickets
     }
 
+    /// Returns whether a lone message was all there was to send, and has been sent.
+    #[inline(always)]
+    pub fn send_lone<T>(
+        &mut self,
+        now: Time,
+        entries: &mut Entries<T>,
+        resources: &mut Resources,
+        batches: &mut [Batch],
+    ) -> bool {
+        if let Some(Deferred::Ready(place)) = self.deferred
+            && !self.has_ready()
+            && let Some(entry) = entries.at_mut(place)
+            && let batch = &mut batches[entry.link()]
+            && !batch.is_full()
+            && let Some(session) = entry.plain_session_mut()
+            && session.send_lone(now, &mut resources.credit, batch)
+        {
+            resources.counters.frames_sent += 1;
+            self.deferred = Some(Deferred::Sent(place));
+            return true;
+        }
+        false
+    }
+
+    /// Gives the ready entries their turns. Returns whether some are still ready.
+    #[inline(never)]
+    pub fn transmit<T>(
+        &mut self,
+        now: Time,
+        entries: &mut Entries<T>,
+        resources: &mut Resources,
+        batches: &mut [Batch],
+    ) -> bool {
+        self.catch_up(entries);
+        for (link, batch) in batches.iter_mut().enumerate() {
+            let mut visits = 0..VISITS_PER_CALL;
+            while !batch.is_full()
+                && visits.next().is_some()
+                && let Some(place) = self.ready[link].pop()
+            {
+                // The place may have passed to a peer on another link, which is queued there.
+                let Some(entry) = entries.at_mut(place).filter(|entry| entry.link() == link) else {
+                    continue;
+                };
+                entry.transmit(now, resources, batch);
+                self.recount(entry);
+                if batch.is_full() {
+                    // It waits for the link, and needs no timer until it has had its next turn.
+                    self.wake(entry);
+                    self.cancel_timer(place);
+                } else {
+                    self.timers.set(place, entry.deadline());
+                }
+            }
+        }
+        self.has_ready()
+    }
+
+    /// Does the bookkeeping that the short path has put off.
+    #[inline(always)]
+    pub fn catch_up<T>(&mut self, entries: &mut Entries<T>) {
+        if let Some(deferred) = self.deferred.take() {
+            self.finish(deferred, entries);
+        }
+    }
+
+    /// Whether no entry has a frame to send. It says no rather than look at many.
     #[inline]
-    pub fn set_timer(&mut self, place: usize, at: Time) {
-        self.timers.set(place, at);
+    pub fn is_quiet<T>(&self, now: Time, entries: &Entries<T>) -> bool {
+        let is_quiet = |place| entries.at(place).is_none_or(|entry| entry.is_quiet(now));
+        !matches!(self.deferred, Some(Deferred::Ready(place)) if !is_quiet(place))
+            && self.ready.iter().all(|ready| ready.len() <= 1 && ready.front().is_none_or(is_quiet))
+    }
+
+    /// The earliest timer, which is not known while bookkeeping is deferred.
+    #[inline]
+    pub fn deadline(&self) -> Option<Time> {
+        self.deferred.is_none().then(|| self.timers.earliest())
     }
 
     pub fn pop_expired(&mut self, now: Time) -> Option<usize> {
         self.timers.pop_expired(now)
     }
 
-    #[inline]
-    pub fn deadline(&self) -> Time {
-        self.timers.earliest()
+    pub fn cancel_timer(&mut self, place: usize) {
+        self.timers.set(place, Time::NEVER);
+    }
+
+    #[inline(always)]
+    fn has_ready(&self) -> bool {
+        !self.ready.iter().all(RunQueue::is_empty)
+    }
+
+    #[inline(never)]
+    fn finish<T>(&mut self, deferred: Deferred, entries: &mut Entries<T>) {
+        let (Deferred::Ready(place) | Deferred::Sent(place)) = deferred;
+        let Some(entry) = entries.at_mut(place) else { return };
+        if let Some(session) = entry.session_mut() {
+            session.catch_up();
+        }
+        match deferred {
+            Deferred::Ready(_) => self.wake(entry),
+            Deferred::Sent(_) => {
+                self.recount(entry);
+                self.timers.set(place, entry.deadline());
+            }
+        }
     }
 }

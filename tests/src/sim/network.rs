@@ -247,17 +247,17 @@ impl Network {
     }
 
     /// Runs until `is_done` says so, asking after every turn, and returns how long that took.
-    /// Panics if it takes longer than `patience`.
+    /// Panics if it takes longer than `timeout`.
     #[track_caller]
     pub fn run_until(
         &mut self,
-        patience: Nanos,
+        timeout: Nanos,
         mut is_done: impl FnMut(&mut Self) -> bool,
     ) -> Nanos {
         let (started, mut has_time) = (self.now, true);
         while !is_done(self) {
-            assert!(has_time, "still waiting after {patience:?}");
-            has_time = self.step(started + patience).is_some();
+            assert!(has_time, "still waiting after {timeout:?}");
+            has_time = self.step(started + timeout).is_some();
         }
         self.now - started
     }

@@ -135,7 +135,7 @@ fn silence_is_reported_soon_after_the_timeout() {
 }
 
 #[test]
-fn a_stop_during_the_first_round_trip_does_not_make_a_session_patient_for_ever() {
+fn a_stop_during_the_first_round_trip_does_not_lengthen_the_peer_timeout() {
     let mut net = Network::new(1);
     let [a, b] = net.sockets(&open());
     net.capture();

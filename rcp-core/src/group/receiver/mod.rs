@@ -229,7 +229,7 @@ impl Receiver {
             }
             let Err(cause) = self.unicast.table().is_open(peer) else { continue };
             let mut session = self.sessions.swap_remove(place);
-            session.end(cause, &mut self.deliveries);
+            session.end(cause, &mut self.deliveries, self.unicast.table().pool());
             if let Cause::Unreachable(Some(hint)) = cause {
                 self.mismatch = Some((session.sender(), hint));
             }
@@ -275,7 +275,9 @@ impl Machine for Receiver {
         self.unicast.endpoint_mut().poll_job()
     }
 
-    fn catch_up(&mut self) {}
+    fn catch_up(&mut self) {
+        self.unicast.table_mut().catch_up();
+    }
 
     fn uncork(&mut self) {}
 

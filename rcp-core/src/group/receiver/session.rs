@@ -107,10 +107,11 @@ impl MemberSession {
     }
 
     /// The session has ended. That is an error unless the sender has ended the flow first.
-    pub fn end(&mut self, cause: Cause, deliveries: &mut Deliveries) {
-        if let State::Receiving(..) = mem::replace(&mut self.state, State::Ended) {
+    pub fn end(&mut self, cause: Cause, deliveries: &mut Deliveries, pool: &Pool) {
+        if let State::Receiving(..) = self.state {
             deliveries.end_flow(Some(Interruption::Lost(self.sender, cause)));
         }
+        self.enter(State::Ended, pool);
     }
 
     fn on_control_message(
@@ -131,11 +132,11 @@ impl MemberSession {
                 flow.on_unicast_segment(now, number, segment, &mut sink)?;
             }
             (ControlMessage::Dropped, State::Receiving(..)) => {
-                self.state = State::Dropped;
+                self.enter(State::Dropped, pool);
                 deliveries.end_flow(Some(Interruption::Dropped(self.sender)));
             }
             (ControlMessage::End, State::Receiving(..)) => {
-                self.state = State::Ended;
+                self.enter(State::Ended, pool);
                 deliveries.end_flow(None);
             }
             _ => return Err(DropReason::Violation),
@@ -143,9 +144,14 @@ impl MemberSession {
         Ok(())
     }
 
+    /// A flow that ends may hold much of a long message, which is freed outside the driver's lock.
+    fn enter(&mut self, state: State, pool: &Pool) {
+        pool.deferrer().discard(mem::replace(&mut self.state, state));
+    }
+
     /// The sender has broken the protocol.
     fn abort(&mut self, sessions: &mut Sessions, deliveries: &mut Deliveries) {
-        self.end(Cause::Violation, deliveries);
+        self.end(Cause::Violation, deliveries, sessions.table().pool());
         sessions.reset(self.peer);
     }
 }

@@ -319,7 +319,9 @@ impl Machine for Sender {
         self.sessions.endpoint_mut().poll_job()
     }
 
-    fn catch_up(&mut self) {}
+    fn catch_up(&mut self) {
+        self.sessions.table_mut().catch_up();
+    }
 
     fn uncork(&mut self) {
         self.transmitter.uncork();

@@ -7,7 +7,7 @@ use crate::{Nanos, Time};
 const QUIET: Nanos = Nanos::from_secs(1);
 
 #[derive(Debug)]
-pub(super) struct IdleTimer {
+pub(crate) struct IdleTimer {
     due: Time,
     was_active: bool,
 }
