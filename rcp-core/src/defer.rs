@@ -69,7 +69,7 @@ impl fmt::Debug for DeferQueue {
     }
 }
 
-/// A machine's end of a [`DeferQueue`]. Once the queue is gone, so is the lock, and tasks run at once.
+/// A machine's end of a [`DeferQueue`]. Once the driver has dropped that, tasks run at once.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Deferrer(Weak<Tasks>);
 

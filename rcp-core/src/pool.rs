@@ -16,7 +16,7 @@ const MIN_CAPACITY: usize = 128;
 /// caches a few of those.
 const CACHED_SIZES: usize = 5;
 const CACHED_PER_SIZE: usize = 8;
-/// Large, because a bundle that grows at all mostly grows to the full.
+/// The factor by which a buffer grows. A bundle that outgrows one mostly goes on to its limit.
 const GROWTH: usize = 16;
 /// Past this many spare bytes, a buffer is kept only if its size has hardly any spares.
 const SPARE_BYTES: usize = 16 << 20;
@@ -242,7 +242,7 @@ impl Drop for Loan {
 }
 
 impl Spares {
-    /// What it leaves is freed outside the lock.
+    /// Memory that it does not take is freed after the pool's lock is released.
     fn take_if_wanted(&mut self, memory: &mut Vec<u8>) {
         let same_size = &mut self.by_size[size_class(memory.capacity())];
         if self.bytes + memory.capacity() <= SPARE_BYTES || same_size.len() < SPARES_ALWAYS_KEPT {

@@ -26,6 +26,6 @@ impl Load {
 pub(crate) enum Ping {
     /// To get an acknowledgement, which any later frame does as well.
     Probe,
-    /// To tell of new credit, or of the lack of it. Later frames may not, so it is repeated if lost.
+    /// To tell of new credit or its lack. Later frames may not, so it is repeated if lost.
     Credit,
 }

@@ -33,7 +33,8 @@ impl Opened<'_> {
     /// Whether it carries a chunk all by itself, as a short request or reply does.
     #[inline(always)]
     pub fn has_whole_chunk(&self) -> bool {
-        matches!(&self.record, Some(Record::Fragment(head, bytes)) if bytes.len() == head.len as usize)
+        let Some(Record::Fragment(head, bytes)) = &self.record else { return false };
+        bytes.len() == head.len as usize
     }
 }
 
@@ -222,7 +223,7 @@ impl Path {
         true
     }
 
-    /// Does the bookkeeping that [`Self::defer_ack`] and [`Self::send_lone`] have put off, in that order.
+    /// Does the bookkeeping that [`Self::defer_ack`] and then [`Self::send_lone`] have put off.
     #[inline]
     pub fn catch_up(&mut self, on_acked: impl FnMut(&Extent)) {
         if let Some(DeferredAck { at, waited, ack, next }) = self.deferred_ack.take() {

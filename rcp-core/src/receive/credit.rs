@@ -8,7 +8,7 @@ use crate::sequence::CreditMark;
 const BUDGET: u64 = 64 << 20;
 /// What a session gets when it first asks for more than the base.
 const BULK_CREDIT: u64 = 4 << 20;
-/// An application that has less than this to read is keeping up: frames come in batches.
+/// Frames come in batches, so even an application that keeps up has this much unread at times.
 const UNREAD_WHILE_KEEPING_UP: u64 = BULK_CREDIT / 4;
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ pub(crate) struct ReceiveCredit {
     window: u64,
     /// The window that the session should have, if the budget allows.
     wanted: u64,
-    /// That doubles again only once the application has read up to here.
+    /// `wanted` doubles again only once the application has read up to here.
     may_double_at: CreditMark,
     is_sender_blocked: bool,
 }

@@ -1,4 +1,4 @@
-//! Putting one session's chunks together within its credit, and releasing them in each channel's order.
+//! Putting one session's chunks together, within its credit and in each channel's order.
 
 use std::collections::VecDeque;
 use std::mem;

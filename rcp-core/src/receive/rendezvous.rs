@@ -8,7 +8,7 @@ use crate::schedule::RunQueue;
 use crate::sequence::ChunkNumber;
 use crate::{Channel, DropReason, Nanos, Time};
 
-/// While others wait, a peer that is cleared to send and sends nothing for this long loses its room.
+/// While others wait, a cleared peer that sends nothing for this long loses its room.
 pub(crate) const STALL_TIMEOUT: Nanos = Nanos::from_millis(250);
 const MIN_BUDGET: u64 = 256 << 20;
 /// A peer with this much waiting for the application gains nothing by sending more.

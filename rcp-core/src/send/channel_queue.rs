@@ -204,7 +204,7 @@ impl ChannelQueue {
         (frames > 0 && self.place_to_request().is_none()).then(|| self.cut(frames * room))
     }
 
-    /// The head and the bytes of an extent, unless its chunk has been acknowledged or revoked since.
+    /// The head and the bytes of an extent, unless its chunk is acknowledged or revoked.
     #[inline]
     pub fn fragment(&self, extent: &Extent) -> Option<(FragmentHead, Payload<'_>)> {
         let chunk = &self.chunks[self.place_of(extent)?];
@@ -352,7 +352,7 @@ impl Chunk {
         self.sent == self.content.len()
     }
 
-    /// Fragments do not say which attempt they belong to, so late ones can complete a later attempt.
+    /// Fragments do not name their attempt, so late ones can complete a later attempt.
     fn may_have_arrived(&self) -> bool {
         self.is_sent() || self.attempt > 0
     }

@@ -22,7 +22,7 @@ pub(crate) struct Outbox {
     fragment_room: usize,
     bundle_limit: usize,
     mode: SendMode,
-    /// The chunks with serial numbers below this have been offered to a session, and can go to no other.
+    /// Chunks with lower serial numbers have been offered to a session, and can go to no other.
     offered: u64,
     completion: Completion,
 }
@@ -57,7 +57,7 @@ impl Outbox {
         !self.active.is_empty() || !self.resends.is_empty()
     }
 
-    /// Whether the channel has queued a number of bytes that `is_within` its limit, and not too many chunks.
+    /// Whether the channel's count of queued bytes `is_within` its limit, and that of chunks too.
     #[inline]
     pub fn has_room(&self, channel: Channel, is_within: impl FnOnce(usize) -> bool) -> bool {
         self.queue(channel).is_none_or(|queue| {
@@ -234,7 +234,7 @@ impl Outbox {
         self.queues.iter().map(ChannelQueue::longest_chunk).max().unwrap_or(0)
     }
 
-    /// Takes the queue for a new session with the same address, if none of it was meant for the old.
+    /// Takes the queue for the peer's new session, if none of it was offered to the old one.
     pub fn carry_over(&mut self) -> Option<Self> {
         let mut serials = self.queues.iter().filter_map(ChannelQueue::serials);
         let mut carried =
@@ -365,9 +365,11 @@ mod tests {
         outbox.on_revoked(Attempt { number: 1, ..first });
         outbox.on_acked(&extent);
         assert_eq!(outbox.unacked_bytes(), 300_000);
-        assert!(
-            matches!(outbox.next(1000, &mut credit), Some(Next::Request(Control::RequestToSend(again, _))) if again.number == 1)
-        );
+        let Some(Next::Request(Control::RequestToSend(again, _))) = outbox.next(1000, &mut credit)
+        else {
+            panic!("no second request")
+        };
+        assert_eq!(again.number, 1);
         assert!(
             outbox.fail(addr(1), Cause::Silent).0.in_doubt,
             "late fragments may yet complete it"
