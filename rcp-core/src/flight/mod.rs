@@ -156,7 +156,7 @@ impl<T: SentFrame> Flight<T> {
             self.last_well_used = first + frames - 1;
         }
         self.pacer.on_run_sent(now, self.controller.pacing_gap(), frames);
-        if self.is_full() && !self.controller.meets_bursts() {
+        if self.is_full() && !self.controller.has_bursty_rival() {
             self.pacer.on_window_filled(self.window());
         }
         self.probe.start(now, self.probe_timeout());

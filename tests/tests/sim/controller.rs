@@ -23,6 +23,7 @@ struct Load {
     stagger: Nanos,
     warm_up: Nanos,
     measured: Nanos,
+    seed: u64,
 }
 
 struct Figures {
@@ -46,11 +47,11 @@ impl Load {
     fn new(senders: usize, cable: Cable, measured_millis: u64) -> Self {
         let measured = Nanos::from_millis(measured_millis);
         let (stagger, warm_up) = (Nanos::ZERO, measured / 4);
-        Self { senders, sender: cable, receiver: cable, stagger, warm_up, measured }
+        Self { senders, sender: cable, receiver: cable, stagger, warm_up, measured, seed: 1 }
     }
 
     fn run(self) -> Figures {
-        let mut net = Network::new(1);
+        let mut net = Network::new(self.seed);
         let mut transfer = Unicast::new(&mut net, self.receiver, MESSAGE_LEN);
         for _ in 0..self.senders {
             transfer.add_sender(&mut net, self.sender);
@@ -78,7 +79,7 @@ impl Load {
 
     /// The shares of one sender and of a CUBIC flow. The one that is `first` has the warm-up alone.
     fn run_beside_cubic(self, first: First) -> [f64; 2] {
-        let mut net = Network::new(1);
+        let mut net = Network::new(self.seed);
         let mut transfer = Unicast::new(&mut net, self.receiver, MESSAGE_LEN);
         let mut cubic = Cubic::new(self.sender.delay * 2 + self.receiver.delay);
         let mut run_both = |net: &mut Network, transfer: &mut Unicast, span| {
@@ -199,6 +200,27 @@ fn latecomers_share_a_congested_port() {
     ]));
 }
 
+/// Each flow sees steady loss on a short path, as a lone flow on a faulty cable does.
+#[test]
+fn many_senders_do_not_take_their_own_losses_for_random_ones() {
+    let into = |senders, megabits, queue_kib: u64, millis| {
+        let load = long(megabits, 200, 0.0, millis);
+        let receiver = Cable { queue_bytes: queue_kib << 10, ..load.receiver };
+        Load {
+            senders,
+            receiver,
+            stagger: Nanos::from_micros(300),
+            warm_up: Nanos::from_millis(400),
+            ..load
+        }
+    };
+    assert_snapshot!(table(&[
+        ("4 into 1 Gb/s, 0.2 ms, 16 KiB", into(4, 1_000, 16, 3000), [0.9, 0.04, 0.9]),
+        ("8 into 1 Gb/s, 0.2 ms, 64 KiB", into(8, 1_000, 64, 3000), [0.9, 0.04, 0.9]),
+        ("24 into 10 Gb/s, 0.2 ms, 128 KiB", into(24, 10_000, 128, 300), [0.9, 0.05, 0.8]),
+    ]));
+}
+
 #[test]
 fn senders_share_a_long_path() {
     let four =
@@ -206,6 +228,8 @@ fn senders_share_a_long_path() {
     assert_snapshot!(table(&[
         ("4 into 100 Mb/s, 20 ms, 1 s apart", four(0.0), [0.95, 0.01, 0.85]),
         ("the same with 1% loss", four(0.01), [0.9, 0.03, 0.85]),
+        ("the same with other losses", Load { seed: 3, ..four(0.01) }, [0.9, 0.03, 0.85]),
+        ("and with others again", Load { seed: 4, ..four(0.01) }, [0.9, 0.03, 0.85]),
     ]));
 }
 

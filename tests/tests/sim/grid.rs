@@ -41,6 +41,7 @@ struct Path {
     later_delay: Nanos,
     /// The receiver runs for this long, and then does not for as long.
     time_slice: Option<Nanos>,
+    seed: u64,
 }
 
 impl Path {
@@ -48,8 +49,14 @@ impl Path {
     fn new(megabits: u64, round_trip: Nanos) -> Self {
         let cable = |megabits| Cable { delay: round_trip / 4, ..Cable::megabits(megabits) };
         let (sender, receiver) = (cable(megabits * 4), cable(megabits));
-        let path =
-            Self { sender, receiver, round_trip, later_delay: Nanos::ZERO, time_slice: None };
+        let path = Self {
+            sender,
+            receiver,
+            round_trip,
+            later_delay: Nanos::ZERO,
+            time_slice: None,
+            seed: 1,
+        };
         path.queue(round_trip.max(Nanos::from_micros(100)), 256 << 10)
     }
 
@@ -138,7 +145,7 @@ impl Path {
 
     /// Runs a transfer, and returns the share of the bottleneck that it delivers and that it resends.
     fn measure<T: Transfer>(self, start: impl Fn(&mut Network, Cable, Cable) -> T) -> [f64; 2] {
-        let mut net = Network::new(1);
+        let mut net = Network::new(self.seed);
         let at_first = Cable { delay: self.receiver.delay - self.later_delay, ..self.receiver };
         let mut transfer = start(&mut net, self.sender, at_first);
         let measured = (self.round_trip * MEASURED_ROUND_TRIPS)
@@ -218,8 +225,8 @@ fn table<T: Transfer>(start: impl Fn(&mut Network, Cable, Cable) -> T) -> String
         row(name, &|path| {
             let least = match name {
                 "clean" => 0.95,
-                // A flow of a dozen frames cannot tell all three from a crowd in a full queue, and
-                // must then be content with TCP's window.
+                // A flow of a dozen frames cannot tell these three conditions together from sharing a
+                // full queue with many others. It may then get no more than TCP's window.
                 "  and jitter" if path.pipe_frames() < 32 => 0.3,
                 _ => 0.6,
             };
@@ -233,13 +240,27 @@ fn table<T: Transfer>(start: impl Fn(&mut Network, Cable, Cable) -> T) -> String
     table
 }
 
+fn start_socket(net: &mut Network, sender: Cable, receiver: Cable) -> Unicast {
+    let mut transfer = Unicast::new(net, receiver, MESSAGE_LEN);
+    transfer.add_sender(net, sender);
+    transfer
+}
+
+#[test]
+fn a_short_lossy_path_stays_full_through_the_delays_of_its_hosts() {
+    let path = Path::new(1_000, Nanos::from_micros(200)).lossy(0.01);
+    let (jitter, reaction) = (Nanos::from_micros(150), Nanos::from_micros(50));
+    let slow_to_wake = path.each_way(|cable| Cable { jitter, reaction, ..cable });
+    for path in [slow_to_wake, path.busy()] {
+        let used =
+            [1, 2, 3, 4, 5, 6, 7, 8].map(|seed| Path { seed, ..path }.measure(start_socket)[0]);
+        assert!(used.iter().all(|used| *used >= 0.8), "for each seed: {used:.2?}");
+    }
+}
+
 #[test]
 fn no_path_collapses_a_socket() {
-    let table = table(|net, sender, receiver| {
-        let mut transfer = Unicast::new(net, receiver, MESSAGE_LEN);
-        transfer.add_sender(net, sender);
-        transfer
-    });
+    let table = table(start_socket);
     if is_full_run() { println!("{table}") } else { assert_snapshot!(table) }
 }
 

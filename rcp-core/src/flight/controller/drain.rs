@@ -1,7 +1,7 @@
 //! Learning from a drain whether the queue was this flow's.
 //!
 //! If far fewer frames in flight take as long as before, the delay is jitter, a longer route or
-//! interrupt moderation, or else a queue in which this flow hardly counts.
+//! interrupt moderation, or else a queue in which this flow hardly counts. The drain is then *futile*.
 
 use super::round::Round;
 use crate::Nanos;

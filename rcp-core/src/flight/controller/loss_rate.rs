@@ -2,21 +2,21 @@
 
 /// The loss share is an average over the last round trip, but over no fewer frames than this.
 const MIN_RECENT_FRAMES: f64 = 128.0;
-/// The noise is an average over this many times as many frames.
-const NOISE_SPAN: f64 = 8.0;
+/// The background loss is an average over this many times as many frames.
+const BACKGROUND_SPAN: f64 = 8.0;
 /// Loss above this share is congestion, whatever the path has lost before.
 const HEAVY_LOSS: f64 = 0.12;
-/// This much loss in one window is taken for noise even on a path that has had none.
+/// This much loss in one window is taken for random even on a path that has had none.
 const TOLERATED_LOSS: f64 = 0.015;
 const TOLERATED_FRAMES: f64 = 2.0;
-/// A lone flow that keeps overfilling a shallow queue does not get its noise up to this.
+/// A lone flow that keeps overfilling a shallow queue does not get its background loss up to this.
 const LOSSY: f64 = 0.004;
 
 #[derive(Debug, Default)]
 pub(super) struct LossRate {
     recent: f64,
     /// The lasting share, without the losses of congestion.
-    noise: f64,
+    background: f64,
 }
 
 impl LossRate {
@@ -27,27 +27,28 @@ impl LossRate {
 
     /// Whether the path loses too much for TCP to be fast on it.
     pub fn is_lossy(&self) -> bool {
-        self.noise > LOSSY
+        self.background > LOSSY
     }
 
     #[inline]
     pub fn on_delivered(&mut self, frames: f64, window: f64) {
-        if self.recent.max(self.noise) > f64::EPSILON {
+        if self.recent.max(self.background) > f64::EPSILON {
             let weight = frames / span(window);
             self.recent /= 1.0 + weight;
-            self.noise /= 1.0 + weight / NOISE_SPAN;
+            self.background /= 1.0 + weight / BACKGROUND_SPAN;
         }
     }
 
-    /// Takes in the loss that makes `lost` of one window. Returns whether noise cannot explain that.
+    /// Takes in the loss that brings those of one window to `lost`. Returns whether that is more than
+    /// random loss explains.
     pub fn on_lost(&mut self, lost: u32, window: f64) -> bool {
         self.recent += (1.0 - self.recent) / span(window);
-        let expected = self.noise * window;
+        let expected = self.background * window;
         // Three standard deviations, and room for an error in the average.
         let by_chance = expected * 1.25 + 3.0 * expected.sqrt();
         let is_excess = f64::from(lost) > by_chance + TOLERATED_LOSS * window + TOLERATED_FRAMES;
         if !is_excess {
-            self.noise += (1.0 - self.noise) / (span(window) * NOISE_SPAN);
+            self.background += (1.0 - self.background) / (span(window) * BACKGROUND_SPAN);
         }
         is_excess || self.recent.min(f64::from(lost) / window) > HEAVY_LOSS
     }

@@ -1,13 +1,15 @@
 //! The Fast-Adapt/Slow-Recover window controller.
 //!
 //! Congestion cuts the window at once, in proportion to the loss, and it grows back over many round
-//! trips. As in Compound TCP, the window has two parts. One is what [CUBIC](Cubic) would have, which
-//! every loss cuts: that is RCP's share of a congested link. The other, the *surplus*, takes what
-//! the first leaves unused. Random loss does not touch it, and it is given up when a queue builds.
+//! trips. As in Compound TCP, the window has two parts. The loss-based one is what [CUBIC](Cubic)
+//! would have, which every loss cuts: that is RCP's share of a congested link. The delay-based one,
+//! the *surplus*, takes what the first leaves unused. Random loss does not touch it, and it is
+//! *drained* when a queue builds.
 
 mod base_delay;
 mod cubic;
 mod drain;
+mod host_jitter;
 mod loss_rate;
 mod round;
 
@@ -16,6 +18,7 @@ use std::ops::Range;
 use self::base_delay::{BaseDelay, Tolerance};
 use self::cubic::{BETA, Cubic, MIN_WINDOW};
 use self::drain::Drain;
+use self::host_jitter::{JitterAllowance, MAX_QUEUED_FRAMES};
 use self::loss_rate::LossRate;
 pub(super) use self::round::Delivery;
 use self::round::{Round, Rounds};
@@ -26,19 +29,22 @@ use crate::{Nanos, Time};
 
 const INITIAL_WINDOW: f64 = 16.0;
 /// The window may be this many bandwidth-delay products more than the receiver's queue.
-const PIPES: f64 = 4.0;
-/// Slow start ends when a round trip is a quarter, and this much, longer than in the last round.
+const MAX_BDPS: f64 = 4.0;
+/// As in HyStart, slow start ends when the delay exceeds the last round's by a quarter and this much.
 const SLOW_START_DELAY: Nanos = Nanos::from_micros(30);
-/// Frames leave this much faster than a window in a round trip: as a rule, and beside a rival's bursts.
-const PACING_GAIN: (f64, f64) = (1.125, 2.0);
-/// What is left of the window where there is no queue to drain, or only a rival's burst.
+/// Frames leave this much faster than one window in each round trip.
+const PACING_GAIN: f64 = 1.125;
+const PACING_GAIN_BESIDE_BURSTS: f64 = 2.0;
+/// What a loss leaves of the window if there is no queue, or only a rival's burst.
 const GENTLE_BETA: f64 = 7.0 / 8.0;
-/// A burst that is over sooner than this is no worse than the flow's own.
+/// A rival's burst that queues for less than this is no longer than this flow's own.
 const BURST_DELAY: Nanos = Nanos::from_micros(100);
-/// A round with a queue leaves between these shares of the window.
-const DRAIN: (f64, f64) = (0.5, 15.0 / 16.0);
-/// On a short lossy path so many frames may queue for so long, to bridge the hiccups of the hosts.
-const HICCUP: (f64, Nanos) = (12.0, Nanos::from_micros(200));
+/// One round of a drain leaves between these shares of the window.
+const DRAIN_KEEPS_AT_LEAST: f64 = 0.5;
+const DRAIN_KEEPS_AT_MOST: f64 = 15.0 / 16.0;
+/// A large surplus drains to a little below the base delay. A latecomer has taken other flows' queue
+/// for part of that, and would otherwise keep the queue standing and starve them, as LEDBAT does.
+const DRAIN_UNDERSHOOT: f64 = 15.0 / 16.0;
 /// A futile drain is undone, by up to this factor.
 const MAX_RESTORE: f64 = 6.0;
 
@@ -48,13 +54,13 @@ struct Windows {
     total: f64,
     /// Never more than the total.
     cubic: Cubic,
-    /// The total at which the path was last full; none during slow start.
+    /// The total at which the path was last full, like CUBIC's `W_max`; none during slow start.
     knee: Option<f64>,
 }
 
 /// The losses of one window, which count as one event.
 #[derive(Debug)]
-struct Episode {
+struct LossEvent {
     /// From its first loss to the last frame that had left when that was noticed.
     frames: Range<FrameNumber>,
     lost: u32,
@@ -67,16 +73,17 @@ pub(super) struct Controller {
     windows: Windows,
     /// How many frames can wait at the receiver.
     receive_queue: u32,
-    /// So many frames of this flow's are no queue: those that leave together, and one more, since a
-    /// ping is quicker than a full frame.
+    /// This many of the flow's own frames do not count as a queue: those that leave together, and
+    /// one more, since the base delay may have been measured with a short frame.
     harmless_frames: f64,
     /// The bandwidth-delay product in frames, as of the last round that the window limited.
-    pipe: f64,
+    bdp_frames: f64,
     loss_rate: LossRate,
-    episode: Option<Box<Episode>>,
+    loss_event: Option<Box<LossEvent>>,
     rounds: Rounds,
     base_delay: BaseDelay,
     drain: Option<Drain>,
+    jitter_allowance: JitterAllowance,
 }
 
 impl Controller {
@@ -87,12 +94,13 @@ impl Controller {
             windows: Windows { total, cubic: Cubic::new(total), knee: None },
             receive_queue,
             harmless_frames: (peer.frames_per_ack + 1).into(),
-            pipe: 0.0,
+            bdp_frames: 0.0,
             loss_rate: LossRate::default(),
-            episode: None,
+            loss_event: None,
             rounds: Rounds::default(),
             base_delay: BaseDelay::UNKNOWN,
             drain: None,
+            jitter_allowance: JitterAllowance::default(),
         }
     }
 
@@ -110,7 +118,7 @@ impl Controller {
     /// queue. The window stops growing there.
     #[inline]
     pub fn path_frames(&self) -> u32 {
-        ((self.pipe * PIPES) as u32).min(MAX_WINDOW_FRAMES)
+        ((self.bdp_frames * MAX_BDPS) as u32).min(MAX_WINDOW_FRAMES)
     }
 
     /// The most frames in flight that the path and the receiver's queue can hold.
@@ -131,14 +139,14 @@ impl Controller {
     /// The pause after each frame. Pacing smooths bursts, and the window sets the speed.
     #[inline]
     pub fn pacing_gap(&self) -> Nanos {
-        let gain = if self.meets_bursts() { PACING_GAIN.1 } else { PACING_GAIN.0 };
+        let gain = if self.has_bursty_rival() { PACING_GAIN_BESIDE_BURSTS } else { PACING_GAIN };
         Nanos((self.standing_delay().0 as f64 / (gain * self.windows.total)) as u64)
     }
 
-    /// Whether a rival sends bursts into the queue, as Linux's TCP does with 64 KiB. A steady flow
-    /// meets each of them, and so has a loss in far more round trips than the rival does.
+    /// Whether a rival sends bursts into the queue, as Linux's TCP does with 64 KiB. A paced flow
+    /// has frames in every such burst, and so a loss in far more round trips than the rival does.
     #[inline]
-    pub fn meets_bursts(&self) -> bool {
+    pub fn has_bursty_rival(&self) -> bool {
         self.rounds.does_delay_swing()
             && self.queue_delay() > BURST_DELAY.max(self.base_delay.get() / 4)
     }
@@ -154,12 +162,13 @@ impl Controller {
     pub fn on_delivered(&mut self, now: Time, delivery: Delivery, next: FrameNumber) {
         self.loss_rate.on_delivered(delivery.frames.into(), self.windows.total);
         if delivery.is_window_limited {
-            // A receiver that has been away answers for many windows in one round.
+            // A receiver that was descheduled acknowledges many windows in one round.
             let frames = delivery.frames.min(self.window().saturating_sub(self.rounds.delivered()));
             self.grow(Delivery { frames, ..delivery });
         }
         if let Some(round) = self.rounds.on_delivered(now, delivery, next) {
             self.base_delay.on_round(&round);
+            self.jitter_allowance.on_round();
             if round.is_window_limited {
                 self.on_full_round(&round);
             }
@@ -168,42 +177,44 @@ impl Controller {
 
     /// Frame `lost` must be resent; `next` is the first that has not been sent yet.
     pub fn on_lost(&mut self, lost: FrameNumber, next: FrameNumber) {
-        let (is_queueing, meets_bursts) = (self.is_queueing(), self.meets_bursts());
-        self.episode.take_if(|episode| lost >= episode.frames.end);
-        let episode = self.episode.get_or_insert_with(|| {
+        let (is_queueing, has_bursty_rival) = (self.is_queueing(), self.has_bursty_rival());
+        self.loss_event.take_if(|event| lost >= event.frames.end);
+        let event = self.loss_event.get_or_insert_with(|| {
             let before = self.windows;
-            Box::new(Episode { frames: lost..next, lost: 0, before, is_congestion: false })
+            Box::new(LossEvent { frames: lost..next, lost: 0, before, is_congestion: false })
         });
-        episode.lost += 1;
-        let (Windows { total, cubic, knee }, before) = (&mut self.windows, episode.before);
-        let sent = before.total.max((episode.frames.end - episode.frames.start) as f64);
-        if self.loss_rate.on_lost(episode.lost, sent) && !episode.is_congestion {
-            // Until now frames have left at the old speed.
-            (episode.is_congestion, episode.frames.end) = (true, next);
+        event.lost += 1;
+        let (Windows { total, cubic, knee }, before) = (&mut self.windows, event.before);
+        let sent = before.total.max((event.frames.end - event.frames.start) as f64);
+        if self.loss_rate.on_lost(event.lost, sent) && !event.is_congestion {
+            // The frames sent so far left at the old rate, so their losses belong to this event.
+            (event.is_congestion, event.frames.end) = (true, next);
         }
 
-        let arrived = (1.0 - f64::from(episode.lost) / sent).max(0.5);
-        let beta = if meets_bursts { GENTLE_BETA } else { BETA };
+        let arrived = (1.0 - f64::from(event.lost) / sent).max(0.5);
+        let beta = if has_bursty_rival { GENTLE_BETA } else { BETA };
         let (old, new) = (*cubic, before.cubic.after_loss(arrived, beta));
         *cubic = if new.window() < old.window() { new } else { old };
-        if episode.is_congestion {
+        if event.is_congestion {
             *knee = Some(before.total * arrived);
             let beta = if is_queueing { BETA } else { GENTLE_BETA };
             *total = total.min(before.total * arrived * beta).max(cubic.window());
             self.drain = None;
             self.base_delay.on_congestion();
+            self.jitter_allowance.on_congestion();
         } else if is_queueing && knee.is_some() {
             *total -= old.window() - cubic.window();
         }
     }
 
-    /// A frame that was given up for lost has arrived after all.
+    /// A frame that was declared lost has arrived after all. If all of an event's have, its cut is
+    /// undone, as in the Eifel response (RFC 4015).
     pub fn on_spurious_loss(&mut self, frame: FrameNumber) {
         self.loss_rate.on_spurious(self.windows.total);
-        let is_its_own = |episode: &&mut Box<Episode>| episode.frames.contains(&frame);
-        let Some(episode) = self.episode.as_mut().filter(is_its_own) else { return };
-        episode.lost -= 1;
-        if let Some(undone) = self.episode.take_if(|episode| episode.lost == 0) {
+        let includes_it = |event: &&mut Box<LossEvent>| event.frames.contains(&frame);
+        let Some(event) = self.loss_event.as_mut().filter(includes_it) else { return };
+        event.lost -= 1;
+        if let Some(undone) = self.loss_event.take_if(|event| event.lost == 0) {
             let total = self.windows.total.max(undone.before.total);
             self.windows = Windows { total, ..undone.before };
         }
@@ -226,49 +237,58 @@ impl Controller {
     }
 
     fn shows_queue(&self, delay: Nanos) -> bool {
-        let (base, tolerance) = (self.base_delay.get(), self.tolerance());
-        let own_frames = self.windows.total * (1.0 - ratio(base, delay));
-        let is_hiccup = matches!(tolerance, Tolerance::Loose)
-            && own_frames <= HICCUP.0
-            && delay - base <= HICCUP.1.min(base / 2);
-        self.base_delay.is_exceeded_by(delay, tolerance)
-            && own_frames > self.harmless_frames
-            && !is_hiccup
+        let base = self.base_delay.get();
+        // The estimate of TCP Vegas.
+        let queued_frames = self.windows.total * (1.0 - ratio(base, delay));
+        let is_allowed = queued_frames <= self.harmless_frames
+            || (queued_frames <= MAX_QUEUED_FRAMES && delay - base <= self.allowed_queue_delay());
+        self.base_delay.is_exceeded_by(delay, self.tolerance()) && !is_allowed
     }
 
-    /// Where random loss leaves TCP no share to defend, a little more queue is allowed.
+    fn allowed_queue_delay(&self) -> Nanos {
+        if self.loss_rate.is_lossy() {
+            self.jitter_allowance.queue_delay(self.base_delay.get())
+        } else {
+            Nanos::ZERO
+        }
+    }
+
+    /// Where random loss keeps TCP from using the link anyway, a little more queue is allowed.
     fn tolerance(&self) -> Tolerance {
-        let is_lossy = self.loss_rate.is_lossy() && self.lives_on_surplus();
+        let is_lossy = self.loss_rate.is_lossy() && self.has_large_surplus();
         if is_lossy { Tolerance::Loose } else { Tolerance::Tight }
     }
 
-    /// Whether it is random loss that keeps CUBIC's part small. A flow among many in one queue can
-    /// have a small surplus too, or a large one if it has never seen that queue empty.
-    fn lives_on_surplus(&self) -> bool {
+    /// Whether the surplus is so large that random loss must be what keeps CUBIC's part small.
+    /// One of many flows in a queue can have a small surplus too, or a large one if it has never
+    /// seen that queue empty. A dip in the delay or recurring congestion gives that away.
+    fn has_large_surplus(&self) -> bool {
         let Windows { total, cubic, .. } = &self.windows;
-        *total >= INITIAL_WINDOW.max(1.5 * cubic.window()) && !self.base_delay.is_shared()
+        *total >= INITIAL_WINDOW.max(1.5 * cubic.window())
+            && !self.base_delay.is_shared()
+            && !self.jitter_allowance.is_suspended()
     }
 
     fn grow(&mut self, delivery: Delivery) {
         let (limit, is_queueing) = (f64::from(self.limit()), self.is_queueing());
-        let has_slowed = self.standing_delay() > self.mean_delay() * 5 / 4 + SLOW_START_DELAY;
-        let episode = self.episode.as_ref().filter(|episode| delivery.newest < episode.frames.end);
+        let has_delay_risen = self.standing_delay() > self.mean_delay() * 5 / 4 + SLOW_START_DELAY;
+        let event = self.loss_event.as_ref().filter(|event| delivery.newest < event.frames.end);
         let Windows { total, cubic, knee } = &mut self.windows;
-        if *total >= limit || episode.is_some_and(|episode| episode.is_congestion) {
+        if *total >= limit || event.is_some_and(|event| event.is_congestion) {
             return;
         }
-        if has_slowed {
+        if has_delay_risen {
             knee.get_or_insert(*total);
         }
         let cubic_growth = match knee {
-            None if self.episode.is_none() => *total,
-            _ if episode.is_some() => 0.0,
+            None if self.loss_event.is_none() => *total,
+            _ if event.is_some() => 0.0,
             _ => cubic.growth_per_round(),
         };
         let growth = match *knee {
             None => *total,
             Some(_) if is_queueing => cubic_growth,
-            // Slowly near the knee, and faster the further from it: up to it, and then past it.
+            // As in BIC: a binary search up to the knee, and then ever faster probing beyond it.
             Some(knee) => {
                 let (least, most) = (1.0 + *total / 128.0, 1.0 + *total / 4.0);
                 ((*total - knee).abs() / 2.0).clamp(least, most).max(cubic_growth)
@@ -281,7 +301,7 @@ impl Controller {
 
     /// A round has ended in which the window limited the flow.
     fn on_full_round(&mut self, round: &Round) {
-        self.pipe = f64::from(round.delivered) * ratio(self.base_delay.get(), round.length);
+        self.bdp_frames = f64::from(round.delivered) * ratio(self.base_delay.get(), round.length);
         if self.windows.knee.is_none() {
             return;
         }
@@ -307,13 +327,15 @@ impl Controller {
         }
         let least = round.least_delay.min(self.standing_delay());
         if total >= fair + 1.0 && self.shows_queue(least) {
-            if self.lives_on_surplus() {
+            let target = self.base_delay.get() + self.allowed_queue_delay() / 2;
+            let mut kept = ratio(target, least).clamp(DRAIN_KEEPS_AT_LEAST, DRAIN_KEEPS_AT_MOST);
+            if self.has_large_surplus() {
                 self.drain.get_or_insert(Drain::new(total, round));
+                kept *= DRAIN_UNDERSHOOT;
             }
-            // The delay is that of the frames that were in flight, whatever the window is now.
-            let kept = ratio(self.base_delay.get(), least).clamp(DRAIN.0, DRAIN.1);
-            let drained =
-                (f64::from(round.delivered) * kept).clamp(total * DRAIN.0, total * DRAIN.1);
+            // The delay was caused by the frames that were in flight, whatever the window is now.
+            let drained = (f64::from(round.delivered) * kept)
+                .clamp(total * DRAIN_KEEPS_AT_LEAST, total * DRAIN_KEEPS_AT_MOST);
             self.windows.total = drained.max(fair);
             self.windows.knee = Some(self.drain.as_ref().map_or(total, Drain::window_before));
         }

@@ -35,7 +35,7 @@ pub(super) struct Round {
 
 /// The round that is under way.
 #[derive(Debug)]
-struct Tally {
+struct OpenRound {
     began: Time,
     /// The first frame that can end it.
     ends_with: FrameNumber,
@@ -46,7 +46,7 @@ struct Tally {
     samples: u32,
 }
 
-impl Tally {
+impl OpenRound {
     fn new(began: Time, ends_with: FrameNumber) -> Self {
         Self {
             began,
@@ -62,7 +62,7 @@ impl Tally {
 
 #[derive(Debug)]
 pub(super) struct Rounds {
-    tally: Tally,
+    open: OpenRound,
     last_delivered: u32,
     last_mean_delay: Nanos,
     /// How far the mean delay lies above the least, as a smoothed share of the mean.
@@ -73,7 +73,7 @@ pub(super) struct Rounds {
 impl Default for Rounds {
     fn default() -> Self {
         Self {
-            tally: Tally::new(Time(0), FrameNumber::FIRST),
+            open: OpenRound::new(Time(0), FrameNumber::FIRST),
             last_delivered: 0,
             last_mean_delay: UNKNOWN,
             swing: 0.0,
@@ -85,15 +85,15 @@ impl Default for Rounds {
 impl Rounds {
     /// How many frames this round has delivered so far.
     pub fn delivered(&self) -> u32 {
-        self.tally.delivered
+        self.open.delivered
     }
 
-    /// That of the last round, and endless before the first.
+    /// That of the last round, or the greatest value before the first has ended.
     pub fn mean_delay(&self) -> Nanos {
         self.last_mean_delay
     }
 
-    /// The least of the last few round trips: a standing queue raises it, a hiccup does not.
+    /// The least of the last few round trips: a standing queue raises it, one late frame does not.
     #[inline]
     pub fn standing_delay(&self) -> Option<Nanos> {
         self.latest_delays.into_iter().min().filter(|least| *least != UNKNOWN)
@@ -104,15 +104,15 @@ impl Rounds {
         self.swing > BURST_SWING
     }
 
-    /// Takes in bounds on a round trip. Doubt counts against a queue: the least goes by the lower
-    /// bound, and the mean, which sets the base, by the upper.
+    /// Takes in bounds on a round trip. So that uncertainty is never taken for a queue, the least
+    /// delay uses the lower bound, and the mean, which sets the base, uses the upper.
     #[inline]
     pub fn on_round_trip(&mut self, at_least: Nanos, at_most: Nanos) {
         let [_, second, third, fourth] = self.latest_delays;
         self.latest_delays = [second, third, fourth, at_least];
-        self.tally.least_delay = self.tally.least_delay.min(at_least);
-        self.tally.total_delay += at_most;
-        self.tally.samples = self.tally.samples.saturating_add(1);
+        self.open.least_delay = self.open.least_delay.min(at_least);
+        self.open.total_delay += at_most;
+        self.open.samples = self.open.samples.saturating_add(1);
     }
 
     /// Returns the round that this ends, if it has had a round trip.
@@ -123,12 +123,12 @@ impl Rounds {
         delivery: Delivery,
         next: FrameNumber,
     ) -> Option<Round> {
-        self.tally.delivered = self.tally.delivered.saturating_add(delivery.frames);
-        self.tally.is_window_limited |= delivery.is_window_limited;
-        if delivery.newest < self.tally.ends_with {
+        self.open.delivered = self.open.delivered.saturating_add(delivery.frames);
+        self.open.is_window_limited |= delivery.is_window_limited;
+        if delivery.newest < self.open.ends_with {
             return None;
         }
-        let ended = mem::replace(&mut self.tally, Tally::new(now, next));
+        let ended = mem::replace(&mut self.open, OpenRound::new(now, next));
         self.last_mean_delay = Nanos(ended.total_delay.0.checked_div(ended.samples.into())?);
         if ended.is_window_limited {
             let swing = 1.0 - ended.least_delay.0 as f64 / self.last_mean_delay.0.max(1) as f64;
