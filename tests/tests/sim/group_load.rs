@@ -141,6 +141,29 @@ fn parity_keeps_the_cost_of_independent_losses_low() {
 }
 
 #[test]
+fn parity_repairs_bulk_that_pauses_between_its_messages() {
+    let mut group = Group::new(Slow::Wait, &open(), &[gigabit().with_loss(0.01); 32]);
+    let Group { net, sender, members, .. } = &mut group;
+    net[*sender].set_max_rate(NonZeroU64::new(100_000_000));
+    for _ in 0..32 {
+        let message = payload(&mut net.rng, 256 << 10).into();
+        net[*sender].send(Channel::DEFAULT, &message, SendMode::Now).unwrap();
+        let flow = |net: &mut Network| net[*sender].flows().next().unwrap();
+        net.run_until(SECOND, |net| flow(net).limit == Limit::Application);
+        net.run_for(Nanos::from_millis(1));
+    }
+    let flow = net[*sender].flows().next().unwrap();
+    let repairs = flow.frames_resent as f64 / flow.frames_sent as f64;
+    assert!(repairs < 0.055, "{repairs:.3} of the frames were repairs");
+
+    // No flush follows, and the gaps in the last block are repaired all the same.
+    net.run_for(Nanos::from_millis(30));
+    for member in members {
+        assert_eq!(std::iter::from_fn(|| net[*member].receive(|_, _| ())).count(), 32);
+    }
+}
+
+#[test]
 fn a_change_of_acker_does_not_stall_the_window() {
     const POLL: u8 = 4;
     let mut group = Group::new(Slow::Wait, &open(), &[gigabit().with_loss(0.05); 8]);

@@ -312,8 +312,12 @@ impl Transmitter {
             // Every member gets the segment by unicast, but the rate cap still applies.
             return self.flow.charge_rate(now, len);
         }
-        let content =
-            if self.queue.is_ready() { Content::Data(number) } else { Content::LastData(number) };
+        let content = if self.queue.is_ready() {
+            Content::Data(number)
+        } else {
+            self.open_block.on_pause(now);
+            Content::LastData(number)
+        };
         self.multicast(now, content, batch, counters);
     }
 
