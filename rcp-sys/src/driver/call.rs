@@ -9,7 +9,7 @@ use rcp_core::{Message, Nanos, SendMode, Time, Work};
 use super::mode::{WaitError, WaitMode};
 use super::platform::{self, Flag};
 use super::readiness::Readiness;
-use super::shared::{Locked, Shared};
+use super::shared::Locked;
 #[cfg(feature = "tokio")]
 use super::waiters::TaskId;
 use super::{blocking, task};
@@ -45,8 +45,8 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     #[inline]
-    pub(super) fn new(shared: &'a Shared, source: Source, settings: &'a WaitSettings) -> Self {
-        Self { locked: shared.lock(), source, settings, now: None }
+    pub(super) fn new(locked: Locked<'a>, source: Source, settings: &'a WaitSettings) -> Self {
+        Self { locked, source, settings, now: None }
     }
 
     /// A change that calls for frames must be followed by [`Call::transmit`] or the like.

@@ -7,10 +7,15 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{PoisonError, TryLockError};
 
-use super::platform::{AtomicUsize, Mutex, MutexGuard, thread};
+use rcp_core::Nanos;
+
+use super::platform::{self, AtomicUsize, Mutex, MutexGuard, thread};
 
 /// Either side gives up waiting for the other after this many yields, about two batches' time.
 const MAX_YIELDS: usize = 200;
+/// Before that, a waiter keeps its core for this long if the holder runs on another. A yield could
+/// give the core to a thread that does not soon give it back.
+const LONGEST_SPIN: Nanos = Nanos::from_micros(60);
 
 pub(super) struct Lock<T> {
     value: Mutex<T>,
@@ -18,16 +23,25 @@ pub(super) struct Lock<T> {
     queue: Mutex<()>,
     /// Odd while there is a first waiter, and different for each.
     turn: AtomicUsize,
+    /// Where the lock was last held for long.
+    holder_core: AtomicUsize,
 }
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
-        Self { value: Mutex::new(value), queue: Mutex::new(()), turn: AtomicUsize::new(0) }
+        let (queue, turn, holder_core) = Default::default();
+        Self { value: Mutex::new(value), queue, turn, holder_core }
     }
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    /// The calling thread has the lock, and is about to do a batch of work with it.
+    #[inline]
+    pub fn on_batch(&self) {
+        self.holder_core.store(platform::current_core(), Relaxed);
     }
 
     /// Whether a thread is waiting for the lock.
@@ -62,15 +76,28 @@ impl<T> Lock<T> {
     fn wait(&self) -> MutexGuard<'_, T> {
         let _first = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
         self.turn.fetch_add(1, Relaxed);
-        let guard = (0..MAX_YIELDS).find_map(|_| {
-            self.try_lock().or_else(|| {
-                thread::yield_now();
-                None
-            })
-        });
+        let guard = self.spin().or_else(|| self.yield_for_it());
         let guard =
             guard.unwrap_or_else(|| self.value.lock().unwrap_or_else(PoisonError::into_inner));
         self.turn.fetch_add(1, Relaxed);
         guard
+    }
+
+    fn spin(&self) -> Option<MutexGuard<'_, T>> {
+        let (core, until) = (platform::current_core(), platform::now() + LONGEST_SPIN);
+        while self.holder_core.load(Relaxed) != core && platform::now() < until {
+            if let Some(guard) = self.try_lock() {
+                return Some(guard);
+            }
+            std::hint::spin_loop();
+        }
+        None
+    }
+
+    fn yield_for_it(&self) -> Option<MutexGuard<'_, T>> {
+        (0..MAX_YIELDS).find_map(|_| {
+            thread::yield_now();
+            self.try_lock()
+        })
     }
 }

@@ -9,7 +9,7 @@
 //! | `call` | One call by the application |
 //! | `blocking`, `task`, `readiness` | How a thread, a task and a descriptor wait |
 //! | `background` | The thread that takes over |
-//! | `shared`, `state`, `lock` | The lock, and what is behind it |
+//! | `shared`, `state`, `lock`, `flood` | The lock, and what is behind it |
 //! | `waiters`, `deferred` | Whom the worker's events wake, once the lock is released |
 //! | `platform` | The system's part, which the model check replaces |
 
@@ -17,6 +17,7 @@ mod background;
 mod blocking;
 mod call;
 mod deferred;
+mod flood;
 mod lock;
 mod mode;
 mod platform;
@@ -116,7 +117,18 @@ impl Driver {
     #[inline]
     pub fn call<'a>(&'a self, source: Source, wait: &'a WaitSettings) -> Result<Call<'a>, Error> {
         self.check_process()?;
-        Ok(Call::new(&self.shared, source, wait))
+        Ok(Call::new(self.shared.lock(), source, wait))
+    }
+
+    /// The same for a send that may block, and so may be made to wait for its turn.
+    #[inline]
+    pub fn call_to_send<'a>(
+        &'a self,
+        source: Source,
+        wait: &'a WaitSettings,
+    ) -> Result<Call<'a>, Error> {
+        self.check_process()?;
+        Ok(Call::new(self.shared.lock_to_send(), source, wait))
     }
 
     /// Fails in a forked child, where the lock may belong to a thread that no longer exists.

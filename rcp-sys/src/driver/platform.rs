@@ -15,6 +15,11 @@ use rcp_core::Time;
 use crate::clock;
 pub(super) use crate::clock::now;
 
+#[inline]
+pub(super) fn current_core() -> usize {
+    nix::sched::sched_getcpu().unwrap_or(0)
+}
+
 /// A descriptor that is readable from [`Flag::raise`] until [`Flag::lower`].
 #[derive(Debug)]
 pub(crate) struct Flag(EventFd);

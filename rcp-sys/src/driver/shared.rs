@@ -7,6 +7,7 @@ use std::{io, mem};
 use rcp_core::Time;
 
 use super::deferred::Deferred;
+use super::flood::FloodGate;
 use super::lock::Lock;
 use super::platform::{self, MutexGuard, Wakeups, thread_local};
 use super::policy::{Actions, Demand, Policy};
@@ -20,20 +21,33 @@ thread_local! {
 
 pub(super) struct Shared {
     state: Lock<State>,
+    flood_gate: FloodGate,
     wakeups: Wakeups,
 }
 
 impl Shared {
     pub fn new(worker: Worker) -> io::Result<Self> {
         let wakeups = Wakeups::new(worker.links().descriptors()?)?;
-        Ok(Self { state: Lock::new(State::new(worker)), wakeups })
+        Ok(Self { state: Lock::new(State::new(worker)), flood_gate: FloodGate::default(), wakeups })
     }
 
     #[inline]
     pub fn lock(&self) -> Locked<'_> {
+        self.lock_or(|| self.state.lock())
+    }
+
+    /// The same for a send that may block.
+    #[inline]
+    pub fn lock_to_send(&self) -> Locked<'_> {
+        let is_corked = |state: &MutexGuard<'_, State>| state.worker.corked_since().is_some();
+        self.lock_or(|| self.flood_gate.pass(|| self.state.lock(), is_corked))
+    }
+
+    #[inline]
+    fn lock_or<'a>(&'a self, wait: impl FnOnce() -> MutexGuard<'a, State>) -> Locked<'a> {
         let state = self.state.try_lock();
         let has_waited = state.is_none();
-        Locked { shared: self, state: state.or_else(|| Some(self.state.lock())), has_waited }
+        Locked { shared: self, state: Some(state.unwrap_or_else(wait)), has_waited }
     }
 
     pub fn wakeups(&self) -> &Wakeups {
@@ -89,7 +103,7 @@ impl<'a> Locked<'a> {
     pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
         self.hand_over();
         let result = work();
-        self.state = Some(self.shared.state.lock());
+        self.relock();
         result
     }
 
@@ -100,7 +114,7 @@ impl<'a> Locked<'a> {
         self.release();
         self.make_way();
         let result = wait();
-        self.state = Some(self.shared.state.lock());
+        self.relock();
         result
     }
 
@@ -121,6 +135,7 @@ impl<'a> Locked<'a> {
         } else if self.is_wanted() {
             self.pause(now, now, || ());
         }
+        self.shared.state.on_batch();
     }
 
     /// Sleeps on the links, which must be watched. Returns the time, and whether one woke it.
@@ -137,6 +152,12 @@ impl<'a> Locked<'a> {
     pub fn hand_over(&mut self) {
         self.unlock();
         self.make_way();
+    }
+
+    #[inline]
+    fn relock(&mut self) {
+        self.state = Some(self.shared.state.lock());
+        self.shared.state.on_batch();
     }
 
     #[inline]

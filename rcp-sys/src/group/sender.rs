@@ -187,7 +187,7 @@ impl Publisher {
     ) -> io::Result<u64> {
         let (len, room, mut copy) = (message.len(), &Interest::Writable, None);
         let outgoing = Outgoing { len, length: Length::of(message), mode: None, room };
-        self.handle.send(&mut self.handle.call()?, wait, outgoing, |call, mode| {
+        self.handle.send(&mut self.handle.call_to_send(wait)?, wait, outgoing, |call, mode| {
             if copy.is_none() && message.is_worth_copying_ahead() {
                 call.protocol().sender().check_send(len)?;
                 copy = Some(call.copy(message).into());

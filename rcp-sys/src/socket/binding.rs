@@ -79,13 +79,12 @@ impl Binding {
     }
 
     pub fn call(&self) -> Result<Call<'_>, Error> {
-        self.call_on(None)
+        self.driver.call(self.source(None), &self.choices.wait)
     }
 
-    /// A call on one stream, or on the port as a whole.
-    #[inline]
-    pub fn call_on(&self, stream: Option<PeerId>) -> Result<Call<'_>, Error> {
-        self.driver.call(Source { port: self.port, stream }, &self.choices.wait)
+    /// One of its streams, or the port as a whole.
+    pub fn source(&self, stream: Option<PeerId>) -> Source {
+        Source { port: self.port, stream }
     }
 
     /// Closes the port without waiting for its protocol, after one last batch of frames.

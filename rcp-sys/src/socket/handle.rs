@@ -13,14 +13,14 @@ use super::binding::Binding;
 use super::descriptor::Descriptor;
 use super::options::Options;
 use crate::driver::{Call, Length, WaitMode};
-use crate::worker::Interest;
+use crate::worker::{Interest, Source};
 use crate::{Error, PeerStats};
 
 #[derive(Debug)]
 pub(crate) struct Handle {
     pub binding: Arc<Binding>,
     pub options: Options,
-    stream: Option<PeerId>,
+    source: Source,
     descriptor: OnceLock<Descriptor>,
     /// Tasks wait for it outside any call, and dropping it must not wait.
     is_async: AtomicBool,
@@ -41,12 +41,21 @@ impl Handle {
     /// A handle to the port as a whole, or to one of its streams.
     pub fn new(binding: Arc<Binding>, stream: Option<PeerId>) -> Self {
         let (options, descriptor, is_async) = Default::default();
-        Self { binding, options, stream, descriptor, is_async }
+        Self { source: binding.source(stream), binding, options, descriptor, is_async }
     }
 
     #[inline]
     pub fn call(&self) -> Result<Call<'_>, Error> {
-        self.binding.call_on(self.stream)
+        self.binding.driver.call(self.source, &self.binding.choices.wait)
+    }
+
+    #[inline]
+    pub fn call_to_send(&self, wait: &WaitMode<'_>) -> Result<Call<'_>, Error> {
+        let Binding { driver, choices, .. } = &*self.binding;
+        match wait {
+            WaitMode::Block(_) => driver.call_to_send(self.source, &choices.wait),
+            _ => self.call(),
+        }
     }
 
     #[inline]
@@ -133,7 +142,7 @@ impl Handle {
     }
 
     pub fn peers(&self) -> Vec<PeerStats> {
-        let flows = self.call().map(|mut call| match self.stream {
+        let flows = self.call().map(|mut call| match self.source.stream {
             Some(stream) => call.protocol().streams().flow(stream).into_iter().collect(),
             None => call.protocol().flows(),
         });
@@ -162,7 +171,7 @@ impl Drop for Handle {
             descriptor.detach(&mut call);
         }
         call.forget_source();
-        if let Some(stream) = self.stream {
+        if let Some(stream) = self.source.stream {
             call.protocol().streams_mut().release(stream);
             call.transmit();
         }

@@ -160,7 +160,7 @@ impl Messages {
         mode: Option<SendMode>,
         then: impl Fn(&MessageEndpoint) -> T,
     ) -> io::Result<T> {
-        let mut call = self.handle.call()?;
+        let mut call = self.handle.call_to_send(wait)?;
         if mode.is_none() && call.protocol().messages_mut().append_corked(to, channel, message) {
             call.withdraw_notice(|| Interest::WritableTo(to, channel));
             return Ok(then(call.protocol().messages()));

@@ -211,7 +211,7 @@ impl Stream {
         let len = parts.iter().map(|part| part.len()).sum();
         let outgoing =
             Outgoing { len, length: length_of(len), mode: None, room: &Interest::Writable };
-        self.handle.send(&mut self.handle.call()?, wait, outgoing, |call, mode| {
+        self.handle.send(&mut self.handle.call_to_send(wait)?, wait, outgoing, |call, mode| {
             call.protocol().streams_mut().write(self.id, parts, mode)
         })
     }

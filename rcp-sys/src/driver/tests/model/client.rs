@@ -76,7 +76,7 @@ impl<'a> Client<'a> {
     }
 
     fn call(&self) -> Call<'_> {
-        Call::new(self.shared, self.source, &self.settings)
+        Call::new(self.shared.lock(), self.source, &self.settings)
     }
 
     fn send(&self, delay: Nanos, mode: SendMode) {

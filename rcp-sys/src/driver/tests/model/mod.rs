@@ -13,6 +13,8 @@ mod blocking;
 mod call;
 #[path = "../../deferred.rs"]
 mod deferred;
+#[path = "../../flood.rs"]
+mod flood;
 #[path = "../../lock.rs"]
 mod lock;
 #[path = "../../mode.rs"]

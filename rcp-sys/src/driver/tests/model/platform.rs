@@ -18,6 +18,11 @@ shuttle::lazy_static! {
     pub static ref CABLE: Cable = Cable::new(on_change);
 }
 
+/// All threads share one.
+pub fn current_core() -> usize {
+    0
+}
+
 #[derive(Debug, Default)]
 pub struct Flag(AtomicBool);
 
