@@ -44,7 +44,7 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(locked: Locked<'a>, source: Source, settings: &'a WaitSettings) -> Self {
         Self { locked, source, settings, now: None }
     }
@@ -194,14 +194,17 @@ impl<'a> Call<'a> {
     }
 
     /// Sends what has been corked.
-    #[inline]
+    #[inline(always)]
     pub fn uncork(&mut self) {
-        let was_corked = self.locked.worker.corked_since().is_some();
-        self.locked.worker.uncork();
-        if was_corked {
-            let now = self.read_clock();
-            self.locked.worker.respond(now);
+        if self.locked.worker.uncork() {
+            self.respond();
         }
+    }
+
+    #[inline(never)]
+    fn respond(&mut self) {
+        let now = self.read_clock();
+        self.locked.worker.respond(now);
     }
 
     /// Acts on whatever the call has changed in its protocol.

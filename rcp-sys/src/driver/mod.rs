@@ -114,14 +114,14 @@ impl Driver {
         self.shared.wakeups().descriptors()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call<'a>(&'a self, source: Source, wait: &'a WaitSettings) -> Result<Call<'a>, Error> {
         self.check_process()?;
         Ok(Call::new(self.shared.lock(), source, wait))
     }
 
     /// The same for a send that may block, and so may be made to wait for its turn.
-    #[inline]
+    #[inline(always)]
     pub fn call_to_send<'a>(
         &'a self,
         source: Source,

@@ -92,7 +92,7 @@ impl Policy {
     // The application's threads.
 
     /// A call that has used the worker returns, and may be the last for a long time.
-    #[inline]
+    #[inline(always)]
     pub fn on_return(&mut self, now: Time, demand: Demand) -> Actions {
         self.arm(now, now, demand)
     }
@@ -269,28 +269,25 @@ impl Policy {
     }
 
     /// Makes sure that somebody will poll, should the calling thread not be back after `until`.
-    #[inline]
+    #[inline(always)]
     fn arm(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
-        if !self.has_background {
-            return self.arm_without_background(now, demand);
-        }
-        let uncork_at = uncork_at(demand);
         match self.poller {
+            _ if !self.has_background => self.arm_without_background(now, demand),
             Poller::Sleeper { .. } => {
-                Actions { wake: self.rouse_sleeper(demand), ..self.set_timer_by(uncork_at) }
+                Actions { wake: self.rouse_sleeper(demand), ..self.set_timer_by(uncork_at(demand)) }
             }
             // The application may go back to its descriptors at once, so the thread goes on.
             Poller::Background { until } if self.outsiders > 0 => {
-                self.set_timer_by(missed_by(until, demand).min(uncork_at))
+                self.set_timer_by(missed_by(until, demand).min(uncork_at(demand)))
             }
             Poller::Callers | Poller::Background { .. } => {
                 self.poller = Poller::Callers;
                 let delay = self.takeover_delay(now, demand);
-                let latest = (until + delay).min(uncork_at);
+                let latest = (until + delay).min(uncork_at(demand));
                 // Setting it takes a system call, so it stays unless it is late or about to go off.
                 let earliest = (until + delay / 3).min(latest);
                 let is_in_order =
-                    self.timer == Time(0) || (earliest..=latest).contains(&self.timer);
+                    (earliest..=latest).contains(&self.timer) || self.timer == Time(0);
                 if is_in_order { Actions::default() } else { self.set_timer(latest) }
             }
         }

@@ -31,19 +31,19 @@ impl Shared {
         Ok(Self { state: Lock::new(State::new(worker)), flood_gate: FloodGate::default(), wakeups })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
         self.lock_or(|| self.state.lock())
     }
 
     /// The same for a send that may block.
-    #[inline]
+    #[inline(always)]
     pub fn lock_to_send(&self) -> Locked<'_> {
         let is_corked = |state: &MutexGuard<'_, State>| state.worker.corked_since().is_some();
         self.lock_or(|| self.flood_gate.pass(|| self.state.lock(), is_corked))
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock_or<'a>(&'a self, wait: impl FnOnce() -> MutexGuard<'a, State>) -> Locked<'a> {
         let state = self.state.try_lock();
         let has_waited = state.is_none();
@@ -68,7 +68,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Tells the policy what this thread does, and carries out its answer.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, step: impl FnOnce(&mut Policy, Demand) -> Actions) {
         let demand = self.demand();
         let Actions { timer, wake } = step(&mut self.policy, demand);
@@ -148,7 +148,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Lets go of the lock, and hands it to a thread that has had to wait for this one.
-    #[inline]
+    #[inline(always)]
     pub fn hand_over(&mut self) {
         self.unlock();
         self.make_way();
@@ -167,12 +167,18 @@ impl<'a> Locked<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlock(&mut self) {
-        if let Some(state) = &mut self.state {
-            state.dispatch();
-            self.release();
+        if self.state.as_ref().is_some_and(|state| state.has_news()) {
+            self.dispatch_and_release();
         }
+        self.state = None;
+    }
+
+    #[inline(never)]
+    fn dispatch_and_release(&mut self) {
+        self.dispatch();
+        self.release();
     }
 
     #[inline]

@@ -47,7 +47,7 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn demand(&self) -> Demand {
         Demand {
             deadline: self.worker.deadline(),
@@ -70,6 +70,12 @@ impl State {
             && self.worker.can_defer_response(now, on.port)
             && self.worker.is_ready(on, interest);
         can_defer || self.worker.respond(now) || has_received
+    }
+
+    /// Whether there may be more to releasing the lock than that.
+    #[inline(always)]
+    pub fn has_news(&self) -> bool {
+        self.worker.has_events() || !self.deferred.is_empty()
     }
 
     /// Turns the worker's events into deferred work.

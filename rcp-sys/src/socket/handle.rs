@@ -44,12 +44,12 @@ impl Handle {
         Self { source: binding.source(stream), binding, options, descriptor, is_async }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call(&self) -> Result<Call<'_>, Error> {
         self.binding.driver.call(self.source, &self.binding.choices.wait)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call_to_send(&self, wait: &WaitMode<'_>) -> Result<Call<'_>, Error> {
         let Binding { driver, choices, .. } = &*self.binding;
         match wait {
@@ -119,7 +119,7 @@ impl Handle {
     }
 
     /// Waits until there is something to receive, and has `take` receive it.
-    #[inline]
+    #[inline(always)]
     pub fn receive<T>(
         &self,
         wait: &WaitMode<'_>,

@@ -57,11 +57,16 @@ impl Cork {
         self.since = Some(self.since.filter(|_| has_older).unwrap_or(now));
     }
 
-    /// Ends the corking, and gives the ports that must let their messages go.
+    /// Ends the corking, and returns whether anything was corked.
     #[inline]
-    pub fn release(&mut self) -> impl Iterator<Item = PortId> {
-        (self.since, self.back_to_back_until) = (None, Time(0));
-        std::iter::from_fn(|| self.ports.pop())
+    pub fn end(&mut self) -> bool {
+        self.back_to_back_until = Time(0);
+        self.since.take().is_some()
+    }
+
+    /// A port that must let its messages go, once the corking has ended.
+    pub fn next_port(&mut self) -> Option<PortId> {
+        self.ports.pop()
     }
 }
 
@@ -83,16 +88,16 @@ mod tests {
         assert_eq!(cork.since(), Some(at(100)));
         cork.add(at(220), PortId(0), Work::TransmitAndCorkAnew);
         assert!(cork.is_overdue(at(220)));
-        assert!(cork.release().eq([PortId(0), PortId(1)]));
+        assert!(cork.end() && std::iter::from_fn(|| cork.next_port()).eq([PortId(0), PortId(1)]));
         assert_eq!(cork.since(), None);
     }
 
     #[test]
-    fn a_send_after_a_release_is_not_back_to_back() {
+    fn a_send_after_uncorking_is_not_back_to_back() {
         let mut cork = Cork::default();
         cork.on_sent(at(10));
         assert!(cork.is_back_to_back(at(11)) && !cork.is_back_to_back(at(20)));
-        cork.release().for_each(drop);
+        cork.end();
         assert!(!cork.is_back_to_back(at(11)));
     }
 }

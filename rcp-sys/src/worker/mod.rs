@@ -265,15 +265,14 @@ impl Worker {
         self.cork.since()
     }
 
-    /// Lets the corked messages go in the next iteration.
-    #[inline]
-    pub fn uncork(&mut self) {
-        for id in self.cork.release() {
-            if let Some(machine) = self.ports.machine(id) {
-                machine.uncork();
-                self.ports.schedule(id);
-            }
+    /// Lets the corked messages go in the next iteration. Returns whether there were any.
+    #[inline(always)]
+    pub fn uncork(&mut self) -> bool {
+        let was_corked = self.cork.end();
+        if was_corked {
+            self.uncork_ports();
         }
+        was_corked
     }
 
     /// Puts the protocol that `make` builds behind a port.
@@ -392,6 +391,15 @@ impl Worker {
             drops: diagnosis::drops_by_name(self.ports.drops()),
             echoes_answered: self.discovery.echoes_answered(),
             endpoints: Vec::new(),
+        }
+    }
+
+    fn uncork_ports(&mut self) {
+        while let Some(id) = self.cork.next_port() {
+            if let Some(machine) = self.ports.machine(id) {
+                machine.uncork();
+                self.ports.schedule(id);
+            }
         }
     }
 

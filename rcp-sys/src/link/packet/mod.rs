@@ -40,7 +40,7 @@ pub(crate) struct PacketLink {
     ports: Ports,
     /// Each frame's Ethernet header, with its own head if that is short: one part less to gather.
     fronts: Box<[[u8; FRONT_BYTES]; GATHERED_FRAMES]>,
-    small_frame: Vec<u8>,
+    small_frame: Box<[u8; HEADER_BYTES + SMALL_FRAME]>,
     counters: LinkCounters,
     log: Option<Log>,
 }
@@ -72,7 +72,7 @@ impl PacketLink {
             attached: HashMap::default(),
             ports: Ports::new(),
             fronts: Box::new([[0; FRONT_BYTES]; GATHERED_FRAMES]),
-            small_frame: Vec::with_capacity(HEADER_BYTES + SMALL_FRAME),
+            small_frame: Box::new([0; _]),
             counters: LinkCounters::default(),
             log: None,
         })
@@ -110,12 +110,13 @@ impl PacketLink {
     }
 
     fn transmit_small(&mut self, frame: Outgoing<'_>) -> nix::Result<usize> {
-        self.small_frame.clear();
-        self.small_frame.extend_from_slice(&self.ethernet.header(frame.to.host));
-        for part in frame.parts {
-            self.small_frame.extend_from_slice(part);
+        self.small_frame[..HEADER_BYTES].copy_from_slice(&self.ethernet.header(frame.to.host));
+        let mut len = HEADER_BYTES;
+        for part in frame.parts.into_iter().filter(|part| !part.is_empty()) {
+            self.small_frame[len..len + part.len()].copy_from_slice(part);
+            len += part.len();
         }
-        send_frame(&self.socket, &self.small_frame).map(|()| 1)
+        send_frame(&self.socket, &self.small_frame[..len]).map(|()| 1)
     }
 }
 
