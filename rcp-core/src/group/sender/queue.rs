@@ -36,7 +36,7 @@ pub(super) struct Queue {
     /// The most payload in a segment.
     fragment_room: usize,
     bundle_limit: usize,
-    is_holding: bool,
+    is_corked: bool,
     has_discarded: bool,
 }
 
@@ -49,7 +49,7 @@ impl Queue {
             bytes: 0,
             fragment_room,
             bundle_limit: bundle_limit(fragment_room),
-            is_holding: false,
+            is_corked: false,
             has_discarded: false,
         }
     }
@@ -74,19 +74,19 @@ impl Queue {
         oldest_fitting.map_or(self.next_message, |chunk| chunk.first_message)
     }
 
-    /// Whether a segment can be cut. The last bundle cannot while it is held.
+    /// Whether a segment can be cut. The last bundle cannot while it is corked.
     pub fn is_ready(&self) -> bool {
-        let held = usize::from(
-            self.is_holding && self.chunks.back().is_some_and(|last| last.content.is_bundle()),
+        let corked = usize::from(
+            self.is_corked && self.chunks.back().is_some_and(|last| last.content.is_bundle()),
         );
-        self.cutting.is_some() || self.chunks.len() > held
+        self.cutting.is_some() || self.chunks.len() > corked
     }
 
     pub fn set_fragment_room(&mut self, fragment_room: usize) {
         (self.fragment_room, self.bundle_limit) = (fragment_room, bundle_limit(fragment_room));
     }
 
-    /// Returns whether the message joined a bundle that was held already.
+    /// Returns whether the message joined a bundle that was corked already.
     #[inline]
     pub fn push(
         &mut self,
@@ -96,15 +96,15 @@ impl Queue {
         pool: &Pool,
     ) -> bool {
         let (first_message, bundled) = (self.next_message, message.is_bundled());
-        let hold = mode == SendMode::Cork;
-        let was_holding = std::mem::replace(&mut self.is_holding, hold);
+        let cork = mode == SendMode::Cork;
+        let was_corked = std::mem::replace(&mut self.is_corked, cork);
         self.next_message += 1;
         if let Some(last) = self.chunks.back_mut().filter(|last| bundled && last.channel == channel)
         {
             let before = last.content.len();
             if last.content.append(message, self.bundle_limit, pool) {
                 self.bytes += (last.content.len() - before) as usize;
-                return was_holding && hold;
+                return was_corked && cork;
             }
         }
         let content = Content::new(message, Framing::of(message), &mut Spare::default(), pool);
@@ -120,8 +120,8 @@ impl Queue {
         self.has_discarded = true;
     }
 
-    pub fn release(&mut self) {
-        self.is_holding = false;
+    pub fn uncork(&mut self) {
+        self.is_corked = false;
     }
 
     /// Whether any message has gone to nobody, in whole or in part, since this was last asked.

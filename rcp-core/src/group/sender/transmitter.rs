@@ -124,12 +124,12 @@ impl Transmitter {
     }
 
     pub fn uncork(&mut self) {
-        self.queue.release();
+        self.queue.uncork();
     }
 
     /// Returns the index of the first message that the flush does not wait for.
     pub fn start_flush(&mut self) -> u64 {
-        self.queue.release();
+        self.queue.uncork();
         let mark = self.queue.next_message();
         self.flush.start(mark);
         mark
