@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from harness import callgrind
-from harness.bed import Bed, pair
+from harness.bed import CLIENT_CORE, Bed, pair
 from harness.process import Failure
 from harness.report import Line, at_most, takes_at_most, times, within
 from harness.rows import row
@@ -93,17 +93,22 @@ def contention(session: Session) -> Iterator[Line]:
     """Calls on an idle socket beside a thread in bulk, and 128 threads that send beside one."""
     with pair() as bed:
 
-        def on_every_core(action: str, *words: str) -> object:
+        def measure(core: int | None, action: str, *words: str) -> object:
             with session.serving([bed[1]], keyed=True) as (server,):
-                return session.run_client(bed[0], action, server, *words, core=None, keyed=True)
+                return session.run_client(bed[0], action, server, *words, core=core, keyed=True)
 
-        got = session.medians(
-            calls=partial(on_every_core, "contention"),
-            one=partial(on_every_core, "rate"),
-            many=partial(on_every_core, "rate", "--threads=128"),
-        )
-    for call, field in (("non-blocking receive", "receive_us"), ("64 B send", "send_us")):
-        work = f"{call} on an idle socket beside bulk, p99"
-        yield Line(work, "us", got["calls"][field]["p99"], None, at_most(50))
-    one, many = (got[name]["messages_per_second"] / 1e6 for name in ("one", "many"))
-    yield Line("64 B messages, 128 threads", "M/s", many, ("one thread", one), times(0.8))
+        # Unpinned, the threads also take the server's core and it theirs, so that has no target.
+        for core, where in ((CLIENT_CORE, ""), (None, ", sharing the server's core")):
+            got = session.medians(
+                calls=partial(measure, core, "contention"),
+                one=partial(measure, core, "rate"),
+                many=partial(measure, core, "rate", "--threads=128"),
+            )
+            is_judged = core is not None
+            for call, field in (("non-blocking receive", "receive_us"), ("64 B send", "send_us")):
+                work = f"{call} on an idle socket beside bulk, p99{where}"
+                p99 = got["calls"][field]["p99"]
+                yield Line(work, "us", p99, None, at_most(50) if is_judged else None)
+            one, many = (got[name]["messages_per_second"] / 1e6 for name in ("one", "many"))
+            work, target = f"64 B messages, 128 threads{where}", times(0.8) if is_judged else None
+            yield Line(work, "M/s", many, ("one thread", one), target)

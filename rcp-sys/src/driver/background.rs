@@ -60,9 +60,10 @@ fn take_over(locked: &mut Locked<'_>, now: Time) {
 }
 
 fn poll(locked: &mut Locked<'_>, spinner: &mut Spinner, now: Time) -> bool {
+    let frames_before = locked.worker.links().frames_received();
     let has_moved = locked.worker.progress(now);
     if has_moved {
-        spinner.on_frames(now, 0, now);
+        spinner.on_any_frames(now, locked.worker.links().frames_received() - frames_before, now);
     }
     has_moved
 }

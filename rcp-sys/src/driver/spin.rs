@@ -96,9 +96,11 @@ impl Spinner {
     pub fn on_frames(&mut self, now: Time, frames: u64, arrived: Time) {
         self.frames += frames;
         let waited = now - self.last_progress;
+        // A sender in bulk would pay for each wake-up, and has the less time for the next burst.
+        let short_wait = if frames >= BULK_FRAMES { LONGEST_SPIN } else { SHORT_WAIT };
         if self.flood.take_if(|(flood, by)| self.frames >= *flood && now < *by).is_some() {
             (self.score, self.resume_at) = (MAX_SCORE, Time(0));
-        } else if waited < SHORT_WAIT || arrived - self.last_progress < PROMPT_ARRIVAL {
+        } else if waited < short_wait || arrived - self.last_progress < PROMPT_ARRIVAL {
             self.score = MAX_SCORE.min(self.score + 1);
         } else {
             self.score = self.score.saturating_sub(PENALTY);
@@ -108,6 +110,12 @@ impl Spinner {
             }
         }
         self.on_sent(now);
+    }
+
+    /// The same for a waiter that polls for every port, and so has no end to count bulk from.
+    pub fn on_any_frames(&mut self, now: Time, frames: u64, arrived: Time) {
+        self.on_frames(now, frames, arrived);
+        self.frames = 0;
     }
 
     /// The waiter has sent frames, so more may be about to go or come.

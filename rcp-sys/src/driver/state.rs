@@ -16,8 +16,8 @@ pub(super) struct Tasks {
     pub spinner: Spinner,
     /// The one that spins, and when it last did.
     pub spinning: Option<(TaskId, Time)>,
-    /// Whether one has gone to sleep since the last was served.
-    pub is_any_asleep: bool,
+    /// The links' count of frames when one went to sleep, unless one has been served since.
+    pub slept_at_frame: Option<u64>,
     pub has_any_waited: bool,
 }
 
@@ -40,7 +40,7 @@ impl State {
             worker,
             policy: Policy::new(),
             waiters: Waiters::default(),
-            tasks: Tasks { spinner, spinning: None, is_any_asleep: false, has_any_waited: false },
+            tasks: Tasks { spinner, spinning: None, slept_at_frame: None, has_any_waited: false },
             deferred: Deferred::default(),
             background_epoch: 0,
             quick_calls: 0,

@@ -32,12 +32,13 @@ pub(super) fn wait(
     spinner.begin(locked.worker.last_sent());
     locked.tasks.has_any_waited = true;
 
-    let slice_ends = *now + TIME_SLICE;
+    let (slice_ends, frames_before) = (*now + TIME_SLICE, locked.worker.links().frames_received());
     let (has_moved, spins) = loop {
         let is_eager = spinner.is_eager(wait, *now);
         let has_moved = locked.poll_for(*now, on, interest, is_eager);
         if has_moved {
-            spinner.on_frames(*now, 0, *now);
+            let frames = locked.worker.links().frames_received() - frames_before;
+            spinner.on_any_frames(*now, frames, *now);
         }
         let spins = spinner.should_spin(wait, *now) && claim_spinning(&mut locked.tasks, id, *now);
         if has_moved || !spins || !is_eager || *now >= slice_ends || locked.is_wanted() {
@@ -73,10 +74,11 @@ pub(super) fn wait(
 /// A task has found what it wanted without polling. If it slept for that, it shows how long it took.
 #[inline]
 pub(super) fn on_served(locked: &mut Locked<'_>, on: Source) {
-    if locked.tasks.is_any_asleep {
+    if let Some(frames_before) = locked.tasks.slept_at_frame {
+        let frames = locked.worker.links().frames_received() - frames_before;
         let arrived = locked.worker.port(on.port).arrivals().latest();
-        locked.tasks.is_any_asleep = false;
-        locked.tasks.spinner.on_frames(platform::now(), 0, arrived);
+        locked.tasks.slept_at_frame = None;
+        locked.tasks.spinner.on_any_frames(platform::now(), frames, arrived);
     }
 }
 
@@ -87,7 +89,7 @@ fn sleep(locked: &mut Locked<'_>, on: Source, interest: &Interest, task: &Waker,
         locked.waiters.add_task(on, interest, task);
         locked.notify(on);
     }
-    locked.tasks.is_any_asleep = true;
+    locked.tasks.slept_at_frame = Some(locked.worker.links().frames_received());
     if spinning(&locked.tasks, now).is_none() {
         locked.step(|policy, _| policy.on_idle());
     }

@@ -1,15 +1,19 @@
 //! The asynchronous socket for messages.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use rcp_core::Addr;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::open;
+use super::{Waiting, open};
 use crate::addr::Written;
-use crate::socket::{Close, Receive};
+use crate::driver::WaitMode;
+use crate::socket::{Binding, Close, Receive};
 use crate::{
     Channel, Config, Counters, LinkInfo, Message, Outcome, PeerStats, RcpAddr, Ticket, ToRcpAddr,
 };
@@ -47,22 +51,20 @@ impl RcpSocket {
 
     /// Looks a peer up.
     pub async fn resolve(&self, addr: impl ToRcpAddr) -> io::Result<RcpAddr> {
-        self.look_up(addr.written()).await
+        let mut lookup = Lookup::default();
+        poll_fn(|context| lookup.poll(context, &self.0.0.handle.binding, addr.written())).await
     }
 
     /// Queues a message on the default channel.
     #[inline]
-    pub async fn send_to(&self, message: &[u8], addr: impl ToRcpAddr) -> io::Result<usize> {
-        let binding = &self.0.0.handle.binding;
-        let to = match binding.resolve_at_once(addr.written()) {
-            Some(known) => known,
-            None => self.look_up(addr.written()).await?,
-        };
-        self.complete(|wait| {
-            let to = (binding.settings().route(to)?, Channel::DEFAULT);
-            self.0.0.queue(wait, to, &message.into(), None, |_| message.len())
+    pub fn send_to(
+        &self,
+        message: &[u8],
+        addr: impl ToRcpAddr,
+    ) -> impl Future<Output = io::Result<usize>> {
+        self.complete_to(addr, move |wait, to| {
+            self.0.0.queue(wait, (to, Channel::DEFAULT), &message.into(), None, |_| message.len())
         })
-        .await
     }
 
     /// Queues a slice, gathered parts or, without a copy, a [`Bytes`], on a channel.
@@ -72,8 +74,8 @@ impl RcpSocket {
         addr: impl ToRcpAddr,
         channel: Channel,
     ) -> io::Result<Ticket> {
-        let (message, to) = (message.into(), self.route(addr.written()).await?);
-        self.complete(|wait| self.0.0.send(wait, (to, channel), &message, None)).await
+        let message = message.into();
+        self.complete_to(addr, |wait, to| self.0.0.send(wait, (to, channel), &message, None)).await
     }
 
     /// Waits until a message is acknowledged, or says why it will not be.
@@ -95,17 +97,16 @@ impl RcpSocket {
 
     /// Lends the next message to `look`.
     #[inline]
-    pub async fn recv_with<T>(
+    pub fn recv_with<T>(
         &self,
         look: impl FnOnce(&[u8], RcpAddr, Channel) -> T,
-    ) -> io::Result<T> {
+    ) -> impl Future<Output = io::Result<T>> {
         let mut look = Some(look);
-        self.complete(|wait| {
+        self.complete(move |wait| {
             self.0.0.take_viewed(wait, |payload, (from, channel)| {
                 look.take().expect("a call completes once")(payload, from, channel)
             })
         })
-        .await
     }
 
     /// Waits until everything sent so far is acknowledged or has failed.
@@ -119,16 +120,52 @@ impl RcpSocket {
         self.complete(|wait| self.0.0.close(wait)).await
     }
 
-    async fn route(&self, addr: Written<'_>) -> io::Result<Addr> {
-        Ok(self.0.0.handle.binding.settings().route(self.look_up(addr).await?)?)
+    /// Tries an operation towards a peer until it is done. It is one future and not two in a row,
+    /// since moving an address from one to the other shows in the rate of short sends.
+    #[inline(always)]
+    fn complete_to<T>(
+        &self,
+        addr: impl ToRcpAddr,
+        mut operation: impl FnMut(&WaitMode<'_>, Addr) -> io::Result<T>,
+    ) -> impl Future<Output = io::Result<T>> {
+        let handle = &self.0.0.handle;
+        let (mut waiting, mut lookup) = (Waiting::new(handle), Lookup::default());
+        poll_fn(
+            #[inline(always)]
+            move |context| {
+                let to = match addr.written() {
+                    Written::Resolved(to) => handle.binding.settings().route(to)?,
+                    text => {
+                        let to = ready!(lookup.poll(context, &handle.binding, text))?;
+                        handle.binding.settings().route(to)?
+                    }
+                };
+                waiting.poll(context, |wait| operation(wait, to))
+            },
+        )
     }
+}
 
-    async fn look_up(&self, addr: Written<'_>) -> io::Result<RcpAddr> {
-        let binding = &self.0.0.handle.binding;
-        if let Some(known) = binding.resolve_at_once(addr) {
-            return Ok(known);
+/// The look-up of a peer, which the first time goes through the blocking pool.
+#[derive(Default)]
+struct Lookup(Option<JoinHandle<io::Result<RcpAddr>>>);
+
+impl Lookup {
+    fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        binding: &Arc<Binding>,
+        peer: Written<'_>,
+    ) -> Poll<io::Result<RcpAddr>> {
+        if let Some(known) = binding.resolve_at_once(peer) {
+            return Poll::Ready(Ok(known));
         }
-        let (binding, text) = (Arc::clone(binding), addr.to_text());
-        spawn_blocking(move || binding.resolve(Written::Text(&text))).await?
+        let running = self.0.get_or_insert_with(|| {
+            let (binding, text) = (Arc::clone(binding), peer.to_text());
+            spawn_blocking(move || binding.resolve(Written::Text(&text)))
+        });
+        let found = ready!(Pin::new(running).poll(context));
+        self.0 = None;
+        Poll::Ready(found?)
     }
 }

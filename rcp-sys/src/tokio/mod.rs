@@ -48,7 +48,7 @@ mod stream;
 
 use std::future::poll_fn;
 use std::io;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use tokio::task::{coop, spawn_blocking};
 
@@ -82,10 +82,10 @@ fn complete<T>(
     handle: &Handle,
     mut operation: impl FnMut(&WaitMode<'_>) -> io::Result<T>,
 ) -> impl Future<Output = io::Result<T>> {
-    let mut waiting = Waiting { handle, task: None };
+    let mut waiting = Waiting::new(handle);
     poll_fn(
         #[inline(always)]
-        move |context| waiting.note(poll(context, &mut operation), context.waker()),
+        move |context| waiting.poll(context, &mut operation),
     )
 }
 
@@ -95,10 +95,20 @@ struct Waiting<'a> {
     task: Option<TaskId>,
 }
 
-impl Waiting<'_> {
+impl<'a> Waiting<'a> {
     #[inline]
-    fn note<T>(&mut self, polled: Poll<T>, task: &Waker) -> Poll<T> {
-        self.task = polled.is_pending().then(|| TaskId::of(task));
+    fn new(handle: &'a Handle) -> Self {
+        Self { handle, task: None }
+    }
+
+    #[inline(always)]
+    fn poll<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        operation: impl FnOnce(&WaitMode<'_>) -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        let polled = poll(context, operation);
+        self.task = polled.is_pending().then(|| TaskId::of(context.waker()));
         polled
     }
 }
@@ -106,11 +116,16 @@ impl Waiting<'_> {
 impl Drop for Waiting<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(task) = self.task
-            && let Ok(mut call) = self.handle.call()
-        {
-            call.cancel(task);
+        if let Some(task) = self.task {
+            cancel(self.handle, task);
         }
+    }
+}
+
+#[cold]
+fn cancel(handle: &Handle, task: TaskId) {
+    if let Ok(mut call) = handle.call() {
+        call.cancel(task);
     }
 }
 

@@ -42,6 +42,7 @@ pub(crate) struct Links {
     retry_at: Time,
     stamps: StampClock,
     is_drained: bool,
+    frames_received: u64,
     contended_until: Option<Time>,
     maintenance: Maintenance,
 }
@@ -60,6 +61,7 @@ impl Links {
             retry_at: Time::NEVER,
             stamps: StampClock::default(),
             is_drained: true,
+            frames_received: 0,
             contended_until: None,
             maintenance: Maintenance::default(),
         }
@@ -87,6 +89,11 @@ impl Links {
     /// In words for the user.
     pub fn description(&self) -> &str {
         &self.description
+    }
+
+    /// How many frames have come so far.
+    pub fn frames_received(&self) -> u64 {
+        self.frames_received
     }
 
     pub fn counters(&mut self) -> LinkCounters {
@@ -190,6 +197,7 @@ impl Links {
             self.stamps.last_drained = now;
         }
         if received > 0 {
+            self.frames_received += received as u64;
             (self.maintenance.last_traffic, self.maintenance.has_unexplained_wake) = (now, false);
         }
         received > 0

@@ -85,3 +85,13 @@ fn a_core_is_left_to_a_thread_that_computes_and_shared_with_one_that_sends() {
     };
     assert_eq!([70, 1000].map(spins_after_a_long_yield_that_brought), [false, true]);
 }
+
+#[test]
+fn bursts_are_spun_for_where_lone_frames_are_not() {
+    let spins_with_one_every_80_us = |frames| {
+        let mut spinner = Spinner::new();
+        (1..=20).for_each(|burst| spinner.on_frames(at(burst * 80), frames, at(burst * 80)));
+        spinner.should_spin(Wait::Adaptive, at(1601))
+    };
+    assert_eq!([1, 44].map(spins_with_one_every_80_us), [false, true]);
+}
