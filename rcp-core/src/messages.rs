@@ -150,7 +150,7 @@ impl MessageEndpoint {
 
     /// Queues the message that [`Self::check_send`] has just permitted.
     #[inline(always)]
-    pub fn send_checked(
+    fn send_checked(
         &mut self,
         SendPermit { to, channel, peer }: SendPermit,
         message: &Message<'_>,

@@ -8,15 +8,17 @@ use super::shared::{Locked, Shared};
 use super::spin::Spinner;
 use crate::Wait;
 
-/// Runs until the worker has had no port for `linger`, or a link fails, or `epoch` is over.
-pub(super) fn run(shared: &Shared, epoch: u64, linger: Nanos) {
+/// Runs until the worker has had no port for `idle_timeout`, or a link fails, or `epoch` is over.
+pub(super) fn run(shared: &Shared, epoch: u64, idle_timeout: Nanos) {
+    blocking::IS_BACKGROUND.with(|is_background| is_background.set(true));
     let mut locked = shared.lock();
     let (mut spinner, mut leave_at) = (Spinner::new(), Time::NEVER);
     while locked.background_epoch == epoch {
         let now = platform::now();
-        leave_at = if locked.worker.has_ports() { Time::NEVER } else { leave_at.min(now + linger) };
+        leave_at =
+            if locked.worker.has_ports() { Time::NEVER } else { leave_at.min(now + idle_timeout) };
         if now >= leave_at || locked.worker.links().have_failed() {
-            return dismiss(&mut locked);
+            return end_epoch(&mut locked);
         }
 
         if locked.has_deferred() {
@@ -36,7 +38,7 @@ pub(super) fn run(shared: &Shared, epoch: u64, linger: Nanos) {
 }
 
 /// Begins a new thread's epoch, unless there is a thread.
-pub(super) fn appoint(locked: &mut Locked<'_>) -> Option<u64> {
+pub(super) fn begin_epoch(locked: &mut Locked<'_>) -> Option<u64> {
     (!locked.policy.has_background()).then(|| {
         locked.policy.on_background_started();
         locked.background_epoch
@@ -44,7 +46,7 @@ pub(super) fn appoint(locked: &mut Locked<'_>) -> Option<u64> {
 }
 
 /// Ends the thread's epoch. It returns when it next looks.
-pub(super) fn dismiss(locked: &mut Locked<'_>) {
+pub(super) fn end_epoch(locked: &mut Locked<'_>) {
     locked.background_epoch += 1;
     locked.policy.on_background_ended();
 }
@@ -52,7 +54,7 @@ pub(super) fn dismiss(locked: &mut Locked<'_>) {
 fn take_over(locked: &mut Locked<'_>, now: Time) {
     locked.worker.uncork();
     let has_moved = locked.worker.progress(now);
-    locked.step(|policy, demand| policy.on_timer(demand));
+    locked.step(|policy, deadlines| policy.on_timer(deadlines));
     // Perhaps the application is away only because this thread has just taken its core.
     if has_moved && locked.policy.is_background_polling() {
         locked.unlocked(thread::yield_now);

@@ -17,9 +17,12 @@ use crate::worker::{Interest, Source};
 const FEW_FRAMES: u64 = 16;
 /// How often the application is asked whether to interrupt a wait.
 const INTERRUPT_INTERVAL: Nanos = Nanos::from_millis(50);
+/// A destructor may wait on the background thread, which then cannot answer the takeover timer.
+const LONGEST_PARK_IN_BACKGROUND: Nanos = Nanos::from_millis(1);
 
 thread_local! {
     static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) };
+    pub(super) static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Blocks until `on` is ready for `interest`. `now` is kept up to date.
@@ -47,7 +50,6 @@ pub(super) fn wait(
         has_slept: false,
     };
     let result = wait.run();
-    wait.stop_watching();
     SPINNER.with(|spinner| spinner.set(wait.spinner));
     *now = wait.now;
     result
@@ -133,7 +135,7 @@ impl BlockingWait<'_, '_> {
         if check.is_some() {
             self.check_at = now + INTERRUPT_INTERVAL;
         }
-        self.locked.step(|policy, demand| policy.on_return(now, demand));
+        self.locked.step(|policy, deadlines| policy.on_return(now, deadlines));
         let is_interrupted = self.locked.unlocked(|| check.is_some_and(|check| check.is_due()));
         if is_interrupted { Err(WaitError::Interrupted) } else { Ok(()) }
     }
@@ -178,9 +180,9 @@ impl BlockingWait<'_, '_> {
     fn sleep(&mut self) {
         let (now, limit, mut until) = (self.now, self.limit(), Time::NEVER);
         let registration = self.locked.waiters.add_thread(self.on, self.interest, Waiter::Sleeper);
-        self.locked.step(|policy, demand| {
+        self.locked.step(|policy, deadlines| {
             let actions;
-            (until, actions) = policy.on_sleep(now, limit, demand);
+            (until, actions) = policy.on_sleep(now, limit, deadlines);
             actions
         });
         let was_readable;
@@ -193,11 +195,14 @@ impl BlockingWait<'_, '_> {
 
     /// Sleeps until the poller finds what this thread waits for, or needs a successor.
     fn park(&mut self) {
-        let (now, until) = (self.now, self.limit());
+        let (now, mut until) = (self.now, self.limit());
+        if IS_BACKGROUND.with(Cell::get) {
+            until = until.min(now + LONGEST_PARK_IN_BACKGROUND);
+        }
         self.stop_watching();
         let waiter = Waiter::Follower(thread::current());
         let registration = self.locked.waiters.add_thread(self.on, self.interest, waiter);
-        self.locked.step(|policy, demand| policy.on_park(now, demand));
+        self.locked.step(|policy, deadlines| policy.on_park(now, deadlines));
         self.locked.wait(|| match until {
             Time::NEVER => thread::park(),
             _ => thread::park_timeout((until - now).into()),
@@ -216,6 +221,13 @@ impl BlockingWait<'_, '_> {
         if std::mem::take(&mut self.is_watching) {
             self.locked.worker.links_mut().unwatch();
         }
+    }
+}
+
+impl Drop for BlockingWait<'_, '_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.stop_watching();
     }
 }
 

@@ -145,7 +145,7 @@ impl<'a> Call<'a> {
     /// Copies a long message without the lock, so that the worker goes on meanwhile.
     pub fn copy(&mut self, message: &Message<'_>) -> Bytes {
         let (now, pool) = (self.read_clock(), self.protocol().pool().clone());
-        self.locked.step(|policy, demand| policy.on_return(now, demand));
+        self.locked.step(|policy, deadlines| policy.on_return(now, deadlines));
         let copy = self.locked.unlocked(|| message.to_bytes(&pool));
         self.read_clock();
         copy
@@ -197,14 +197,14 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn uncork(&mut self) {
         if self.locked.worker.uncork() {
-            self.respond();
+            self.finish_iteration();
         }
     }
 
     #[inline(never)]
-    fn respond(&mut self) {
+    fn finish_iteration(&mut self) {
         let now = self.read_clock();
-        self.locked.worker.respond(now);
+        self.locked.worker.finish_iteration(now);
     }
 
     /// Acts on whatever the call has changed in its protocol.
@@ -271,7 +271,7 @@ impl<'a> Call<'a> {
         if self.locked.has_waited() {
             self.locked.worker.on_contention(now);
         }
-        self.locked.step(|policy, demand| policy.on_return(now, demand));
+        self.locked.step(|policy, deadlines| policy.on_return(now, deadlines));
         self.locked.hand_over();
     }
 
@@ -282,13 +282,13 @@ impl<'a> Call<'a> {
 
     // Descriptors and tasks, which wait outside any call.
 
-    pub fn add_outsider(&mut self) {
-        self.locked.policy.add_outsider();
+    pub fn add_external_waiter(&mut self) {
+        self.locked.policy.add_external_waiter();
         self.on_idle();
     }
 
-    pub fn remove_outsider(&mut self) {
-        self.locked.policy.remove_outsider();
+    pub fn remove_external_waiter(&mut self) {
+        self.locked.policy.remove_external_waiter();
     }
 
     /// The application is about to wait outside any call, so nobody will be back by themselves.

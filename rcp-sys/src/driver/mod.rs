@@ -59,7 +59,7 @@ use crate::worker::{Links, NewPort, PortId, Protocol, Source, Worker};
 use crate::{Error, LinkKind};
 
 /// Opening and closing a link takes milliseconds, so it stays this long for the next socket.
-const LINGER: Nanos = Nanos::from_millis(250);
+const IDLE_TIMEOUT: Nanos = Nanos::from_millis(250);
 
 /// A forked child starts with none, and so never finds this lock held by a thread that it lacks.
 static DRIVERS: PerProcess<Mutex<Vec<Weak<Driver>>>> = PerProcess::new();
@@ -85,15 +85,18 @@ impl Driver {
     /// The driver that these settings ask for, opened if need be.
     pub fn find(choices: &Choices, reach: Reach) -> io::Result<Arc<Self>> {
         let (settings, number) = (LinkSettings::locate(choices, reach)?, choices.worker);
+        // Dropped after the list's lock, since the last reference may run destructors.
+        let open: Vec<Arc<Self>>;
         let mut drivers = DRIVERS.get().lock().unwrap_or_else(PoisonError::into_inner);
         drivers.retain(|driver| driver.strong_count() > 0);
-        let serves = |driver: &Arc<Self>| {
+        open = drivers.iter().filter_map(Weak::upgrade).collect();
+        let serves = |driver: &&Arc<Self>| {
             driver.number == number
                 && driver.settings.is(&settings)
-                && !driver.shared.lock().worker.links().have_failed()
+                && !driver.shared.have_links_failed()
         };
-        if let Some(driver) = drivers.iter().filter_map(Weak::upgrade).find(serves) {
-            return Ok(driver);
+        if let Some(driver) = open.iter().find(serves) {
+            return Ok(Arc::clone(driver));
         }
         let (links, description) = settings.open_links()?;
         let openers = Openers::of(&links);
@@ -173,8 +176,8 @@ impl Driver {
             return;
         }
         locked.step(|policy, _| policy.wake_background());
-        if self.linger() == Nanos::ZERO {
-            background::dismiss(&mut locked);
+        if self.idle_timeout() == Nanos::ZERO {
+            background::end_epoch(&mut locked);
             let background = self.threads().background.take();
             drop(locked);
             // The thread keeps the link open. A destructor that it runs may be the caller, though.
@@ -187,8 +190,8 @@ impl Driver {
 
     /// Starts the background thread, unless it runs. A port must be bound, or it would soon end.
     fn start_background(self: &Arc<Self>) -> io::Result<()> {
-        let Some(epoch) = background::appoint(&mut self.shared.lock()) else { return Ok(()) };
-        self.spawn(epoch).inspect_err(|_| background::dismiss(&mut self.shared.lock()))
+        let Some(epoch) = background::begin_epoch(&mut self.shared.lock()) else { return Ok(()) };
+        self.spawn(epoch).inspect_err(|_| background::end_epoch(&mut self.shared.lock()))
     }
 
     fn spawn(self: &Arc<Self>, epoch: u64) -> io::Result<()> {
@@ -199,14 +202,14 @@ impl Driver {
             threads.status = Some(StatusServer::start(move || Some(driver.upgrade()?.status()))?);
         }
         let driver = Arc::clone(self);
-        let run = move || background::run(&driver.shared, epoch, driver.linger());
+        let run = move || background::run(&driver.shared, epoch, driver.idle_timeout());
         threads.background = Some(spawn_without_signals("rcp", run)?);
         Ok(())
     }
 
     /// An XDP link is closed at once, since no other process can have it meanwhile.
-    fn linger(&self) -> Nanos {
-        if self.settings.link == Some(LinkKind::Xdp) { Nanos::ZERO } else { LINGER }
+    fn idle_timeout(&self) -> Nanos {
+        if self.settings.link == Some(LinkKind::Xdp) { Nanos::ZERO } else { IDLE_TIMEOUT }
     }
 
     fn threads(&self) -> std::sync::MutexGuard<'_, Threads> {

@@ -15,6 +15,9 @@ use rcp_core::Time;
 use crate::clock;
 pub(super) use crate::clock::now;
 
+/// The same-host link and one for the network. Sleeping on them allocates nothing.
+const MAX_LINKS: usize = 2;
+
 #[inline]
 pub(super) fn current_core() -> usize {
     nix::sched::sched_getcpu().unwrap_or(0)
@@ -107,7 +110,8 @@ fn wait(own: BorrowedFd<'_>, links: &[OwnedFd], until: Time) -> (bool, bool) {
     let descriptor = |index: usize| {
         index.checked_sub(1).and_then(|link| links.get(link)).map_or(own, AsFd::as_fd)
     };
-    let mut polled = [0, 1, 2].map(|index| PollFd::new(descriptor(index), PollFlags::POLLIN));
+    let mut polled: [_; 1 + MAX_LINKS] =
+        std::array::from_fn(|index| PollFd::new(descriptor(index), PollFlags::POLLIN));
     let polled = &mut polled[..=links.len()];
     // A signal only ends the sleep early, which every caller allows for.
     _ = ppoll(polled, (until != Time::NEVER).then(|| clock::timespec(until - now())), None);

@@ -32,9 +32,10 @@ enum Poller {
 
 /// What the worker needs from whoever polls it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Demand {
+pub(super) struct Deadlines {
     /// When it needs an iteration, if no frame comes before.
-    pub deadline: Time,
+    pub next: Time,
+    /// When the oldest corked message was queued, and when the last send ended.
     pub corked_since: Option<Time>,
     pub last_sent: Time,
 }
@@ -66,7 +67,7 @@ pub(super) struct Policy {
     /// Threads that are parked until the poller finds what they wait for.
     followers: usize,
     /// Descriptors and asynchronous sockets, which the application waits on outside any call.
-    outsiders: usize,
+    external_waiters: usize,
     /// Until when a caller is expected to go on polling.
     busy_until: Time,
     /// The unbroken time for which calls have been leaving frames unsent.
@@ -82,7 +83,7 @@ impl Policy {
             has_background: false,
             paused: 0,
             followers: 0,
-            outsiders: 0,
+            external_waiters: 0,
             busy_until: Time(0),
             streak: None,
             sleeps: Sleeps::default(),
@@ -93,8 +94,8 @@ impl Policy {
 
     /// A call that has used the worker returns, and may be the last for a long time.
     #[inline(always)]
-    pub fn on_return(&mut self, now: Time, demand: Demand) -> Actions {
-        self.arm(now, now, demand)
+    pub fn on_return(&mut self, now: Time, deadlines: Deadlines) -> Actions {
+        self.arm(now, now, deadlines)
     }
 
     /// A call has polled, and is likely to be followed by more.
@@ -113,10 +114,10 @@ impl Policy {
 
     /// A thread that polls lets go of the lock, and will be back by about `until`.
     #[inline]
-    pub fn on_pause(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
+    pub fn on_pause(&mut self, now: Time, until: Time, deadlines: Deadlines) -> Actions {
         self.paused += 1;
         self.sleeps.on_irregularity();
-        self.poll_in_call(now, until, demand)
+        self.poll_in_call(now, until, deadlines)
     }
 
     #[inline]
@@ -133,16 +134,16 @@ impl Policy {
 
     /// A thread is about to sleep on the links, as [`Policy::needs_sleeper`] asks. Its call must
     /// end by `limit`. Returns until when it is to sleep.
-    pub fn on_sleep(&mut self, now: Time, limit: Time, demand: Demand) -> (Time, Actions) {
-        self.sleeps.on_sleep(now, demand.last_sent);
+    pub fn on_sleep(&mut self, now: Time, limit: Time, deadlines: Deadlines) -> (Time, Actions) {
+        self.sleeps.on_sleep(now, deadlines.last_sent);
         let (until, actions) = if self.has_background && self.sleeps.slack().is_some() {
             // The next request will come before the deadline, and if not, the timer will.
-            (limit, self.arm(now, now, demand))
+            (limit, self.arm(now, now, deadlines))
         } else if self.has_background && self.timer < now + self.sleeps.usual_length() * 2 {
             // It costs less to stop the timer than to have it go off for nothing.
-            (limit.min(demand.deadline), self.set_timer(uncork_at(demand)))
+            (limit.min(deadlines.next), self.set_timer(uncork_at(deadlines)))
         } else {
-            (limit.min(demand.deadline), Actions::default())
+            (limit.min(deadlines.next), Actions::default())
         };
         self.poller = Poller::Sleeper { until };
         (until, actions)
@@ -154,9 +155,9 @@ impl Policy {
         self.sleeps.on_woken(now, by);
     }
 
-    pub fn on_park(&mut self, now: Time, demand: Demand) -> Actions {
+    pub fn on_park(&mut self, now: Time, deadlines: Deadlines) -> Actions {
         self.followers += 1;
-        self.arm(now, now, demand)
+        self.arm(now, now, deadlines)
     }
 
     pub fn on_unparked(&mut self) {
@@ -164,10 +165,10 @@ impl Policy {
     }
 
     /// Any thread has handed the worker a job's result, and has not taken over the polling by that.
-    pub fn on_completion(&mut self, now: Time, demand: Demand) -> Actions {
+    pub fn on_job_result(&mut self, now: Time, deadlines: Deadlines) -> Actions {
         match self.poller {
-            Poller::Background { until } => self.set_timer_by(missed_by(until, demand)),
-            Poller::Callers | Poller::Sleeper { .. } => self.arm(now, now, demand),
+            Poller::Background { until } => self.set_timer_by(missed_by(until, deadlines)),
+            Poller::Callers | Poller::Sleeper { .. } => self.arm(now, now, deadlines),
         }
     }
 
@@ -187,16 +188,16 @@ impl Policy {
 
     /// A task returns, and has asked to be polled again at once.
     #[inline]
-    pub fn on_task_spinning(&mut self, now: Time, demand: Demand) -> Actions {
-        self.poll_in_call(now, now, demand)
+    pub fn on_task_spinning(&mut self, now: Time, deadlines: Deadlines) -> Actions {
+        self.poll_in_call(now, now, deadlines)
     }
 
-    pub fn add_outsider(&mut self) {
-        self.outsiders += 1;
+    pub fn add_external_waiter(&mut self) {
+        self.external_waiters += 1;
     }
 
-    pub fn remove_outsider(&mut self) {
-        self.outsiders -= 1;
+    pub fn remove_external_waiter(&mut self) {
+        self.external_waiters -= 1;
     }
 
     /// The application is about to wait outside any call, so no caller will be back by itself.
@@ -235,11 +236,11 @@ impl Policy {
 
     /// The background thread has answered the timer with one iteration. It goes on polling, unless
     /// one of the application's threads is at it.
-    pub fn on_timer(&mut self, demand: Demand) -> Actions {
+    pub fn on_timer(&mut self, deadlines: Deadlines) -> Actions {
         self.sleeps.on_irregularity();
         let mut actions = self.set_timer(Time::NEVER);
         match self.poller {
-            Poller::Sleeper { .. } => actions.wake = self.rouse_sleeper(demand),
+            Poller::Sleeper { .. } => actions.wake = self.wake_sleeper_if_late(deadlines),
             _ if self.paused > 0 => {}
             _ => {
                 (self.poller, self.streak) = (Poller::Background { until: Time(0) }, None);
@@ -260,30 +261,31 @@ impl Policy {
     }
 
     #[inline]
-    fn poll_in_call(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
+    fn poll_in_call(&mut self, now: Time, until: Time, deadlines: Deadlines) -> Actions {
         if self.is_background_polling() {
             self.poller = Poller::Callers;
         }
         self.on_busy(until);
-        self.arm(now, until, demand)
+        self.arm(now, until, deadlines)
     }
 
     /// Makes sure that somebody will poll, should the calling thread not be back after `until`.
     #[inline(always)]
-    fn arm(&mut self, now: Time, until: Time, demand: Demand) -> Actions {
+    fn arm(&mut self, now: Time, until: Time, deadlines: Deadlines) -> Actions {
         match self.poller {
-            _ if !self.has_background => self.arm_without_background(now, demand),
-            Poller::Sleeper { .. } => {
-                Actions { wake: self.rouse_sleeper(demand), ..self.set_timer_by(uncork_at(demand)) }
-            }
+            _ if !self.has_background => self.arm_without_background(now, deadlines),
+            Poller::Sleeper { .. } => Actions {
+                wake: self.wake_sleeper_if_late(deadlines),
+                ..self.set_timer_by(uncork_at(deadlines))
+            },
             // The application may go back to its descriptors at once, so the thread goes on.
-            Poller::Background { until } if self.outsiders > 0 => {
-                self.set_timer_by(missed_by(until, demand).min(uncork_at(demand)))
+            Poller::Background { until } if self.external_waiters > 0 => {
+                self.set_timer_by(missed_by(until, deadlines).min(uncork_at(deadlines)))
             }
             Poller::Callers | Poller::Background { .. } => {
                 self.poller = Poller::Callers;
-                let delay = self.takeover_delay(now, demand);
-                let latest = (until + delay).min(uncork_at(demand));
+                let delay = self.takeover_delay(now, deadlines);
+                let latest = (until + delay).min(uncork_at(deadlines));
                 // Setting it takes a system call, so it stays unless it is late or about to go off.
                 let earliest = (until + delay / 3).min(latest);
                 let is_in_order =
@@ -295,20 +297,21 @@ impl Policy {
 
     /// The timer is then one of the descriptors that the application polls.
     #[cold]
-    fn arm_without_background(&mut self, now: Time, demand: Demand) -> Actions {
+    fn arm_without_background(&mut self, now: Time, deadlines: Deadlines) -> Actions {
         let wake = match self.poller {
-            Poller::Sleeper { .. } => self.rouse_sleeper(demand),
+            Poller::Sleeper { .. } => self.wake_sleeper_if_late(deadlines),
             _ => (self.followers > 0).then_some(Wake::Follower),
         };
-        let is_stale = self.outsiders > 0 && (demand.deadline < self.timer || self.timer <= now);
-        let timer = is_stale.then_some(demand.deadline).inspect(|at| self.timer = *at);
+        let is_stale =
+            self.external_waiters > 0 && (deadlines.next < self.timer || self.timer <= now);
+        let timer = is_stale.then_some(deadlines.next).inspect(|at| self.timer = *at);
         Actions { timer, wake }
     }
 
     #[inline]
-    fn takeover_delay(&self, now: Time, demand: Demand) -> Nanos {
+    fn takeover_delay(&self, now: Time, deadlines: Deadlines) -> Nanos {
         match self.streak {
-            _ if demand.corked_since.is_some() || self.followers + self.outsiders > 0 => {
+            _ if deadlines.corked_since.is_some() || self.followers + self.external_waiters > 0 => {
                 QUICK_TAKEOVER
             }
             Some((first, last)) if now - last < TAKEOVER => {
@@ -318,9 +321,9 @@ impl Policy {
         }
     }
 
-    fn rouse_sleeper(&mut self, demand: Demand) -> Option<Wake> {
+    fn wake_sleeper_if_late(&mut self, deadlines: Deadlines) -> Option<Wake> {
         let Poller::Sleeper { until } = &mut self.poller else { return None };
-        (demand.deadline < *until).then(|| {
+        (deadlines.next < *until).then(|| {
             *until = Time(0);
             Wake::Sleeper
         })
@@ -337,12 +340,12 @@ impl Policy {
 }
 
 /// The worker's deadline, if a thread that sleeps until `until` would miss it.
-fn missed_by(until: Time, demand: Demand) -> Time {
-    if demand.deadline < until { demand.deadline } else { Time::NEVER }
+fn missed_by(until: Time, deadlines: Deadlines) -> Time {
+    if deadlines.next < until { deadlines.next } else { Time::NEVER }
 }
 
 /// When the background thread must send what is corked, if the application has not by then.
 #[inline]
-fn uncork_at(demand: Demand) -> Time {
-    demand.corked_since.map_or(Time::NEVER, |since| since + QUICK_TAKEOVER)
+fn uncork_at(deadlines: Deadlines) -> Time {
+    deadlines.corked_since.map_or(Time::NEVER, |since| since + QUICK_TAKEOVER)
 }

@@ -1,8 +1,10 @@
 //! A worker that threads share, and the only ways in which they take and release its lock.
 
 use std::cell::Cell;
+use std::io;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
-use std::{io, mem};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use rcp_core::Time;
 
@@ -10,7 +12,7 @@ use super::deferred::Deferred;
 use super::flood::FloodGate;
 use super::lock::Lock;
 use super::platform::{self, MutexGuard, Wakeups, thread_local};
-use super::policy::{Actions, Demand, Policy};
+use super::policy::{Actions, Deadlines, Policy};
 use super::state::State;
 use crate::worker::Worker;
 
@@ -47,7 +49,16 @@ impl Shared {
     fn lock_or<'a>(&'a self, wait: impl FnOnce() -> MutexGuard<'a, State>) -> Locked<'a> {
         let state = self.state.try_lock();
         let has_waited = state.is_none();
-        Locked { shared: self, state: Some(state.unwrap_or_else(wait)), has_waited }
+        Locked {
+            shared: self,
+            state: ManuallyDrop::new(Some(state.unwrap_or_else(wait))),
+            has_waited,
+        }
+    }
+
+    /// It runs no deferred work, so the caller may hold other locks.
+    pub fn have_links_failed(&self) -> bool {
+        self.state.lock().worker.links().have_failed()
     }
 
     pub fn wakeups(&self) -> &Wakeups {
@@ -58,7 +69,8 @@ impl Shared {
 /// The lock, held. Dropping it dispatches the worker's events, and then runs the deferred work.
 pub(super) struct Locked<'a> {
     shared: &'a Shared,
-    state: Option<MutexGuard<'a, State>>,
+    /// `drop` leaves `None`. Saying so keeps the code for that out of every call.
+    state: ManuallyDrop<Option<MutexGuard<'a, State>>>,
     has_waited: bool,
 }
 
@@ -69,9 +81,9 @@ impl<'a> Locked<'a> {
 
     /// Tells the policy what this thread does, and carries out its answer.
     #[inline(always)]
-    pub fn step(&mut self, step: impl FnOnce(&mut Policy, Demand) -> Actions) {
-        let demand = self.demand();
-        let Actions { timer, wake } = step(&mut self.policy, demand);
+    pub fn step(&mut self, step: impl FnOnce(&mut Policy, Deadlines) -> Actions) {
+        let deadlines = self.deadlines();
+        let Actions { timer, wake } = step(&mut self.policy, deadlines);
         if let Some(at) = timer {
             self.shared.wakeups.set_timer(at);
         }
@@ -102,16 +114,17 @@ impl<'a> Locked<'a> {
     /// code, which may call a socket and wait. So the thread must have no role in the policy.
     pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
         self.hand_over();
-        let result = work();
+        // The callers' destructors need the lock, also if `work` panics.
+        let result = catch_unwind(AssertUnwindSafe(work));
         self.relock();
-        result
+        result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Lets go of the lock for `wait`, in a role that the policy knows of. There must be no events
     /// or deferred work but the policy's, which [`Locked::has_deferred`] makes sure of.
     #[inline]
     pub fn wait<T>(&mut self, wait: impl FnOnce() -> T) -> T {
-        self.release();
+        self.unlock_without_dispatch();
         self.make_way();
         let result = wait();
         self.relock();
@@ -121,7 +134,7 @@ impl<'a> Locked<'a> {
     /// The same for a thread that polls, and will go on by about `until`.
     #[inline]
     pub fn pause(&mut self, now: Time, until: Time, pause: impl FnOnce()) {
-        self.step(|policy, demand| policy.on_pause(now, until, demand));
+        self.step(|policy, deadlines| policy.on_pause(now, until, deadlines));
         self.wait(pause);
         self.policy.on_resume();
     }
@@ -130,7 +143,7 @@ impl<'a> Locked<'a> {
     #[inline]
     pub fn yield_lock(&mut self, now: Time) {
         if self.has_deferred() {
-            self.step(|policy, demand| policy.on_return(now, demand));
+            self.step(|policy, deadlines| policy.on_return(now, deadlines));
             self.unlocked(|| ());
         } else if self.is_wanted() {
             self.pause(now, now, || ());
@@ -156,7 +169,7 @@ impl<'a> Locked<'a> {
 
     #[inline]
     fn relock(&mut self) {
-        self.state = Some(self.shared.state.lock());
+        *self.state = Some(self.shared.state.lock());
         self.shared.state.on_batch();
     }
 
@@ -170,41 +183,42 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     fn unlock(&mut self) {
         if self.state.as_ref().is_some_and(|state| state.has_news()) {
-            self.dispatch_and_release();
+            self.dispatch_and_unlock();
         }
-        self.state = None;
+        *self.state = None;
     }
 
     #[inline(never)]
-    fn dispatch_and_release(&mut self) {
+    fn dispatch_and_unlock(&mut self) {
         self.dispatch();
-        self.release();
+        self.unlock_without_dispatch();
     }
 
     #[inline]
-    fn release(&mut self) {
+    fn unlock_without_dispatch(&mut self) {
         if let Some(state) = self.state.take().filter(|state| !state.deferred.is_empty()) {
-            self.release_and_run(state);
+            self.unlock_and_run(state);
         }
     }
 
     #[inline(never)]
-    fn release_and_run(&self, mut state: MutexGuard<'_, State>) {
+    fn unlock_and_run(&self, mut state: MutexGuard<'_, State>) {
         // A socket may be dropped after the thread's own variables have been.
         let spare = SPARE.try_with(Cell::take).unwrap_or_default();
         let mut deferred = mem::replace(&mut state.deferred, spare);
         drop(state);
-        let completions = deferred.run(&self.shared.wakeups);
-        _ = SPARE.try_with(|spare| spare.set(deferred));
-        if !completions.is_empty() {
+        let results = deferred.run_own(&self.shared.wakeups);
+        if !results.is_empty() {
             let (mut locked, now) = (self.shared.lock(), platform::now());
-            completions.into_iter().for_each(|it| locked.worker.complete(now, it));
-            locked.step(|policy, demand| policy.on_completion(now, demand));
+            results.into_iter().for_each(|it| locked.worker.complete(now, it));
+            locked.step(|policy, deadlines| policy.on_job_result(now, deadlines));
             if !locked.worker.has_ports() {
                 // So that it can end.
                 locked.step(|policy, _| policy.wake_background());
             }
         }
+        deferred.run_application_code();
+        _ = SPARE.try_with(|spare| spare.set(deferred));
     }
 }
 

@@ -3,7 +3,7 @@
 use rcp_core::Time;
 
 use super::deferred::{Deferred, Waiter};
-use super::policy::{Demand, Policy, Wake};
+use super::policy::{Deadlines, Policy, Wake};
 use super::spin::Spinner;
 use super::waiters::{TaskId, Waiters};
 use crate::worker::{Interest, Source, Worker};
@@ -27,7 +27,7 @@ pub(super) struct State {
     pub waiters: Waiters,
     pub tasks: Tasks,
     pub deferred: Deferred,
-    /// Counts the background threads that have been dismissed. One runs while this is as it began.
+    /// Counts the background threads that have been told to end. One runs while this is as it began.
     pub background_epoch: u64,
     /// Counts the calls that have not read the clock.
     pub quick_calls: u32,
@@ -48,9 +48,9 @@ impl State {
     }
 
     #[inline(always)]
-    pub fn demand(&self) -> Demand {
-        Demand {
-            deadline: self.worker.deadline(),
+    pub fn deadlines(&self) -> Deadlines {
+        Deadlines {
+            next: self.worker.deadline(),
             corked_since: self.worker.corked_since(),
             last_sent: self.worker.last_sent(),
         }
@@ -67,9 +67,9 @@ impl State {
         let can_defer = has_received
             && self.policy.allows_deferral()
             && self.waiters.is_empty()
-            && self.worker.can_defer_response(now, on.port)
+            && self.worker.can_defer_rest(now, on.port)
             && self.worker.is_ready(on, interest);
-        can_defer || self.worker.respond(now) || has_received
+        can_defer || self.worker.finish_iteration(now) || has_received
     }
 
     /// Whether there may be more to releasing the lock than that.

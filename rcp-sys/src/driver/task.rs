@@ -57,7 +57,7 @@ pub(super) fn wait(
     }
     locked.worker.check_open(on.port).map_err(WaitError::Dead)?;
     if spins {
-        locked.step(|policy, demand| policy.on_task_spinning(now, demand));
+        locked.step(|policy, deadlines| policy.on_task_spinning(now, deadlines));
         locked.unlocked(|| {
             if !has_moved {
                 blocking::pause(&mut spinner, now);

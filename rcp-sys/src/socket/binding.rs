@@ -117,12 +117,14 @@ impl Binding {
     pub fn resolve_at_once(&self, peer: Written<'_>) -> Option<RcpAddr> {
         match peer {
             Written::Resolved(addr) => Some(addr),
-            _ => self.address_book.lock().get(peer),
+            // In a forked child its lock may belong to a thread that no longer exists.
+            _ => self.driver.check_process().ok().and_then(|()| self.address_book.lock().get(peer)),
         }
     }
 
     #[cold]
     fn look_up(&self, written: Written<'_>) -> io::Result<RcpAddr> {
+        self.driver.check_process()?;
         let (host, port) = written.parse()?;
         let node = match (self.settings().look_up(host, written, &self.choices)?, host) {
             (Some(node), _) => node,

@@ -32,7 +32,7 @@ impl Descriptor {
         if self.with_links.is_some() {
             call.worker().links_mut().watch();
         }
-        call.add_outsider();
+        call.add_external_waiter();
         call.attach_descriptor(Arc::clone(&self.flag));
         call.transmit();
     }
@@ -41,7 +41,7 @@ impl Descriptor {
         if self.with_links.is_some() {
             call.worker().links_mut().unwatch();
         }
-        call.remove_outsider();
+        call.remove_external_waiter();
     }
 }
 

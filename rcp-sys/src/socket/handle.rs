@@ -89,7 +89,7 @@ impl Handle {
     pub fn make_async(&self) {
         self.is_async.store(true, Relaxed);
         if let Ok(mut call) = self.call() {
-            call.add_outsider();
+            call.add_external_waiter();
         }
     }
 
@@ -165,7 +165,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let Ok(mut call) = self.call() else { return };
         if self.is_async.load(Relaxed) {
-            call.remove_outsider();
+            call.remove_external_waiter();
         }
         if let Some(descriptor) = self.descriptor.get() {
             descriptor.detach(&mut call);

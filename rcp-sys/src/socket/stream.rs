@@ -17,8 +17,6 @@ use crate::{Config, RcpAddr, ToRcpAddr};
 
 /// A write this long fills frames by itself, so it is never corked.
 const LONG_WRITE: usize = 12 << 10;
-/// One read stops after this much, since it copies under the worker's lock.
-const MAX_READ: usize = 256 << 10;
 
 /// A reliable stream of bytes each way, like `TcpStream`.
 ///
@@ -200,7 +198,7 @@ impl Stream {
         }
         self.handle.receive(wait, |call| {
             self.check_readable(call)?;
-            let (len, work) = call.protocol().streams_mut().read(self.id, buffer.limit(MAX_READ));
+            let (len, work) = call.protocol().streams_mut().read(self.id, buffer);
             call.after_receive(work, length_of(len));
             Ok(len)
         })
@@ -272,7 +270,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         let Ok(mut call) = self.handle.call() else { return };
         let endpoint = call.protocol().streams_mut();
-        // What a panic has cut short must not look whole, and a call that is given up must not land.
+        // What a panic has cut short must not look whole, and an abandoned connect must not be accepted.
         let is_cut_short = std::thread::panicking() && !endpoint.has_finished(self.id);
         if is_cut_short || endpoint.is_open(self.id) == Ok(false) {
             endpoint.reset(self.id);

@@ -19,21 +19,26 @@ pub(crate) enum Job {
 }
 
 /// What a job hands back to its worker.
-pub(crate) enum Completion {
+pub(crate) enum JobResult {
     Agreed(PortId, Box<JobOutput>),
     Closed(PortId),
 }
 
 impl Job {
+    /// Whether it may run the application's code, which may in turn wait for any other job.
+    pub fn calls_application(&self) -> bool {
+        matches!(self, Self::Deferred(_) | Self::Log(_) | Self::Free(..))
+    }
+
     /// The caller must hold no lock.
-    pub fn run(self) -> Option<Completion> {
+    pub fn run(self) -> Option<JobResult> {
         match self {
-            Self::KeyAgreement(id, job) => return Some(Completion::Agreed(id, job.run().into())),
+            Self::KeyAgreement(id, job) => return Some(JobResult::Agreed(id, job.run().into())),
             Self::Deferred(queue) => queue.run(),
             Self::Log(log) => log.emit(),
             Self::Close(id, sockets) => {
                 drop(sockets);
-                return Some(Completion::Closed(id));
+                return Some(JobResult::Closed(id));
             }
             Self::Discard(sockets) => drop(sockets),
             Self::Free(port, queue) => {

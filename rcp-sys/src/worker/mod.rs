@@ -28,7 +28,7 @@ use rcp_core::{
 use self::cork::Cork;
 use self::discovery::Discovery;
 pub(crate) use self::interest::{Interest, Quorum, Source};
-pub(crate) use self::job::{Completion, Job};
+pub(crate) use self::job::{Job, JobResult};
 pub(crate) use self::links::Links;
 pub(crate) use self::port::PortId;
 use self::port::{BoundPort, Phase};
@@ -87,7 +87,7 @@ impl Worker {
     #[inline]
     pub fn progress(&mut self, now: Time) -> bool {
         let has_received = self.receive(now);
-        self.respond(now) || has_received
+        self.finish_iteration(now) || has_received
     }
 
     /// The first half of an iteration. Returns whether any frame came.
@@ -102,7 +102,7 @@ impl Worker {
 
     /// The second half. Returns whether any frame went.
     #[inline]
-    pub fn respond(&mut self, now: Time) -> bool {
+    pub fn finish_iteration(&mut self, now: Time) -> bool {
         self.last_progress = now;
         let due = if self.links.is_drained() { now } else { now - MAX_TIMER_DELAY };
         self.ports.run_timers(due, now);
@@ -142,10 +142,10 @@ impl Worker {
         has_sent
     }
 
-    /// Whether [`Worker::respond`] would send nothing, and may wait for the caller's next call.
+    /// Whether [`Worker::finish_iteration`] would send nothing, and may wait for the caller's next call.
     /// That call mostly sends a reply, which then leaves sooner.
     #[inline]
-    pub fn can_defer_response(&mut self, now: Time, id: PortId) -> bool {
+    pub fn can_defer_rest(&mut self, now: Time, id: PortId) -> bool {
         !self.is_progress_due(now)
             && self.discovery.deadline() > now
             && self.ports.is_only_scheduled(id)
@@ -243,7 +243,7 @@ impl Worker {
         self.cork.add(now, id, work);
         if self.cork.is_overdue(now) {
             self.uncork();
-            self.respond(now);
+            self.finish_iteration(now);
         }
     }
 
@@ -331,16 +331,16 @@ impl Worker {
     }
 
     /// A job has been run.
-    pub fn complete(&mut self, now: Time, completion: Completion) {
-        match completion {
-            Completion::Agreed(id, output) => {
+    pub fn complete(&mut self, now: Time, result: JobResult) {
+        match result {
+            JobResult::Agreed(id, output) => {
                 if let Some(machine) = self.ports.machine(id) {
                     machine.handle_job(now, *output);
                     self.transmit(now, id);
                 }
                 self.release(id);
             }
-            Completion::Closed(id) => {
+            JobResult::Closed(id) => {
                 self.ports.on_closed(id);
                 self.release(id);
             }
@@ -424,6 +424,9 @@ impl Worker {
     fn maintain(&mut self, now: Time) {
         if self.links.maintain(now) {
             self.ports.on_links_changed(self.links.profiles());
+        }
+        if self.links.have_failed() {
+            self.ports.bound().into_iter().for_each(|id| self.ports.mark_changed(id));
         }
         self.jobs.extend(self.links.poll_logs().map(Job::Log));
     }

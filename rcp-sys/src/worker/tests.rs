@@ -133,9 +133,9 @@ fn corked_messages_leave_in_one_frame() {
 fn a_lone_request_needs_no_response_before_its_reply() {
     let Pair { mut near, mut far, now, .. } = Pair::connected();
     near.send(now, FAR, b"request".into(), SendMode::Now);
-    assert!(far.worker.receive(now) && far.worker.can_defer_response(now, far.source.port));
+    assert!(far.worker.receive(now) && far.worker.can_defer_rest(now, far.source.port));
     near.send(now, FAR, b"urgent".into(), SendMode::AckNow);
-    assert!(far.worker.receive(now) && !far.worker.can_defer_response(now, far.source.port));
+    assert!(far.worker.receive(now) && !far.worker.can_defer_rest(now, far.source.port));
 }
 
 #[test]

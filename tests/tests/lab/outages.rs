@@ -1,9 +1,11 @@
 //! Short outages pass unnoticed. Long ones give one typed error, and then all works again.
 
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::thread;
 use std::time::Instant;
 
+use nix::poll::{PollFd, PollFlags, poll};
 use rcp_sys::lab::Direction::{FromHost, ToHost};
 use rcp_sys::lab::Host;
 use rcp_sys::{Cause, Channel, Error, LinkError, Outcome};
@@ -183,11 +185,17 @@ fn a_removed_interface_wakes_its_sockets_with_an_error(bed: &Bed) {
     let (near, far, to) = bed.impatient().sockets();
     transfer(&near, &far, &[1]);
     let removed = LinkError::InterfaceRemoved { name: "eth0".into() };
+    // Only one of the threads polls, and nothing else happens at the other ports.
+    let (idle, polled) = (bed.impatient().far.socket(0), bed.impatient().far.socket(0));
+    let mut descriptor = [PollFd::new(polled.as_fd(), PollFlags::POLLIN)];
     thread::scope(|scope| {
         scope.spawn(|| assert_eq!(failure::<LinkError>(far.recv_bytes()), removed));
         thread::sleep(MOMENT);
+        scope.spawn(|| assert_eq!(failure::<LinkError>(idle.recv_bytes()), removed));
+        thread::sleep(MOMENT);
         bed.far.host.remove_interface().unwrap();
     });
+    assert_eq!(poll(&mut descriptor, 10_000u16), Ok(1));
     assert_eq!(failure::<LinkError>(far.send_to(b"hello", near.local_addr().unwrap())), removed);
     assert_eq!(lost_peer(near.send_to_sync(b"hello", to)), (to, Cause::Silent));
 }

@@ -17,6 +17,8 @@ use crate::support::*;
 on_every_link! {
     a_destructor_may_use_a_socket,
     a_destructor_may_wait_for_a_socket_and_close_it,
+    a_destructor_may_wait_after_the_sleeping_thread_has_left,
+    a_panic_in_the_applications_code_leaves_the_sockets_working,
     a_waker_may_use_a_socket,
     a_subscriber_may_use_a_socket,
 }
@@ -117,6 +119,41 @@ fn a_destructor_may_wait_for_a_socket_and_close_it(bed: &Bed) {
             is_done.recv().unwrap().unwrap();
         }
     });
+}
+
+fn a_destructor_may_wait_after_the_sleeping_thread_has_left(bed: &Bed) {
+    let (near, far, to) = bed.sockets();
+    let (other, (step, steps)) = (bed.near.socket(PORT + 1), mpsc::channel());
+    let on_drop = move || {
+        step.send(()).unwrap();
+        thread::sleep(MOMENT);
+        assert_receives(&other, b"hello");
+        step.send(()).unwrap();
+    };
+    without_deadlock(|| {
+        near.send(owned(64 * KIB, on_drop), to, Channel::DEFAULT).unwrap();
+        steps.recv().unwrap();
+        // This thread sleeps on the links when the destructor begins to wait, and then goes away.
+        near.set_read_timeout(Some(3 * MOMENT)).unwrap();
+        assert_would_block(near.recv_bytes());
+        far.send_to(b"hello", bed.near.addr(PORT + 1)).unwrap();
+        steps.recv().unwrap();
+    });
+}
+
+fn a_panic_in_the_applications_code_leaves_the_sockets_working(bed: &Bed) {
+    let (near, far, to) = bed.sockets();
+    let (dropped, is_dropped) = mpsc::channel();
+    let on_drop = move || {
+        dropped.send(()).unwrap();
+        panic!("in a destructor");
+    };
+    near.send(owned(64 * KIB, on_drop), to, Channel::DEFAULT).unwrap();
+    is_dropped.recv().unwrap();
+    let checked = bed.near.socket_with(0, |config| config.interrupt_when(|| panic!("in a check")));
+    assert!(thread::scope(|scope| scope.spawn(|| checked.recv_bytes()).join()).is_err());
+    // Only the background thread can acknowledge this.
+    far.send_to_sync(b"hello", bed.near.addr(near.local_addr().unwrap().port())).unwrap();
 }
 
 impl Wake for Toucher {

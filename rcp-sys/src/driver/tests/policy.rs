@@ -3,10 +3,10 @@
 use rcp_core::{Nanos, Time};
 
 use super::at;
-use crate::driver::policy::{Actions, Demand, Policy, Wake};
+use crate::driver::policy::{Actions, Deadlines, Policy, Wake};
 use crate::driver::sleeps::WokenBy;
 
-const IDLE: Demand = Demand { deadline: Time::NEVER, corked_since: None, last_sent: Time(0) };
+const IDLE: Deadlines = Deadlines { next: Time::NEVER, corked_since: None, last_sent: Time(0) };
 const NOTHING: Actions = Actions { timer: None, wake: None };
 
 fn with_background() -> Policy {
@@ -15,8 +15,8 @@ fn with_background() -> Policy {
     policy
 }
 
-fn due(micros: u64) -> Demand {
-    Demand { deadline: at(micros), ..IDLE }
+fn due(micros: u64) -> Deadlines {
+    Deadlines { next: at(micros), ..IDLE }
 }
 
 fn timer(at: Time) -> Actions {
@@ -47,7 +47,7 @@ fn an_active_application_keeps_the_timer_away_and_seldom_sets_it() {
 
 #[test]
 fn a_corked_message_is_never_put_off_by_further_calls() {
-    let (mut policy, corked) = (with_background(), Demand { corked_since: Some(at(0)), ..IDLE });
+    let (mut policy, corked) = (with_background(), Deadlines { corked_since: Some(at(0)), ..IDLE });
     assert_eq!(policy.on_return(at(0), corked), timer(at(170)));
     assert_eq!(policy.on_return(at(160), corked), NOTHING);
 
@@ -55,7 +55,7 @@ fn a_corked_message_is_never_put_off_by_further_calls() {
     policy.on_woken(at(166), WokenBy::Link);
     _ = policy.on_timer(IDLE);
     _ = policy.on_sleep(at(200), Time::NEVER, IDLE);
-    let corked = Demand { corked_since: Some(at(300)), ..IDLE };
+    let corked = Deadlines { corked_since: Some(at(300)), ..IDLE };
     assert_eq!(policy.on_return(at(300), corked), timer(at(470)), "a sleeper does not uncork");
 }
 
@@ -131,7 +131,7 @@ fn the_background_thread_leaves_the_links_to_a_spinner_that_has_lost_its_core() 
 #[test]
 fn the_background_thread_goes_on_polling_for_descriptors_and_tasks() {
     let mut policy = with_background();
-    policy.add_outsider();
+    policy.add_external_waiter();
     assert_eq!(policy.on_idle(), timer(Time(0)));
     _ = policy.on_timer(IDLE);
     policy.on_background_sleep(at(900));
@@ -158,7 +158,7 @@ fn serve(policy: &mut Policy, period: u64, requests: std::ops::Range<u64>) -> us
     for now in requests.map(|request| request * period) {
         assert!(!policy.is_timer_due(at(now)));
         policy.on_woken(at(now), WokenBy::Link);
-        let replied = Demand { last_sent: at(now + 5), ..due(now + 2 * period) };
+        let replied = Deadlines { last_sent: at(now + 5), ..due(now + 2 * period) };
         timers += usize::from(policy.on_return(at(now + 5), replied).timer.is_some());
         let (until, actions) = policy.on_sleep(at(now + 6), Time::NEVER, replied);
         timers += usize::from(until != Time::NEVER) + usize::from(actions.timer.is_some());

@@ -58,7 +58,7 @@ impl<'a> Client<'a> {
 
     pub fn run(&self) {
         if !matches!(self.style, Style::Blocking(_)) {
-            self.call().add_outsider();
+            self.call().add_external_waiter();
         }
         if self.style == Style::Descriptor {
             self.call().attach_descriptor(Arc::clone(&self.flag));

@@ -74,7 +74,7 @@ fn check(background: Background, clients: &'static [(u16, Style)]) {
 
         world::spawn(move || {
             if background == Background::On {
-                let epoch = background::appoint(&mut shared.lock()).unwrap();
+                let epoch = background::begin_epoch(&mut shared.lock()).unwrap();
                 let shared = Arc::clone(&shared);
                 world::spawn(move || background::run(&shared, epoch, Nanos::ZERO));
             }
