@@ -269,7 +269,7 @@ impl<'a> Call<'a> {
         // This thread may have been woken ahead of others that wait for the same.
         self.locked.notify(self.source);
         if self.locked.has_waited() {
-            self.locked.worker.on_contention(now);
+            self.locked.worker.on_contention(now, self.source.port);
         }
         self.locked.step(|policy, deadlines| policy.on_return(now, deadlines));
         self.locked.hand_over();

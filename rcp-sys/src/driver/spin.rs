@@ -7,8 +7,12 @@ use rcp_core::{Nanos, Time};
 
 use crate::Wait;
 
-/// A wait this short costs about as much spent spinning as asleep.
+/// A wait this short costs about as much spent spinning as asleep. A task takes two wake-ups, since
+/// the background thread passes them on.
 const SHORT_WAIT: Nanos = Nanos::from_micros(40);
+const SHORT_WAIT_OF_TASK: Nanos = Nanos::from_micros(80);
+/// On a core that is shared, a spinner mostly yields to others, and so costs little.
+const SHORT_WAIT_ON_SHARED_CORE: Nanos = Nanos::from_micros(400);
 /// A frame that reached the host this soon was a prompt answer, however slowly the thread woke.
 const PROMPT_ARRIVAL: Nanos = Nanos::from_micros(10);
 /// Long enough for a sleeping peer to wake and answer, so that two spinners find each other.
@@ -56,6 +60,7 @@ pub(super) enum Pause {
 /// What one thread has learnt about its waits.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spinner {
+    short_wait: Nanos,
     score: u32,
     near_misses: u32,
     /// When the wait began, or frames last came or went.
@@ -72,6 +77,7 @@ pub(super) struct Spinner {
 impl Spinner {
     pub const fn new() -> Self {
         Self {
+            short_wait: SHORT_WAIT,
             score: MAX_SCORE,
             near_misses: 0,
             last_progress: Time(0),
@@ -81,6 +87,10 @@ impl Spinner {
             resume_at: Time(0),
             flood: None,
         }
+    }
+
+    pub const fn for_tasks() -> Self {
+        Self { short_wait: SHORT_WAIT_OF_TASK, ..Self::new() }
     }
 
     /// A wait begins, unless frames have come or gone since `at`.
@@ -96,8 +106,12 @@ impl Spinner {
     pub fn on_frames(&mut self, now: Time, frames: u64, arrived: Time) {
         self.frames += frames;
         let waited = now - self.last_progress;
-        // A sender in bulk would pay for each wake-up, and has the less time for the next burst.
-        let short_wait = if frames >= BULK_FRAMES { LONGEST_SPIN } else { SHORT_WAIT };
+        let short_wait = match frames {
+            _ if self.shares_core => SHORT_WAIT_ON_SHARED_CORE,
+            // A sender in bulk would pay for each wake-up, and have less time for the next burst.
+            BULK_FRAMES.. => LONGEST_SPIN,
+            _ => self.short_wait,
+        };
         if self.flood.take_if(|(flood, by)| self.frames >= *flood && now < *by).is_some() {
             (self.score, self.resume_at) = (MAX_SCORE, Time(0));
         } else if waited < short_wait || arrived - self.last_progress < PROMPT_ARRIVAL {

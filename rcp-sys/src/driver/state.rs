@@ -35,7 +35,7 @@ pub(super) struct State {
 
 impl State {
     pub fn new(worker: Worker) -> Self {
-        let spinner = Spinner::new();
+        let spinner = Spinner::for_tasks();
         Self {
             worker,
             policy: Policy::new(),
@@ -63,10 +63,11 @@ impl State {
     #[inline]
     pub fn poll_for(&mut self, now: Time, on: Source, interest: &Interest, is_eager: bool) -> bool {
         let receives = if is_eager && !self.worker.has_backlog() { EAGER_RECEIVES } else { 1 };
+        let frames_before = self.worker.links().frames_received();
         let has_received = (0..receives).any(|_| self.worker.receive(now));
         let can_defer = has_received
             && self.policy.allows_deferral()
-            && self.waiters.is_empty()
+            && (self.waiters.is_empty() || self.concerns_only(on, frames_before))
             && self.worker.can_defer_rest(now, on.port)
             && self.worker.is_ready(on, interest);
         can_defer || self.worker.finish_iteration(now) || has_received
@@ -102,6 +103,11 @@ impl State {
             Wake::Sleeper => Some(Waiter::Sleeper),
             Wake::Follower => self.waiters.first_follower(),
         });
+    }
+
+    /// Whether a lone frame has come, and nobody else waits on the source that it has made ready.
+    fn concerns_only(&self, on: Source, frames_before: u64) -> bool {
+        self.worker.links().frames_received() == frames_before + 1 && !self.waiters.has_any(on)
     }
 
     fn dispatch_events(&mut self) {

@@ -73,6 +73,10 @@ impl Waiters {
         self.queues_in_use == 0
     }
 
+    pub fn has_any(&self, on: Source) -> bool {
+        self.queues.get(&on).is_some_and(Queue::is_in_use)
+    }
+
     pub fn add_thread(&mut self, on: Source, interest: &Interest, waiter: Waiter) -> Registration {
         self.registrations += 1;
         let registration = Registration(self.registrations);
@@ -141,7 +145,7 @@ impl Waiters {
         is_ready: impl Fn(&Interest) -> bool,
         wakes: &mut Vec<Waiter>,
     ) {
-        if self.queues.get(&on).is_some_and(Queue::is_in_use) {
+        if self.has_any(on) {
             self.change(on, |queue| queue.wake(is_ready, wakes));
         }
     }

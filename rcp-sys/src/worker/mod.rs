@@ -63,8 +63,8 @@ pub(crate) struct Worker {
     jobs: Vec<Job>,
     defer_queue: DeferQueue,
     last_progress: Time,
-    /// Whether the last iteration left frames unsent.
-    has_bulk: bool,
+    /// A port for which the last iteration left frames unsent or unread.
+    bulk_port: Option<PortId>,
 }
 
 impl Worker {
@@ -78,7 +78,7 @@ impl Worker {
             jobs,
             defer_queue,
             last_progress: Time(0),
-            has_bulk: false,
+            bulk_port: None,
         }
     }
 
@@ -105,6 +105,7 @@ impl Worker {
     pub fn finish_iteration(&mut self, now: Time) -> bool {
         self.last_progress = now;
         let due = if self.links.is_drained() { now } else { now - MAX_TIMER_DELAY };
+        let flooded = self.ports.first_scheduled().filter(|_| !self.links.is_drained());
         self.ports.run_timers(due, now);
         if self.discovery.deadline() <= now {
             self.run_discovery(now);
@@ -115,7 +116,7 @@ impl Worker {
             has_sent |= self.transmit(now, id);
         }
         has_sent |= self.links.flush(now);
-        self.has_bulk = self.has_backlog();
+        self.bulk_port = self.ports.first_scheduled().or(flooded);
         if self.links.is_maintenance_due(now) {
             self.maintain(now);
         }
@@ -154,13 +155,14 @@ impl Worker {
 
     #[inline]
     pub fn is_progress_due(&self, now: Time) -> bool {
-        let interval = if self.has_bulk { PROGRESS_INTERVAL_IN_BULK } else { PROGRESS_INTERVAL };
+        let interval =
+            if self.bulk_port.is_some() { PROGRESS_INTERVAL_IN_BULK } else { PROGRESS_INTERVAL };
         now - self.last_progress > interval
     }
 
-    /// A call has had to wait for the worker. If that was for bulk, batches get shorter.
-    pub fn on_contention(&mut self, now: Time) {
-        if self.has_bulk || !self.links.is_drained() {
+    /// A call has had to wait for the worker. If that was for another port's bulk, batches get shorter.
+    pub fn on_contention(&mut self, now: Time, id: PortId) {
+        if self.bulk_port.is_some_and(|bulk| bulk != id) {
             self.links.on_contention(now);
         }
     }

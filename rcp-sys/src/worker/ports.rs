@@ -148,6 +148,11 @@ impl Ports {
     }
 
     #[inline]
+    pub fn first_scheduled(&self) -> Option<PortId> {
+        self.scheduled.front()
+    }
+
+    #[inline]
     pub fn next_scheduled(&mut self) -> Option<PortId> {
         self.scheduled.pop()
     }
