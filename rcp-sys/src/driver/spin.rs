@@ -26,7 +26,7 @@ const SCORE_TO_SPIN: u32 = 4;
 /// far from short, spinning is tried again, for as many as the peer needs to follow.
 const NEAR_MISSES_PER_TRIAL: u32 = 400;
 const TRIAL_SCORE: u32 = SCORE_TO_SPIN + (SCORE_TO_SPIN + 1) * PENALTY;
-const NEAR_MISS: Nanos = Nanos::from_micros(150);
+const NEAR_MISS: Nanos = SHORT_WAIT_ON_SHARED_CORE;
 
 /// After this many frames a wait is for bulk, and polls less often: each look at a slot that
 /// the kernel is filling costs the sender a cache miss.
@@ -67,10 +67,11 @@ pub(super) struct Spinner {
     last_progress: Time,
     /// How many have come since the wait began.
     frames: u64,
-    shares_core: bool,
+    /// A bit for each of the last yields, the latest lowest: whether it let another thread run.
+    recent_switches: u8,
     last_yield: Time,
     resume_at: Time,
-    /// The count of frames by which the last long yield proves to have gone to a sender, and when.
+    /// How many more frames, and by when, would show that the last long yield went to their sender.
     flood: Option<(u64, Time)>,
 }
 
@@ -82,7 +83,7 @@ impl Spinner {
             near_misses: 0,
             last_progress: Time(0),
             frames: 0,
-            shares_core: false,
+            recent_switches: 0,
             last_yield: Time(0),
             resume_at: Time(0),
             flood: None,
@@ -107,12 +108,16 @@ impl Spinner {
         self.frames += frames;
         let waited = now - self.last_progress;
         let short_wait = match frames {
-            _ if self.shares_core => SHORT_WAIT_ON_SHARED_CORE,
+            _ if self.recent_switches.count_ones() >= 2 => SHORT_WAIT_ON_SHARED_CORE,
             // A sender in bulk would pay for each wake-up, and have less time for the next burst.
             BULK_FRAMES.. => LONGEST_SPIN,
             _ => self.short_wait,
         };
-        if self.flood.take_if(|(flood, by)| self.frames >= *flood && now < *by).is_some() {
+        let is_proven = |(missing, by): &mut (u64, Time)| {
+            *missing = missing.saturating_sub(frames);
+            *missing == 0 && now < *by
+        };
+        if self.flood.take_if(is_proven).is_some() {
             (self.score, self.resume_at) = (MAX_SCORE, Time(0));
         } else if waited < short_wait || arrived - self.last_progress < PROMPT_ARRIVAL {
             self.score = MAX_SCORE.min(self.score + 1);
@@ -160,12 +165,12 @@ impl Spinner {
     /// Whether polling again at once is better than letting another thread run.
     #[inline]
     pub fn is_eager(&self, wait: Wait, now: Time) -> bool {
-        self.should_spin(wait, now) && !self.shares_core && self.frames < BULK_FRAMES
+        self.should_spin(wait, now) && !self.shares_core() && self.frames < BULK_FRAMES
     }
 
     #[inline]
     pub fn pause(&self, now: Time) -> Pause {
-        if self.shares_core || now - self.last_yield >= YIELD_INTERVAL {
+        if self.shares_core() || now - self.last_yield >= YIELD_INTERVAL {
             Pause::Yield
         } else if self.frames >= BULK_FRAMES && now - self.last_progress < YIELD_INTERVAL {
             Pause::Until(now + BULK_POLL_INTERVAL)
@@ -176,10 +181,16 @@ impl Spinner {
 
     pub fn on_yielded(&mut self, from: Time, until: Time) {
         let away = until - from;
-        (self.last_yield, self.shares_core) = (until, away > CONTEXT_SWITCH);
+        self.last_yield = until;
+        self.recent_switches = self.recent_switches << 1 | u8::from(away > CONTEXT_SWITCH);
         if away > LONG_YIELD {
             self.resume_at = until + PAUSE_AFTER_LONG_YIELD;
-            self.flood = Some((self.frames + away.0 / FLOOD_FRAME_TIME.0, until + LONG_YIELD));
+            self.flood = Some((away.0 / FLOOD_FRAME_TIME.0, until + LONG_YIELD));
         }
+    }
+
+    #[inline]
+    fn shares_core(&self) -> bool {
+        self.recent_switches & 1 == 1
     }
 }

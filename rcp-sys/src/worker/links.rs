@@ -15,7 +15,7 @@ const RECEIVE_BUDGET: usize = 64;
 /// how long after the last contention that holds.
 const CONTENDED_RECEIVE_BUDGET: usize = 16;
 const CONTENDED_BATCH_TIME: Nanos = Nanos::from_micros(12);
-const CONTENTION_MEMORY: Nanos = Nanos::from_secs(1);
+const CONTENTION_MEMORY: Nanos = Nanos::from_millis(25);
 /// Timing the link pays for batches of this many frames.
 const TIMED_FRAMES: usize = 4;
 /// How soon a link that pushed back is offered its frames again.
