@@ -47,7 +47,7 @@ pub(super) fn wait(
         deadline: timeout.deadline(*now),
         check_at,
         is_watching: false,
-        has_slept: false,
+        has_led: false,
     };
     let result = wait.run();
     SPINNER.with(|spinner| spinner.set(wait.spinner));
@@ -68,8 +68,8 @@ struct BlockingWait<'a, 'lock> {
     frames_seen: u64,
     /// Whether the links will make their descriptors readable.
     is_watching: bool,
-    /// Whether it has slept since it last spun.
-    has_slept: bool,
+    /// Whether it has been the leader, asleep or polling for others, since it last spun.
+    has_led: bool,
 }
 
 impl BlockingWait<'_, '_> {
@@ -93,13 +93,17 @@ impl BlockingWait<'_, '_> {
                 self.run_application_code()?;
             } else if let Some(until) = self.coalesce_until(frames) {
                 self.coalesce(until);
-            } else if spins || has_moved {
+            } else if spins {
                 self.spin(has_moved);
-            } else if self.locked.policy.needs_sleeper(self.now, self.has_slept) {
+            } else if !self.locked.policy.needs_sleeper(self.now, self.has_led) {
+                self.park();
+            } else if has_moved {
+                // More may be left to do, which no descriptor would tell of.
+                self.has_led = true;
+                self.locked.yield_lock(self.now);
+            } else {
                 self.sleep();
                 continue;
-            } else {
-                self.park();
             }
             self.now = platform::now();
         }
@@ -115,7 +119,7 @@ impl BlockingWait<'_, '_> {
             arrivals.frames() - std::mem::replace(&mut self.frames_seen, arrivals.frames());
         if frames > 0 {
             self.spinner.on_frames(self.now, frames, arrivals.latest());
-        } else if has_moved && self.locked.worker.has_backlog() {
+        } else if has_moved && self.locked.worker.has_backlog_at(self.on.port) {
             self.spinner.on_sent(self.now);
         }
         (has_moved, frames)
@@ -156,7 +160,7 @@ impl BlockingWait<'_, '_> {
     fn coalesce(&mut self, until: Time) {
         let now = self.now;
         self.stop_watching();
-        self.has_slept = false;
+        self.has_led = false;
         self.locked.pause(now, until, || thread::sleep((until - now).into()));
     }
 
@@ -164,11 +168,7 @@ impl BlockingWait<'_, '_> {
     #[inline]
     fn spin(&mut self, has_moved: bool) {
         let (now, spinner) = (self.now, &mut self.spinner);
-        if self.is_watching {
-            // It is on its way to sleep, and only makes sure that nothing is left to do.
-            return self.locked.yield_lock(now);
-        }
-        self.has_slept = false;
+        self.has_led = false;
         self.locked.pause(now, now, || {
             if !has_moved {
                 pause(spinner, now);
@@ -190,7 +190,7 @@ impl BlockingWait<'_, '_> {
         let by = if was_readable { WokenBy::Link } else { WokenBy::Other };
         self.locked.policy.on_woken(self.now, by);
         self.locked.waiters.remove_thread(self.on, registration);
-        self.has_slept = true;
+        self.has_led = true;
     }
 
     /// Sleeps until the poller finds what this thread waits for, or needs a successor.

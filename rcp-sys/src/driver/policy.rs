@@ -126,10 +126,10 @@ impl Policy {
     }
 
     /// Whether a thread that has nothing left to do but wait should sleep on the links, and not
-    /// park. One that has slept in vain leaves them to a busy thread, whose frames would wake it.
-    pub fn needs_sleeper(&self, now: Time, has_slept: bool) -> bool {
+    /// park. One that has led already leaves them to a busy thread, whose frames would wake it.
+    pub fn needs_sleeper(&self, now: Time, has_led: bool) -> bool {
         !matches!(self.poller, Poller::Sleeper { .. })
-            && (!has_slept || !self.is_busy(now) || !self.has_background)
+            && (!has_led || !self.is_busy(now) || !self.has_background)
     }
 
     /// A thread is about to sleep on the links, as [`Policy::needs_sleeper`] asks. Its call must

@@ -173,6 +173,11 @@ impl Worker {
         self.ports.scheduled() > 0
     }
 
+    #[inline]
+    pub fn has_backlog_at(&self, id: PortId) -> bool {
+        self.ports.is_scheduled(id)
+    }
+
     /// When the next iteration is needed, if no frame comes before.
     #[inline]
     pub fn deadline(&self) -> Time {

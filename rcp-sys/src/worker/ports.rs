@@ -143,6 +143,11 @@ impl Ports {
     }
 
     #[inline]
+    pub fn is_scheduled(&self, id: PortId) -> bool {
+        self.scheduled.contains(id)
+    }
+
+    #[inline]
     pub fn is_only_scheduled(&self, id: PortId) -> bool {
         self.scheduled.len() == 1 && self.scheduled.contains(id)
     }
