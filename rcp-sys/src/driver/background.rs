@@ -11,7 +11,7 @@ use crate::Wait;
 /// Runs until the worker has had no port for `idle_timeout`, or a link fails, or `epoch` is over.
 pub(super) fn run(shared: &Shared, epoch: u64, idle_timeout: Nanos) {
     blocking::IS_BACKGROUND.with(|is_background| is_background.set(true));
-    let mut locked = shared.lock();
+    let mut locked = shared.lock_in_background();
     let (mut spinner, mut leave_at) = (Spinner::new(), Time::NEVER);
     while locked.background_epoch == epoch {
         let now = platform::now();
@@ -53,7 +53,7 @@ pub(super) fn end_epoch(locked: &mut Locked<'_>) {
 
 fn take_over(locked: &mut Locked<'_>, now: Time) {
     locked.worker.uncork();
-    let has_moved = locked.worker.progress(now);
+    let has_moved = !locked.policy.is_caller_paused() && locked.worker.progress(now);
     locked.step(|policy, deadlines| policy.on_timer(deadlines));
     // Perhaps the application is away only because this thread has just taken its core.
     if has_moved && locked.policy.is_background_polling() {

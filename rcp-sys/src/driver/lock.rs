@@ -2,7 +2,7 @@
 //!
 //! A thread in bulk takes the lock again the moment that it has let go, so a plain mutex would keep
 //! others out for milliseconds. A fair one would cost a context switch for each short message.
-//! Here the first waiter stays awake, and the holder [makes way](Lock::make_way) after each batch.
+//! Here the first waiter says that it waits, and the holder [makes way](Lock::make_way) after each batch.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{PoisonError, TryLockError};
@@ -11,10 +11,9 @@ use rcp_core::Nanos;
 
 use super::platform::{self, AtomicUsize, Mutex, MutexGuard, thread};
 
-/// Either side gives up waiting for the other after this many yields, about two batches' time.
+/// The holder waits for this many yields at most, which is ample for a waiter to wake.
 const MAX_YIELDS: usize = 200;
-/// Before that, a waiter keeps its core for this long if the holder runs on another. A yield could
-/// give the core to a thread that does not soon give it back.
+/// The first waiter spins for this long before it sleeps, if the holder runs on another core.
 const LONGEST_SPIN: Nanos = Nanos::from_micros(60);
 
 pub(super) struct Lock<T> {
@@ -36,6 +35,11 @@ impl<T> Lock<T> {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    /// Takes the lock without asking the holder to make way.
+    pub fn lock_when_free(&self) -> MutexGuard<'_, T> {
+        self.value.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The calling thread has the lock, and is about to do a batch of work with it.
@@ -76,9 +80,7 @@ impl<T> Lock<T> {
     fn wait(&self) -> MutexGuard<'_, T> {
         let _first = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
         self.turn.fetch_add(1, Relaxed);
-        let guard = self.spin().or_else(|| self.yield_for_it());
-        let guard =
-            guard.unwrap_or_else(|| self.value.lock().unwrap_or_else(PoisonError::into_inner));
+        let guard = self.spin().unwrap_or_else(|| self.lock_when_free());
         self.turn.fetch_add(1, Relaxed);
         guard
     }
@@ -92,12 +94,5 @@ impl<T> Lock<T> {
             std::hint::spin_loop();
         }
         None
-    }
-
-    fn yield_for_it(&self) -> Option<MutexGuard<'_, T>> {
-        (0..MAX_YIELDS).find_map(|_| {
-            thread::yield_now();
-            self.try_lock()
-        })
     }
 }

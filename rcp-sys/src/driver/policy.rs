@@ -125,6 +125,10 @@ impl Policy {
         self.paused -= 1;
     }
 
+    pub fn is_caller_paused(&self) -> bool {
+        self.paused > 0
+    }
+
     /// Whether a thread that has nothing left to do but wait should sleep on the links, and not
     /// park. One that has led already leaves them to a busy thread, whose frames would wake it.
     pub fn needs_sleeper(&self, now: Time, has_led: bool) -> bool {
@@ -234,14 +238,14 @@ impl Policy {
         self.timer <= now
     }
 
-    /// The background thread has answered the timer with one iteration. It goes on polling, unless
+    /// The background thread has answered the timer. It polls from now on, unless
     /// one of the application's threads is at it.
     pub fn on_timer(&mut self, deadlines: Deadlines) -> Actions {
         self.sleeps.on_irregularity();
         let mut actions = self.set_timer(Time::NEVER);
         match self.poller {
             Poller::Sleeper { .. } => actions.wake = self.wake_sleeper_if_late(deadlines),
-            _ if self.paused > 0 => {}
+            _ if self.is_caller_paused() => {}
             _ => {
                 (self.poller, self.streak) = (Poller::Background { until: Time(0) }, None);
                 // A thread that waits anyway polls better: what comes for it needs no second wake-up.

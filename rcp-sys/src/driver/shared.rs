@@ -38,6 +38,14 @@ impl Shared {
         self.lock_or(|| self.state.lock())
     }
 
+    /// The same for the background thread, for which nobody makes way: while a caller keeps the
+    /// lock, there is nothing for it to do.
+    pub fn lock_in_background(&self) -> Locked<'_> {
+        let mut locked = self.lock_or(|| self.state.lock_when_free());
+        locked.is_background = true;
+        locked
+    }
+
     /// The same for a send that may block.
     #[inline(always)]
     pub fn lock_to_send(&self) -> Locked<'_> {
@@ -53,6 +61,7 @@ impl Shared {
             shared: self,
             state: ManuallyDrop::new(Some(state.unwrap_or_else(wait))),
             has_waited,
+            is_background: false,
         }
     }
 
@@ -72,6 +81,7 @@ pub(super) struct Locked<'a> {
     /// `drop` leaves `None`. Saying so keeps the code for that out of every call.
     state: ManuallyDrop<Option<MutexGuard<'a, State>>>,
     has_waited: bool,
+    is_background: bool,
 }
 
 impl<'a> Locked<'a> {
@@ -169,7 +179,8 @@ impl<'a> Locked<'a> {
 
     #[inline]
     fn relock(&mut self) {
-        *self.state = Some(self.shared.state.lock());
+        let lock = &self.shared.state;
+        *self.state = Some(if self.is_background { lock.lock_when_free() } else { lock.lock() });
         self.shared.state.on_batch();
     }
 

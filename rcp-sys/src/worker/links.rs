@@ -14,7 +14,7 @@ const RECEIVE_BUDGET: usize = 64;
 /// The same while threads contend for the worker, how long a batch may then take to send, and for
 /// how long after the last contention that holds.
 const CONTENDED_RECEIVE_BUDGET: usize = 16;
-const CONTENDED_BATCH_TIME: Nanos = Nanos::from_micros(12);
+const CONTENDED_BATCH_TIME: Nanos = Nanos::from_micros(10);
 const CONTENTION_MEMORY: Nanos = Nanos::from_millis(25);
 /// Timing the link pays for batches of this many frames.
 const TIMED_FRAMES: usize = 4;
@@ -43,7 +43,8 @@ pub(crate) struct Links {
     stamps: StampClock,
     is_drained: bool,
     frames_received: u64,
-    contended_until: Option<Time>,
+    is_contended: bool,
+    last_contention: Time,
     maintenance: Maintenance,
 }
 
@@ -62,7 +63,8 @@ impl Links {
             stamps: StampClock::default(),
             is_drained: true,
             frames_received: 0,
-            contended_until: None,
+            is_contended: false,
+            last_contention: Time(0),
             maintenance: Maintenance::default(),
         }
     }
@@ -164,10 +166,12 @@ impl Links {
         self.links.iter_mut().filter_map(|link| link.poll_log())
     }
 
-    /// Another thread has had to wait for an iteration, so for a while they are kept short.
+    /// Another thread has had to wait for an iteration. If that recurs, they are kept short.
     pub(super) fn on_contention(&mut self, now: Time) {
-        self.contended_until = Some(now + CONTENTION_MEMORY);
-        self.batches.iter_mut().for_each(|batch| batch.limit_time(Some(CONTENDED_BATCH_TIME)));
+        if now - std::mem::replace(&mut self.last_contention, now) < CONTENTION_MEMORY {
+            self.is_contended = true;
+            self.batches.iter_mut().for_each(|batch| batch.limit_time(Some(CONTENDED_BATCH_TIME)));
+        }
     }
 
     #[inline]
@@ -183,7 +187,7 @@ impl Links {
         now: Time,
         mut sink: impl FnMut(Host, &Result<Frame<'_>, DropReason>, Time),
     ) -> bool {
-        let budget = self.contended_until.map_or(RECEIVE_BUDGET, |_| CONTENDED_RECEIVE_BUDGET);
+        let budget = if self.is_contended { CONTENDED_RECEIVE_BUDGET } else { RECEIVE_BUDGET };
         let mut received = 0;
         for (link, profile) in self.links.iter_mut().zip(&self.profiles) {
             received += link.receive(budget, &mut |host, bytes, stamp| {
@@ -250,7 +254,8 @@ impl Links {
     pub(super) fn maintain(&mut self, now: Time) -> bool {
         self.maintenance = Maintenance { last_done: now, last_looked: now, ..Default::default() };
         self.stamps.epoch_offset = clock::epoch_offset();
-        if self.contended_until.take_if(|until| *until <= now).is_some() {
+        if self.is_contended && now - self.last_contention >= CONTENTION_MEMORY {
+            self.is_contended = false;
             self.batches.iter_mut().for_each(|batch| batch.limit_time(None));
         }
         let mut has_changed = false;
