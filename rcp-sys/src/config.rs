@@ -180,7 +180,7 @@ impl Config {
     }
 
     /// Whether a thread keeps the protocol going between calls, as it does by default. Without
-    /// it no message is held back, and peers give up unless calls come within their timeout.
+    /// it no message is corked, and peers give up unless calls come within their timeout.
     pub fn background(self, enabled: bool) -> Self {
         Self { without_background: !enabled, ..self }
     }

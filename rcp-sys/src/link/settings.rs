@@ -145,7 +145,7 @@ impl LinkSettings {
             (Named::Node(node), _) => Some(node),
             (Named::Name(name), _) if is_own(name) => Some(self.own),
             (Named::Name(name), Some(LinkKind::Udp)) => {
-                // The sending host prefers IPv4 too, so that its answers come from the address dialled.
+                // The sending host prefers IPv4 too, so that its answers come from the address used.
                 let found = (name, 0)
                     .to_socket_addrs()
                     .into_iter()
