@@ -107,7 +107,9 @@ pub enum LinkError {
         port: u16,
     },
     /// Another program has the interface's XDP hook or one of its queues.
-    #[error("another program already uses XDP on interface {name:?}; use --link packet beside it")]
+    #[error(
+        "another program or worker already uses XDP on interface {name:?}; use --link packet beside it"
+    )]
     XdpInUse {
         /// The interface.
         name: String,

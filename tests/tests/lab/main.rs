@@ -28,3 +28,4 @@ mod strangers;
 mod streams;
 mod tasks;
 mod the_lab;
+mod workers;
