@@ -1,9 +1,10 @@
 //! Addresses as users write and see them.
 
+mod conversions;
 mod resolved;
 mod spec;
 
+pub use conversions::ToRcpAddr;
 pub(crate) use resolved::Node;
 pub use resolved::RcpAddr;
-pub use spec::ToRcpAddr;
 pub(crate) use spec::{Named, Written, bad_address};

@@ -1,7 +1,7 @@
 //! Addresses as users write them, which may hold names.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use super::resolved::{Node, RcpAddr};
@@ -122,53 +122,6 @@ impl<'a> Named<'a> {
 
 pub(crate) fn bad_address(address: impl ToString, remedy: &'static str) -> Error {
     Error::BadAddress { address: address.to_string(), remedy }
-}
-
-/// Something that names a socket: what `ToSocketAddrs` is to `std::net`.
-///
-/// Text is `HOST:PORT`. HOST is a node's name, a MAC address in brackets, `localhost`, or on the
-/// UDP link an IP address or DNS name. To bind, leave HOST out: `:7000`, or `:0` for any port.
-pub trait ToRcpAddr {
-    #[doc(hidden)]
-    fn written(&self) -> Written<'_>;
-}
-
-impl ToRcpAddr for RcpAddr {
-    #[inline]
-    fn written(&self) -> Written<'_> {
-        Written::Resolved(*self)
-    }
-}
-
-impl ToRcpAddr for SocketAddr {
-    fn written(&self) -> Written<'_> {
-        Written::Resolved(RcpAddr { node: Node::of_ip(self.ip()), port: self.port() })
-    }
-}
-
-impl ToRcpAddr for str {
-    fn written(&self) -> Written<'_> {
-        Written::Text(self)
-    }
-}
-
-impl ToRcpAddr for String {
-    fn written(&self) -> Written<'_> {
-        Written::Text(self)
-    }
-}
-
-impl<S: AsRef<str>> ToRcpAddr for (S, u16) {
-    fn written(&self) -> Written<'_> {
-        Written::HostAndPort(self.0.as_ref(), self.1)
-    }
-}
-
-impl<T: ToRcpAddr + ?Sized> ToRcpAddr for &T {
-    #[inline]
-    fn written(&self) -> Written<'_> {
-        (**self).written()
-    }
 }
 
 #[cfg(test)]
