@@ -37,6 +37,7 @@ impl std::error::Error for Misuse {}
 
 /// Runs a command on the arguments of this process, and reports its failure if it fails.
 pub fn main<C: Parser>(run: impl FnOnce(C) -> anyhow::Result<Status>) -> ExitCode {
+    rcp_sys::name_flags_in_errors();
     let definition = C::command();
     let name = definition.get_name().to_owned();
     let parsed = definition.try_get_matches().and_then(|matches| {

@@ -10,6 +10,7 @@ use rcp_core::{MAX_MESSAGE_LIMIT, MIN_MESSAGE_LIMIT, Settings};
 
 use crate::host_table::Hosts;
 use crate::wait::{Interrupt, WaitSettings};
+use crate::wording::{ETHER_TYPE, LINK, NAME, PEER_TIMEOUT};
 use crate::{Error, Key, Wait};
 
 /// The first of the two EtherTypes that IEEE 802 sets aside for local experiments.
@@ -38,7 +39,7 @@ impl FromStr for LinkKind {
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut kinds = [Self::Packet, Self::Xdp, Self::Udp].into_iter();
         let kind = kinds.find(|kind| text.trim().eq_ignore_ascii_case(&kind.to_string()));
-        kind.ok_or_else(|| bad_setting("the link (--link, RCP_LINK)", text, "packet, xdp or udp"))
+        kind.ok_or_else(|| bad_setting(LINK.text(), text, "packet, xdp or udp"))
     }
 }
 
@@ -234,7 +235,7 @@ impl Config {
             || name.contains(|c: char| c.is_control() || c.is_whitespace() || c == ':')
         {
             let expected = "1 to 253 bytes without spaces, colons or control characters";
-            return Err(bad_setting("the node's name (--name, RCP_NAME)", name, expected).into());
+            return Err(bad_setting(NAME.text(), name, expected).into());
         }
         Ok(name)
     }
@@ -296,13 +297,16 @@ impl Config {
         }
         settings.max_message = self.max_message.unwrap_or(settings.max_message);
         if !(MIN_MESSAGE_LIMIT..=MAX_MESSAGE_LIMIT).contains(&settings.max_message) {
-            return Err(
-                bad_setting("the message limit", settings.max_message, "32 KiB to 2 GiB").into()
-            );
+            return Err(bad_setting(
+                "`Config::max_message`",
+                settings.max_message,
+                "32 KiB to 2 GiB",
+            )
+            .into());
         }
         settings.max_peers = self.max_peers.unwrap_or(settings.max_peers);
         if settings.max_peers == 0 {
-            return Err(bad_setting("the peer limit", 0, "1 or more").into());
+            return Err(bad_setting("`Config::max_peers`", 0, "1 or more").into());
         }
         settings.key = self.chosen_key()?.map(|key| key.0);
         Ok(settings)
@@ -345,7 +349,7 @@ fn check_ether_type(number: u16) -> Result<u16, Error> {
 
 fn bad_ether_type(value: impl ToString) -> Error {
     let expected = "a hexadecimal number from 0x0600 to 0xffff";
-    bad_setting("the EtherType (--ether-type, RCP_ETHER_TYPE)", value, expected)
+    bad_setting(ETHER_TYPE.text(), value, expected)
 }
 
 fn check_peer_timeout(timeout: Duration) -> Result<Duration, Error> {
@@ -358,7 +362,7 @@ fn check_peer_timeout(timeout: Duration) -> Result<Duration, Error> {
 
 fn bad_peer_timeout(value: impl ToString) -> Error {
     let expected = "10ms or more, with a unit, such as 10s";
-    bad_setting("the peer timeout (--peer-timeout, RCP_PEER_TIMEOUT)", value, expected)
+    bad_setting(PEER_TIMEOUT.text(), value, expected)
 }
 
 fn parse_switch(text: &str) -> Result<bool, Error> {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use rcp_core::{Cause, Hint};
 
 use crate::RcpAddr;
+use crate::wording::{HOSTS, INTERFACE, KEY_FILE, LINK, NAME, PEER_TIMEOUT};
 
 /// What went wrong with a socket. Each message names the cause and the remedy.
 ///
@@ -38,8 +39,16 @@ pub enum Error {
     /// No port is free.
     #[error("every port from 32768 to 60999 is in use; close some sockets, or name a port")]
     NoFreePort,
+    /// The process has as many descriptors as it may have (`EMFILE`).
+    #[error(
+        "Too many open files: this process has run out of descriptors; close some, or raise `ulimit -n`"
+    )]
+    TooManyOpenFiles,
+    /// The system has as many open files as it may have (`ENFILE`).
+    #[error("Too many open files in the system; stop some programs, or raise `sysctl fs.file-max`")]
+    TooManyOpenFilesInSystem,
     /// Nobody answers to a name.
-    #[error("no node answers to the name {name:?} on {link}{}", explain_silence(*hint, UNKNOWN_NAME))]
+    #[error("no node answers to the name {name:?} on {link}{}", explain_silence(*hint, unknown_name))]
     UnknownName {
         /// The name.
         name: String,
@@ -50,7 +59,7 @@ pub enum Error {
     },
     /// Two nodes answer to one name.
     #[error(
-        "both {first} and {second} claim the name {name:?}; rename one with --name or RCP_NAME, or list the right one in the host table (--hosts)"
+        "both {first} and {second} claim the name {name:?}; rename one with {NAME}, or list the right one in the host table ({HOSTS})"
     )]
     AmbiguousName {
         /// The name.
@@ -91,7 +100,7 @@ pub enum Error {
         names: Vec<String>,
     },
     /// Some members have not joined in time.
-    #[error("{missing} expected member(s) did not join in time{}{}; check that they run, with the same group, key, --link and network", if names.is_empty() { "" } else { ": " }, quoted(names))]
+    #[error("{missing} expected member(s) did not join in time{}{}; check that they run, with the same group, key, network and link ({LINK})", if names.is_empty() { "" } else { ": " }, quoted(names))]
     MembersAbsent {
         /// How many.
         missing: usize,
@@ -139,8 +148,19 @@ pub enum Error {
 
 debug_as_display!(Error);
 
-const UNKNOWN_NAME: &str = "check the spelling and --interface, and that an RCP program runs there, or list it in the host table (--hosts)";
-const UNREACHABLE: &str = "check that a program is bound to that port, that both ends use the same network (--interface) and --link, and that frames pass both ways";
+fn unknown_name() -> String {
+    format!(
+        "check the spelling and the interface ({INTERFACE}), and that an RCP program runs there, \
+         or list it in the host table ({HOSTS})"
+    )
+}
+
+fn unreachable() -> String {
+    format!(
+        "check that a program is bound to that port, that both ends use the same network \
+         ({INTERFACE}) and link ({LINK}), and that frames pass both ways"
+    )
+}
 
 fn quoted(names: &[String]) -> String {
     names.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
@@ -150,11 +170,12 @@ fn quoted(names: &[String]) -> String {
 fn explain(cause: Cause) -> String {
     match cause {
         Cause::Unreachable(hint) => {
-            format!("cannot be reached{}", explain_silence(hint, UNREACHABLE))
+            format!("cannot be reached{}", explain_silence(hint, unreachable))
         }
         Cause::Silent => {
-            "stopped answering; check that it runs and that its link is up, or raise --peer-timeout"
-                .into()
+            format!(
+                "stopped answering; check that it runs and that its link is up, or raise {PEER_TIMEOUT}"
+            )
         }
         Cause::Restarted => "has restarted, or had given up on this end; start again".into(),
         Cause::Closed => "has closed its socket before the end; look there for the reason".into(),
@@ -172,14 +193,18 @@ fn explain(cause: Cause) -> String {
 }
 
 #[deny(clippy::wildcard_enum_match_arm, reason = "every known hint needs its own remedy")]
-fn explain_silence(hint: Option<Hint>, otherwise: &str) -> String {
-    let Some(hint) = hint else { return format!("; {otherwise}") };
+fn explain_silence(hint: Option<Hint>, otherwise: fn() -> String) -> String {
+    let Some(hint) = hint else { return format!("; {}", otherwise()) };
     match hint {
         Hint::OtherVersion => {
             ": it speaks another wire version; run the same release of RCP at both ends"
         }
         Hint::OtherKey => ": it has another key; copy one key file to both ends",
-        Hint::NeedsKey => ": it needs a key and this end is open; give its key file to --key",
+        Hint::NeedsKey => {
+            return format!(
+                ": it needs a key and this end is open; give its key file to {KEY_FILE}"
+            );
+        }
         Hint::HasNoKey => ": it runs open and this end has a key; give it the same key",
         Hint::Busy => ": it has as many peers as it may have; try again later",
         _ => return format!(": {hint:?}"),
@@ -203,7 +228,9 @@ impl Error {
             Self::TooLong { .. } | Self::BufferTooShort { .. } => ErrorKind::InvalidInput,
             Self::PortInUse(_) | Self::NoFreePort => ErrorKind::AddrInUse,
             Self::UnknownName { .. } => ErrorKind::NotFound,
-            Self::TooManyPeers(_) => ErrorKind::QuotaExceeded,
+            Self::TooManyPeers(_) | Self::TooManyOpenFiles | Self::TooManyOpenFilesInSystem => {
+                ErrorKind::QuotaExceeded
+            }
             Self::Dropped { .. } => ErrorKind::ConnectionAborted,
             Self::MembersBehind { .. } | Self::MembersAbsent { .. } => ErrorKind::TimedOut,
             Self::Timeout => ErrorKind::WouldBlock,

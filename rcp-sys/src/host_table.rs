@@ -5,7 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::text_file;
+use crate::wording::HOSTS;
+use crate::{open_files, text_file};
 
 const SYSTEM_TABLE: &str = "/etc/ethers";
 /// The longest table, which is room for about half a million nodes.
@@ -19,7 +20,7 @@ const REMEMBERED_BAD_LINES: usize = 1024;
 #[non_exhaustive]
 pub enum HostTableError {
     /// The file cannot be read.
-    #[error("cannot read the host table {path:?}: {cause}; check --hosts or RCP_HOSTS")]
+    #[error("cannot read the host table {path:?}: {cause}; check {HOSTS}")]
     Unreadable {
         /// The file.
         path: PathBuf,
@@ -28,7 +29,7 @@ pub enum HostTableError {
     },
     /// The file is longer than 16 MiB.
     #[error(
-        "the host table {path:?} is longer than {} MiB; check --hosts or RCP_HOSTS",
+        "the host table {path:?} is longer than {} MiB; check {HOSTS}",
         MAX_TABLE_BYTES >> 20
     )]
     TooLong {
@@ -52,7 +53,7 @@ pub enum HostTableError {
     /// The name that was looked up has two addresses.
     #[error(
         "{}:{line}: {name:?} has another MAC address on line {first_line}; remove one of the two, \
-         give the address in place of the name, or name another table with --hosts",
+         give the address in place of the name, or name another table with {HOSTS}",
         printable(path)
     )]
     Conflict {
@@ -76,7 +77,10 @@ fn printable(path: &Path) -> String {
 impl From<HostTableError> for io::Error {
     fn from(error: HostTableError) -> Self {
         let kind = match &error {
-            HostTableError::Unreadable { cause, .. } => cause.kind(),
+            HostTableError::Unreadable { cause, .. } => match open_files::shortage_in(cause) {
+                Some(shortage) => return shortage.into(),
+                None => cause.kind(),
+            },
             _ => io::ErrorKind::InvalidData,
         };
         Self::new(kind, error)
@@ -103,7 +107,12 @@ impl Hosts {
     pub fn look_up(&self, name: &str) -> Result<Option<[u8; 6]>, HostTableError> {
         match self {
             Self::Named(table) => table.look_up(name),
-            Self::System(table) => table.get_or_init(HostTable::of_system).look_up(name),
+            Self::System(table) => match table.get() {
+                Some(table) => table.look_up(name),
+                None => {
+                    HostTable::of_system().and_then(|read| table.get_or_init(|| read).look_up(name))
+                }
+            },
         }
     }
 }
@@ -153,14 +162,20 @@ impl HostTable {
         }
     }
 
-    fn of_system() -> Self {
-        Self::load(Path::new(SYSTEM_TABLE)).unwrap_or_else(|error| {
-            match error {
+    /// A table that cannot be used counts as empty, unless another attempt may do better.
+    fn of_system() -> Result<Self, HostTableError> {
+        Self::load(Path::new(SYSTEM_TABLE)).or_else(|error| {
+            match &error {
+                HostTableError::Unreadable { cause, .. }
+                    if open_files::shortage_in(cause).is_some() =>
+                {
+                    return Err(error);
+                }
                 HostTableError::Unreadable { cause, .. }
                     if cause.kind() == io::ErrorKind::NotFound => {}
                 error => tracing::warn!("asking the link for names, since {error}"),
             }
-            Self::default()
+            Ok(Self::default())
         })
     }
 

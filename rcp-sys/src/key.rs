@@ -9,6 +9,9 @@ use std::str::FromStr;
 use rcp_core::ClusterKey;
 use zeroize::Zeroizing;
 
+use crate::open_files;
+use crate::wording::{KEY_FILE, OPEN};
+
 const SYSTEM_PATH: &str = "/etc/rcp/key";
 /// No key file is nearly this long, so nothing more is read.
 const MAX_FILE_BYTES: usize = 4096;
@@ -22,11 +25,11 @@ pub enum KeyError {
     /// No key was named, and none is in the usual places.
     #[error(
         "no cluster key; run `rcp-ctl keygen` and copy ~/.config/rcp/key to every node, \
-         or pass --open (RCP_OPEN=1) to run without encryption or authentication"
+         or use {OPEN} to run without encryption or authentication"
     )]
     Missing,
     /// The file cannot be read.
-    #[error("cannot read the key file {path:?}: {cause}; name another with --key or RCP_KEY_FILE")]
+    #[error("cannot read the key file {path:?}: {cause}; name another with {KEY_FILE}")]
     Unreadable {
         /// The file.
         path: PathBuf,
@@ -50,7 +53,7 @@ pub enum KeyError {
     OpenToAll(PathBuf),
     /// A group can read or change the file, and it was not named.
     #[error(
-        "the key file {0:?} is open to its group; run `chmod 600` on it, or name it with --key or RCP_KEY_FILE if that is meant"
+        "the key file {0:?} is open to its group; run `chmod 600` on it, or name it with {KEY_FILE} if that is meant"
     )]
     OpenToGroup(PathBuf),
     /// The file holds something else.
@@ -69,7 +72,12 @@ impl From<KeyError> for io::Error {
     fn from(error: KeyError) -> Self {
         let kind = match &error {
             KeyError::Missing => ErrorKind::NotFound,
-            KeyError::Unreadable { cause, .. } | KeyError::Unwritable { cause, .. } => cause.kind(),
+            KeyError::Unreadable { cause, .. } | KeyError::Unwritable { cause, .. } => {
+                match open_files::shortage_in(cause) {
+                    Some(shortage) => return shortage.into(),
+                    None => cause.kind(),
+                }
+            }
             KeyError::OpenToAll(_) | KeyError::OpenToGroup(_) => ErrorKind::PermissionDenied,
             KeyError::NotAKeyFile(_) | KeyError::NotAKey => ErrorKind::InvalidData,
         };

@@ -48,6 +48,7 @@ pub mod lab;
 mod link;
 mod namespace;
 mod node_name;
+mod open_files;
 mod os;
 #[doc(hidden)]
 pub mod text_file;
@@ -55,6 +56,7 @@ mod threads;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 mod wait;
+mod wording;
 mod worker;
 
 pub use addr::{RcpAddr, ToRcpAddr};
@@ -70,3 +72,5 @@ pub use rcp_core::group::Slow;
 pub use rcp_core::{Cause, Channel, Counters, DropReason, Drops, Hint, Limit, Message, Outcome};
 pub use socket::{Incoming, LinkInfo, PeerStats, RcpListener, RcpSocket, RcpStream, Ticket};
 pub use wait::Wait;
+#[doc(hidden)]
+pub use wording::name_flags_in_errors;

@@ -56,7 +56,7 @@ use crate::os::fork::{Generation, PerProcess};
 use crate::threads::spawn_without_signals;
 use crate::wait::WaitSettings;
 use crate::worker::{Links, NewPort, PortId, Protocol, Source, Worker};
-use crate::{Error, LinkKind};
+use crate::{Error, LinkKind, open_files};
 
 /// Opening and closing a link takes milliseconds, so it stays this long for the next socket.
 const IDLE_TIMEOUT: Nanos = Nanos::from_millis(250);
@@ -84,6 +84,10 @@ struct Threads {
 impl Driver {
     /// The driver that these settings ask for, opened if need be.
     pub fn find(choices: &Choices, reach: Reach) -> io::Result<Arc<Self>> {
+        Self::find_or_open(choices, reach).map_err(open_files::explain)
+    }
+
+    fn find_or_open(choices: &Choices, reach: Reach) -> io::Result<Arc<Self>> {
         let (settings, number) = (LinkSettings::locate(choices, reach)?, choices.worker);
         // Dropped after the list's lock, since the last reference may run destructors.
         let open: Vec<Arc<Self>>;
@@ -191,7 +195,9 @@ impl Driver {
     /// Starts the background thread, unless it runs. A port must be bound, or it would soon end.
     fn start_background(self: &Arc<Self>) -> io::Result<()> {
         let Some(epoch) = background::begin_epoch(&mut self.shared.lock()) else { return Ok(()) };
-        self.spawn(epoch).inspect_err(|_| background::end_epoch(&mut self.shared.lock()))
+        self.spawn(epoch)
+            .map_err(open_files::explain)
+            .inspect_err(|_| background::end_epoch(&mut self.shared.lock()))
     }
 
     fn spawn(self: &Arc<Self>, epoch: u64) -> io::Result<()> {

@@ -6,6 +6,7 @@ use rcp_core::wire::MIN_FRAME;
 
 use super::privilege::Situation;
 use super::shell::shell_word;
+use crate::wording::{INTERFACE, LINK_PACKET, LINK_UDP};
 
 /// A fault of the interface or of this process's rights. Each message ends with its remedy.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
@@ -13,7 +14,7 @@ use super::shell::shell_word;
 pub enum LinkError {
     /// The process may not use raw frames. The message says what keeps the capability from it.
     #[error(
-        "the {link} link needs {}{explanation}, or use --link udp, which needs no privilege",
+        "the {link} link needs {}{explanation}, or use {LINK_UDP}, which needs no privilege",
         capabilities.to_uppercase()
     )]
     #[non_exhaustive]
@@ -27,7 +28,7 @@ pub enum LinkError {
     },
     /// No interface has the name, or an address in the subnet, that was asked for.
     #[error(
-        "no interface matches {wanted:?}; give --interface or RCP_INTERFACE one of: {}",
+        "no interface matches {wanted:?}; give {INTERFACE} one of: {}",
         present.join(", ")
     )]
     UnknownInterface {
@@ -38,7 +39,7 @@ pub enum LinkError {
     },
     /// Several interfaces would do.
     #[error(
-        "several interfaces could be meant; give --interface or RCP_INTERFACE one of: {}",
+        "several interfaces could be meant; give {INTERFACE} one of: {}",
         candidates.join(", ")
     )]
     AmbiguousInterface {
@@ -48,7 +49,7 @@ pub enum LinkError {
     /// No interface seems to lead to other hosts.
     #[error(
         "no Ethernet interface to other hosts is up among: {}; bring one up, name one with \
-         --interface or RCP_INTERFACE, or stay on this host with localhost:PORT",
+         {INTERFACE}, or stay on this host with localhost:PORT",
         present.join(", ")
     )]
     NoInterface {
@@ -62,20 +63,20 @@ pub enum LinkError {
         name: String,
     },
     /// The interface does not carry Ethernet frames.
-    #[error("interface {name:?} is not Ethernet; choose another, or use --link udp")]
+    #[error("interface {name:?} is not Ethernet; choose another, or use {LINK_UDP}")]
     NotEthernet {
         /// The interface.
         name: String,
     },
     /// The interface's frames go to a bond or bridge.
-    #[error("interface {name:?} is part of a bond or bridge; give that to --interface instead")]
+    #[error("interface {name:?} is part of a bond or bridge; give that to {INTERFACE} instead")]
     InterfaceIsMember {
         /// The interface.
         name: String,
     },
     /// The interface shares its parent's MAC address, and is handed frames by their IP address.
     #[error(
-        "interface {name:?} is an ipvlan, which receives only IP; use --link udp, \
+        "interface {name:?} is an ipvlan, which receives only IP; use {LINK_UDP}, \
          or a macvlan in its place"
     )]
     InterfaceIsIpvlan {
@@ -108,7 +109,7 @@ pub enum LinkError {
     },
     /// Another program has the interface's XDP hook or one of its queues.
     #[error(
-        "another program or worker already uses XDP on interface {name:?}; use --link packet beside it"
+        "another program or worker already uses XDP on interface {name:?}; use {LINK_PACKET} beside it"
     )]
     XdpInUse {
         /// The interface.
@@ -117,7 +118,7 @@ pub enum LinkError {
     /// The kernel or the driver lacks something that the xdp link needs.
     #[error(
         "cannot use XDP on interface {name:?}: {cause}; it needs Linux 5.9, or 6.6 for jumbo \
-         frames, with AF_XDP built in; use --link packet"
+         frames, with AF_XDP built in; use {LINK_PACKET}"
     )]
     XdpUnsupported {
         /// The interface.
@@ -128,7 +129,7 @@ pub enum LinkError {
     /// The process may not lock enough memory for the xdp link's buffers.
     #[error(
         "the xdp link must lock {kibibytes} KiB of memory, more than is left of this user's \
-         limit; raise `ulimit -l`, or use --link packet"
+         limit; raise `ulimit -l`, or use {LINK_PACKET}"
     )]
     MemoryLockLimit {
         /// The least that would do.

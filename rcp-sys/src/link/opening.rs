@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use rcp_core::{Multicast, Port};
 
 use super::{Link, Listener, Opener, Sockets};
-use crate::Error;
+use crate::{Error, open_files};
 
 /// The ports that `:0` draws from.
 const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
@@ -47,8 +47,8 @@ impl Openers {
     }
 
     fn open(&self, listener: Listener) -> io::Result<Opened> {
-        let sockets = self.openers.iter().map(|open| open(listener)).collect::<io::Result<_>>()?;
-        Ok(Opened { listener, sockets })
+        let sockets = self.openers.iter().map(|open| open(listener)).collect::<io::Result<_>>();
+        Ok(Opened { listener, sockets: sockets.map_err(open_files::explain)? })
     }
 }
 

@@ -12,12 +12,23 @@ use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::interface::all_ips;
 use crate::namespace::Namespace;
-use crate::{Error, Interface, LinkKind, RcpAddr};
+use crate::wording::Wording;
+use crate::{Error, Interface, LinkKind, RcpAddr, open_files};
 
 const ONLY_LOCALHOST: &str =
     "a socket bound to localhost reaches only localhost, so bind `:PORT` instead";
 
 pub(crate) const NOT_OWN: &str = "it is not this node's, so bind `:PORT`";
+
+const NEEDS_UDP: Wording = Wording {
+    library: "give a node's name or MAC address, or use `Config::link(LinkKind::Udp)` or RCP_LINK=udp",
+    command: "give a node's name or MAC address, or use --link udp",
+};
+
+const ON_OTHER_INTERFACE: Wording = Wording {
+    library: "it is not on the interface that `Config::interface` or RCP_INTERFACE names, so change either",
+    command: "it is not on the interface that --interface or RCP_INTERFACE names, so change either",
+};
 
 /// Whom a socket must be able to talk to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +65,10 @@ impl LinkSettings {
             (None, _) => None,
             // The routing table will do for unicast, whatever interfaces there are.
             (Some(LinkKind::Udp), None) => {
-                Interface::choose(address.map(|ip| ip.to_string()).as_deref()).ok()
+                match Interface::choose(address.map(|ip| ip.to_string()).as_deref()) {
+                    Err(error) if open_files::shortage_in(&error).is_some() => return Err(error),
+                    chosen => chosen.ok(),
+                }
             }
             _ => Some(Interface::choose(wanted)?),
         };
@@ -200,9 +214,7 @@ impl LinkSettings {
         let remedy = match (to.node, self.link) {
             (_, None) => ONLY_LOCALHOST,
             (Node::Mac(_), Some(LinkKind::Udp)) => "the udp link takes IP addresses and names",
-            (Node::Ip(_), Some(LinkKind::Packet | LinkKind::Xdp)) => {
-                "give a node's name or MAC address, or use --link udp"
-            }
+            (Node::Ip(_), Some(LinkKind::Packet | LinkKind::Xdp)) => NEEDS_UDP.text(),
             (Node::Ip(host), _) if !self.confinement.can_reach(ip_of(host)) => {
                 "the socket is bound to an address in the other version of IP, so bind `:PORT`"
             }
@@ -220,12 +232,11 @@ impl LinkSettings {
 /// What keeps the UDP link to the address that is bound and the interface that is named.
 fn confine(address: Option<IpAddr>, named: Option<&Interface>) -> Result<Confinement, Error> {
     match address {
-        Some(ip) if !all_ips().contains(&ip) => Err(bad_address(ip, NOT_OWN)),
+        Some(ip) if !all_ips().contains(&ip) => {
+            Err(open_files::shortage().unwrap_or_else(|| bad_address(ip, NOT_OWN)))
+        }
         Some(ip) if named.is_some_and(|interface| !interface.ips.contains(&ip)) => {
-            Err(bad_address(
-                ip,
-                "it is not on the interface that --interface or RCP_INTERFACE names, so change either",
-            ))
+            Err(bad_address(ip, ON_OTHER_INTERFACE.text()))
         }
         _ => Ok(Confinement { address, device: named.and_then(|it| NonZeroU32::new(it.index)) }),
     }

@@ -14,9 +14,9 @@ use super::resolve::ask_link;
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::driver::{Call, Driver};
-use crate::link::{LinkSettings, NOT_OWN, Reach};
+use crate::link::{LOCAL, LinkSettings, NOT_OWN, Reach};
 use crate::worker::{PortId, Protocol, Source};
-use crate::{Config, Counters, Error, LinkInfo, LinkKind, RcpAddr};
+use crate::{Config, Counters, Error, LinkInfo, LinkKind, RcpAddr, open_files};
 
 /// What a unicast port is for.
 #[derive(Clone, Copy, Debug)]
@@ -163,6 +163,12 @@ impl Binding {
         call: &mut Call<'_>,
         Failure { peer, cause, in_doubt }: Failure,
     ) -> io::Error {
+        // Reaching a peer on this host takes descriptors.
+        if (peer.host.link, cause) == (LOCAL, Cause::Unreachable(None))
+            && let Some(shortage) = open_files::shortage()
+        {
+            return shortage.into();
+        }
         let addr = self.settings().show(peer);
         let mut book = self.address_book.lock();
         let given = book.text_of(addr).map(|text| text.escape_debug().to_string());

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use crate::driver::{Call, Driver, Flag};
+use crate::open_files;
 
 #[derive(Debug)]
 pub(super) struct Descriptor {
@@ -18,6 +19,10 @@ pub(super) struct Descriptor {
 impl Descriptor {
     /// If the application must do the background thread's job, `unattended` is the driver.
     pub fn open(unattended: Option<&Driver>) -> io::Result<Self> {
+        Self::try_open(unattended).map_err(open_files::explain)
+    }
+
+    fn try_open(unattended: Option<&Driver>) -> io::Result<Self> {
         let flag = Arc::new(Flag::new()?);
         let Some(driver) = unattended else { return Ok(Self { flag, with_links: None }) };
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;

@@ -9,7 +9,7 @@ use crate::config::Choices;
 use crate::driver::{Call, WaitMode};
 use crate::link::LinkSettings;
 use crate::worker::Interest;
-use crate::{Error, LinkKind};
+use crate::{Error, LinkKind, open_files};
 
 /// How long the link is asked, unless the peer timeout is shorter.
 const TIMEOUT: Nanos = Nanos::from_secs(3);
@@ -49,7 +49,9 @@ pub(super) fn ask_link(
         }
         LookupError::Unknown(hint) => {
             let link = call.worker().links().description().into();
-            Error::UnknownName { name: name.into(), link, hint }.into()
+            // DNS does not say that it had no descriptor to ask with.
+            let shortage = (is_udp && hint.is_none()).then(open_files::shortage).flatten();
+            shortage.unwrap_or(Error::UnknownName { name: name.into(), link, hint }).into()
         }
     })
 }

@@ -75,7 +75,7 @@ fn the_packet_link_needs_cap_net_raw_and_nothing_else() {
             })
         };
         let error: LinkError = failure(bind_with(Keep::Nothing));
-        assert_mentions(&error, &["bounding set", "sudo setcap cap_net_raw+ep", "--link udp"]);
+        assert_mentions(&error, &["bounding set", "sudo setcap cap_net_raw+ep", "RCP_LINK=udp"]);
         assert_echoes(&bind_with(Keep::NetRaw).unwrap(), bed.far.addr(PORT));
     });
 }
@@ -114,7 +114,10 @@ fn the_xdp_link_says_what_it_lacks_and_never_switches() {
 fn a_wrong_interface_is_an_error_that_lists_the_right_ones() {
     Setup::PACKET.test_on(&[|plan| plan.ip(lab::Ip::V4)], |bed| {
         let bind = |name| RcpSocket::bind_with(":0", &bed.near.settings.config().interface(name));
-        assert_mentions(&failure::<LinkError>(bind("eth9")), &["\"eth9\"", "--interface", "eth0"]);
+        assert_mentions(
+            &failure::<LinkError>(bind("eth9")),
+            &["\"eth9\"", "RCP_INTERFACE", "eth0"],
+        );
         assert_eq!(bind("198.18.0.0/16").unwrap().link().interface.unwrap(), "eth0");
         bed.near.host.set_link_up(false).unwrap();
         assert_mentions(&failure::<LinkError>(bind("eth0")), &["ip link set eth0 up"]);

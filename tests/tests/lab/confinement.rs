@@ -311,7 +311,7 @@ fn what_a_bound_address_rules_out_is_refused_at_once() {
         let bind =
             |address, config: Config| net.server.run(|| RcpSocket::bind_with(address, &config));
         let error: Error = failure(bind(at(IPV4.outer), net.on_eth0()));
-        assert_mentions(&error, &[IPV4.outer, "--interface"]);
+        assert_mentions(&error, &[IPV4.outer, "RCP_INTERFACE"]);
         let error: Error = failure(bind(at(IPV4.outsider), net.config.clone()));
         assert_mentions(&error, &[IPV4.outsider, "not this node's"]);
         let server = bind(at(IPV4.first), net.config.clone()).unwrap();

@@ -163,7 +163,7 @@ fn with_key_folder(case: fn(&Path)) {
 fn without_a_key_nothing_binds_unless_told_open() {
     with_key_folder(|_| {
         let error: KeyError = failure(RcpSocket::bind("localhost:0"));
-        assert_mentions(&error, &["rcp-ctl keygen", "--open"]);
+        assert_mentions(&error, &["rcp-ctl keygen", "`Config::open`", "RCP_OPEN=1"]);
         assert!(matches!(failure(rcp_sys::RcpListener::bind("localhost:0")), KeyError::Missing));
         assert!(matches!(failure(rcp_sys::RcpStream::connect("localhost:1")), KeyError::Missing));
         assert_eq!(Config::new().open().chosen_key().unwrap(), None);

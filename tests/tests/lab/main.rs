@@ -23,6 +23,7 @@ mod names;
 mod outages;
 mod programs;
 mod reentry;
+mod remedies;
 mod soak;
 mod strangers;
 mod streams;

@@ -208,7 +208,7 @@ fn a_failure_names_its_peer_and_spares_the_others(bed: &Bed) {
     let far = bed.far.socket(PORT);
     let error: Error = failure(near.send_to(b"after a gap", absent));
     assert!(matches!(error, Error::Peer { cause: Cause::Unreachable(None), in_doubt: false, .. }));
-    assert_mentions(&error, &[&absent.to_string(), "bound to that port", "--interface"]);
+    assert_mentions(&error, &[&absent.to_string(), "bound to that port", "RCP_INTERFACE"]);
     transfer(&near, &far, &[100]);
 }
 

@@ -67,7 +67,7 @@ fn an_unknown_name_is_an_error_with_its_remedy() {
         let (near, _far, _) = bed.impatient().sockets();
         let error: Error = failure(near.send_to(b"hello", "h9:7000"));
         assert!(matches!(error, Error::UnknownName { hint: None, .. }));
-        assert_mentions(&error, &["\"h9\"", "eth0", "--hosts"]);
+        assert_mentions(&error, &["\"h9\"", "eth0", "RCP_HOSTS"]);
     });
 }
 
@@ -89,7 +89,10 @@ fn two_nodes_that_claim_one_name_are_an_error() {
                 .unwrap();
             error.is_some()
         });
-        assert_mentions(&error.unwrap(), &["[02:00:00:00:00:02]", "[02:00:00:00:00:03]", "--name"]);
+        assert_mentions(
+            &error.unwrap(),
+            &["[02:00:00:00:00:02]", "[02:00:00:00:00:03]", "RCP_NAME"],
+        );
     });
 }
 

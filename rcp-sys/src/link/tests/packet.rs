@@ -171,6 +171,6 @@ fn cap_net_raw_is_needed_and_enough() {
         };
         open_with(Keep::NetRaw).unwrap();
         let message = open_with(Keep::Nothing).unwrap_err().to_string();
-        assert!(message.contains("setcap cap_net_raw+ep") && message.contains("--link udp"));
+        assert!(message.contains("setcap cap_net_raw+ep") && message.contains("RCP_LINK=udp"));
     });
 }

@@ -116,7 +116,7 @@ fn a_second_process_is_refused_until_the_first_is_killed() {
         });
         let mut first = first.unwrap();
         first.recv::<()>().unwrap();
-        assert!(try_open(&lab[0]).unwrap_err().to_string().contains("--link packet"));
+        assert!(try_open(&lab[0]).unwrap_err().to_string().contains("RCP_LINK=packet"));
         assert!(is_attached());
         first.kill().unwrap();
         assert!(!is_attached());

@@ -5,6 +5,7 @@ use std::{fmt, io};
 use crate::interface::Topology;
 use crate::link::ethernet::Ethernet;
 use crate::link::shell::shell_word;
+use crate::wording::LINK_PACKET;
 
 /// Why no frame is steered to the sockets of an interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +52,6 @@ impl fmt::Display for Fallback {
             ),
             Self::VethWithVlan { name } => write!(f, "{name:?} has a VLAN and hides its tags; "),
         }?;
-        f.write_str("use --link packet")
+        write!(f, "use {LINK_PACKET}")
     }
 }

@@ -103,7 +103,7 @@ fn explain(error: io::Error, ethernet: &Ethernet) -> io::Error {
     match error.raw_os_error().map(Errno::from_raw) {
         Some(Errno::EPERM) => missing_privilege().into(),
         Some(Errno::EBUSY | Errno::EEXIST) => LinkError::XdpInUse { name }.into(),
-        Some(Errno::EMFILE | Errno::ENOMEM) | None => error,
+        Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) | None => error,
         Some(_) => LinkError::XdpUnsupported { name, cause: error.to_string() }.into(),
     }
 }
