@@ -42,9 +42,13 @@ macro_rules! asynchronous {
     };
 }
 
+#[cfg(feature = "axum")]
+mod axum;
 mod group;
 mod messages;
 mod stream;
+#[cfg(feature = "tonic")]
+mod tonic;
 
 use std::future::poll_fn;
 use std::io;
@@ -55,6 +59,8 @@ use tokio::task::{coop, spawn_blocking};
 pub use self::group::{GroupReceiver, GroupSender};
 pub use self::messages::RcpSocket;
 pub use self::stream::{RcpListener, RcpStream};
+#[cfg(feature = "tonic")]
+pub use self::tonic::Connector;
 use crate::Config;
 use crate::driver::{TaskId, WaitMode};
 use crate::socket::Handle;

@@ -39,6 +39,12 @@ impl RcpListener {
         let (stream, peer) = self.complete(|wait| self.0.0.accept(wait)).await?;
         Ok((RcpStream::of(stream), peer))
     }
+
+    /// Takes the next stream, or has the task woken when there is one.
+    pub fn poll_accept(&self, context: &mut Context<'_>) -> Poll<io::Result<(RcpStream, RcpAddr)>> {
+        let accepted = poll(context, |wait| self.0.0.accept(wait));
+        accepted.map_ok(|(stream, peer)| (RcpStream::of(stream), peer))
+    }
 }
 
 /// The asynchronous [`crate::RcpStream`].

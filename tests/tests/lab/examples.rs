@@ -13,6 +13,7 @@ use crate::support::*;
 
 const ECHO: &str = env!("CARGO_BIN_EXE_example-echo");
 const GROUP: &str = env!("CARGO_BIN_EXE_example-group");
+const GRPC: &str = env!("CARGO_BIN_EXE_example-grpc");
 const HTTP: &str = env!("CARGO_BIN_EXE_example-http");
 const KMEANS: &str = env!("CARGO_BIN_EXE_example-kmeans");
 const REQUEST: &str = env!("CARGO_BIN_EXE_example-request");
@@ -95,7 +96,7 @@ fn echo_bounces_messages() {
 fn without_arguments_each_prints_its_usage_and_sends_nothing() {
     Cluster::test(|cluster| {
         let before = frames_sent(&cluster.lab[0]);
-        for program in [ECHO, GROUP, HTTP, KMEANS, REQUEST] {
+        for program in [ECHO, GROUP, GRPC, HTTP, KMEANS, REQUEST] {
             let output = cluster.command(0, program, "").stderr(Stdio::piped()).output().unwrap();
             assert!(!output.status.success());
             assert_mentions(&String::from_utf8_lossy(&output.stderr), &["usage: "]);
@@ -133,6 +134,21 @@ fn hyper_serves_and_gets_over_the_asynchronous_stream() {
         assert_eq!(answers, expected.collect::<Vec<_>>());
         assert!(cluster.lab[1].dropped_frames().unwrap() > 0);
         assert_mentions(&server.first_lines(1)[0], &["served"]);
+    });
+}
+
+#[test]
+fn tonic_serves_and_calls_through_loss() {
+    Cluster::test(|cluster| {
+        let mut server = cluster.start(1, GRPC, "serve :50051");
+        cluster.lab[1].set_loss(ToHost, 0.1).unwrap();
+        let words: Vec<_> = (0..200).map(|number| format!("word{number}")).collect();
+        let replies = cluster.lines(0, GRPC, &format!("say http://h1:50051 {}", words.join(" ")));
+        assert_eq!(replies, words.iter().map(|word| word.to_uppercase()).collect::<Vec<_>>());
+        assert!(cluster.lab[1].dropped_frames().unwrap() > 0);
+        let by_mac = format!("say http://[{}]:50051 again", cluster.lab[1].mac());
+        assert_eq!(cluster.lines(2, GRPC, &by_mac), ["AGAIN"]);
+        assert_mentions(&server.first_lines(1)[0], &[&cluster.lab[0].mac().to_string()]);
     });
 }
 

@@ -13,6 +13,7 @@ macro_rules! as_tasks {
     };
 }
 
+mod frameworks;
 mod groups;
 mod messages;
 mod streams;
