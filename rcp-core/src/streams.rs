@@ -249,6 +249,20 @@ impl StreamEndpoint {
         }
     }
 
+    /// Accepts no more streams, and ends each once what was written to it is acknowledged. With
+    /// `finish` its peer then reads end of file, and without it an error.
+    pub fn close_all(&mut self, finish: bool) {
+        self.close();
+        for id in Vec::from_iter(self.endpoint.table().entries().iter().map(Entry::id)) {
+            match self.is_open(id) {
+                Ok(false) => self.reset(id),
+                _ if finish => self.finish(id),
+                _ => {}
+            }
+            self.release(id);
+        }
+    }
+
     /// Whether [`Self::close`] has been called.
     pub fn is_closed(&self) -> bool {
         self.endpoint.table().is_closed()

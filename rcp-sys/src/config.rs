@@ -314,7 +314,7 @@ impl Config {
 }
 
 /// A [`Config`] with nothing left open.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Choices {
     pub link: LinkKind,
     pub interface: Option<String>,

@@ -99,6 +99,21 @@ pub enum Error {
         /// Their names.
         names: Vec<String>,
     },
+    /// Too few members have confirmed a message.
+    #[error(
+        "only {confirmed} of the {wanted} members that were asked for have the message{}{}; look at those nodes, or at the group's events for members that have gone",
+        if behind.is_empty() { "" } else { ", and these lack it: " },
+        quoted(behind)
+    )]
+    #[non_exhaustive]
+    NoQuorum {
+        /// How many were asked for.
+        wanted: usize,
+        /// How many have it.
+        confirmed: usize,
+        /// The names of the members that may yet get it.
+        behind: Vec<String>,
+    },
     /// Some members have not joined in time.
     #[error("{missing} expected member(s) did not join in time{}{}; check that they run, with the same group, key, network and link ({LINK})", if names.is_empty() { "" } else { ": " }, quoted(names))]
     MembersAbsent {
@@ -232,7 +247,9 @@ impl Error {
                 ErrorKind::QuotaExceeded
             }
             Self::Dropped { .. } => ErrorKind::ConnectionAborted,
-            Self::MembersBehind { .. } | Self::MembersAbsent { .. } => ErrorKind::TimedOut,
+            Self::MembersBehind { .. } | Self::MembersAbsent { .. } | Self::NoQuorum { .. } => {
+                ErrorKind::TimedOut
+            }
             Self::Timeout => ErrorKind::WouldBlock,
             Self::Interrupted => ErrorKind::Interrupted,
             Self::Closed | Self::Forked => ErrorKind::BrokenPipe,

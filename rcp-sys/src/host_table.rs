@@ -88,7 +88,7 @@ impl From<HostTableError> for io::Error {
 }
 
 /// The table that a socket looks in.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Hosts {
     Named(HostTable),
     /// Other programs use this file too, so it is read only when needed, and bad lines are skipped.

@@ -4,12 +4,12 @@ use rcp_core::{Nanos, Time};
 
 use super::blocking;
 use super::platform::{self, thread};
-use super::shared::{Locked, Shared};
+use super::shared_worker::{Locked, SharedWorker};
 use super::spin::Spinner;
 use crate::Wait;
 
 /// Runs until the worker has had no port for `idle_timeout`, or a link fails, or `epoch` is over.
-pub(super) fn run(shared: &Shared, epoch: u64, idle_timeout: Nanos) {
+pub(super) fn run(shared: &SharedWorker, epoch: u64, idle_timeout: Nanos) {
     blocking::IS_BACKGROUND.with(|is_background| is_background.set(true));
     let mut locked = shared.lock_in_background();
     let (mut spinner, mut leave_at) = (Spinner::new(), Time::NEVER);
@@ -71,11 +71,9 @@ fn poll(locked: &mut Locked<'_>, spinner: &mut Spinner, now: Time) -> bool {
 }
 
 fn poll_and_sleep(locked: &mut Locked<'_>, spinner: &mut Spinner, now: Time, leave_at: Time) {
-    let had_ports = locked.worker.has_ports();
     locked.worker.links_mut().watch();
     let has_moved = poll(locked, spinner, now);
-    let has_changed = locked.worker.has_ports() != had_ports || locked.worker.links().have_failed();
-    if has_moved || has_changed || locked.has_deferred() {
+    if has_moved || locked.worker.links().have_failed() || locked.has_deferred() {
         locked.unlocked(|| ());
     } else {
         let until = leave_at.min(locked.worker.deadline());

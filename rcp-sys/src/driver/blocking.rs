@@ -7,7 +7,7 @@ use rcp_core::{Nanos, Time};
 use super::deferred::Waiter;
 use super::mode::{Timeout, WaitError};
 use super::platform::{self, thread, thread_local};
-use super::shared::Locked;
+use super::shared_worker::Locked;
 use super::sleeps::WokenBy;
 use super::spin::{Pause, Spinner};
 use crate::wait::WaitSettings;
@@ -139,8 +139,8 @@ impl BlockingWait<'_, '_> {
         if check.is_some() {
             self.check_at = now + INTERRUPT_INTERVAL;
         }
-        self.locked.step(|policy, deadlines| policy.on_return(now, deadlines));
-        let is_interrupted = self.locked.unlocked(|| check.is_some_and(|check| check.is_due()));
+        let is_interrupted =
+            self.locked.leave_for(now, || check.is_some_and(|check| check.is_due()));
         if is_interrupted { Err(WaitError::Interrupted) } else { Ok(()) }
     }
 

@@ -4,12 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rcp_core::{Message, Nanos, SendMode, Time, Work};
+use rcp_core::{Message, Nanos, SendError, SendMode, Time, Work};
 
 use super::mode::{WaitError, WaitMode};
 use super::platform::{self, Flag};
 use super::readiness::Readiness;
-use super::shared::Locked;
+use super::shared_worker::Locked;
 #[cfg(feature = "tokio")]
 use super::waiters::TaskId;
 use super::{blocking, task};
@@ -142,11 +142,25 @@ impl<'a> Call<'a> {
         if should_cork { SendMode::Cork } else { SendMode::Now }
     }
 
-    /// Copies a long message without the lock, so that the worker goes on meanwhile.
-    pub fn copy(&mut self, message: &Message<'_>) -> Bytes {
+    /// The message to queue. A long borrowed one is first copied into `copy` without the lock, so
+    /// that the worker goes on meanwhile, unless `check` finds that it would be refused anyway.
+    #[inline(always)]
+    pub fn copy_ahead<'m, 'b>(
+        &mut self,
+        message: &'m Message<'b>,
+        copy: &'m mut Option<Message<'b>>,
+        check: impl FnOnce(&mut Protocol) -> Result<(), SendError>,
+    ) -> Result<&'m Message<'b>, SendError> {
+        if copy.is_none() && message.is_worth_copying_ahead() {
+            check(self.protocol())?;
+            *copy = Some(self.copy(message).into());
+        }
+        Ok(copy.as_ref().unwrap_or(message))
+    }
+
+    fn copy(&mut self, message: &Message<'_>) -> Bytes {
         let (now, pool) = (self.read_clock(), self.protocol().pool().clone());
-        self.locked.step(|policy, deadlines| policy.on_return(now, deadlines));
-        let copy = self.locked.unlocked(|| message.to_bytes(&pool));
+        let copy = self.locked.leave_for(now, || message.to_bytes(&pool));
         self.read_clock();
         copy
     }
@@ -158,8 +172,19 @@ impl<'a> Call<'a> {
         mode: &WaitMode<'_>,
         take: impl FnOnce(&mut Self) -> io::Result<T>,
     ) -> io::Result<T> {
+        self.receive_when(mode, &Interest::Readable, take)
+    }
+
+    /// The same, where `interest` says what counts as something.
+    #[inline(always)]
+    pub fn receive_when<T>(
+        &mut self,
+        mode: &WaitMode<'_>,
+        interest: &Interest,
+        take: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
         self.uncork();
-        let taken = match self.wait(mode, &Interest::Readable) {
+        let taken = match self.wait(mode, interest) {
             Ok(()) => take(self),
             Err(error) => Err(error.into()),
         };
@@ -211,7 +236,7 @@ impl<'a> Call<'a> {
     pub fn transmit(&mut self) {
         let now = self.read_clock();
         self.locked.worker.transmit(now, self.source.port);
-        self.drain(Length::Short);
+        self.run_owed_iterations(Length::Short);
     }
 
     fn send_queued(&mut self, work: Work, mode: SendMode, length: Length) {
@@ -222,7 +247,7 @@ impl<'a> Call<'a> {
         }
         self.locked.worker.transmit(now, port);
         self.read_clock();
-        self.drain(length);
+        self.run_owed_iterations(length);
         let now = self.now();
         self.locked.worker.on_sent(now);
     }
@@ -230,7 +255,7 @@ impl<'a> Call<'a> {
     /// Does the iterations that the call owes. After a long message that is a good many, while
     /// frames wait to leave. A short one does not pay for the long one that it has overtaken.
     #[inline]
-    fn drain(&mut self, length: Length) {
+    fn run_owed_iterations(&mut self, length: Length) {
         let mut now = self.now();
         let until = match length {
             // Nobody else would send them.
@@ -265,7 +290,7 @@ impl<'a> Call<'a> {
 
     /// Makes sure that the worker is polled, should this be the last call for a long time.
     #[inline(never)]
-    fn finish(&mut self, now: Time) {
+    fn hand_over_polling(&mut self, now: Time) {
         // This thread may have been woken ahead of others that wait for the same.
         self.locked.notify(self.source);
         if self.locked.has_waited() {
@@ -328,7 +353,7 @@ impl Drop for Call<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(now) = self.now {
-            self.finish(now);
+            self.hand_over_polling(now);
         }
     }
 }

@@ -9,21 +9,24 @@
 //! | `call` | One call by the application |
 //! | `blocking`, `task`, `readiness` | How a thread, a task and a descriptor wait |
 //! | `background` | The thread that takes over |
-//! | `shared`, `state`, `lock`, `flood` | The lock, and what is behind it |
+//! | `shared_worker`, `state`, `lock`, `flood` | The lock, and what is behind it |
 //! | `waiters`, `deferred` | Whom the worker's events wake, once the lock is released |
+//! | `exit`, `exit_handler` | Delivering what is left when the process exits |
 //! | `platform` | The system's part, which the model check replaces |
 
 mod background;
 mod blocking;
 mod call;
 mod deferred;
+mod exit;
+mod exit_handler;
 mod flood;
 mod lock;
 mod mode;
 mod platform;
 mod policy;
 mod readiness;
-mod shared;
+mod shared_worker;
 mod sleeps;
 mod spin;
 mod state;
@@ -44,7 +47,7 @@ use rcp_core::{MachineConfig, Multicast, Nanos};
 pub(crate) use self::call::{Call, Length};
 pub(crate) use self::mode::{WaitError, WaitMode};
 pub(crate) use self::platform::Flag;
-use self::shared::Shared;
+use self::shared_worker::SharedWorker;
 use self::status::StatusServer;
 #[cfg(feature = "tokio")]
 pub(crate) use self::waiters::TaskId;
@@ -52,6 +55,7 @@ use crate::config::Choices;
 use crate::diagnosis::{EndpointStatus, LinkStatus};
 use crate::link::{LinkSettings, Openers, Reach};
 use crate::node_name::spellings;
+use crate::os::exit::{ExitStatus, at_exit};
 use crate::os::fork::{Generation, PerProcess};
 use crate::threads::spawn_without_signals;
 use crate::wait::WaitSettings;
@@ -71,7 +75,7 @@ pub(crate) struct Driver {
     number: usize,
     generation: Generation,
     openers: Openers,
-    shared: Shared,
+    shared: SharedWorker,
     threads: Mutex<Threads>,
 }
 
@@ -102,9 +106,10 @@ impl Driver {
         if let Some(driver) = open.iter().find(serves) {
             return Ok(Arc::clone(driver));
         }
+        at_exit(deliver_at_exit);
         let (links, description) = settings.open_links()?;
         let openers = Openers::of(&links);
-        let shared = Shared::new(Worker::new(Links::new(links, description)))?;
+        let shared = SharedWorker::new(Worker::new(Links::new(links, description)))?;
         let (generation, threads) = (Generation::current(), Mutex::default());
         let driver = Arc::new(Self { settings, number, generation, openers, shared, threads });
         drivers.push(Arc::downgrade(&driver));
@@ -158,7 +163,10 @@ impl Driver {
         let (key, addressing) = (settings.key.clone(), self.settings.addressing());
         let identity = Identity::new(spellings(&choices.name), number, key, addressing);
         let port = NewPort { number, sockets, set, identity, settings, seed };
-        let id = self.shared.lock().worker.bind(port, make)?;
+        let mut locked = self.shared.lock();
+        locked.peer_timeout = locked.peer_timeout.max(port.settings.peer_timeout);
+        let id = locked.worker.bind(port, make)?;
+        drop(locked);
         if choices.background {
             self.start_background().inspect_err(|_| self.release(id))?;
         }
@@ -193,7 +201,7 @@ impl Driver {
     }
 
     /// Starts the background thread, unless it runs. A port must be bound, or it would soon end.
-    fn start_background(self: &Arc<Self>) -> io::Result<()> {
+    pub fn start_background(self: &Arc<Self>) -> io::Result<()> {
         let Some(epoch) = background::begin_epoch(&mut self.shared.lock()) else { return Ok(()) };
         self.spawn(epoch)
             .map_err(open_files::explain)
@@ -242,6 +250,17 @@ impl Driver {
             ));
         }
         status
+    }
+}
+
+fn deliver_at_exit(status: ExitStatus) {
+    let drivers = DRIVERS.get().lock().unwrap_or_else(PoisonError::into_inner).clone();
+    exit_handler::run(drivers.iter().filter_map(Weak::upgrade).collect(), status);
+}
+
+impl AsRef<SharedWorker> for Driver {
+    fn as_ref(&self) -> &SharedWorker {
+        &self.shared
     }
 }
 

@@ -1,6 +1,6 @@
 //! Everything behind a driver's lock.
 
-use rcp_core::Time;
+use rcp_core::{Nanos, Time};
 
 use super::deferred::{Deferred, Waiter};
 use super::policy::{Deadlines, Policy, Wake};
@@ -31,6 +31,10 @@ pub(super) struct State {
     pub background_epoch: u64,
     /// Counts the calls that have not read the clock.
     pub quick_calls: u32,
+    /// How many threads have taken jobs whose results the worker waits for.
+    pub threads_in_jobs: usize,
+    /// The longest of those of the ports that have been bound.
+    pub peer_timeout: Nanos,
 }
 
 impl State {
@@ -44,6 +48,8 @@ impl State {
             deferred: Deferred::default(),
             background_epoch: 0,
             quick_calls: 0,
+            threads_in_jobs: 0,
+            peer_timeout: Nanos::ZERO,
         }
     }
 

@@ -8,7 +8,7 @@ use rcp_core::{Nanos, Time};
 use super::blocking;
 use super::mode::WaitError;
 use super::platform;
-use super::shared::Locked;
+use super::shared_worker::Locked;
 use super::state::Tasks;
 use super::waiters::TaskId;
 use crate::Wait;

@@ -4,6 +4,7 @@ mod receiver;
 mod sender;
 
 use std::io;
+use std::io::ErrorKind::AddrInUse;
 use std::sync::Arc;
 
 use rcp_core::group::GroupName;
@@ -35,11 +36,13 @@ impl Group {
     }
 
     /// Binds a port for one end of the group, which listens to the set that `heard` picks.
+    /// It is the first of the `preferred` ports that is free, or else any.
     fn bind(
         &self,
         config: &Config,
         heard: fn(&GroupName) -> Multicast,
-        make: impl FnOnce(GroupName, &str, MachineConfig<'_>) -> Protocol,
+        preferred: fn(&GroupName, &str) -> Vec<u16>,
+        make: impl Fn(GroupName, &str, MachineConfig<'_>) -> Protocol,
     ) -> io::Result<Arc<Binding>> {
         let bad = |value: &str, expected| Error::BadSetting {
             setting: "a group",
@@ -53,8 +56,15 @@ impl Group {
             Kind::Broadcast(port) => GroupName::broadcast(Port(*port)),
         };
         let choices = config.settle()?;
-        let (driver, own_name) = (Driver::find(&choices, Reach::Network)?, choices.name.clone());
-        Binding::new(driver, 0, Some(heard(&name)), choices, |config| make(name, &own_name, config))
+        let driver = Driver::find(&choices, Reach::Network)?;
+        let bind = |port| {
+            Binding::new(Arc::clone(&driver), port, Some(heard(&name)), choices.clone(), |config| {
+                make(name, &choices.name, config)
+            })
+        };
+        let mut attempts = preferred(&name, &choices.name).into_iter().map(bind);
+        let found = attempts.find(|it| !it.as_ref().is_err_and(|it| it.kind() == AddrInUse));
+        found.unwrap_or_else(|| bind(0))
     }
 }
 

@@ -4,10 +4,11 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rcp_core::group::{Interruption, Next, Receiver};
+use rcp_core::group::{GroupName, Interruption, Next, Receiver};
 use rcp_core::{Body, Failure, Work};
 
 use crate::driver::Call;
+use crate::link::EPHEMERAL_PORTS;
 use crate::socket::{Close, Handle, Receive};
 use crate::worker::Protocol;
 use crate::{Config, Error, Group, Hint, RcpAddr};
@@ -50,6 +51,7 @@ impl GroupReceiver {
         let binding = group.into().bind(
             config,
             |name| name.members,
+            usual_ports,
             |name, own_name, config| Protocol::Receiver(Receiver::new(name, own_name, config)),
         )?;
         Ok(Self(Arc::new(Subscriber { handle: Handle::new(binding, None) })))
@@ -110,6 +112,16 @@ impl GroupReceiver {
     pub fn close(&self) -> io::Result<()> {
         self.0.close(&self.0.handle.close_mode())
     }
+}
+
+/// The ports that a member tries first. They follow from the group and its own name, so that a
+/// member which restarts has its former address, and the senders replace its former self at once.
+/// That the port was free is the proof: a second member of the same name gets the next one.
+fn usual_ports(group: &GroupName, own_name: &str) -> Vec<u16> {
+    const COUNT: usize = 16;
+    let mix = |hash: u16, byte| hash.wrapping_mul(257).wrapping_add(u16::from(byte));
+    let first = usize::from(own_name.bytes().fold(group.members.port.0, mix));
+    EPHEMERAL_PORTS.cycle().skip(first).take(COUNT).collect()
 }
 
 pub(crate) struct Subscriber {

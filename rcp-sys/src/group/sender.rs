@@ -2,6 +2,7 @@
 
 use std::io;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ pub struct Member {
     pub name: String,
     /// Its receiver's `local_addr`.
     pub addr: RcpAddr,
+    /// The indexes of the messages that its library has, from its first on, as of its last report.
+    pub messages: Range<u64>,
     /// How much of what was sent its application had yet to read, as of its last report.
     pub lag_bytes: u64,
     /// The recent share of multicast frames that it lost.
@@ -40,7 +43,7 @@ pub enum GroupEvent {
     Left { name: String, addr: RcpAddr },
     /// It was too slow, or was evicted, and has been told.
     Dropped { name: String, addr: RcpAddr },
-    /// It has stopped answering.
+    /// It has stopped answering, or has restarted.
     Died { name: String, addr: RcpAddr },
     /// Multicast does not reach it well enough, so it gets a copy of its own.
     ServedByUnicast { name: String, addr: RcpAddr },
@@ -79,6 +82,7 @@ impl GroupSender {
         let binding = group.into().bind(
             config,
             |name| name.senders,
+            |_, _| Vec::new(),
             |name, _, config| Protocol::Sender(Sender::new(name, slow, config)),
         )?;
         Ok(Self(Arc::new(Publisher { handle: Handle::new(binding, None) })))
@@ -100,6 +104,16 @@ impl GroupSender {
         self.0.finish_flush(&self.0.handle.write_mode(), self.0.start_flush()?)
     }
 
+    /// Waits until `count` members have the message for which a send returned `index`, and all
+    /// their messages before it. A member that has left since still counts, and a dead one does not.
+    ///
+    /// It fails with [`Error::NoQuorum`] as soon as too few members are left, or when the write
+    /// timeout passes.
+    pub fn wait_confirmed(&self, index: u64, count: usize) -> io::Result<()> {
+        self.0.ask_to_confirm(index)?;
+        self.0.wait_confirmed(&self.0.handle.write_mode(), index, count)
+    }
+
     /// Flushes, and ends the group. Dropping does the same.
     pub fn close(&self) -> io::Result<()> {
         self.0.close(&self.0.handle.close_mode())
@@ -117,9 +131,10 @@ impl GroupSender {
 
     /// The members.
     pub fn members(&self) -> Vec<Member> {
-        let show = |MemberStats { name, addr, lag_bytes, loss, by_unicast }| Member {
+        let show = |MemberStats { name, addr, messages, lag_bytes, loss, by_unicast }| Member {
             name,
             addr: self.0.handle.binding.settings().show(addr),
+            messages,
             lag_bytes,
             loss,
             by_unicast,
@@ -188,11 +203,8 @@ impl Publisher {
         let (len, room, mut copy) = (message.len(), &Interest::Writable, None);
         let outgoing = Outgoing { len, length: Length::of(message), mode: None, room };
         self.handle.send(&mut self.handle.call_to_send(wait)?, wait, outgoing, |call, mode| {
-            if copy.is_none() && message.is_worth_copying_ahead() {
-                call.protocol().sender().check_send(len)?;
-                copy = Some(call.copy(message).into());
-            }
-            call.protocol().sender_mut().send(channel, copy.as_ref().unwrap_or(message), mode)
+            let message = call.copy_ahead(message, &mut copy, |it| it.sender().check_send(len))?;
+            call.protocol().sender_mut().send(channel, message, mode)
         })
     }
 
@@ -212,6 +224,35 @@ impl Publisher {
             Err(WaitError::TimedOut) => name_casualties_and_laggards(&mut call),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Has the members report at once, where they would otherwise wait for their slots.
+    pub fn ask_to_confirm(&self, index: u64) -> io::Result<()> {
+        let mut call = self.handle.call()?;
+        let sender = call.protocol().sender_mut();
+        if index >= sender.counters().messages_sent {
+            let (setting, expected) = ("a message's index", "one that a send has returned");
+            return Err(Error::BadSetting { setting, value: index.to_string(), expected }.into());
+        }
+        sender.start_flush();
+        call.uncork();
+        call.transmit();
+        Ok(())
+    }
+
+    pub fn wait_confirmed(&self, wait: &WaitMode<'_>, index: u64, count: usize) -> io::Result<()> {
+        let (mut call, decided) = (self.handle.call()?, Interest::Confirmed(index, count));
+        match call.wait(wait, &decided) {
+            Ok(()) | Err(WaitError::TimedOut) => call.withdraw_notice(|| decided),
+            Err(error) => return Err(error.into()),
+        }
+        let sender = call.protocol().sender();
+        let confirmed = sender.confirmations(index);
+        if confirmed >= count {
+            return Ok(());
+        }
+        let behind = sender.lacking(index).map(String::from).collect();
+        Err(Error::NoQuorum { wanted: count, confirmed, behind }.into())
     }
 
     pub fn wait_for_members(&self, wait: &WaitMode<'_>, quorum: Quorum) -> io::Result<()> {

@@ -24,7 +24,7 @@ use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
 
 pub use error::LinkError;
 pub(crate) use local::{LocalLink, Scope, abstract_names, local_ports};
-pub(crate) use opening::{Opened, Openers};
+pub(crate) use opening::{EPHEMERAL_PORTS, Opened, Openers};
 pub(crate) use packet::PacketLink;
 pub(crate) use settings::{LinkSettings, NOT_OWN, Reach};
 pub(crate) use udp::{Confinement, UdpLink, host_of, ip_of};

@@ -10,7 +10,7 @@ use super::{Link, Listener, Opener, Sockets};
 use crate::{Error, open_files};
 
 /// The ports that `:0` draws from.
-const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
+pub(crate) const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
 
 /// The slow half of binding, which needs no lock.
 pub(crate) struct Openers {

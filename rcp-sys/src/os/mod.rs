@@ -4,6 +4,7 @@
 pub(crate) mod bpf;
 pub(crate) mod capabilities;
 pub(crate) mod ethtool;
+pub(crate) mod exit;
 pub(crate) mod fork;
 #[cfg(feature = "lab")]
 pub(crate) mod lab;

@@ -20,7 +20,7 @@ pub(crate) trait Close {
     fn abort(&self, call: &mut Call<'_>) -> io::Result<()>;
 
     /// Closes gracefully, or abruptly if the time runs out. A call that may not wait, or is
-    /// interrupted, leaves the closing to go on.
+    /// interrupted, leaves the closing to go on. In the first case that takes a background thread.
     fn close(&self, wait: &WaitMode<'_>) -> io::Result<()> {
         let mut call = self.handle().call()?;
         self.begin(&mut call);
@@ -29,7 +29,14 @@ pub(crate) trait Close {
             Ok(()) => self.outcome(&mut call),
             Err(WaitError::TimedOut) => self.abort(&mut call),
             Err(WaitError::Dead(cause)) => self.abort(&mut call).map_err(|_| cause),
-            Err(unfinished) => Err(unfinished.into()),
+            Err(WaitError::WouldBlock) => {
+                drop(call);
+                self.handle().binding.driver.start_background()?;
+                // The end of a call is what tells a new thread when to take over.
+                self.handle().call()?.transmit();
+                Err(WaitError::WouldBlock.into())
+            }
+            Err(interrupted) => Err(interrupted.into()),
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use rcp_core::{PeerId, SendError, SendMode, Work};
+use rcp_core::{Nanos, PeerId, SendError, SendMode, Work};
 
 use super::binding::Binding;
 use super::descriptor::Descriptor;
@@ -82,15 +82,40 @@ impl Handle {
 
     /// How a drop waits for delivery. What it does not wait for, the background thread finishes.
     pub fn drop_mode(&self) -> WaitMode<'static> {
-        if self.is_async.load(Relaxed) { WaitMode::Try } else { self.close_mode() }
+        let discards = self.options.linger.get() == Some(Nanos::ZERO);
+        let may_block = !self.is_async.load(Relaxed) && !self.options.nonblocking();
+        if may_block || discards { self.close_mode() } else { WaitMode::Try }
     }
 
     #[cfg(feature = "tokio")]
     pub fn make_async(&self) {
-        self.is_async.store(true, Relaxed);
-        if let Ok(mut call) = self.call() {
+        if !self.is_async.swap(true, Relaxed)
+            && let Ok(mut call) = self.call()
+        {
             call.add_external_waiter();
         }
+    }
+
+    /// The same for a socket that the application has bound, perhaps without a background thread.
+    #[cfg(feature = "tokio")]
+    #[expect(dead_code)]
+    pub fn convert_to_async(&self) -> io::Result<()> {
+        self.binding.driver.check_process()?;
+        self.binding.driver.start_background()?;
+        self.make_async();
+        Ok(())
+    }
+
+    /// Undoes that. As with Tokio's own types, the socket is left in non-blocking mode.
+    #[cfg(feature = "tokio")]
+    #[expect(dead_code)]
+    pub fn convert_to_std(&self) -> io::Result<()> {
+        let mut call = self.call()?;
+        if self.is_async.swap(false, Relaxed) {
+            call.remove_external_waiter();
+        }
+        self.options.set_nonblocking(true);
+        Ok(())
     }
 
     /// Has `queue` queue something, waiting for as long as it finds no room, and transmits.

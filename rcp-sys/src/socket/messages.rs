@@ -11,7 +11,7 @@ use super::close::Close;
 use super::handle::{Handle, Outgoing};
 use super::receive::Receive;
 use crate::driver::{Call, Length, WaitError, WaitMode};
-use crate::worker::Interest;
+use crate::worker::{Interest, Protocol};
 use crate::{Channel, Config, Error, Message, Outcome, RcpAddr, ToRcpAddr};
 
 /// Reliable messages of any size, to and from any peer: `UdpSocket` without the losses.
@@ -181,12 +181,11 @@ impl Messages {
         let (len, room, mut copy) = (message.len(), &Interest::WritableTo(to, channel), None);
         let outgoing = Outgoing { len, length: Length::of(message), mode, room };
         self.handle.send(call, wait, outgoing, |call, mode| {
-            if copy.is_none() && message.is_worth_copying_ahead() {
-                call.protocol().messages_mut().check_send(to, channel, len)?;
-                copy = Some(call.copy(message).into());
-            }
+            let check =
+                |it: &mut Protocol| it.messages_mut().check_send(to, channel, len).map(drop);
+            let message = call.copy_ahead(message, &mut copy, check)?;
             let endpoint = call.protocol().messages_mut();
-            let work = endpoint.send(to, channel, copy.as_ref().unwrap_or(message), mode)?;
+            let work = endpoint.send(to, channel, message, mode)?;
             Ok((then(endpoint), work))
         })
     }

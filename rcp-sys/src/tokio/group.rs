@@ -58,6 +58,12 @@ impl GroupSender {
         self.complete(|wait| self.0.0.finish_flush(wait, mark)).await
     }
 
+    /// See [`crate::GroupSender::wait_confirmed`].
+    pub async fn wait_confirmed(&self, index: u64, count: usize) -> io::Result<()> {
+        self.0.0.ask_to_confirm(index)?;
+        self.complete(|wait| self.0.0.wait_confirmed(wait, index, count)).await
+    }
+
     /// Flushes, and ends the group.
     pub async fn close(&self) -> io::Result<()> {
         self.complete(|wait| self.0.0.close(wait)).await

@@ -38,6 +38,8 @@ pub(crate) enum Interest {
     Settled(Ticket),
     /// Every member has what was sent to the group before this mark.
     Flushed(u64),
+    /// This many members have the message with this index.
+    Confirmed(u64, usize),
     /// The group has these members.
     Joined(Quorum),
     /// This look-up has finished.
@@ -64,6 +66,7 @@ impl Interest {
             (Self::Drained, Streams(it), Some(id)) => it.queued_to(id) == 0,
             (Self::Settled(ticket), Messages(it), _) => it.outcome(ticket) != Outcome::Pending,
             (Self::Flushed(mark), Sender(it), _) => it.is_flushed(*mark),
+            (Self::Confirmed(index, count), Sender(it), _) => it.is_quorum_decided(*index, *count),
             (Self::Joined(quorum), Sender(it), _) => quorum.is_met_by(it),
             (Self::Closed, Streams(it), Some(id)) => it.has_ended(id),
             (Self::Closed, _, None) => port.phase() == Phase::Closed,

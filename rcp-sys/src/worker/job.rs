@@ -30,6 +30,11 @@ impl Job {
         matches!(self, Self::Deferred(_) | Self::Log(_) | Self::Free(..))
     }
 
+    /// Whether [`Job::run`] returns something.
+    pub fn has_result(&self) -> bool {
+        matches!(self, Self::KeyAgreement(..) | Self::Close(..))
+    }
+
     /// The caller must hold no lock.
     pub fn run(self) -> Option<JobResult> {
         match self {

@@ -329,9 +329,7 @@ impl Worker {
 
     /// Moves the jobs that wait to `jobs`. They are to be run with no lock held.
     pub fn take_jobs(&mut self, jobs: &mut Vec<Job>) {
-        if !self.jobs.is_empty() {
-            jobs.append(&mut self.jobs);
-        }
+        jobs.append(&mut self.jobs);
         if self.defer_queue.is_pending() {
             jobs.push(Job::Deferred(self.defer_queue.clone()));
         }

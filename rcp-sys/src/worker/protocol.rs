@@ -4,6 +4,7 @@ use rcp_core::group::{Receiver, Sender};
 use rcp_core::{Counters, FlowStats, Machine, MessageEndpoint, PeerId, Pool, StreamEndpoint};
 
 use crate::diagnosis::EndpointKind;
+use crate::os::exit::ExitStatus;
 
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every call a step")]
@@ -38,6 +39,17 @@ impl Protocol {
     #[inline]
     pub fn unhurried_bytes(&self) -> u64 {
         if let Self::Receiver(receiver) = self { receiver.unhurried_bytes() } else { 0 }
+    }
+
+    /// Has it deliver what it has accepted and then finish, whoever still holds its sockets.
+    pub fn close_at_exit(&mut self, status: ExitStatus) {
+        match self {
+            Self::Messages(endpoint) => endpoint.close(),
+            // What a failure has cut short must not look whole.
+            Self::Streams(endpoint) => endpoint.close_all(status == ExitStatus::Success),
+            Self::Sender(sender) => sender.close_when_flushed(),
+            Self::Receiver(receiver) => receiver.close(),
+        }
     }
 
     pub fn kind(&self) -> EndpointKind {

@@ -14,6 +14,7 @@ mod costs;
 mod dead_hosts;
 mod dissector;
 mod examples;
+mod exits;
 mod groups;
 mod host_table;
 mod keys;

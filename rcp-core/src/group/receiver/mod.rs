@@ -27,7 +27,7 @@ use crate::wire::Kind;
 use crate::{
     Addr, Batch, Body, Cause, Counters, DropReason, FlowStats, Job, JobOutput, MachineConfig, Role,
 };
-use crate::{Frame, Hint, Host, LinkProfile, Machine, Pool, Time, Work};
+use crate::{Frame, Hint, Host, LinkProfile, Machine, PeerId, Pool, Time, Work};
 
 /// The most senders that a member follows at a time.
 const MAX_SENDERS: usize = 256;
@@ -42,6 +42,8 @@ pub struct Receiver {
     discovery: Discovery,
     sessions: Vec<MemberSession>,
     deliveries: Deliveries,
+    /// Set by a close: the sessions that are to end once their last reports have left.
+    leaving: Option<Vec<PeerId>>,
     /// What was wrong with the last sender that could not be followed.
     mismatch: Option<(Addr, Hint)>,
     counters: Counters,
@@ -58,6 +60,7 @@ impl Receiver {
             own_name: own_name.into(),
             sessions: Vec::new(),
             deliveries: Deliveries::default(),
+            leaving: None,
             mismatch: None,
             counters: Counters::default(),
             plaintext: Vec::new(),
@@ -105,13 +108,14 @@ impl Receiver {
         self.mismatch
     }
 
-    /// Leaves the group. What has not been read is lost.
+    /// Leaves the group, after a last report of what has come. What has not been read is lost.
     pub fn close(&mut self) {
         self.discovery.stop();
+        self.report(self.unicast.table().now(), Time::NEVER);
         let (deliveries, sessions) =
             (mem::take(&mut self.deliveries), mem::take(&mut self.sessions));
-        sessions.iter().for_each(|session| self.unicast.reset(session.peer()));
-        self.unicast.close();
+        self.leaving.get_or_insert_default().extend(sessions.iter().map(MemberSession::peer));
+        self.unicast.table_mut().close();
         self.pool().deferrer().discard((deliveries, sessions));
     }
 
@@ -146,6 +150,17 @@ impl Receiver {
 
     fn receive_flows(&self) -> impl Iterator<Item = &ReceiveFlow> {
         self.sessions.iter().filter_map(MemberSession::flow)
+    }
+
+    /// Makes the reports that are due by `due`.
+    #[inline]
+    fn report(&mut self, now: Time, due: Time) {
+        for session in &mut self.sessions {
+            let peer = session.peer();
+            if let Some(flow) = session.flow_mut().filter(|flow| flow.report_due() <= due) {
+                flow.report(now, |report| self.unicast.send_datagram(peer, report));
+            }
+        }
     }
 
     #[inline]
@@ -282,17 +297,17 @@ impl Machine for Receiver {
     fn uncork(&mut self) {}
 
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
-        for session in &mut self.sessions {
-            let peer = session.peer();
-            if let Some(flow) = session.flow_mut().filter(|flow| flow.report_due() <= now) {
-                flow.report(now, |report| self.unicast.send_datagram(peer, report));
-            }
-        }
+        self.report(now, now);
+        let has_more = self.unicast.poll_transmit(now, batches);
+        let Some(leaving) = self.leaving.take_if(|_| !has_more) else { return has_more };
+        leaving.into_iter().for_each(|peer| self.unicast.reset(peer));
+        self.unicast.close();
         self.unicast.poll_transmit(now, batches)
     }
 
     fn is_quiet(&self, now: Time) -> bool {
         self.receive_flows().all(|flow| flow.report_due() > now)
+            && self.leaving.is_none()
             && self.unicast.endpoint().is_quiet(now)
     }
 

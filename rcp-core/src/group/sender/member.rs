@@ -1,6 +1,7 @@
 //! What a sender knows about one member.
 
 use std::mem;
+use std::ops::Range;
 
 use super::history::History;
 use crate::group::limits::INITIAL_CREDIT;
@@ -24,6 +25,8 @@ pub struct MemberStats {
     pub name: String,
     /// Its own port.
     pub addr: Addr,
+    /// The indexes of the messages that it has confirmed, from its first on.
+    pub messages: Range<u64>,
     /// How much of what was accepted its application had yet to read, as of its last report.
     pub lag_bytes: u64,
     /// The recent share of multicast frames that it lost.
@@ -48,6 +51,8 @@ pub(super) struct Member {
     addr: Addr,
     /// The first segment that is meant for it.
     start: SegmentNumber,
+    /// The indexes of the messages that it has confirmed.
+    messages: Range<u64>,
     // As in its last `Report`.
     next: SegmentNumber,
     limit: SegmentNumber,
@@ -83,6 +88,7 @@ impl Member {
             name,
             addr,
             start,
+            messages: first.message.get()..first.message.get(),
             next: start,
             limit: start + INITIAL_CREDIT,
             frame_end: frame,
@@ -121,6 +127,22 @@ impl Member {
 
     pub fn start(&self) -> SegmentNumber {
         self.start
+    }
+
+    pub fn messages(&self) -> Range<u64> {
+        self.messages.clone()
+    }
+
+    /// Whether the message with this index is meant for it, and it has yet to confirm that.
+    pub fn lacks(&self, index: u64) -> bool {
+        index >= self.messages.end
+    }
+
+    /// Works out from its last report which messages it has.
+    pub fn confirm_messages(&mut self, history: &History) {
+        if let Some(last) = history.get(self.next - 1) {
+            self.messages.end = self.messages.end.max(last.completes);
+        }
     }
 
     /// It has every segment below this.

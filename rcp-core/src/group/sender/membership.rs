@@ -114,11 +114,12 @@ impl Membership {
         let gaps = <[Gap]>::ref_from_bytes(datagram).map_err(|_| DropReason::Malformed)?;
         let (end, is_acker) =
             (transmitter.history().end(), transmitter.summary().acker == Some(peer));
-        let flow = transmitter.flow_mut();
         let member = self.roster.get_mut(peer).ok_or(DropReason::UnknownSession)?;
-        if !member.on_report(now, report, gaps, (end, flow.next_frame())) {
+        if !member.on_report(now, report, gaps, (end, transmitter.flow().next_frame())) {
             return Err(DropReason::Duplicate);
         }
+        member.confirm_messages(transmitter.history());
+        let flow = transmitter.flow_mut();
         self.is_summary_stale = true;
         // A former acker's count too: the frames in flight name it, so only it acknowledges them.
         if let Some(ack) = ack {

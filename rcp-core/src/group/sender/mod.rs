@@ -134,6 +134,24 @@ impl Sender {
         members.filter(|member| !self.transmitter.is_confirmed_by(member)).map(Member::name)
     }
 
+    /// How many members have confirmed the message with this index. Those that have left or been
+    /// dropped since still count, and those that have died do not.
+    pub fn confirmations(&self, index: u64) -> usize {
+        self.membership.roster().confirmations(index)
+    }
+
+    /// The names of the members that have yet to confirm it, and still may.
+    pub fn lacking(&self, index: u64) -> impl Iterator<Item = &str> {
+        let members = self.membership.roster().members();
+        members.filter(move |member| member.lacks(index)).map(Member::name)
+    }
+
+    /// Whether `count` members have confirmed it, or never will.
+    pub fn is_quorum_decided(&self, index: u64, count: usize) -> bool {
+        let missing = count.saturating_sub(self.confirmations(index));
+        missing == 0 || self.lacking(index).count() < missing
+    }
+
     /// The members' names.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.membership.roster().members().map(Member::name)
@@ -146,6 +164,7 @@ impl Sender {
         self.membership.roster().members().map(move |member| MemberStats {
             name: member.name().to_owned(),
             addr: member.addr(),
+            messages: member.messages(),
             lag_bytes: accepted - member.bytes_read(self.transmitter.history()),
             loss: member.loss(),
             by_unicast: member.is_unicast(),

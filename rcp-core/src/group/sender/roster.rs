@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
+use std::ops::Range;
 
 use super::member::Member;
 use crate::defer::Deferrer;
 use crate::{Addr, PeerId};
 
-/// Past this many, the oldest events are forgotten and no more casualties are named.
+/// Past this many, the oldest events and former members are forgotten, and no more casualties are
+/// named.
 const MAX_UNSEEN: usize = 4096;
 
 /// What has happened to a member.
@@ -19,7 +21,7 @@ pub enum Change {
     Left,
     /// It was too slow, or was evicted, and has been told.
     Dropped,
-    /// It has stopped answering.
+    /// It has stopped answering, or has restarted.
     Died,
     /// Multicast does not reach it well enough, so it gets a copy of its own.
     ServedByUnicast,
@@ -44,12 +46,14 @@ pub(super) struct Roster {
     events: VecDeque<Event>,
     /// The members that died or were dropped before they had everything, since the last flush.
     casualties: Vec<String>,
+    /// The messages that former members had confirmed, unless they died with them.
+    taken_away: VecDeque<Range<u64>>,
 }
 
 impl Roster {
     pub fn new(deferrer: Deferrer) -> Self {
-        let (members, events, casualties) = Default::default();
-        Self { deferrer, members, last_id: 0, events, casualties }
+        let (members, events, casualties, taken_away) = Default::default();
+        Self { deferrer, members, last_id: 0, events, casualties, taken_away }
     }
 
     pub fn len(&self) -> usize {
@@ -92,14 +96,26 @@ impl Roster {
     }
 
     pub fn remove(&mut self, peer: PeerId, change: Change) -> Option<Member> {
-        self.members
-            .remove(&peer)
-            .inspect(|member| record(&mut self.events, &self.deferrer, member, change))
+        let member = self.members.remove(&peer)?;
+        record(&mut self.events, &self.deferrer, &member, change);
+        if change != Change::Died {
+            push_bounded(&mut self.taken_away, member.messages());
+        }
+        Some(member)
     }
 
     /// Removes everyone, without recording events.
     pub fn remove_all(&mut self) -> impl Iterator<Item = Member> + use<> {
+        for member in self.members.values() {
+            push_bounded(&mut self.taken_away, member.messages());
+        }
         mem::take(&mut self.members).into_values()
+    }
+
+    /// How many present and former members have confirmed the message with this index.
+    pub fn confirmations(&self, index: u64) -> usize {
+        let confirmed = self.members().map(Member::messages).chain(self.taken_away.iter().cloned());
+        confirmed.filter(|messages| messages.contains(&index)).count()
     }
 
     /// Lets `change` work on each member, and records what it says has happened.
@@ -138,8 +154,12 @@ fn record(events: &mut VecDeque<Event>, deferrer: &Deferrer, member: &Member, ch
     let event = Event { name: member.name().to_owned(), addr: member.addr(), change };
     let logged = event.clone();
     deferrer.call(move || tracing::debug!(event = ?logged, "group membership"));
-    if events.len() == MAX_UNSEEN {
-        events.pop_front();
+    push_bounded(events, event);
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, newest: T) {
+    if queue.len() == MAX_UNSEEN {
+        queue.pop_front();
     }
-    events.push_back(event);
+    queue.push_back(newest);
 }

@@ -1,5 +1,7 @@
 //! Members and senders come, go and die.
 
+use std::time::Instant;
+
 use rcp_sys::lab::Pipe;
 use rcp_sys::{Cause, Error};
 
@@ -12,6 +14,9 @@ on_every_interface! {
     a_dead_member_is_named_and_the_others_go_on,
     a_dead_sender_is_an_error_once_and_its_successor_is_followed,
     a_sender_that_closes_has_delivered_and_is_no_error,
+    a_member_that_restarts_replaces_its_former_self_and_not_its_namesake,
+    a_sender_waits_for_some_members_and_sees_how_far_each_has_got,
+    a_member_that_leaves_with_a_message_has_confirmed_it,
 }
 
 /// A member that reads for ever.
@@ -122,4 +127,60 @@ fn a_sender_that_closes_has_delivered_and_is_no_error(bed: &Bed) {
         eventually(|| member.senders().is_empty());
         assert_hears_nothing(member);
     }
+}
+
+fn a_member_that_restarts_replaces_its_former_self_and_not_its_namesake(bed: &Bed) {
+    let sender = bed.near.sender(GROUP, Slow::Wait);
+    let mut doomed = bed.far.start((), reader);
+    // The xdp link has room for one process on a host.
+    let has_room = bed.far.settings.link() != rcp_sys::LinkKind::Xdp;
+    let namesake = if has_room { &bed.far } else { &bed.third }.start((), reader);
+    sender.wait_for_count(2, PATIENCE).unwrap();
+    namesake.stop().unwrap();
+    doomed.kill().unwrap();
+    sender.send(b"for the former self").unwrap();
+
+    let (_successor, start) = (bed.far.start((), reader), Instant::now());
+    await_event(&sender, |event| matches!(event, GroupEvent::Died { .. }));
+    await_event(&sender, |event| matches!(event, GroupEvent::Joined { .. }));
+    namesake.resume().unwrap();
+    send_all(&sender, &[MIB; 8]);
+    let behind = Error::MembersBehind { names: vec!["reader".into()] };
+    assert_eq!(failure::<Error>(sender.flush()), behind);
+    assert!(start.elapsed() < PATIENCE / 2, "the restart was found only by the timeout");
+    let mut progress: Vec<_> = sender.members().into_iter().map(|it| it.messages).collect();
+    progress.sort_by_key(|messages| messages.start);
+    assert_eq!(progress, [0..9, 1..9]);
+}
+
+fn a_sender_waits_for_some_members_and_sees_how_far_each_has_got(bed: &Bed) {
+    let (_living, stopped) = (bed.far.member(GROUP), bed.third.start((), reader));
+    let sender = bed.near.sender(GROUP, Slow::Wait);
+    sender.wait_for_count(2, PATIENCE).unwrap();
+    assert!(matches!(failure(sender.wait_confirmed(0, 1)), Error::BadSetting { .. }));
+    sender.wait_confirmed(sender.send(b"for both").unwrap(), 2).unwrap();
+
+    stopped.stop().unwrap();
+    send_all(&sender, &[10, 50 * KIB]);
+    sender.wait_confirmed(2, 1).unwrap();
+    for member in sender.members() {
+        assert_eq!(member.messages, if member.name == "reader" { 0..1 } else { 0..3 });
+    }
+    let start = Instant::now();
+    assert!(matches!(failure(sender.wait_confirmed(2, 3)), Error::NoQuorum { confirmed: 1, .. }));
+    assert!(start.elapsed() < PATIENCE, "it waited for a member that there is not");
+    sender.set_write_timeout(Some(MOMENT)).unwrap();
+    assert_mentions(&failure::<Error>(sender.wait_confirmed(2, 2)), &["1 of the 2", "reader"]);
+
+    stopped.resume().unwrap();
+    sender.set_write_timeout(Some(PATIENCE)).unwrap();
+    sender.wait_confirmed(2, 2).unwrap();
+}
+
+fn a_member_that_leaves_with_a_message_has_confirmed_it(bed: &Bed) {
+    let (sender, members) = bed.group(Slow::Wait);
+    send_all(&sender, &[100]);
+    members.into_iter().for_each(|member| assert_hears(&member, 0, &[100]));
+    assert_eq!(sender.members().len(), 0);
+    sender.wait_confirmed(0, 2).unwrap();
 }

@@ -10,7 +10,7 @@ use super::call::{Call, Length};
 use super::mode::WaitMode;
 use super::peer::{self, Stamped};
 use super::platform::{Flag, thread};
-use super::shared::Shared;
+use super::shared_worker::SharedWorker;
 use super::{Background, world};
 use crate::Wait;
 use crate::wait::WaitSettings;
@@ -29,7 +29,7 @@ pub enum Style {
 }
 
 pub struct Client<'a> {
-    shared: &'a Shared,
+    shared: &'a SharedWorker,
     source: Source,
     style: Style,
     background: Background,
@@ -50,7 +50,12 @@ fn any_delay() -> Nanos {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(shared: &'a Shared, source: Source, style: Style, background: Background) -> Self {
+    pub fn new(
+        shared: &'a SharedWorker,
+        source: Source,
+        style: Style,
+        background: Background,
+    ) -> Self {
         let wait = if let Style::Blocking(wait) = style { wait } else { Wait::Adaptive };
         let settings = WaitSettings { wait, interrupt: None };
         Self { shared, source, style, background, settings, flag: Arc::default() }

@@ -13,6 +13,8 @@ mod blocking;
 mod call;
 #[path = "../../deferred.rs"]
 mod deferred;
+#[path = "../../exit.rs"]
+mod exit;
 #[path = "../../flood.rs"]
 mod flood;
 #[path = "../../lock.rs"]
@@ -23,8 +25,8 @@ mod mode;
 mod policy;
 #[path = "../../readiness.rs"]
 mod readiness;
-#[path = "../../shared.rs"]
-mod shared;
+#[path = "../../shared_worker.rs"]
+mod shared_worker;
 #[path = "../../sleeps.rs"]
 mod sleeps;
 #[path = "../../spin.rs"]
@@ -50,7 +52,7 @@ use shuttle::{Config, MaxSteps, Runner};
 use self::client::{Client, Style};
 use self::lock::Lock;
 use self::platform::{CABLE, Flag};
-use self::shared::Shared;
+use self::shared_worker::SharedWorker;
 use crate::Wait;
 use crate::worker::testing::bind;
 
@@ -69,7 +71,7 @@ fn check(background: Background, clients: &'static [(u16, Style)]) {
     Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), config).run(move || {
         let mut worker = CABLE.near_worker();
         let ports: Vec<_> = (1..=3).map(|port| bind(&mut worker, port, None)).collect();
-        let shared = Arc::new(Shared::new(worker).unwrap());
+        let shared = Arc::new(SharedWorker::new(worker).unwrap());
         let is_over = Arc::new(Flag::default());
 
         world::spawn(move || {

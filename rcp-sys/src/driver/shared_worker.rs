@@ -14,20 +14,20 @@ use super::lock::Lock;
 use super::platform::{self, MutexGuard, Wakeups, thread_local};
 use super::policy::{Actions, Deadlines, Policy};
 use super::state::State;
-use crate::worker::Worker;
+use crate::worker::{Job, Worker};
 
 thread_local! {
     /// Kept, so that waking allocates nothing.
     static SPARE: Cell<Deferred> = Cell::default();
 }
 
-pub(super) struct Shared {
+pub(super) struct SharedWorker {
     state: Lock<State>,
     flood_gate: FloodGate,
     wakeups: Wakeups,
 }
 
-impl Shared {
+impl SharedWorker {
     pub fn new(worker: Worker) -> io::Result<Self> {
         let wakeups = Wakeups::new(worker.links().descriptors()?)?;
         Ok(Self { state: Lock::new(State::new(worker)), flood_gate: FloodGate::default(), wakeups })
@@ -77,7 +77,7 @@ impl Shared {
 
 /// The lock, held. Dropping it dispatches the worker's events, and then runs the deferred work.
 pub(super) struct Locked<'a> {
-    shared: &'a Shared,
+    shared: &'a SharedWorker,
     /// `drop` leaves `None`. Saying so keeps the code for that out of every call.
     state: ManuallyDrop<Option<MutexGuard<'a, State>>>,
     has_waited: bool,
@@ -130,6 +130,12 @@ impl<'a> Locked<'a> {
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
+    /// The same for a thread in a call, which first gives up its role as if the call had returned.
+    pub fn leave_for<T>(&mut self, now: Time, work: impl FnOnce() -> T) -> T {
+        self.step(|policy, deadlines| policy.on_return(now, deadlines));
+        self.unlocked(work)
+    }
+
     /// Lets go of the lock for `wait`, in a role that the policy knows of. There must be no events
     /// or deferred work but the policy's, which [`Locked::has_deferred`] makes sure of.
     #[inline]
@@ -153,8 +159,7 @@ impl<'a> Locked<'a> {
     #[inline]
     pub fn yield_lock(&mut self, now: Time) {
         if self.has_deferred() {
-            self.step(|policy, deadlines| policy.on_return(now, deadlines));
-            self.unlocked(|| ());
+            self.leave_for(now, || ());
         } else if self.is_wanted() {
             self.pause(now, now, || ());
         }
@@ -217,10 +222,12 @@ impl<'a> Locked<'a> {
         // A socket may be dropped after the thread's own variables have been.
         let spare = SPARE.try_with(Cell::take).unwrap_or_default();
         let mut deferred = mem::replace(&mut state.deferred, spare);
+        state.threads_in_jobs += usize::from(deferred.jobs.iter().any(Job::has_result));
         drop(state);
         let results = deferred.run_own(&self.shared.wakeups);
         if !results.is_empty() {
             let (mut locked, now) = (self.shared.lock(), platform::now());
+            locked.threads_in_jobs -= 1;
             results.into_iter().for_each(|it| locked.worker.complete(now, it));
             locked.step(|policy, deadlines| policy.on_job_result(now, deadlines));
             if !locked.worker.has_ports() {
