@@ -43,10 +43,12 @@ class Session:
                     print(f"{name}: {repeats[name][-1]}", file=sys.stderr)
         return {name: _median(results) for name, results in repeats.items()}
 
-    def flags(self, link="packet", keyed=False, spin=False):
-        """What both ends must agree on."""
-        secrecy = ["--key", self.key] if keyed else ["--open"]
-        return ["--link", link, *secrecy, *(["--spin"] if spin else [])]
+    def flags(self, link="packet", keyed=False, spin=False, interfaces=()):
+        """What both ends must agree on. With `link=None` they have the default link."""
+        flags = ["--key", self.key] if keyed else ["--open"]
+        flags += ["--link", link] if link else []
+        flags += ["--interface", ",".join(interfaces)] if interfaces else []
+        return flags + (["--spin"] if spin else [])
 
     @contextmanager
     def serving(self, hosts, core=SERVER_CORE, **flags):

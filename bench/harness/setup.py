@@ -51,9 +51,10 @@ def check(with_peers):
         raise Failure(f"{', '.join(missing)} not found: run `bench/run --install`")
 
 
-def build():
-    """Builds RCP's commands, and returns their folder."""
-    command = "cargo build --release -p rcp-cli --message-format=json-render-diagnostics"
+def build(with_peers):
+    """Builds RCP's commands and `bench-peer`, and returns their folder."""
+    packages = "-p rcp-cli -p bench-peer" if with_peers else "-p rcp-cli"
+    command = f"cargo build --release {packages} --message-format=json-render-diagnostics"
     built = subprocess.run(command.split(), cwd=REPOSITORY, stdout=subprocess.PIPE, text=True)
     if built.returncode != 0:
         raise Failure("RCP does not build")

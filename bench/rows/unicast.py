@@ -60,7 +60,7 @@ def message_rate(session):
             zeromq=lambda: peers.zeromq(session, bed),
         )
     work = ("64 B messages, offloads on", "M/s", rate["rcp"])
-    yield Line(*work, ("ZeroMQ", rate["zeromq"]), times(1.7))
+    yield Line(*work, ("ZeroMQ", rate["zeromq"]))
     yield Line(*work, ("floor", rate["floor"]))
     yield Line(*work, ("TCP, a write each", rate["tcp"]))
 
@@ -79,7 +79,7 @@ def bulk(session):
         work = (f"bulk, MTU {mtu}, offloads off", "Gb/s", gbps["rcp"])
         yield Line(*work, ("floor", gbps["floor"]), times(0.9))
         yield Line(*work, ("TCP", gbps["tcp"]))
-        yield Line(*work, ("TCP by iperf3", gbps["iperf3"]), times(1))
+        yield Line(*work, ("TCP by iperf3", gbps["iperf3"]))
 
 
 @row

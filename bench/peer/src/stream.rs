@@ -1,7 +1,7 @@
 //! TLS by rustls, and the kernel's MPTCP, each on a blocking socket.
 
 use std::io::{self, BufReader, IoSlice, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::ops::DerefMut;
 use std::time::Duration;
 
@@ -47,11 +47,11 @@ fn open(cli: &Cli, protocol: Protocol) -> io::Result<Socket> {
 
 fn accept(cli: &Cli, protocol: Protocol) -> io::Result<Buffered> {
     let listener = open(cli, protocol)?;
-    listener.bind(&cli.server.into())?;
+    // MPTCP's further subflows come to the other addresses, and after the accept.
+    listener.bind(&SocketAddr::from(([0; 4], cli.server.port())).into())?;
     listener.listen(8)?;
     announce(cli.server);
     let (stream, _) = listener.accept()?;
-    // MPTCP's further subflows come to the listener.
     std::mem::forget(listener);
     Buffered::new(stream.into())
 }
