@@ -7,8 +7,8 @@ use bytes::Bytes;
 use rcp_core::{Message, Nanos, SendError, SendMode, Time, Work};
 
 use super::mode::{WaitError, WaitMode};
-use super::platform::{self, Flag};
-use super::readiness::Readiness;
+use super::platform;
+use super::readiness::{Readiness, Signal};
 use super::shared_worker::Locked;
 #[cfg(feature = "tokio")]
 use super::waiters::TaskId;
@@ -184,11 +184,16 @@ impl<'a> Call<'a> {
         take: impl FnOnce(&mut Self) -> io::Result<T>,
     ) -> io::Result<T> {
         self.uncork();
-        let taken = match self.wait(mode, interest) {
+        let waited = self.wait(mode, interest);
+        let has_descriptor = self.locked.waiters.has_descriptor(self.source);
+        if has_descriptor {
+            self.note_end_of_input();
+        }
+        let taken = match waited {
             Ok(()) => take(self),
             Err(error) => Err(error.into()),
         };
-        if self.locked.waiters.has_descriptor(self.source) {
+        if has_descriptor {
             self.locked.notify(self.source);
             if taken.is_err() {
                 self.on_idle();
@@ -321,10 +326,27 @@ impl<'a> Call<'a> {
         self.locked.step(|policy, _| policy.on_idle());
     }
 
-    /// From now on `flag` shows whether the call's source needs a call.
-    pub fn attach_descriptor(&mut self, flag: Arc<Flag>) {
-        self.locked.waiters.change_readiness(self.source, |readiness| readiness.attach(flag));
+    /// From now on `signal` shows whether the call's source needs a call.
+    pub fn attach_descriptor(&mut self, signal: Arc<dyn Signal>) {
+        let room = self.source.stream.map(|_| Interest::Writable);
+        self.locked.waiters.change_readiness(self.source, |it| it.attach(signal, room));
         self.locked.notify(self.source);
+    }
+
+    /// From now on only input makes the source's descriptor readable.
+    #[cfg(feature = "mio")]
+    pub fn separate_directions(&mut self) {
+        self.change_readiness(Readiness::separate_directions);
+    }
+
+    /// A receive is about to take what is next, which may be the end of its stream.
+    #[inline(never)]
+    fn note_end_of_input(&mut self) {
+        if let Some(id) = self.source.stream
+            && let Ok(Some([])) = self.protocol().streams().peek(id)
+        {
+            self.change_readiness(Readiness::on_end_of_input);
+        }
     }
 
     /// The call that may have been given notice of `interest` has been made.

@@ -46,7 +46,7 @@ use rcp_core::{MachineConfig, Multicast, Nanos};
 
 pub(crate) use self::call::{Call, Length};
 pub(crate) use self::mode::{WaitError, WaitMode};
-pub(crate) use self::platform::Flag;
+pub(crate) use self::readiness::{Direction, Signal};
 use self::shared_worker::SharedWorker;
 use self::status::StatusServer;
 #[cfg(feature = "tokio")]

@@ -23,6 +23,7 @@ mod messages;
 mod names;
 mod outages;
 mod programs;
+mod readiness;
 mod reentry;
 mod remedies;
 mod soak;

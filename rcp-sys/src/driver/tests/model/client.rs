@@ -10,6 +10,7 @@ use super::call::{Call, Length};
 use super::mode::WaitMode;
 use super::peer::{self, Stamped};
 use super::platform::{Flag, thread};
+use super::readiness::{Direction, Signal};
 use super::shared_worker::SharedWorker;
 use super::{Background, world};
 use crate::Wait;
@@ -44,6 +45,16 @@ impl Wake for Flag {
     }
 }
 
+impl Signal for Flag {
+    fn set(&self, direction: Direction, is_ready: bool) {
+        match (direction, is_ready) {
+            (Direction::Read, true) => self.raise(),
+            (Direction::Read, false) => self.lower(),
+            (Direction::Write, _) => {}
+        }
+    }
+}
+
 /// A length of time on either side of each that the policy knows.
 fn any_delay() -> Nanos {
     Nanos::from_micros([0, 0, 20, 120, 400, 3000][thread_rng().gen_range(0..6)])
@@ -66,7 +77,7 @@ impl<'a> Client<'a> {
             self.call().add_external_waiter();
         }
         if self.style == Style::Descriptor {
-            self.call().attach_descriptor(Arc::clone(&self.flag));
+            self.call().attach_descriptor(Arc::<Flag>::clone(&self.flag));
         }
         // The first opens the session, for which this thread must stay.
         self.send(Nanos::ZERO, SendMode::Now);
