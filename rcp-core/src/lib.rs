@@ -53,7 +53,7 @@ pub use receive::Body;
 pub use send::{Outcome, Ticket};
 pub use settings::Settings;
 pub use stats::{FlowStats, Limit};
-pub use streams::StreamEndpoint;
+pub use streams::{StreamEndpoint, StreamId};
 pub use table::PeerId;
 pub use time::{Nanos, Time};
 pub use wire::Frame;

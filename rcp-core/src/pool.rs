@@ -150,6 +150,10 @@ impl Buffer {
         &mut self.loan.memory[start..self.len]
     }
 
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     #[cold]
     fn move_to(&mut self, mut larger: Self) {
         larger[..self.len].copy_from_slice(self);

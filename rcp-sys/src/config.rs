@@ -53,7 +53,7 @@ impl fmt::Display for LinkKind {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Protection {
     Key(Key),
     KeyFile(PathBuf),
@@ -69,7 +69,7 @@ enum Protection {
 /// let socket = RcpSocket::bind_with(":7000", &config)?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Config {
     interface: Option<String>,
@@ -327,6 +327,29 @@ pub(crate) struct Choices {
     pub protocol: Settings,
 }
 
+/// Every variable that can fill a gap in a [`Config`].
+const VARIABLES: [&str; 9] = [
+    "RCP_LINK",
+    "RCP_INTERFACE",
+    "RCP_ETHER_TYPE",
+    "RCP_KEY_FILE",
+    "RCP_OPEN",
+    "RCP_HOSTS",
+    "RCP_NAME",
+    "RCP_PEER_TIMEOUT",
+    "HOME",
+];
+
+/// Their values at one time.
+#[derive(PartialEq)]
+pub(crate) struct Environment([Option<PathBuf>; VARIABLES.len()]);
+
+impl Environment {
+    pub fn current() -> Self {
+        Self(VARIABLES.map(path_variable))
+    }
+}
+
 /// `chosen`, or else the environment variable. An empty one counts as unset.
 fn or_variable<T>(
     chosen: Option<T>,
@@ -340,6 +363,7 @@ fn or_variable<T>(
 }
 
 fn path_variable(name: &str) -> Option<PathBuf> {
+    debug_assert!(VARIABLES.contains(&name), "streams would share a port though {name} differs");
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 

@@ -17,7 +17,7 @@ pub enum Wait {
     Sleep,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct WaitSettings {
     pub wait: Wait,
     pub interrupt: Option<Interrupt>,
@@ -34,6 +34,12 @@ impl Interrupt {
 
     pub fn is_due(&self) -> bool {
         self.0()
+    }
+}
+
+impl PartialEq for Interrupt {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

@@ -131,13 +131,6 @@ impl<S> Inbox<S> {
         self.chunks.front().map(|(_, chunk)| chunk.unread.len())
     }
 
-    /// Passes over the start of the next message, which must be longer than `len`.
-    pub fn skip(&mut self, len: usize) {
-        if let Some((_, chunk)) = self.chunks.front_mut() {
-            chunk.unread.start += len;
-        }
-    }
-
     /// Hands the next message to `take`. The last message of a chunk also yields its charge.
     #[inline(always)]
     pub fn pop<T>(

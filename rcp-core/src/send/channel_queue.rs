@@ -99,13 +99,8 @@ impl ChannelQueue {
         self.chunks.iter().map(|chunk| chunk.content.len() as usize).max().unwrap_or(0)
     }
 
-    /// The length of the last bundle, if more can still join it.
-    pub fn open_bundle_len(&self) -> Option<usize> {
-        let last = self
-            .chunks
-            .back()
-            .filter(|last| last.stage == Stage::Queued && last.content.is_bundle())?;
-        Some(last.content.len() as usize)
+    pub fn unsent_chunks(&self) -> usize {
+        self.chunks.len() - self.cursor
     }
 
     /// Adds the message to the last bundle if that is open and has room. Returns the bytes added.

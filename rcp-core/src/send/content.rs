@@ -26,6 +26,8 @@ pub(crate) enum Framing {
     Bundled,
     /// As a chunk of its own.
     Whole,
+    /// The same, for [`Bytes`] from the machine's own pool, which it may drop at any time.
+    Pooled,
 }
 
 impl Framing {
@@ -45,8 +47,8 @@ pub(crate) enum Content {
 impl Content {
     #[inline(always)]
     pub fn new(message: &Message<'_>, framing: Framing, spare: &mut Spare, pool: &Pool) -> Self {
-        if framing == Framing::Whole {
-            return Self::Long(keep(message, pool));
+        if framing != Framing::Bundled {
+            return Self::Long(keep(message, framing, pool));
         }
         let mut buffer = spare.take(bundle::bundled_len(message.len()), pool);
         bundle::write(message, &mut buffer);
@@ -96,9 +98,9 @@ impl Content {
 }
 
 /// The payload in memory that a machine may drop.
-fn keep(message: &Message<'_>, pool: &Pool) -> Bytes {
+fn keep(message: &Message<'_>, framing: Framing, pool: &Pool) -> Bytes {
     match message {
-        Message::Bytes(bytes) => pool.deferrer().guard(bytes),
-        borrowed => borrowed.to_bytes(pool),
+        Message::Bytes(bytes) if framing != Framing::Pooled => pool.deferrer().guard(bytes),
+        other => other.to_bytes(pool),
     }
 }

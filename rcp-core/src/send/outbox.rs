@@ -65,12 +65,27 @@ impl Outbox {
         })
     }
 
-    /// How many bytes of a stream fill the open bundle, or else a new one.
-    pub fn stream_piece_len(&self) -> usize {
-        const PREFIX_LEN: usize = 2;
-        let open = self.queue(Channel::DEFAULT).and_then(ChannelQueue::open_bundle_len);
-        let left = open.map_or(0, |len| self.bundle_limit.saturating_sub(len));
-        (if left > PREFIX_LEN { left } else { self.bundle_limit }) - PREFIX_LEN
+    /// The longest bundle. A chunk of this length leaves no frame half empty.
+    #[inline]
+    pub fn bundle_limit(&self) -> usize {
+        self.bundle_limit
+    }
+
+    /// How many of the channel's chunks have yet to be sent whole.
+    #[inline]
+    pub fn unsent_chunks(&self, channel: Channel) -> usize {
+        self.queue(channel).map_or(0, ChannelQueue::unsent_chunks)
+    }
+
+    /// The serial numbers of the channel's oldest and newest unacknowledged chunk.
+    #[inline]
+    pub fn serials(&self, channel: Channel) -> Option<(u64, u64)> {
+        self.queue(channel)?.serials()
+    }
+
+    /// What will tell the fate of each chunk once the outbox has ended.
+    pub fn completion(&self) -> &Completion {
+        &self.completion
     }
 
     /// Adds a short message to the channel's last bundle, if that is corked and has room.
@@ -214,7 +229,7 @@ impl Outbox {
 
     /// A ticket for the newest message of the channel.
     pub fn ticket(&self, peer: Addr, channel: Channel) -> Option<Ticket> {
-        let (_, serial) = self.queue(channel)?.serials()?;
+        let (_, serial) = self.serials(channel)?;
         Some(Ticket::new(peer, channel, serial, self.completion.clone()))
     }
 
@@ -226,7 +241,7 @@ impl Outbox {
     /// Whether the ticket is from this outbox, and its message has been acknowledged.
     pub fn has_delivered(&self, ticket: &Ticket) -> bool {
         let (channel, serial) = ticket.chunk();
-        let oldest = self.queue(channel).and_then(ChannelQueue::serials).map(|(oldest, _)| oldest);
+        let oldest = self.serials(channel).map(|(oldest, _)| oldest);
         ticket.belongs_to(&self.completion) && oldest.is_none_or(|oldest| oldest > serial)
     }
 

@@ -38,6 +38,17 @@ impl Completion {
     pub fn failure(&self) -> Option<Failure> {
         self.0.get().map(|(failure, _)| *failure)
     }
+
+    /// What has become of the chunk with this serial number, if the outbox has ended.
+    pub fn outcome(&self, channel: Channel, serial: u64) -> Option<Outcome> {
+        let (_, remainders) = self.0.get()?;
+        let includes = |left: &&Remainder| left.channel == channel && left.first <= serial;
+        Some(match remainders.iter().find(includes) {
+            None => Outcome::Acknowledged,
+            Some(left) if serial < left.first_undelivered => Outcome::InDoubt,
+            Some(_) => Outcome::NotDelivered,
+        })
+    }
 }
 
 /// Stands for a message that was accepted for sending.
@@ -86,14 +97,7 @@ impl Ticket {
 
     /// The outcome, if the message's outbox has ended.
     pub(crate) fn final_outcome(&self) -> Option<Outcome> {
-        let (_, remainders) = self.completion.0.get()?;
-        let includes =
-            |left: &&Remainder| left.channel == self.channel && left.first <= self.serial;
-        Some(match remainders.iter().find(includes) {
-            None => Outcome::Acknowledged,
-            Some(left) if self.serial < left.first_undelivered => Outcome::InDoubt,
-            Some(_) => Outcome::NotDelivered,
-        })
+        self.completion.outcome(self.channel, self.serial)
     }
 
     /// Why the message has failed, if it has.

@@ -7,4 +7,4 @@ mod spec;
 pub use conversions::ToRcpAddr;
 pub(crate) use resolved::Node;
 pub use resolved::RcpAddr;
-pub(crate) use spec::{Named, Written, bad_address};
+pub(crate) use spec::{Candidates, Named, OwnedAddr, Written, bad_address};

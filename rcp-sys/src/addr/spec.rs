@@ -1,9 +1,11 @@
 //! Addresses as users write them, which may hold names.
 
 use std::fmt;
+use std::io;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use super::conversions::ToRcpAddr;
 use super::resolved::{Node, RcpAddr};
 use crate::Error;
 use crate::host_table::parse_mac;
@@ -78,7 +80,48 @@ impl<'a> Written<'a> {
     }
 }
 
-#[cfg(feature = "tokio")]
+/// An address as it was given, in a form that can be kept.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum OwnedAddr {
+    Resolved(RcpAddr),
+    Text(String),
+}
+
+impl OwnedAddr {
+    /// All the addresses that `addr` stands for.
+    pub fn each(addr: &impl ToRcpAddr) -> Candidates {
+        let first = match addr.written() {
+            Written::Resolved(addr) => Self::Resolved(addr),
+            text => Self::Text(text.to_text()),
+        };
+        Candidates { first, fallbacks: addr.fallbacks() }
+    }
+
+    pub fn written(&self) -> Written<'_> {
+        match self {
+            Self::Resolved(addr) => Written::Resolved(*addr),
+            Self::Text(text) => Written::Text(text),
+        }
+    }
+}
+
+/// Addresses to try in turn.
+pub(crate) struct Candidates {
+    pub first: OwnedAddr,
+    pub fallbacks: Vec<RcpAddr>,
+}
+
+impl Candidates {
+    /// The first success with any of them, or the last failure.
+    pub fn try_each<T>(
+        self,
+        mut attempt: impl FnMut(&OwnedAddr) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (first, fallbacks) = (attempt(&self.first), self.fallbacks.into_iter());
+        fallbacks.fold(first, |so_far, it| so_far.or_else(|_| attempt(&OwnedAddr::Resolved(it))))
+    }
+}
+
 impl Written<'_> {
     /// The same address as text that another thread can keep.
     pub(crate) fn to_text(self) -> String {

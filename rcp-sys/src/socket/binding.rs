@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rcp_core::{
-    Addr, Cause, Failure, MachineConfig, MessageEndpoint, Multicast, PeerId, Port, Role, SendError,
-    StreamEndpoint,
+    Addr, Cause, Failure, MachineConfig, MessageEndpoint, Multicast, Port, Role, SendError,
+    StreamEndpoint, StreamId,
 };
 
 use super::address_book::AddressBook;
@@ -83,7 +83,7 @@ impl Binding {
     }
 
     /// One of its streams, or the port as a whole.
-    pub fn source(&self, stream: Option<PeerId>) -> Source {
+    pub fn source(&self, stream: Option<StreamId>) -> Source {
         Source { port: self.port, stream }
     }
 
@@ -91,6 +91,24 @@ impl Binding {
     pub fn unbind(&self, call: &mut Call<'_>) {
         call.transmit();
         call.worker().unbind(self.port);
+    }
+
+    /// The same for a port that takes no more streams, if it has none left. Only the goodbyes to
+    /// idle sessions could be unsent, and those can be lost.
+    pub fn unbind_if_unused(&self, call: &mut Call<'_>) {
+        let endpoint = call.protocol().streams();
+        if endpoint.is_closed() && !endpoint.has_streams() {
+            self.unbind(call);
+        } else {
+            call.transmit();
+        }
+    }
+
+    /// Closes a port that has never been used.
+    pub fn close(&self) {
+        if let Ok(mut call) = self.call() {
+            self.unbind(&mut call);
+        }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ macro_rules! common_methods {
 
             /// The address under which peers reach this socket.
             pub fn local_addr(&self) -> std::io::Result<$crate::RcpAddr> {
-                Ok(self.0.handle.binding.local_addr)
+                Ok(self.0.handle.local_addr())
             }
 
             /// Makes calls that would wait fail with [`WouldBlock`](std::io::ErrorKind::WouldBlock).
@@ -44,6 +44,10 @@ macro_rules! common_methods {
             }
         }
 
+        // No code of the application's runs under a lock, so a panic leaves nothing half done.
+        impl std::panic::UnwindSafe for $socket {}
+        impl std::panic::RefUnwindSafe for $socket {}
+
         impl std::os::fd::AsFd for $socket {
             fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
                 self.descriptor().expect("cannot make the socket's descriptor")
@@ -58,7 +62,7 @@ macro_rules! common_methods {
 
         impl std::fmt::Debug for $socket {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_tuple(stringify!($socket)).field(&self.0.handle.binding.local_addr).finish()
+                f.debug_tuple(stringify!($socket)).field(&self.0.handle.local_addr()).finish()
             }
         }
     };
@@ -119,6 +123,11 @@ macro_rules! sending_methods {
             pub fn set_linger(&self, linger: Option<std::time::Duration>) -> std::io::Result<()> {
                 self.0.handle.options.linger.set(linger);
                 Ok(())
+            }
+
+            /// How long closing or dropping waits at most.
+            pub fn linger(&self) -> std::io::Result<Option<std::time::Duration>> {
+                Ok(self.0.handle.options.linger.get().map(Into::into))
             }
         }
     };

@@ -7,14 +7,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use rcp_core::{Nanos, PeerId, SendError, SendMode, Work};
+use rcp_core::{Nanos, SendError, SendMode, StreamId, Work};
 
 use super::binding::Binding;
 use super::descriptor::Descriptor;
 use super::options::Options;
 use crate::driver::{Call, Length, WaitMode};
 use crate::worker::{Interest, Source};
-use crate::{Error, PeerStats};
+use crate::{Error, PeerStats, RcpAddr};
 
 #[derive(Debug)]
 pub(crate) struct Handle {
@@ -39,7 +39,7 @@ pub(crate) struct Outgoing<'a> {
 
 impl Handle {
     /// A handle to the port as a whole, or to one of its streams.
-    pub fn new(binding: Arc<Binding>, stream: Option<PeerId>) -> Self {
+    pub fn new(binding: Arc<Binding>, stream: Option<StreamId>) -> Self {
         let (options, descriptor, is_async) = Default::default();
         Self { source: binding.source(stream), binding, options, descriptor, is_async }
     }
@@ -56,6 +56,13 @@ impl Handle {
             WaitMode::Block(_) => driver.call_to_send(self.source, &choices.wait),
             _ => self.call(),
         }
+    }
+
+    /// The streams that share a port are each known to their peer by a port of their own.
+    pub fn local_addr(&self) -> RcpAddr {
+        let port = |id| Some(self.call().ok()?.protocol().streams().local_port(id).0);
+        let shared = self.binding.local_addr;
+        shared.with_port(self.source.stream.and_then(port).unwrap_or(shared.port))
     }
 
     #[inline]
@@ -80,6 +87,11 @@ impl Handle {
         WaitMode::block(self.options.linger.get())
     }
 
+    /// That is what a linger of zero means to Tokio.
+    pub fn aborts_on_drop(&self) -> bool {
+        self.is_async.load(Relaxed) && self.options.linger.get() == Some(Nanos::ZERO)
+    }
+
     /// How a drop waits for delivery. What it does not wait for, the background thread finishes.
     pub fn drop_mode(&self) -> WaitMode<'static> {
         let discards = self.options.linger.get() == Some(Nanos::ZERO);
@@ -98,7 +110,6 @@ impl Handle {
 
     /// The same for a socket that the application has bound, perhaps without a background thread.
     #[cfg(feature = "tokio")]
-    #[expect(dead_code)]
     pub fn convert_to_async(&self) -> io::Result<()> {
         self.binding.driver.check_process()?;
         self.binding.driver.start_background()?;
@@ -108,7 +119,6 @@ impl Handle {
 
     /// Undoes that. As with Tokio's own types, the socket is left in non-blocking mode.
     #[cfg(feature = "tokio")]
-    #[expect(dead_code)]
     pub fn convert_to_std(&self) -> io::Result<()> {
         let mut call = self.call()?;
         if self.is_async.swap(false, Relaxed) {
@@ -196,9 +206,5 @@ impl Drop for Handle {
             descriptor.detach(&mut call);
         }
         call.forget_source();
-        if let Some(stream) = self.source.stream {
-            call.protocol().streams_mut().release(stream);
-            call.transmit();
-        }
     }
 }

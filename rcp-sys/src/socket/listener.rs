@@ -8,6 +8,7 @@ use rcp_core::Role;
 
 use super::binding::{Binding, Service};
 use super::handle::Handle;
+use crate::addr::{Candidates, OwnedAddr};
 use crate::driver::WaitMode;
 use crate::{Config, Error, RcpAddr, RcpStream, ToRcpAddr};
 
@@ -32,7 +33,12 @@ impl RcpListener {
 
     /// Like [`bind`](Self::bind), with these settings.
     pub fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        let binding = Binding::at(addr.written(), Service::Streams(Role::Listener), config)?;
+        Self::bind_any(OwnedAddr::each(&addr), config)
+    }
+
+    pub(crate) fn bind_any(addrs: Candidates, config: &Config) -> io::Result<Self> {
+        let service = Service::Streams(Role::Listener);
+        let binding = addrs.try_each(|addr| Binding::at(addr.written(), service, config))?;
         Ok(Self(Arc::new(Listener { handle: Handle::new(binding, None) })))
     }
 
@@ -51,6 +57,11 @@ impl RcpListener {
         self.0.handle.options.read_timeout.set_nonzero(timeout)
     }
 
+    /// Why the listener can accept no more streams, if its link has failed.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        Ok(self.0.handle.call()?.check_links().err())
+    }
+
     /// Accepts no more streams, and makes an `accept` in another thread fail.
     pub fn close(&self) -> io::Result<()> {
         Ok(self.0.close()?)
@@ -60,6 +71,8 @@ impl RcpListener {
 /// The iterator of [`RcpListener::incoming`].
 #[derive(Debug)]
 pub struct Incoming<'a>(&'a RcpListener);
+
+impl std::iter::FusedIterator for Incoming<'_> {}
 
 impl Iterator for Incoming<'_> {
     type Item = io::Result<RcpStream>;
@@ -86,15 +99,12 @@ impl Listener {
 
     fn close(&self) -> Result<(), Error> {
         let mut call = self.handle.call()?;
-        let endpoint = call.protocol().streams_mut();
-        endpoint.close();
-        // Only the goodbyes to streams that were never accepted could be left, and those can be lost.
-        let is_last = !endpoint.has_connections();
-        if is_last {
-            self.handle.binding.unbind(&mut call);
-        } else {
-            call.transmit();
-        }
+        call.protocol().streams_mut().close();
+        self.handle.binding.unbind_if_unused(&mut call);
+        // A `connect` that begins after this must not succeed. The wait is 250 us at most.
+        let lease_left = call.protocol().streams().leases_end() - call.read_clock();
+        drop(call);
+        std::thread::sleep(lease_left.into());
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod common;
 mod address_book;
 mod binding;
 mod close;
+mod connector;
 mod descriptor;
 mod handle;
 mod listener;
@@ -17,6 +18,8 @@ mod stream;
 
 pub(crate) use self::binding::Binding;
 pub(crate) use self::close::Close;
+#[cfg(feature = "tokio")]
+pub(crate) use self::connector::Connector;
 pub(crate) use self::handle::{Handle, Outgoing};
 pub use self::listener::{Incoming, RcpListener};
 pub use self::messages::{RcpSocket, Ticket};

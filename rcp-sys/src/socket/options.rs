@@ -9,6 +9,15 @@ use rcp_core::Nanos;
 
 use crate::Error;
 
+/// As in `std::net`, zero is refused.
+pub(super) fn check_timeout(timeout: Option<Duration>) -> Result<(), Error> {
+    if timeout == Some(Duration::ZERO) {
+        let expected = "a longer one, or use `set_nonblocking`";
+        return Err(Error::BadSetting { setting: "a timeout", value: "0s".into(), expected });
+    }
+    Ok(())
+}
+
 /// An optional length of time that any thread may change.
 #[derive(Debug, Default)]
 pub(crate) struct Timeout(AtomicU64);
@@ -20,12 +29,7 @@ impl Timeout {
     }
 
     pub fn set_nonzero(&self, timeout: Option<Duration>) -> io::Result<()> {
-        if timeout == Some(Duration::ZERO) {
-            let expected = "a longer one, or use `set_nonblocking`";
-            return Err(
-                Error::BadSetting { setting: "a timeout", value: "0s".into(), expected }.into()
-            );
-        }
+        check_timeout(timeout)?;
         self.set(timeout);
         Ok(())
     }

@@ -1,16 +1,22 @@
 //! Byte streams.
 
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::BufMut;
-use rcp_core::{Addr, Cause, Failure, PeerId, Role, StreamEndpoint};
+use rcp_core::{Addr, Cause, Failure, StreamEndpoint, StreamId, Work};
+#[cfg(feature = "tokio")]
+use tokio::io::Ready;
 
-use super::binding::{Binding, Service};
+use super::binding::Binding;
 use super::close::Close;
+use super::connector::Connector;
 use super::handle::{Handle, Outgoing};
+use super::options::check_timeout;
+use crate::addr::OwnedAddr;
 use crate::driver::{Call, Length, WaitError, WaitMode};
 use crate::worker::Interest;
 use crate::{Config, RcpAddr, ToRcpAddr};
@@ -23,6 +29,9 @@ const LONG_WRITE: usize = 12 << 10;
 /// Only a peer's [`shutdown`](Self::shutdown), [`close`](Self::close) or drop reads as end of file.
 /// A peer that dies, restarts, aborts or drops the stream in a panic is an error, also while the
 /// stream is idle. Dropping closes it, which waits until what was written is acknowledged.
+///
+/// A process's streams to one address, with the same settings, share a port and a session. So only
+/// the first costs a key agreement, and none has a descriptor unless it is asked for one.
 ///
 /// ```no_run
 /// use std::io::Write;
@@ -46,14 +55,13 @@ impl RcpStream {
 
     /// Like [`connect`](Self::connect), with these settings.
     pub fn connect_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        let stream = Self::initiate(addr, config)?;
-        stream.0.await_answer(&WaitMode::block(None)).map(|()| stream)
+        Self::connect_to_any(&addr, config, None)
     }
 
     /// Like [`connect`](Self::connect), but gives up after `timeout`, not counting a name's lookup.
     pub fn connect_timeout(addr: impl ToRcpAddr, timeout: Duration) -> io::Result<Self> {
-        let stream = Self::initiate(addr, &Config::new())?;
-        stream.0.await_answer(&WaitMode::block(Some(timeout.into()))).map(|()| stream)
+        check_timeout(Some(timeout))?;
+        Self::connect_to_any(&addr, &Config::new(), Some(timeout))
     }
 
     /// The other end.
@@ -63,16 +71,16 @@ impl RcpStream {
 
     /// Reads without taking the bytes out of the stream.
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.handle.receive(&self.0.handle.read_mode(), |call| {
-            self.0.check_readable(call)?;
-            call.protocol()
-                .streams()
-                .peek(self.0.id)
-                .ok()
-                .flatten()
-                .unwrap_or_default()
-                .read(buffer)
-        })
+        self.0.peek(&self.0.handle.read_mode(), buffer)
+    }
+
+    /// The error that has broken the stream, the first time that this is called after that.
+    /// Reads and writes go on reporting it.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        let mut call = self.0.handle.call()?;
+        let failure = self.0.failure(call.protocol().streams());
+        let news = failure.filter(|_| !self.0.has_reported.swap(true, Relaxed));
+        Ok(news.map(|failure| self.0.handle.binding.report(&mut call, failure)))
     }
 
     /// Finishes writing, stops reading, or both. It does not wait.
@@ -97,23 +105,26 @@ impl RcpStream {
         self.0.change(StreamEndpoint::reset)
     }
 
-    pub(crate) fn initiate(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        let binding = Binding::towards(addr.written(), Service::Streams(Role::Connector), config)?;
-        let peer = binding.route(addr.written());
-        let mut call = binding.call()?;
-        let endpoint = call.protocol().streams_mut();
-        let initiated = peer.map(|peer| (peer, endpoint.connect(peer)));
-        // The port closes with its one stream.
-        endpoint.close();
-        call.transmit();
-        let (peer, id) = initiated?;
-        let id = id.map_err(|error| binding.refusal(&mut call, error, 0))?;
-        drop(call);
-        Ok(Self::on(binding, id, peer))
+    pub(super) fn on(binding: Arc<Binding>, id: StreamId, peer: Addr) -> Self {
+        let (handle, has_reported) = (Handle::new(binding, Some(id)), AtomicBool::new(false));
+        Self(Arc::new(Stream { handle, id, peer, has_reported }))
     }
 
-    pub(crate) fn on(binding: Arc<Binding>, id: PeerId, peer: Addr) -> Self {
-        Self(Arc::new(Stream { handle: Handle::new(binding, Some(id)), id, peer }))
+    fn connect_to_any(
+        addr: &impl ToRcpAddr,
+        config: &Config,
+        timeout: Option<Duration>,
+    ) -> io::Result<Self> {
+        OwnedAddr::each(addr).try_each(|addr| {
+            let (wait, mut repeats) = (WaitMode::block(timeout.map(Into::into)), 0);
+            loop {
+                let stream = Connector::open_shared(addr, config).or_else(|new| new.bind())?;
+                match stream.0.await_answer(&wait) {
+                    Err(error) if Connector::should_repeat(&error, repeats) => repeats += 1,
+                    answer => return answer.map(|()| stream),
+                }
+            }
+        })
     }
 }
 
@@ -122,12 +133,20 @@ impl Read for &RcpStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(&self.0.handle.read_mode(), buffer)
     }
+
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.0.read_vectored(&self.0.handle.read_mode(), buffers)
+    }
 }
 
 impl Read for RcpStream {
     #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (&*self).read(buffer)
+    }
+
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        (&*self).read_vectored(buffers)
     }
 }
 
@@ -170,8 +189,10 @@ fn length_of(len: usize) -> Length {
 /// The stream itself, whose operations are told how to wait.
 pub(crate) struct Stream {
     pub handle: Handle,
-    id: PeerId,
+    id: StreamId,
     peer: Addr,
+    /// Whether `take_error` has.
+    has_reported: AtomicBool,
 }
 
 impl Stream {
@@ -188,6 +209,7 @@ impl Stream {
             Err(cause) => cause,
         };
         endpoint.reset(id);
+        call.transmit();
         Err(self.lost(&mut call, cause))
     }
 
@@ -201,6 +223,36 @@ impl Stream {
             let (len, work) = call.protocol().streams_mut().read(self.id, buffer);
             call.after_receive(work, length_of(len));
             Ok(len)
+        })
+    }
+
+    pub fn read_vectored(
+        &self,
+        wait: &WaitMode<'_>,
+        buffers: &mut [IoSliceMut<'_>],
+    ) -> io::Result<usize> {
+        if buffers.iter().all(|buffer| buffer.is_empty()) {
+            return Ok(0);
+        }
+        self.handle.receive(wait, |call| {
+            self.check_readable(call)?;
+            let (mut filled, mut work) = (0, Work::None);
+            for buffer in buffers {
+                let (len, more) = call.protocol().streams_mut().read(self.id, &mut buffer[..]);
+                (filled, work) = (filled + len, work.max(more));
+                if len < buffer.len() {
+                    break;
+                }
+            }
+            call.after_receive(work, length_of(filled));
+            Ok(filled)
+        })
+    }
+
+    pub fn peek(&self, wait: &WaitMode<'_>, buffer: impl BufMut) -> io::Result<usize> {
+        self.handle.receive(wait, |call| {
+            self.check_readable(call)?;
+            Ok(call.protocol().streams().peek_into(self.id, buffer))
         })
     }
 
@@ -227,7 +279,54 @@ impl Stream {
         self.outcome(&mut call)
     }
 
-    fn change(&self, change: impl FnOnce(&mut StreamEndpoint, PeerId)) -> io::Result<()> {
+    #[cfg(feature = "tokio")]
+    pub fn has_finished(&self) -> bool {
+        self.handle.call().is_ok_and(|mut call| call.protocol().streams().has_finished(self.id))
+    }
+
+    /// Which of the states that are `wanted` it is in, once it is in any.
+    #[cfg(feature = "tokio")]
+    pub fn ready(&self, wait: &WaitMode<'_>, wanted: tokio::io::Interest) -> io::Result<Ready> {
+        let mut call = self.handle.call()?;
+        let interests = [
+            (wanted.is_readable(), Interest::Readable),
+            (wanted.is_writable(), Interest::Writable),
+            (wanted.is_error(), Interest::Closed),
+        ];
+        let mut ready = self.readiness(call.protocol().streams(), wanted);
+        for (_, interest) in interests.iter().filter(|(is_wanted, _)| *is_wanted) {
+            if ready.is_empty() {
+                match call.wait(wait, interest) {
+                    Ok(()) | Err(WaitError::WouldBlock) => {}
+                    Err(error) => return Err(error.into()),
+                }
+                ready = self.readiness(call.protocol().streams(), wanted);
+            }
+        }
+        if ready.is_empty() { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(ready) }
+    }
+
+    #[cfg(feature = "tokio")]
+    fn readiness(&self, endpoint: &StreamEndpoint, wanted: tokio::io::Interest) -> Ready {
+        let (next, has_ended) = (endpoint.peek(self.id), endpoint.has_ended(self.id));
+        let states = [
+            (wanted.is_readable() && next != Ok(None), Ready::READABLE),
+            (wanted.is_readable() && matches!(next, Ok(Some([])) | Err(_)), Ready::READ_CLOSED),
+            (wanted.is_writable() && endpoint.can_write(self.id), Ready::WRITABLE),
+            (wanted.is_writable() && has_ended, Ready::WRITE_CLOSED),
+            (wanted.is_error() && self.failure(endpoint).is_some(), Ready::ERROR),
+        ];
+        states.into_iter().filter(|(holds, _)| *holds).fold(Ready::EMPTY, |all, (_, it)| all | it)
+    }
+
+    /// What has broken it. A peer that has finished and closed has not.
+    fn failure(&self, endpoint: &StreamEndpoint) -> Option<Failure> {
+        let cause = endpoint.breakage(self.id);
+        let unfinished = cause.map(|cause| Failure { peer: self.peer, cause, in_doubt: false });
+        endpoint.loss_of(self.id).or(unfinished)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut StreamEndpoint, StreamId)) -> io::Result<()> {
         let mut call = self.handle.call()?;
         change(call.protocol().streams_mut(), self.id);
         call.transmit();
@@ -271,16 +370,19 @@ impl Drop for Stream {
         let Ok(mut call) = self.handle.call() else { return };
         let endpoint = call.protocol().streams_mut();
         // What a panic has cut short must not look whole, and an abandoned connect must not be accepted.
-        let is_cut_short = std::thread::panicking() && !endpoint.has_finished(self.id);
+        let is_abrupt = std::thread::panicking() || self.handle.aborts_on_drop();
+        let is_cut_short = is_abrupt && !endpoint.has_finished(self.id);
         if is_cut_short || endpoint.is_open(self.id) == Ok(false) {
             endpoint.reset(self.id);
         }
-        let has_failed_before = endpoint.loss_of(self.id).is_some() || endpoint.has_ended(self.id);
-        drop(call);
-        if has_failed_before {
-            _ = self.close(&self.handle.drop_mode());
-        } else {
+        let has_ended = endpoint.has_ended(self.id);
+        if !has_ended {
+            drop(call);
             self.close_and_log();
+            let Ok(again) = self.handle.call() else { return };
+            call = again;
         }
+        call.protocol().streams_mut().release(self.id);
+        self.handle.binding.unbind_if_unused(&mut call);
     }
 }

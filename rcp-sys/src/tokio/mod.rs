@@ -19,7 +19,7 @@
 macro_rules! asynchronous {
     ($socket:ident { $(fn $method:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)* }) => {
         impl $socket {
-            fn of(blocking: crate::$socket) -> Self {
+            pub(super) fn of(blocking: crate::$socket) -> Self {
                 blocking.0.handle.make_async();
                 Self(blocking)
             }
@@ -42,10 +42,39 @@ macro_rules! asynchronous {
     };
 }
 
+/// Lets `$socket` be made from its blocking namesake, and turned back into that.
+macro_rules! convertible {
+    ($socket:ident) => {
+        impl $socket {
+            /// Makes a blocking one asynchronous, whether or not it is in non-blocking mode.
+            pub fn from_std(blocking: crate::$socket) -> std::io::Result<Self> {
+                blocking.0.handle.convert_to_async().map(|()| Self(blocking))
+            }
+
+            /// The blocking one, in non-blocking mode.
+            pub fn into_std(self) -> std::io::Result<crate::$socket> {
+                self.0.0.handle.convert_to_std().map(|()| self.0)
+            }
+        }
+
+        impl TryFrom<crate::$socket> for $socket {
+            type Error = std::io::Error;
+
+            fn try_from(blocking: crate::$socket) -> std::io::Result<Self> {
+                Self::from_std(blocking)
+            }
+        }
+    };
+}
+
+#[macro_use]
+mod io_traits;
 #[cfg(feature = "axum")]
 mod axum;
 mod group;
+mod listener;
 mod messages;
+mod split;
 mod stream;
 #[cfg(feature = "tonic")]
 mod tonic;
@@ -57,8 +86,10 @@ use std::task::{Context, Poll, ready};
 use tokio::task::{coop, spawn_blocking};
 
 pub use self::group::{GroupReceiver, GroupSender};
+pub use self::listener::RcpListener;
 pub use self::messages::RcpSocket;
-pub use self::stream::{RcpListener, RcpStream};
+pub use self::split::{OwnedReadHalf, OwnedWriteHalf, ReadHalf, ReuniteError, WriteHalf};
+pub use self::stream::RcpStream;
 #[cfg(feature = "tonic")]
 pub use self::tonic::Connector;
 use crate::Config;

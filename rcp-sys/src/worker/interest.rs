@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rcp_core::group::Sender;
 use rcp_core::names::LookupId;
-use rcp_core::{Addr, Channel, Outcome, PeerId, Ticket};
+use rcp_core::{Addr, Channel, Outcome, StreamId, Ticket};
 
 use super::port::{BoundPort, Phase, PortId};
 use super::protocol::Protocol;
@@ -14,7 +14,7 @@ use crate::answers_to;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Source {
     pub port: PortId,
-    pub stream: Option<PeerId>,
+    pub stream: Option<StreamId>,
 }
 
 /// A state of a [`Source`]. Each is also reached by the failure that rules it out.
@@ -31,7 +31,7 @@ pub(crate) enum Interest {
     WritableTo(Addr, Channel),
     /// The peer has accepted the stream.
     Connected,
-    /// Everything that was written to the stream is acknowledged.
+    /// The stream's finish is acknowledged, and all that was written before it.
     #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
     Drained,
     /// This message has an outcome.
@@ -51,7 +51,7 @@ pub(crate) enum Interest {
 impl Interest {
     /// Look-ups are the worker's own, and never ready here.
     #[inline(always)]
-    pub(super) fn is_ready(&self, port: &BoundPort, stream: Option<PeerId>) -> bool {
+    pub(super) fn is_ready(&self, port: &BoundPort, stream: Option<StreamId>) -> bool {
         use Protocol::{Messages, Receiver, Sender, Streams};
         match (self, port.protocol(), stream) {
             (Self::Readable, Messages(it), _) => it.next_len().is_some() || it.is_closed(),
@@ -63,7 +63,7 @@ impl Interest {
             (Self::Writable, Sender(it), _) => it.has_room(),
             (Self::WritableTo(to, channel), Messages(it), _) => it.has_room(*to, *channel),
             (Self::Connected, Streams(it), Some(id)) => it.is_open(id) != Ok(false),
-            (Self::Drained, Streams(it), Some(id)) => it.queued_to(id) == 0,
+            (Self::Drained, Streams(it), Some(id)) => it.is_settled(id),
             (Self::Settled(ticket), Messages(it), _) => it.outcome(ticket) != Outcome::Pending,
             (Self::Flushed(mark), Sender(it), _) => it.is_flushed(*mark),
             (Self::Confirmed(index, count), Sender(it), _) => it.is_quorum_decided(*index, *count),

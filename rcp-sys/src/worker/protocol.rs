@@ -1,7 +1,7 @@
 //! The kinds of protocol machine that can stand behind a port.
 
 use rcp_core::group::{Receiver, Sender};
-use rcp_core::{Counters, FlowStats, Machine, MessageEndpoint, PeerId, Pool, StreamEndpoint};
+use rcp_core::{Counters, FlowStats, Machine, MessageEndpoint, Pool, StreamEndpoint, StreamId};
 
 use crate::diagnosis::EndpointKind;
 use crate::os::exit::ExitStatus;
@@ -28,7 +28,7 @@ impl Protocol {
 
     /// A stream that something has happened to.
     #[inline]
-    pub fn poll_changed(&mut self) -> Option<PeerId> {
+    pub fn poll_changed(&mut self) -> Option<StreamId> {
         match self {
             Self::Streams(endpoint) => endpoint.poll_changed(),
             Self::Messages(_) | Self::Sender(_) | Self::Receiver(_) => None,

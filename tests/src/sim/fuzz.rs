@@ -31,7 +31,7 @@ pub fn parser(bytes: &[u8]) {
     }
 }
 
-/// Meddles between two message sockets, or between the two ends of a stream.
+/// Meddles between two message sockets, or between a listener and a port with several streams to it.
 pub fn endpoint(bytes: &[u8]) {
     let mut script = Script::new(bytes);
     let byte = script.byte();
@@ -67,24 +67,29 @@ fn streams(mut script: Script<'_>) {
         let cable = script.cable();
         script.net.add(cable, |site| site.streams(role, &settings()))
     });
-    let mut streams = [Some(script.net[nodes[0]].connect(nodes[1].addr()).unwrap()), None];
+    let mut streams = [vec![script.net.connect(nodes[0], nodes[1])], Vec::new()];
     while let Some(action) = script.next_action() {
-        let (side, mode, message) = (script.byte() % 2, script.mode(), script.message());
-        let endpoint = &mut script.net[nodes[side]];
-        streams[side] = streams[side].or_else(|| endpoint.accept());
-        match (action, streams[side]) {
-            (0..9, Some(id)) => _ = endpoint.write(id, &[IoSlice::new(&message)], mode),
-            (9, Some(id)) => endpoint.finish(id),
-            (10..13, Some(id)) => _ = endpoint.read(id, &mut [0; 30_000][..]),
+        let (byte, mode, message) = (script.byte(), script.mode(), script.message());
+        let (side, now) = (byte % 2, script.net.now());
+        let (endpoint, streams) = (&mut script.net[nodes[side]], &mut streams[side]);
+        streams.extend(endpoint.accept());
+        match (action, streams.iter().nth_back(byte / 2 % 3 % streams.len().max(1))) {
+            (0..7, Some(&id)) => _ = endpoint.write(id, &[IoSlice::new(&message)], mode),
+            (7, _) if side == 0 => streams.extend(endpoint.connect(now, nodes[1].addr())),
+            (8, Some(&id)) if mode == SendMode::Now => endpoint.reset(id),
+            (8, Some(&id)) => endpoint.stop_reading(id),
+            (9, Some(&id)) => endpoint.finish(id),
+            (10..13, Some(&id)) => _ = endpoint.read(id, &mut [0; 30_000][..]),
             (13, _) => endpoint.uncork(),
-            (14, Some(id)) => endpoint.disconnect(id),
+            (14, Some(&id)) if mode == SendMode::Now => endpoint.release(id),
+            (14, Some(&id)) => endpoint.disconnect(id),
             _ if message.is_empty() => endpoint.close(),
-            _ => {}
+            _ => _ = endpoint.flows().count(),
         }
     }
-    for (node, stream) in nodes.into_iter().zip(streams) {
+    for (node, streams) in nodes.into_iter().zip(streams) {
         script.net[node].close();
-        stream.into_iter().for_each(|id| script.net[node].release(id));
+        streams.into_iter().for_each(|id| script.net[node].release(id));
         script.net[node].abandon();
     }
     script.wind_down(|net| nodes.iter().all(|node| net[*node].is_finished()));

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use rcp_core::{Addr, Channel, ClusterKey, Failure, MessageEndpoint, Nanos, Outcome, SendMode};
-use rcp_core::{Role, Settings, StreamEndpoint, Ticket};
+use rcp_core::{Role, Settings, StreamEndpoint, StreamId, Ticket};
 
 use super::{Cable, Network, Node, Site, payload};
 
@@ -37,6 +37,13 @@ impl Network {
     /// Adds `N` hosts with a message socket each, on default cables.
     pub fn sockets<const N: usize>(&mut self, settings: &Settings) -> [Node<MessageEndpoint>; N] {
         [(); N].map(|()| self.socket(Cable::default(), settings))
+    }
+
+    /// Starts to open a stream.
+    #[track_caller]
+    pub fn connect(&mut self, from: Node<StreamEndpoint>, to: Node<StreamEndpoint>) -> StreamId {
+        let now = self.now();
+        self[from].connect(now, to.addr()).unwrap()
     }
 
     /// Queues a message of `len` random bytes on the default channel.

@@ -77,7 +77,7 @@ fn an_unread_stream_holds_up_no_other() {
         .map(|role| net.add(Cable::default(), |site| site.streams(role, &open())));
     let bytes = payload(&mut net.rng, 100_000);
     let written = [one, other].map(|client| {
-        let (id, mut written) = (net[client].connect(listener.addr()).unwrap(), 0);
+        let (id, mut written) = (net.connect(client, listener), 0);
         while let Ok((len, _)) = net[client].write(id, &[IoSlice::new(&bytes)], SendMode::Now) {
             written += len;
             assert!(written < 9 * MIB, "nothing holds the writer back");
@@ -169,7 +169,7 @@ fn clients_past_the_backlog_wait_until_one_is_accepted() {
     let listener = net.add(Cable::default(), |site| site.streams(Role::Listener, &open()));
     let calls = Vec::from_iter((0..1030).map(|_| {
         let client = net.add(Cable::default(), |site| site.streams(Role::Connector, &open()));
-        (client, net[client].connect(listener.addr()).unwrap())
+        (client, net.connect(client, listener))
     }));
     let open_after_a_while = |net: &mut Network| {
         net.run_for(MILLISECOND * 300);
@@ -248,11 +248,12 @@ fn an_idle_stream_gives_back_what_a_burst_took() {
             make,
             |endpoint| endpoint.flows().count(),
             |net, [client, listener]| {
-                let id = net[client].connect(listener.addr()).unwrap();
+                let id = net.connect(client, listener);
                 for piece in payload(&mut net.rng, len).chunks(3_000) {
                     net[client].write(id, &[IoSlice::new(piece)], SendMode::Now).unwrap();
                 }
-                net.run_until(SECOND, |net| net[client].queued_to(id) == 0);
+                net[client].finish(id);
+                net.run_until(SECOND, |net| net[client].is_settled(id));
                 let id = net[listener].accept().unwrap();
                 let mut buffer = vec![0; len];
                 let reads = iter::repeat_with(|| net[listener].read(id, &mut buffer[..]).0);

@@ -13,6 +13,7 @@ mod messages;
 mod names;
 mod outside_the_lock;
 mod sessions;
+mod shared_sessions;
 mod short_path;
 mod strangers;
 mod streams;

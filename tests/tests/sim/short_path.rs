@@ -3,8 +3,8 @@
 use std::io::IoSlice;
 
 use fastrand::Rng;
-use rcp_core::{Addr, Batch, Channel, Machine, MessageEndpoint, Nanos, Outcome, PeerId, Role};
-use rcp_core::{SendMode, StreamEndpoint};
+use rcp_core::{Addr, Batch, Channel, Machine, MessageEndpoint, Nanos, Outcome, Role};
+use rcp_core::{SendMode, StreamEndpoint, StreamId};
 use rcp_tests::sim::{Bookkeeping, Cable, Network, Node, chance, for_seeds, log_uniform};
 use rcp_tests::sim::{open, payload, random_span};
 
@@ -31,7 +31,7 @@ impl Talker for Addr {
     }
 }
 
-impl Talker for Option<PeerId> {
+impl Talker for Option<StreamId> {
     type Machine = StreamEndpoint;
 
     fn listen(&mut self, machine: &mut StreamEndpoint) -> bool {
@@ -108,7 +108,7 @@ fn streams_have_the_same_frames_on_the_short_path() {
     assert_same_frames(|net, cables| {
         let client = net.add(cables[0], |site| site.streams(Role::Connector, &open()));
         let server = net.add(cables[1], |site| site.streams(Role::Listener, &open()));
-        [(client, net[client].connect(server.addr()).ok()), (server, None)]
+        [(client, Some(net.connect(client, server))), (server, None)]
     });
 }
 

@@ -5,7 +5,7 @@ use std::io::IoSlice;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use rcp_core::{Machine, Nanos, PeerId, Role, SendError, SendMode, Settings, StreamEndpoint};
+use rcp_core::{Machine, Nanos, Role, SendError, SendMode, Settings, StreamEndpoint, StreamId};
 use rcp_tests::sim::{
     Bookkeeping, Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform,
 };
@@ -16,7 +16,7 @@ use crate::upsets::{Weather, outage, pause};
 /// One end of a connection, and its application.
 struct End {
     node: Node<StreamEndpoint>,
-    id: Option<PeerId>,
+    id: Option<StreamId>,
     /// All that it may ever write.
     source: Bytes,
     /// How much of that it wants written by now, and how much is.
@@ -31,7 +31,7 @@ struct End {
 }
 
 impl End {
-    fn new(node: Node<StreamEndpoint>, id: Option<PeerId>, rng: &mut Rng) -> Self {
+    fn new(node: Node<StreamEndpoint>, id: Option<StreamId>, rng: &mut Rng) -> Self {
         Self {
             node,
             id,
@@ -113,10 +113,8 @@ impl Scenario {
     fn converse(&mut self) -> usize {
         let [client, server] = self.nodes;
         self.net.trace(format_args!("a new connection"));
-        let id = self.net[client].connect(server.addr()).unwrap();
-        self.net.run_until(Nanos::from_secs(60), |net| net[client].is_open(id) != Ok(false));
-        self.net[client].is_open(id).unwrap();
-        let mut ends = [(client, Some(id)), (server, self.accept_live())]
+        let id = self.connect();
+        let mut ends = [(client, Some(id)), (server, self.accept_live(id))]
             .map(|(node, id)| End::new(node, id, &mut self.net.rng));
         for _ in 0..self.net.rng.u32(..20) {
             self.act(&mut ends);
@@ -138,16 +136,27 @@ impl Scenario {
         ends.iter().filter(|end| end.ended_cleanly == Some(true)).count()
     }
 
-    /// A handshake that had to be repeated can leave a connection behind that has already ended.
-    fn accept_live(&mut self) -> Option<PeerId> {
-        let listener = &mut self.net[self.nodes[1]];
-        loop {
-            let id = listener.accept().expect("an open connection is in the backlog");
-            if !listener.has_ended(id) {
-                return Some(id);
+    /// The session that an earlier stream has left may have ended unseen.
+    fn connect(&mut self) -> StreamId {
+        let [client, server] = self.nodes;
+        for _ in 0..3 {
+            let id = self.net.connect(client, server);
+            self.net.run_until(Nanos::from_secs(60), |net| net[client].is_open(id) != Ok(false));
+            if self.net[client].is_open(id).is_ok() {
+                return id;
             }
-            listener.release(id);
+            self.net[client].release(id);
         }
+        panic!("no stream opens");
+    }
+
+    /// The other end of an open stream, which may still be on its way.
+    fn accept_live(&mut self, id: StreamId) -> Option<StreamId> {
+        let [client, server] = self.nodes;
+        self.net.run_until(Nanos::from_secs(60), |net| {
+            net[server].can_accept() || net[client].has_ended(id)
+        });
+        self.net[server].accept()
     }
 
     fn act(&mut self, ends: &mut [End; 2]) {
@@ -226,9 +235,9 @@ fn the_id_of_a_stream_that_has_gone_never_names_the_next() {
     let mut net = Network::new(1);
     let [client, server] =
         Scenario::ROLES.map(|role| net.add(Cable::default(), |site| site.streams(role, &open())));
-    let old = net[client].connect(server.addr()).unwrap();
+    let old = net.connect(client, server);
     net[client].release(old);
-    let new = net[client].connect(server.addr()).unwrap();
+    let new = net.connect(client, server);
     net.run_for(Nanos::from_millis(1));
 
     net[client].reset(old);

@@ -68,7 +68,7 @@ async fn hundreds_of_streams_share_a_listener(bed: Bed) {
     for _ in 0..STREAMS {
         tasks.spawn(echo(listener.accept().await.unwrap().0));
     }
-    assert_eq!(listener.peers().len() as u64, STREAMS);
+    assert_eq!(listener.peers().len(), 1, "they share a session");
     for (seed, stream) in (0..).zip(calls.join_all().await) {
         tasks.spawn(assert_echoed(stream, payload(seed, 5000)));
     }
