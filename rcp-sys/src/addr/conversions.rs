@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::resolved::{Node, RcpAddr};
+use super::resolved::RcpAddr;
 use super::spec::Written;
 
 /// Something that names a socket: what `ToSocketAddrs` is to `std::net`. It has all of that
@@ -29,7 +29,7 @@ pub trait ToRcpAddr {
 
 impl From<SocketAddr> for RcpAddr {
     fn from(addr: SocketAddr) -> Self {
-        Self { node: Node::of_ip(addr.ip()), port: addr.port() }
+        Self::new(addr.ip(), addr.port())
     }
 }
 
@@ -170,6 +170,14 @@ mod tests {
         assert_means((String::from("node2"), 9), "node2:9");
         assert_means((&Arc::<str>::from("node2"), 10), "node2:10");
         assert_eq!((Ipv4Addr::UNSPECIFIED, 0).written().parse().unwrap(), (Named::Any, 0));
+    }
+
+    #[test]
+    fn only_a_mac_address_has_no_ip_address() {
+        let ip = |text: &str| text.parse::<RcpAddr>().unwrap().ip().map(|ip| ip.to_string());
+        assert_eq!(ip("[fd00::2]:1").unwrap(), "fd00::2");
+        assert_eq!(ip("localhost:1").unwrap(), "127.0.0.1");
+        assert_eq!(ip("[02:00:00:00:00:02]:1"), None);
     }
 
     #[test]

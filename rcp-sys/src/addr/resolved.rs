@@ -1,7 +1,7 @@
 //! An address that needs no look-up.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use pnet::util::MacAddr;
 use rcp_core::Host;
@@ -59,9 +59,24 @@ pub struct RcpAddr {
 }
 
 impl RcpAddr {
+    /// The address with this IP address and port. Every loopback address means `localhost`.
+    pub fn new(ip: IpAddr, port: u16) -> Self {
+        Self { node: Node::of_ip(ip), port }
+    }
+
+    /// The host's IP address, unless it is known by its MAC address. `localhost` has 127.0.0.1.
+    pub fn ip(&self) -> Option<IpAddr> {
+        if self.is_local() { Some(Ipv4Addr::LOCALHOST.into()) } else { self.node.ip() }
+    }
+
     /// The port.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// Changes the port.
+    pub fn set_port(&mut self, port: u16) {
+        self.port = port;
     }
 
     /// Another port of the same host.

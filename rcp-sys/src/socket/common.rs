@@ -20,9 +20,10 @@ macro_rules! common_methods {
             }
 
             /// The descriptor for `poll` or `epoll`, which `AsFd` gives too, panicking where this
-            /// fails. It is readable while a receive would not wait, and from when a send or flush
+            /// fails. It is readable while a receive would not wait, until an end of file has been
+            /// read, and writable unless a send would wait. It is both from when a send or flush
             /// that failed with `WouldBlock` is worth repeating until it is repeated.
-            /// Without a background thread it is also readable
+            /// Without a background thread it is never writable, and is also readable
             /// whenever the protocol needs a call, so use it in non-blocking mode then.
             pub fn descriptor(&self) -> std::io::Result<std::os::fd::BorrowedFd<'_>> {
                 self.0.handle.descriptor()
