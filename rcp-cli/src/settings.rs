@@ -12,11 +12,11 @@ use rcp_sys::{Config, LinkKind};
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Network", about = None, long_about = None)]
 pub struct Settings {
-    /// Interface to use, by name or by subnet [env: RCP_INTERFACE]
+    /// Interface to use, by name or by subnet, or several with commas between [env: RCP_INTERFACE]
     #[arg(short, long, value_name = "NAME|SUBNET")]
     pub interface: Option<String>,
 
-    /// What carries the frames: packet, xdp or udp [env: RCP_LINK] [default: packet]
+    /// What carries the frames: auto, packet, xdp or udp [env: RCP_LINK] [default: auto]
     #[arg(long)]
     pub link: Option<LinkKind>,
 

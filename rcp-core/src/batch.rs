@@ -4,40 +4,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::{Addr, Host, Nanos, Port};
+use crate::{Addr, LinkProfile, Nanos, Port};
 
 /// Fewer frames at a time would cost the link much of its speed.
 const MIN_CAPACITY: usize = 4;
-
-/// What the protocol needs to know about a link. Sizes count the RCP frame alone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LinkProfile {
-    /// The longest frame that this host can send and receive.
-    pub max_frame: usize,
-    /// The longest frame that the path is assumed to carry without a probe.
-    pub usual_frame: usize,
-    /// How many frames can wait for this process before the link drops some.
-    pub receive_frames: u32,
-    /// How many frames to hand over at once.
-    pub batch_frames: usize,
-    /// Whether the link gathers a frame from parts. If not, frames lie whole and back to back.
-    pub gathers: bool,
-    /// Whether a frame can be damaged on its way. If not, sessions and groups leave out the checksum.
-    pub may_damage: bool,
-    /// The addresses under which peers may reach this host. Empty accepts any.
-    pub own_hosts: Vec<Host>,
-}
-
-impl LinkProfile {
-    /// This host's address on the link, or zeros unless it has exactly one.
-    pub(crate) fn sole_address(&self) -> [u8; 16] {
-        if let [only] = self.own_hosts[..] { only.bytes } else { [0; 16] }
-    }
-
-    pub(crate) fn is_own(&self, address: [u8; 16]) -> bool {
-        self.own_hosts.is_empty() || self.own_hosts.iter().any(|own| own.bytes == address)
-    }
-}
 
 /// A frame that waits in a [`Batch`].
 #[derive(Clone, Copy, Debug)]

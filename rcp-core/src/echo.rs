@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::query::{Target, Topic, sign};
 use crate::wire::{CHECKSUM_LEN, Flags, HEADER_LEN, Kind, plain_frame, take};
-use crate::{ClusterKey, Frame, Hint, Host, LinkProfile, Port};
+use crate::{ClusterKey, Frame, Hint, Host, LinkProfile, Medium, Port};
 
 /// The length of an echo without padding.
 pub const MIN_LEN: usize = HEADER_LEN + size_of::<Layout>() + CHECKSUM_LEN;
@@ -81,13 +81,14 @@ impl Request {
         (from, to): (Port, Port),
         link: &LinkProfile,
     ) -> Option<Vec<u8>> {
-        if matches!(self.addressee, Addressee::Host(host) if !link.is_own(host)) {
+        let is_other = |host| link.medium == Medium::Ethernet && host != link.source_address();
+        if matches!(self.addressee, Addressee::Host(host) if is_other(host)) {
             return None;
         }
         let facts = Facts {
             nonce: self.nonce,
             topic: responder.name,
-            host: link.sole_address(),
+            host: link.source_address(),
             port: responder.port.0.into(),
             max_frame: u16::try_from(link.max_frame).unwrap_or(u16::MAX).into(),
         };
@@ -180,7 +181,7 @@ mod tests {
     }
 
     fn reply_of_host_1(request: Request, key: Option<&ClusterKey>) -> Option<Vec<u8>> {
-        let link = LinkProfile { own_hosts: vec![addr(1).host], ..batch().profile().clone() };
+        let link = LinkProfile { address: Some(addr(1).host), ..batch().profile().clone() };
         let responder = Responder { name: Topic::node("n1"), port: Port(9), key: key.cloned() };
         request.reply(&responder, (Port(0), Port(2)), &link)
     }

@@ -1,7 +1,7 @@
 //! The contract between the protocol and its driver.
 
+use crate::{Addr, PathStats, Settings, Time};
 use crate::{Batch, DeferQueue, Frame, Host, Job, JobOutput, LinkProfile, Multicast, Port};
-use crate::{Settings, Time};
 
 /// What a driver builds a machine from.
 pub struct MachineConfig<'a> {
@@ -11,7 +11,7 @@ pub struct MachineConfig<'a> {
     pub settings: Settings,
     /// Listed by [`LinkId`](crate::LinkId).
     pub links: &'a [LinkProfile],
-    /// A set's address on each link. A group's data goes to the last.
+    /// A set's address on each link that opens sessions.
     pub multicast_hosts: &'a dyn Fn(Multicast) -> Vec<Host>,
     /// Where the machine leaves what must not run under the driver's lock.
     pub defer_queue: &'a DeferQueue,
@@ -96,6 +96,13 @@ pub trait Machine {
 
     /// Whether it has been closed and has nothing left to do.
     fn is_finished(&self) -> bool;
+
+    /// The application has looked up `addr`. Returns the address that the peer there already has
+    /// under this port, and else sees to it that it gets this one, whichever it calls from.
+    fn identify(&mut self, addr: Addr) -> Addr;
+
+    /// Each path of each session, with the address of its peer.
+    fn paths(&self) -> Vec<(Addr, PathStats)>;
 }
 
 /// Implements [`Machine`] for a type by that of its field `endpoint`.
@@ -157,6 +164,14 @@ macro_rules! delegate_machine {
             #[inline]
             fn is_finished(&self) -> bool {
                 self.endpoint.is_finished()
+            }
+
+            fn identify(&mut self, addr: $crate::Addr) -> $crate::Addr {
+                self.endpoint.identify(addr)
+            }
+
+            fn paths(&self) -> Vec<($crate::Addr, $crate::PathStats)> {
+                self.endpoint.paths()
             }
         }
     };

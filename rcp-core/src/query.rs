@@ -7,7 +7,7 @@ use aws_lc_rs::{constant_time, digest, hmac};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::wire::{Flags, Header, Kind, SessionId, plain_frame, take};
-use crate::{ClusterKey, Frame, Hint, Host, LinkProfile, Port};
+use crate::{ClusterKey, Frame, Hint, Host, Port};
 
 /// What is asked about: the hash of a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, KnownLayout, Immutable)]
@@ -42,12 +42,29 @@ pub struct Question {
     pub nonce: [u8; 8],
 }
 
+/// Who has answered, whichever of its addresses it has done so from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Origin {
+    /// Names the host, or a group's sender. Zeros name nobody.
+    pub id: [u8; 8],
+    /// Which of its interfaces the answer has left by.
+    pub interface: u8,
+}
+
+impl Origin {
+    pub(crate) fn is_same_as(self, other: Self) -> bool {
+        self.id == other.id && self.id != [0; 8]
+    }
+}
+
 /// The body of both frames. A query leaves the rest zero, so that its answer is no longer.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 struct Layout {
     question: Question,
     host: [u8; 16],
+    origin: Origin,
     signature: [u8; 16],
 }
 
@@ -93,15 +110,15 @@ impl Question {
         plain_frame(to.header(Kind::Query, Flags::NONE, from), body.as_bytes())
     }
 
-    /// The frame by which port `from` says "here" on a link.
+    /// The frame by which port `from` says "here", from this address or zeros.
     pub fn answer(
         self,
         from: Port,
         to: Target,
-        link: &LinkProfile,
+        (host, origin): ([u8; 16], Origin),
         key: Option<&ClusterKey>,
     ) -> Vec<u8> {
-        let mut body = Layout { question: self, host: link.sole_address(), signature: [0; 16] };
+        let mut body = Layout { question: self, host, origin, signature: [0; 16] };
         if let Some(key) = key {
             body.signature = signature(&body, from, key);
         }
@@ -113,8 +130,9 @@ impl Question {
 }
 
 /// Checks that an answer was made by the host that sent it, under this key if there is one.
-pub fn verify(answer: &Frame<'_>, from: Host, key: Option<&ClusterKey>) -> Result<(), Hint> {
-    let Some(key) = key else { return Ok(()) };
+pub fn verify(answer: &Frame<'_>, from: Host, key: Option<&ClusterKey>) -> Result<Origin, Hint> {
+    let origin = body_of(answer, Kind::Answer).map(|body| body.origin).unwrap_or_default();
+    let Some(key) = key else { return Ok(origin) };
     if !answer.is_keyed() {
         return Err(Hint::HasNoKey);
     }
@@ -123,7 +141,7 @@ pub fn verify(answer: &Frame<'_>, from: Host, key: Option<&ClusterKey>) -> Resul
         from.matches(body.host)
             && constant_time::verify_slices_are_equal(&expected, &body.signature).is_ok()
     });
-    if is_genuine { Ok(()) } else { Err(Hint::OtherKey) }
+    if is_genuine { Ok(origin) } else { Err(Hint::OtherKey) }
 }
 
 #[inline]
@@ -132,7 +150,10 @@ fn body_of<'a>(frame: &Frame<'a>, kind: Kind) -> Option<&'a Layout> {
 }
 
 fn signature(body: &Layout, port: Port, key: &ClusterKey) -> [u8; 16] {
-    sign(key, &[body.question.as_bytes(), &body.host, &port.0.to_be_bytes()])
+    sign(
+        key,
+        &[body.question.as_bytes(), &body.host, body.origin.as_bytes(), &port.0.to_be_bytes()],
+    )
 }
 
 pub(crate) fn sign(key: &ClusterKey, parts: &[&[u8]]) -> [u8; 16] {
@@ -143,20 +164,20 @@ pub(crate) fn sign(key: &ClusterKey, parts: &[&[u8]]) -> [u8; 16] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{addr, batch};
+    use crate::testing::addr;
 
     #[test]
     fn an_answer_counts_only_from_its_maker_and_under_the_same_key() {
         let (key, other_key) = (ClusterKey::generate(), ClusterKey::generate());
-        let link = LinkProfile { own_hosts: vec![addr(1).host], ..batch().profile().clone() };
+        let maker = (addr(1).host.bytes, Origin { id: [3; 8], interface: 1 });
         let question = Question { topic: Topic::node("Node1"), nonce: [7; 8] };
         assert_eq!(question.topic, Topic::node("node1"));
         let verified = |made_with, seen_from| {
-            let answer = question.answer(Port(1), Target::Owned(Port(2)), &link, made_with);
+            let answer = question.answer(Port(1), Target::Owned(Port(2)), maker, made_with);
             assert_eq!(answer.len(), question.query(Port(2), Target::Shared(Port(0))).len());
             verify(&Frame::parse(&answer).unwrap(), addr(seen_from).host, Some(&key))
         };
-        assert_eq!(verified(Some(&key), 1), Ok(()));
+        assert_eq!(verified(Some(&key), 1), Ok(maker.1));
         assert_eq!(verified(Some(&key), 9), Err(Hint::OtherKey));
         assert_eq!(verified(Some(&other_key), 1), Err(Hint::OtherKey));
         assert_eq!(verified(None, 1), Err(Hint::HasNoKey));

@@ -1,6 +1,6 @@
 //! Fixtures for the unit tests.
 
-use crate::{Addr, Batch, Host, LinkId, LinkProfile, Port, Time};
+use crate::{Addr, Batch, Host, LinkId, LinkProfile, Medium, Port, Time};
 
 pub fn addr(node: u8) -> Addr {
     Addr { host: Host::new(LinkId(0), &[node]), port: Port(node.into()) }
@@ -8,13 +8,18 @@ pub fn addr(node: u8) -> Addr {
 
 pub fn batch() -> Batch {
     Batch::new(LinkProfile {
+        medium: Medium::Ethernet,
+        interface: 0,
+        lanes: 1,
+        opens_sessions: true,
+        address: None,
+        everyone: None,
+        aliases: Vec::new(),
         max_frame: 1500,
         usual_frame: 1500,
         receive_frames: 4096,
         batch_frames: 16,
         gathers: true,
-        may_damage: true,
-        own_hosts: Vec::new(),
     })
 }
 

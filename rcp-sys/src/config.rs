@@ -24,28 +24,31 @@ const MAX_NAME_BYTES: usize = 253;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LinkKind {
-    /// Raw Ethernet through a packet socket. It needs `CAP_NET_RAW`.
-    #[default]
+    /// Raw Ethernet alone, through a packet socket. It needs `CAP_NET_RAW`.
     Packet,
     /// The same frames through AF_XDP.
     Xdp,
-    /// UDP, which needs no privilege and crosses routers.
+    /// UDP alone, which needs no privilege and crosses routers.
     Udp,
+    /// Raw frames where they are permitted, and UDP beside or instead of them.
+    #[default]
+    Auto,
 }
 
 impl FromStr for LinkKind {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut kinds = [Self::Packet, Self::Xdp, Self::Udp].into_iter();
+        let mut kinds = [Self::Auto, Self::Packet, Self::Xdp, Self::Udp].into_iter();
         let kind = kinds.find(|kind| text.trim().eq_ignore_ascii_case(&kind.to_string()));
-        kind.ok_or_else(|| bad_setting(LINK.text(), text, "packet, xdp or udp"))
+        kind.ok_or_else(|| bad_setting(LINK.text(), text, "auto, packet, xdp or udp"))
     }
 }
 
 impl fmt::Display for LinkKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Auto => "auto",
             Self::Packet => "packet",
             Self::Xdp => "xdp",
             Self::Udp => "udp",
@@ -92,14 +95,14 @@ impl Config {
         Self::default()
     }
 
-    /// The interface, by name or by subnet (`RCP_INTERFACE`).
+    /// The interface, by name or by subnet, or up to eight with commas between (`RCP_INTERFACE`).
     ///
     /// The default is the only Ethernet interface that is up, or else the one with the default route.
     pub fn interface(self, name_or_subnet: impl Into<String>) -> Self {
         Self { interface: Some(name_or_subnet.into()), ..self }
     }
 
-    /// The link (`RCP_LINK`). The default is the packet link.
+    /// The link (`RCP_LINK`). The default is [`LinkKind::Auto`].
     pub fn link(self, link: LinkKind) -> Self {
         Self { link: Some(link), ..self }
     }
@@ -347,6 +350,13 @@ pub(crate) struct Environment([Option<PathBuf>; VARIABLES.len()]);
 impl Environment {
     pub fn current() -> Self {
         Self(VARIABLES.map(path_variable))
+    }
+}
+
+impl Choices {
+    /// Whether a peer may open a session by UDP. That takes a key, unless UDP is asked for.
+    pub fn takes_calls_over_ip(&self) -> bool {
+        self.link == LinkKind::Udp || (self.link == LinkKind::Auto && self.protocol.key.is_some())
     }
 }
 

@@ -15,3 +15,10 @@ impl Namespace {
         Self(fs::metadata(OF_THIS_THREAD).ok().map(|namespace| namespace.ino()))
     }
 }
+
+/// Names this thread's namespace among those of all hosts, and is zeros without `/proc`.
+pub(crate) fn host_id() -> [u8; 8] {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+    let boot = boot.and_then(|id| u64::from_str_radix(id.replace('-', "").get(..16)?, 16).ok());
+    boot.zip(Namespace::current().0).map_or(0, |(boot, namespace)| boot ^ namespace).to_be_bytes()
+}

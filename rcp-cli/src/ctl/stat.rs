@@ -5,7 +5,9 @@ use std::fs;
 
 use anyhow::Context;
 use clap::Args;
-use rcp_sys::diagnosis::{self, EndpointKind, EndpointStatus, LinkStatus, PeerStatus, Process};
+use rcp_sys::diagnosis::{
+    self, EndpointKind, EndpointStatus, LinkStatus, PathStatus, PeerStatus, Process,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -82,8 +84,9 @@ impl Entry {
         let mut lines = vec![format!("{title} on {}{}{echoes}", status.link, dropped(&drops))];
         for endpoint in &status.endpoints {
             lines.push(format!("  {}", summary(endpoint)));
-            if !endpoint.peers.is_empty() {
-                lines.extend(table(&endpoint.peers).lines().map(|row| format!("    {row}")));
+            let peers = (!endpoint.peers.is_empty()).then(|| table(&endpoint.peers));
+            for table in peers.into_iter().chain(path_table(&endpoint.peers)) {
+                lines.extend(table.lines().map(|row| format!("    {row}")));
             }
         }
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
@@ -133,4 +136,30 @@ fn table(peers: &[PeerStatus]) -> String {
         ]);
     }
     table.to_string()
+}
+
+/// The paths of the peers that have several, each with its share of the frames both ways.
+fn path_table(peers: &[PeerStatus]) -> Option<String> {
+    let mut table =
+        Table::new(["peer", "path", "to", "use", "share", "window", "rtt us", "frame", "loss"]);
+    let frames = |path: &PathStatus| (path.frames_sent + path.frames_received) as f64;
+    let mut peers = peers.iter().filter(|peer| peer.paths.len() > 1).peekable();
+    peers.peek()?;
+    for peer in peers {
+        let total = peer.paths.iter().map(frames).sum::<f64>().max(1.0);
+        for path in &peer.paths {
+            table.row([
+                peer.address.clone(),
+                path.link.clone(),
+                path.address.clone(),
+                path.usage.clone(),
+                format!("{:.1}%", frames(path) / total * 100.0),
+                path.window_frames.to_string(),
+                format!("{:.1}", path.rtt_us),
+                path.frame_size.to_string(),
+                format!("{:.1}%", path.loss * 100.0),
+            ]);
+        }
+    }
+    Some(table.to_string())
 }

@@ -1,86 +1,61 @@
-//! AES-GCM for one direction's frames, under a key that changes with their numbers.
+//! AEGIS-128X4 for the frames that go one way on one path.
 
-use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce};
+use std::fmt;
+
+use aegis::aegis128x4::Aegis128X4;
 use zerocopy::IntoBytes;
+use zeroize::Zeroizing;
 
 use super::Secret;
 use crate::DropReason;
 use crate::sequence::FrameNumber;
-use crate::wire::{Frame, HEADER_LEN};
+use crate::wire::{Frame, HEADER_LEN, PathId, TAG_LEN};
 
-/// A key seals 2^22 frames of at most 64 KiB, which is well inside the limits of AES-GCM.
-const EPOCH_BITS: u32 = 22;
-
-#[derive(Debug)]
-struct EpochKey {
-    epoch: u64,
-    key: LessSafeKey,
-}
-
-impl EpochKey {
-    fn of(number: FrameNumber, secret: &Secret) -> Self {
-        let epoch = number.0 >> EPOCH_BITS;
-        Self { epoch, key: secret.frame_key(epoch) }
-    }
-
-    fn serves(&self, number: FrameNumber) -> bool {
-        self.epoch == number.0 >> EPOCH_BITS
-    }
-}
-
-/// A direction's secret, and the key of its latest epoch.
-#[derive(Debug)]
+/// The paths of a session share a key, and their ids keep their nonces apart.
 pub(super) struct Cipher {
-    secret: Secret,
-    current: EpochKey,
+    key: Zeroizing<[u8; 16]>,
+    path: PathId,
 }
 
 impl Cipher {
-    pub fn new(number: FrameNumber, secret: Secret) -> Self {
-        Self { current: EpochKey::of(number, &secret), secret }
+    pub fn new(secret: &Secret) -> Self {
+        Self { key: secret.frame_key(), path: PathId::FIRST }
     }
 
-    #[cfg(test)]
-    pub fn epoch(&self) -> u64 {
-        self.current.epoch
+    pub fn for_path(&self, path: PathId) -> Self {
+        Self { key: self.key.clone(), path }
     }
 
-    pub fn encrypt(&mut self, number: FrameNumber, covered: &mut [u8], trailer: &mut [u8]) {
-        if !self.current.serves(number) {
-            self.current = EpochKey::of(number, &self.secret);
-        }
+    #[inline]
+    pub fn encrypt(&self, number: FrameNumber, covered: &mut [u8], trailer: &mut [u8]) {
         let (header, body) = covered.split_at_mut(HEADER_LEN);
-        let tag =
-            self.current.key.seal_in_place_separate_tag(nonce(number), Aad::from(header), body);
-        trailer.copy_from_slice(tag.expect("a frame is within the cipher's length limit").as_ref());
+        trailer.copy_from_slice(&self.of_frame(number).encrypt_in_place(body, header));
     }
 
-    /// Moves on to a later epoch only for a frame that proves genuine.
+    #[inline]
     pub fn decrypt<'a>(
-        &mut self,
+        &self,
         number: FrameNumber,
         frame: &Frame<'_>,
-        tag: &[u8],
+        tag: &[u8; TAG_LEN],
         scratch: &'a mut Vec<u8>,
     ) -> Result<&'a [u8], DropReason> {
-        if scratch.len() < frame.body.len() {
-            scratch.resize(frame.body.len(), 0);
+        frame.body.clone_into(scratch);
+        match self.of_frame(number).decrypt_in_place(scratch, tag, frame.header.as_bytes()) {
+            Ok(()) => Ok(scratch),
+            Err(_) => Err(DropReason::NotAuthentic),
         }
-        let (header, plain) =
-            (Aad::from(frame.header.as_bytes()), &mut scratch[..frame.body.len()]);
-        let other = (!self.current.serves(number)).then(|| EpochKey::of(number, &self.secret));
-        let key = &other.as_ref().unwrap_or(&self.current).key;
-        key.open_separate_gather(nonce(number), header, frame.body, tag, plain)
-            .map_err(|_| DropReason::NotAuthentic)?;
-        if let Some(newer) = other.filter(|other| other.epoch > self.current.epoch) {
-            self.current = newer;
-        }
-        Ok(plain)
+    }
+
+    #[inline]
+    fn of_frame(&self, number: FrameNumber) -> Aegis128X4<TAG_LEN> {
+        let nonce = u128::from(self.path.0) << 64 | u128::from(number.0);
+        Aegis128X4::new(&self.key, &nonce.to_be_bytes())
     }
 }
 
-fn nonce(number: FrameNumber) -> Nonce {
-    let mut nonce = [0; 12];
-    nonce[4..].copy_from_slice(&number.0.to_be_bytes());
-    Nonce::assume_unique_for_key(nonce)
+impl fmt::Debug for Cipher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cipher").field("path", &self.path).finish_non_exhaustive()
+    }
 }

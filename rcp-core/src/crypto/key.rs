@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use aws_lc_rs::aead::{AES_256_GCM, LessSafeKey, UnboundKey};
 use aws_lc_rs::{hkdf, hmac};
 use zeroize::Zeroizing;
 
@@ -26,20 +25,19 @@ impl Secret {
         &self.0
     }
 
-    /// The cipher for one epoch of frame numbers.
-    pub fn frame_key(&self, epoch: u64) -> LessSafeKey {
-        LessSafeKey::new(
-            self.expand::<_, UnboundKey>(&[b"rcp frames", &epoch.to_be_bytes()], &AES_256_GCM),
-        )
+    /// The key that frames are sealed with.
+    pub(super) fn frame_key(&self) -> Zeroizing<[u8; 16]> {
+        let expanded = self.expand(b"rcp frames");
+        Zeroizing::new(std::array::from_fn(|index| expanded.0[index]))
     }
 
-    fn expand<L: hkdf::KeyType, K: for<'a> From<hkdf::Okm<'a, L>>>(
-        &self,
-        info: &[&[u8]],
-        kind: L,
-    ) -> K {
-        let secret = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, self.expose());
-        secret.expand(info, kind).expect("one key is within HKDF's output limit").into()
+    fn expand(&self, info: &[u8]) -> Self {
+        let (secret, mut output) =
+            (hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, self.expose()), Self::new([0; 32]));
+        let filled =
+            secret.expand(&[info], hkdf::HKDF_SHA256).and_then(|it| it.fill(&mut *output.0));
+        filled.expect("the output is as long as the hash");
+        output
     }
 }
 
@@ -76,6 +74,6 @@ impl ClusterKey {
 
     /// The key that signs answers to queries.
     pub(crate) fn answer_key(&self) -> hmac::Key {
-        self.0.expand(&[b"rcp answers"], hmac::HMAC_SHA256)
+        hmac::Key::new(hmac::HMAC_SHA256, self.0.expand(b"rcp answers").expose())
     }
 }

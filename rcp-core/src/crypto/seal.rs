@@ -9,7 +9,8 @@ use super::Secret;
 use super::cipher::Cipher;
 use crate::sequence::FrameNumber;
 use crate::wire::{
-    CHECKSUM_LEN, Flags, Frame, HEADER_LEN, Header, TAG_LEN, Writer, checksum, checksum_of_parts,
+    CHECKSUM_LEN, Flags, Frame, HEADER_LEN, Header, PathId, TAG_LEN, Writer, checksum,
+    checksum_of_parts,
 };
 use crate::{Addr, Batch, DropReason, Port};
 
@@ -45,7 +46,7 @@ impl Payload<'_> {
     }
 }
 
-/// Numbers and seals one direction's frames. It alone counts them, so no nonce comes twice.
+/// Numbers and seals the frames of one path or flow. It alone counts them, so no nonce comes twice.
 #[derive(Debug)]
 pub(crate) struct Sealer {
     next: FrameNumber,
@@ -55,6 +56,11 @@ pub(crate) struct Sealer {
 impl Sealer {
     pub fn new(secret: Option<Secret>) -> Self {
         Self { next: FrameNumber::FIRST, cipher: Opener::new(secret).0 }
+    }
+
+    /// The sealer for another path of the session. No two may be made for one id.
+    pub fn for_path(&self, path: PathId) -> Self {
+        Self { next: FrameNumber::FIRST, cipher: self.cipher.as_ref().map(|it| it.for_path(path)) }
     }
 
     pub fn next_number(&self) -> FrameNumber {
@@ -82,7 +88,7 @@ impl Sealer {
             return len;
         };
         let (number, body_end) = (self.next, head_end + payload.len());
-        let (len, may_damage) = (body_end + self.trailer_len(), batch.profile().may_damage);
+        let (len, may_damage) = (body_end + self.trailer_len(), batch.profile().may_damage());
         let (covered, trailer) = batch.space()[..len].split_at_mut(body_end);
         covered[head_end..].copy_from_slice(payload);
         self.write_header(header, len, covered);
@@ -140,7 +146,7 @@ impl Sealer {
 
     #[inline(always)]
     fn protect_newest(&mut self, frames: usize, batch: &mut Batch) {
-        let (first, may_damage) = (self.next - frames as u64, batch.profile().may_damage);
+        let (first, may_damage) = (self.next - frames as u64, batch.profile().may_damage());
         let (trailer_len, start) = (self.trailer_len(), batch.len() - frames);
         for index in 0..frames {
             let (written, spliced) = batch.frame_mut(start + index);
@@ -162,12 +168,12 @@ impl Sealer {
     /// Fills the trailer of a frame, whose payload may be spliced in after the covered bytes.
     #[inline(always)]
     fn protect(
-        &mut self,
+        &self,
         number: FrameNumber,
         (covered, spliced, trailer): (&mut [u8], Option<&[u8]>, &mut [u8]),
         may_damage: bool,
     ) {
-        match (&mut self.cipher, spliced) {
+        match (&self.cipher, spliced) {
             (Some(cipher), _) => cipher.encrypt(number, covered, trailer),
             (None, _) if !may_damage => trailer.copy_from_slice(&[0; CHECKSUM_LEN]),
             (None, Some(payload)) => trailer.copy_from_slice(&checksum_of_parts(covered, payload)),
@@ -182,22 +188,22 @@ pub(crate) struct Opener(Option<Cipher>);
 
 impl Opener {
     pub fn new(secret: Option<Secret>) -> Self {
-        Self::starting_at(FrameNumber::FIRST, secret)
+        Self(secret.as_ref().map(Cipher::new))
     }
 
-    pub fn starting_at(number: FrameNumber, secret: Option<Secret>) -> Self {
-        Self(secret.map(|secret| Cipher::new(number, secret)))
+    pub fn for_path(&self, path: PathId) -> Self {
+        Self(self.0.as_ref().map(|cipher| cipher.for_path(path)))
     }
 
     /// The frame's plain body: in place when open, in `scratch` when keyed.
     #[inline]
     pub fn open<'a>(
-        &mut self,
+        &self,
         frame: &Frame<'a>,
         number: FrameNumber,
         scratch: &'a mut Vec<u8>,
     ) -> Result<&'a [u8], DropReason> {
-        match (&mut self.0, frame.tag) {
+        match (&self.0, frame.tag) {
             (None, None) => Ok(frame.body),
             (Some(cipher), Some(tag)) => cipher.decrypt(number, frame, tag, scratch),
             _ => Err(DropReason::NotAuthentic),
@@ -219,7 +225,7 @@ mod tests {
     }
 
     fn opened(
-        opener: &mut Opener,
+        opener: &Opener,
         (number, frame): &(FrameNumber, Vec<u8>),
     ) -> Result<Vec<u8>, DropReason> {
         opener.open(&Frame::parse(frame)?, *number, &mut Vec::new()).map(<[u8]>::to_vec)
@@ -233,16 +239,15 @@ mod tests {
     }
 
     #[test]
-    fn the_key_changes_between_epochs_and_late_frames_still_open() {
+    fn frames_with_one_number_on_two_paths_have_different_nonces() {
         let secret = Some(Secret::random());
-        let (mut sealer, mut opener) = (Sealer::new(secret.clone()), Opener::new(secret));
-        let first_epoch = sealer.cipher.as_ref().unwrap().epoch();
-        let frames: Vec<_> =
-            (0..300).map(|_| sealed(&mut sealer, Payload::Borrowed(b"data"))).collect();
-        assert_eq!(sealer.cipher.unwrap().epoch(), first_epoch + 1);
-        for frame in frames.iter().rev() {
-            assert_eq!(opened(&mut opener, frame).unwrap(), b"data");
-        }
+        let (sealer, opener) = (Sealer::new(secret.clone()), Opener::new(secret));
+        let [first, second] = [PathId(1), PathId(2)]
+            .map(|path| sealed(&mut sealer.for_path(path), Payload::Borrowed(b"data")));
+        assert_eq!(first.0, second.0);
+        assert_ne!(first.1[HEADER_LEN..][..4], second.1[HEADER_LEN..][..4]);
+        assert_eq!(opened(&opener.for_path(PathId(1)), &first).unwrap(), b"data");
+        assert_eq!(opened(&opener.for_path(PathId(2)), &first), Err(DropReason::NotAuthentic));
     }
 
     #[test]
@@ -251,10 +256,10 @@ mod tests {
         let mut keyed = sealed(&mut Sealer::new(secret.clone()), Payload::Borrowed(b"data"));
         let open = sealed(&mut Sealer::new(None), Payload::Borrowed(b"data"));
         let refused = Err(DropReason::NotAuthentic);
-        assert_eq!(opened(&mut Opener::new(Some(Secret::random())), &keyed), refused);
-        assert_eq!(opened(&mut Opener::new(None), &keyed), refused);
-        assert_eq!(opened(&mut Opener::new(secret.clone()), &open), refused);
+        assert_eq!(opened(&Opener::new(Some(Secret::random())), &keyed), refused);
+        assert_eq!(opened(&Opener::new(None), &keyed), refused);
+        assert_eq!(opened(&Opener::new(secret.clone()), &open), refused);
         keyed.1[crate::wire::FROM_PORT_OFFSET] ^= 1;
-        assert_eq!(opened(&mut Opener::new(secret), &keyed), refused);
+        assert_eq!(opened(&Opener::new(secret), &keyed), refused);
     }
 }

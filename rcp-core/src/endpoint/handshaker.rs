@@ -5,13 +5,18 @@ use std::collections::VecDeque;
 use zerocopy::TryFromBytes;
 
 use crate::crypto::Secret;
-use crate::handshake::{Agreement, HalfOpen, IncomingHello, Initiator, Offer, Output, Reply};
+use crate::handshake::{
+    Agreement, HalfOpen, Identities, IncomingHello, Initiator, Offer, Output, Reply,
+};
 use crate::handshake::{parameters, refusal};
 use crate::session::Session;
 use crate::table::{Client, Entry, Lifetime, SessionTable};
-use crate::wire::{Hello, Refusal, Service, SessionId, Verdict, Welcome};
-use crate::{Addr, Batch, Cause, DropReason, Frame, Job, JobOutput, LinkProfile, MachineConfig};
-use crate::{PeerId, Port, SendError, Settings, Time};
+use crate::wire::{Address, Hello, Parameters, Refusal, Service, SessionId, Verdict, Welcome};
+use crate::{
+    Addr, Batch, Cause, DropReason, Frame, Host, Job, JobOutput, LinkId, LinkProfile,
+    MachineConfig, Medium,
+};
+use crate::{PeerId, Port, SendError, Settings};
 
 /// The most frames that wait to go out on behalf of no session.
 const MAX_STATELESS_FRAMES: usize = 2048;
@@ -30,8 +35,10 @@ pub(crate) struct Handshaker {
     port: Port,
     role: Role,
     settings: Settings,
-    links: Vec<LinkProfile>,
+    /// Tells this endpoint from others that have had its address.
+    instance: u64,
     rng: fastrand::Rng,
+    identities: Identities,
     half_open: HalfOpen,
     /// An initiator has one at most, and the responder's come at a limited rate.
     jobs: VecDeque<Job>,
@@ -39,15 +46,13 @@ pub(crate) struct Handshaker {
 }
 
 impl Handshaker {
-    pub fn new(
-        role: Role,
-        MachineConfig { port, settings, links, seed, .. }: MachineConfig<'_>,
-    ) -> Self {
+    pub fn new(role: Role, MachineConfig { port, settings, seed, .. }: MachineConfig<'_>) -> Self {
         Self {
             port,
             role,
             settings,
-            links: links.to_vec(),
+            instance: fastrand::Rng::with_seed(seed).fork().u64(..),
+            identities: Identities::default(),
             rng: fastrand::Rng::with_seed(seed),
             half_open: HalfOpen::default(),
             jobs: VecDeque::new(),
@@ -65,12 +70,18 @@ impl Handshaker {
         &self.settings
     }
 
-    pub fn links(&self) -> &[LinkProfile] {
-        &self.links
+    pub fn instance(&self) -> u64 {
+        self.instance
     }
 
-    pub fn set_links(&mut self, links: &[LinkProfile]) {
-        self.links = links.to_vec();
+    /// The address that the peer at `addr` already has here, or else will get.
+    pub fn identify<C: Client>(&mut self, addr: Addr, table: &SessionTable<C>) -> Addr {
+        self.identities.identify(addr, table)
+    }
+
+    /// The hellos that are under way tell of addresses that this end no longer has.
+    pub fn on_addresses_changed<C: Client>(&mut self, table: &mut SessionTable<C>) {
+        table.for_each(|table, id| self.write_hello(id, table));
     }
 
     /// Whether it has neither a frame nor a job.
@@ -92,7 +103,9 @@ impl Handshaker {
     }
 
     pub fn refuse(&mut self, from: Addr, frame: &Frame<'_>, reason: Refusal) {
-        self.send_stateless(from, refusal(frame, reason));
+        if !frame.is_broadcast() {
+            self.send_stateless(from, refusal(frame, reason));
+        }
     }
 
     #[inline]
@@ -132,6 +145,7 @@ impl Handshaker {
         frame: &Frame<'_>,
         table: &mut SessionTable<C>,
     ) -> Result<(), DropReason> {
+        check_may_open(from, table)?;
         if let Some(offer) = self.half_open.made_to(from, frame) {
             self.send_stateless(from, offer.welcome.clone());
             return Ok(());
@@ -144,8 +158,8 @@ impl Handshaker {
                     _ => DropReason::NotAuthentic,
                 }
             })?;
-        let (hello, link) = (incoming.hello(), from.host.link.index());
-        if !self.links[link].is_own(hello.destination) || !from.host.matches(hello.source) {
+        let hello = incoming.hello();
+        if !is_for_this_host(from.host, frame, &hello, table.links()) {
             return Err(DropReason::Misdirected);
         }
         // A welcome is the proof that the initiator's earlier session is gone, so it must be true.
@@ -153,18 +167,25 @@ impl Handshaker {
             return Err(DropReason::Duplicate);
         }
         if let Some(entry) = initiating(table, frame.session()).filter(|it| it.addr() == from) {
-            self.on_own_hello(entry.id(), hello, table);
+            self.on_own_hello((entry.id(), from.host), hello, table);
             return Ok(());
         }
         if frame.is_keyed() && !self.half_open.may_agree_on_key(table.now()) {
             return Err(DropReason::NoRoom);
         }
-        let verdict = self.verdict(from, hello.service, table);
-        let parameters = parameters(self.unused_id(table), &self.settings, &self.links[link]);
-        let hello = frame.body.into();
+        let verdict = self.verdict(
+            Addr { host: from.host.canonical(table.links()), ..from },
+            hello.service,
+            table,
+        );
+        let parameters = self.parameters(from.host.link, table);
+        let (is_further, hello) = (hello.is_further, frame.body.into());
         let job = Job::new(move || {
             let (welcome, agreement) = incoming.answer(&Welcome { parameters, verdict });
-            Output::WelcomeWritten(verdict, Offer { peer: from, agreement, hello, welcome })
+            Output::WelcomeWritten(
+                verdict,
+                Offer { peer: from, is_further, agreement, hello, welcome },
+            )
         });
         self.submit(job, table);
         Ok(())
@@ -172,16 +193,18 @@ impl Handshaker {
 
     pub fn on_welcome<C: Client>(
         &mut self,
+        from: Addr,
         frame: &Frame<'_>,
         table: &mut SessionTable<C>,
     ) -> Result<(), DropReason> {
         frame.check_version()?;
+        check_may_open(from, table)?;
         let (_, initiator) =
             wake_initiator(table, frame.session()).ok_or(DropReason::UnknownSession)?;
         if frame.is_keyed() != self.settings.key.is_some() {
             return Err(DropReason::NotAuthentic);
         }
-        let job = initiator.read_welcome(frame.body).ok_or(DropReason::NoRoom)?;
+        let job = initiator.read_welcome(from.host, frame.body).ok_or(DropReason::NoRoom)?;
         self.submit(job, table);
         Ok(())
     }
@@ -203,14 +226,14 @@ impl Handshaker {
             return Ok(());
         }
         table.catch_up();
-        let entry = table.entries().find(&from).ok_or(DropReason::UnknownSession)?;
-        let session = entry.session().filter(|session| session.peer_id() == frame.session());
-        let (id, session) = (entry.id(), session.ok_or(DropReason::UnknownSession)?);
+        let entry = table.entries().find_by_peer_id(from.port, frame.session());
+        let entry = entry.ok_or(DropReason::UnknownSession)?;
+        let (id, session) = (entry.id(), entry.session().ok_or(DropReason::UnknownSession)?);
         if session.is_closing() {
             table.end(id, Cause::Closed);
-        } else if session.path().probe().has_fired() && entry.initiator().is_none() {
+        } else if session.is_overdue() && entry.initiator().is_none() {
             // Only a handshake can prove the claim, and only a silent peer makes it worth one.
-            table.verify(id, self.new_initiator(from, frame.session(), table));
+            table.verify(id, self.new_initiator(entry.addr(), frame.session(), table));
             self.write_hello(id, table);
         }
         Ok(())
@@ -224,13 +247,14 @@ impl Handshaker {
         frame: &Frame<'_>,
         table: &mut SessionTable<C>,
     ) -> Result<PeerId, DropReason> {
+        check_may_open(from, table)?;
         let Some(offer) = self.half_open.get(frame.session()) else {
             self.refuse(from, frame, Refusal::UnknownSession);
             return Err(DropReason::UnknownSession);
         };
-        let addr = offer.peer;
-        let mut session = self.new_session(table.now(), addr, offer.agreement.clone());
-        session.open(frame, &mut Vec::new())?;
+        let mut session = self.new_session(offer.peer, &offer.agreement, table);
+        session.open(from.host, frame, table.links(), &mut Vec::new())?;
+        let addr = self.identities.of_initiator(offer, &session, table);
         if self.verdict(addr, C::SERVICE, table) != Verdict::Accepted {
             return Err(DropReason::NoRoom);
         }
@@ -245,8 +269,8 @@ impl Handshaker {
     }
 
     /// A session with this peer is confirmed, so no half-open one may displace it.
-    pub fn on_confirmed(&mut self, peer: Addr) {
-        self.half_open.withdraw(peer);
+    pub fn on_confirmed(&mut self, peer: Addr, peer_id: SessionId) {
+        self.half_open.withdraw(peer, peer_id);
     }
 
     pub fn on_job<C: Client>(&mut self, output: JobOutput, table: &mut SessionTable<C>) {
@@ -256,9 +280,9 @@ impl Handshaker {
                     initiator.on_hello_written(exchange, frame);
                 }
             }
-            Output::WelcomeRead { id, exchange, welcome } => {
+            Output::WelcomeRead { id, from, exchange, welcome } => {
                 let Some((id, initiator)) = wake_initiator(table, id) else { return };
-                match initiator.on_welcome_read(exchange, welcome) {
+                match initiator.on_welcome_read(from, exchange, welcome) {
                     Some(reply) => self.on_reply(id, reply, table),
                     None => table.counters_mut().drops.count(DropReason::NotAuthentic),
                 }
@@ -283,8 +307,9 @@ impl Handshaker {
     }
 
     fn write_hello<C: Client>(&mut self, id: PeerId, table: &mut SessionTable<C>) {
+        let links = table.links().to_vec();
         if let Some(initiator) = table.wake_initiator(id) {
-            let job = initiator.write_hello(self.settings.key.clone());
+            let job = initiator.write_hello(self.settings.key.clone(), &links);
             self.submit(job, table);
         }
     }
@@ -294,26 +319,36 @@ impl Handshaker {
         let (addr, is_bound_to_old) =
             (entry.addr(), C::LIFETIME == Lifetime::Explicit && entry.is_confirmed());
         match reply {
-            Reply::Busy => self.write_hello(id, table),
+            Reply::TryAgain => self.write_hello(id, table),
             _ if is_bound_to_old => table.end(id, Cause::Restarted),
             Reply::Declined(cause) => table.end(id, cause),
-            Reply::Accepted(agreement) => {
-                _ = table.establish(addr, self.new_session(table.now(), addr, agreement))
+            Reply::Accepted(host, agreement) => {
+                _ = table
+                    .establish(addr, self.new_session(Addr { host, ..addr }, &agreement, table))
             }
         }
     }
 
     /// The port is sending to itself. One session plays both ends, if no client has to hold each.
-    fn on_own_hello<C: Client>(&mut self, id: PeerId, hello: Hello, table: &mut SessionTable<C>) {
+    fn on_own_hello<C: Client>(
+        &mut self,
+        (id, host): (PeerId, Host),
+        hello: Hello,
+        table: &mut SessionTable<C>,
+    ) {
         let secret = self.settings.key.as_ref().map(|_| Secret::random());
         let (local, peer) = (SessionId(hello.parameters.session.get()), hello.parameters);
         let reply = match C::LIFETIME {
-            Lifetime::Implicit => Reply::Accepted(Agreement {
-                local,
-                peer,
-                sending: secret.clone(),
-                receiving: secret,
-            }),
+            Lifetime::Implicit => Reply::Accepted(
+                host,
+                Box::new(Agreement {
+                    called: None,
+                    local,
+                    peer,
+                    sending: secret.clone(),
+                    receiving: secret,
+                }),
+            ),
             Lifetime::Explicit => Reply::Declined(Cause::OtherService),
         };
         self.on_reply(id, reply, table);
@@ -339,20 +374,35 @@ impl Handshaker {
         previous: SessionId,
         table: &SessionTable<C>,
     ) -> Initiator {
-        let (id, link) = (self.unused_id(table), &self.links[to.host.link.index()]);
         let hello = Hello {
-            parameters: parameters(id, &self.settings, link),
+            parameters: self.parameters(to.host.link, table),
             service: C::SERVICE,
             previous: previous.0.into(),
-            destination: to.host.bytes,
-            source: link.sole_address(),
+            destination: Address::new(table.links()[to.host.link.index()].medium, to.host),
+            is_further: table.entries().find_by_alias(&to).is_some_and(|it| it.addr() != to),
         };
         Initiator::new((self.port, to), hello, self.settings.peer_timeout)
     }
 
-    fn new_session(&self, now: Time, addr: Addr, agreement: Agreement) -> Session {
-        let link = &self.links[addr.host.link.index()];
-        Session::new(now, (self.port, addr), agreement, link, self.settings.peer_timeout)
+    /// `addr` is where its first path leads.
+    fn new_session<C: Client>(
+        &self,
+        addr: Addr,
+        agreed: &Agreement,
+        table: &SessionTable<C>,
+    ) -> Session {
+        Session::new(
+            table.now(),
+            (self.port, addr),
+            agreed,
+            table.links(),
+            self.settings.peer_timeout,
+        )
+    }
+
+    /// What this end offers for a new session on a link.
+    fn parameters<C: Client>(&mut self, link: LinkId, table: &SessionTable<C>) -> Parameters {
+        parameters(self.unused_id(table), self.instance, &self.settings, (table.links(), link))
     }
 
     fn unused_id<C: Client>(&mut self, table: &SessionTable<C>) -> SessionId {
@@ -366,6 +416,22 @@ impl Handshaker {
 
     fn is_in_use<C: Client>(&self, id: SessionId, table: &SessionTable<C>) -> bool {
         table.entries().find_by_local_id(id).is_some() || self.half_open.get(id).is_some()
+    }
+}
+
+fn check_may_open<C: Client>(from: Addr, table: &SessionTable<C>) -> Result<(), DropReason> {
+    let link = &table.links()[from.host.link.index()];
+    if link.opens_sessions { Ok(()) } else { Err(DropReason::Misdirected) }
+}
+
+/// Whether a hello names this host, and has not been passed on by a third.
+fn is_for_this_host(from: Host, frame: &Frame<'_>, hello: &Hello, links: &[LinkProfile]) -> bool {
+    let is_named = links.iter().any(|link| link.has_address(hello.destination.bytes));
+    match links[from.link.index()].medium {
+        Medium::Memory => true,
+        Medium::Ethernet => is_named && hello.parameters.addresses.has(from, links),
+        // Translation may have changed either address.
+        Medium::Ip => is_named || (hello.destination.is_on(Medium::Ip) && !frame.is_broadcast()),
     }
 }
 

@@ -9,7 +9,7 @@ pub use self::handshaker::Role;
 use crate::table::{Client, FrameEvent, SessionTable};
 use crate::wire::{Kind, Refusal};
 use crate::{Addr, Batch, DropReason, Frame, Host, Job, JobOutput, LinkProfile, Machine};
-use crate::{MachineConfig, PeerId, Port, SendError, SendMode, Settings, Time};
+use crate::{MachineConfig, PathStats, PeerId, Port, SendError, SendMode, Settings, Time};
 
 #[derive(Debug)]
 pub(crate) struct Endpoint<C: Client> {
@@ -48,7 +48,12 @@ impl<C: Client> Endpoint<C> {
     }
 
     pub fn links(&self) -> &[LinkProfile] {
-        self.handshaker.links()
+        self.table.links()
+    }
+
+    /// Tells this endpoint from others, whichever link it is heard on.
+    pub fn instance(&self) -> u64 {
+        self.handshaker.instance()
     }
 
     /// Starts to open a session, in place of any that it has with this address.
@@ -77,7 +82,9 @@ impl<C: Client> Endpoint<C> {
         let handled = match frame.kind {
             Kind::Session if is_for_port => self.on_session_frame(from, frame, on_datagram),
             Kind::Hello if is_for_port => self.handshaker.on_hello(from, frame, &mut self.table),
-            Kind::Welcome if is_for_port => self.handshaker.on_welcome(frame, &mut self.table),
+            Kind::Welcome if is_for_port => {
+                self.handshaker.on_welcome(from, frame, &mut self.table)
+            }
             Kind::Refusal if is_for_port => {
                 self.handshaker.on_refusal(from, frame, &mut self.table)
             }
@@ -100,8 +107,8 @@ impl<C: Client> Endpoint<C> {
             Some(entry) => entry.id(),
             None => self.handshaker.accept(from, frame, &mut self.table)?,
         };
-        self.table.on_frame(id, frame, &mut self.plaintext, |event| match event {
-            FrameEvent::Confirmed(peer) => self.handshaker.on_confirmed(peer),
+        self.table.on_frame(id, from.host, frame, &mut self.plaintext, |event| match event {
+            FrameEvent::Confirmed(peer_id) => self.handshaker.on_confirmed(from, peer_id),
             FrameEvent::Datagram(id, bytes) => on_datagram(id, bytes),
             FrameEvent::Closed => self.handshaker.refuse(from, frame, Refusal::UnknownSession),
         })
@@ -120,7 +127,9 @@ impl<C: Client> Machine for Endpoint<C> {
     }
 
     fn handle_links(&mut self, links: &[LinkProfile]) {
-        self.handshaker.set_links(links);
+        if self.table.set_links(links) {
+            self.handshaker.on_addresses_changed(&mut self.table);
+        }
     }
 
     fn handle_job(&mut self, now: Time, output: JobOutput) {
@@ -165,5 +174,13 @@ impl<C: Client> Machine for Endpoint<C> {
     #[inline]
     fn is_finished(&self) -> bool {
         self.table.is_closed() && self.table.entries().len() == 0 && !self.handshaker.has_frames()
+    }
+
+    fn identify(&mut self, addr: Addr) -> Addr {
+        self.handshaker.identify(addr, &self.table)
+    }
+
+    fn paths(&self) -> Vec<(Addr, PathStats)> {
+        self.table.paths().collect()
     }
 }

@@ -83,6 +83,10 @@ impl<T> LossDetector<T> {
         self.sent.iter().filter_map(|sent| Some((sent.number, sent.content.as_ref()?)))
     }
 
+    pub fn into_outstanding(self) -> impl Iterator<Item = T> {
+        self.sent.into_iter().filter_map(|sent| sent.content)
+    }
+
     pub fn on_sent(&mut self, now: Time, lead: Nanos, number: FrameNumber, content: T) {
         self.sent.push_back(Sent { number, at: now, lead, content: Some(content) });
         self.in_flight += 1;

@@ -87,6 +87,21 @@ impl<T: SentFrame> Flight<T> {
         &self.probe
     }
 
+    /// Takes a first measurement that no acknowledgement has brought.
+    pub fn assume_round_trip(&mut self, round_trip: Nanos) {
+        self.rtt.record(round_trip);
+    }
+
+    /// This is one of so many flights that together may take one flow's share of a congested link.
+    pub fn couple(&mut self, flights: usize) {
+        self.controller.couple(flights);
+    }
+
+    /// The contents of the frames in flight, oldest first.
+    pub fn into_outstanding(self) -> impl Iterator<Item = T> {
+        self.frames.into_outstanding()
+    }
+
     /// When the next frame may leave; never, until an acknowledgement makes room in the window.
     #[inline]
     pub fn next_send_time(&self) -> Time {

@@ -5,6 +5,7 @@ use crate::{Nanos, Time};
 /// Backing off stops here, so that traffic resumes this soon after an outage.
 const MAX_BACKOFF: Nanos = Nanos::from_millis(100);
 const LONG_OVERDUE: Nanos = Nanos::from_millis(5);
+const BRIEFLY_OVERDUE: Nanos = Nanos::from_millis(2);
 const MAX_PROBE_TIMEOUT: Nanos = Nanos::from_millis(500);
 const MAX_KEEPALIVE_INTERVAL: Nanos = Nanos::from_secs(1);
 
@@ -44,6 +45,11 @@ impl ProbeTimer {
     /// Whether an answer is overdue.
     pub fn has_fired(&self) -> bool {
         self.probes > 0
+    }
+
+    /// Whether a probe has gone unanswered too, for longer than a busy peer takes between two links.
+    pub fn is_unanswered_twice(&self) -> bool {
+        self.silence >= BRIEFLY_OVERDUE && self.probes > 1
     }
 
     /// Whether an answer is so late that a descheduled peer hardly explains it.

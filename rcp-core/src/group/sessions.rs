@@ -8,7 +8,7 @@ use crate::send::Framing;
 use crate::table::{Client, Entry, Lifetime, SessionTable};
 use crate::wire::Service;
 use crate::{Addr, Batch, Cause, Channel, Frame, Host, Machine, MachineConfig, Message, PeerId};
-use crate::{Role, SendMode, Time};
+use crate::{LinkId, Role, SendMode, Time};
 
 /// The session table's client, which keeps an inbox of control messages with each session.
 #[derive(Debug)]
@@ -96,7 +96,13 @@ impl Sessions {
     /// The longest frame and the longest message that a session takes.
     pub fn session_limits(&self, id: PeerId) -> Option<(usize, usize)> {
         let session = self.entry(id)?.session()?;
-        Some((session.path().frame_size(), session.peer_max_message()))
+        Some((session.lead().frame_size(), session.peer_max_message()))
+    }
+
+    /// Whether multicast on this link may reach a session's peer.
+    pub fn shares_medium(&self, id: PeerId, link: LinkId) -> bool {
+        let medium = self.table().links()[link.index()].medium;
+        self.entry(id).and_then(Entry::session).is_some_and(|session| session.peer_has(medium))
     }
 
     /// Queues a control message, unless the session is ending.

@@ -64,6 +64,8 @@ impl Report {
     pub const HAS_ACK: u8 = 1;
     /// A unicast poll has told it of new frames, and no multicast frame has come since its last report.
     pub const NO_MULTICAST: u8 = 2;
+    /// It has heard the sender announce itself by UDP, and can take its data that way.
+    pub const HEARS_UDP: u8 = 4;
 }
 
 /// What a member lacks of one block.

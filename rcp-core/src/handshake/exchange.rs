@@ -5,18 +5,20 @@ use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
 use crate::crypto::Secret;
 use crate::wire::{
-    Flags, Frame, Header, Hello, Kind, Parameters, Refusal, SessionId, VERSION, Welcome,
-    plain_frame,
+    Address, Flags, Frame, Header, Hello, Kind, MIN_FRAME, Parameters, Refusal, SessionId, VERSION,
+    Welcome, plain_frame,
 };
 use crate::{ClusterKey, Port};
 
 const PATTERN: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
 /// More than either message needs.
-const MESSAGE_ROOM: usize = 256;
+const MESSAGE_ROOM: usize = MIN_FRAME;
 
 /// Everything that a session starts from.
 #[derive(Clone, Debug)]
 pub(crate) struct Agreement {
+    /// If the peer has opened the session, the address of this end that it named.
+    pub called: Option<Address>,
     pub local: SessionId,
     pub peer: Parameters,
     pub sending: Option<Secret>,
@@ -69,14 +71,19 @@ impl Exchange {
         T::try_read_from_bytes(message).ok()
     }
 
-    pub fn agree(&mut self, local: SessionId, peer: Parameters) -> Agreement {
+    pub fn agree(
+        &mut self,
+        called: Option<Address>,
+        local: SessionId,
+        peer: Parameters,
+    ) -> Agreement {
         let secrets = self.noise.as_mut().map(|noise| {
             let (from_initiator, from_responder) = noise.dangerously_get_raw_split();
             let secrets = (Secret::new(from_initiator), Secret::new(from_responder));
             if noise.is_initiator() { secrets } else { (secrets.1, secrets.0) }
         });
         let (sending, receiving) = secrets.unzip();
-        Agreement { local, peer, sending, receiving }
+        Agreement { called, local, peer, sending, receiving }
     }
 }
 
@@ -133,7 +140,11 @@ impl IncomingHello {
         let frame = self.exchange.write(Kind::Welcome, welcome);
         (
             frame,
-            self.exchange.agree(SessionId(welcome.parameters.session.get()), self.hello.parameters),
+            self.exchange.agree(
+                Some(self.hello.destination),
+                SessionId(welcome.parameters.session.get()),
+                self.hello.parameters,
+            ),
         )
     }
 }

@@ -15,7 +15,10 @@ const KEY_AGREEMENT_GAP: Nanos = Nanos::from_micros(150);
 
 #[derive(Debug)]
 pub(crate) struct Offer {
+    /// Where the hello has come from.
     pub peer: Addr,
+    /// Whether it keeps a session with this end under another address.
+    pub is_further: bool,
     pub agreement: Agreement,
     /// The body of the hello. An initiator that was told to try again keeps its id, but not this.
     pub hello: Box<[u8]>,
@@ -66,8 +69,12 @@ impl HalfOpen {
             .find(|offer| *offer.hello == *hello.body)
     }
 
-    /// Withdraws every offer to a peer that now has a session, so that none can displace it.
-    pub fn withdraw(&mut self, peer: Addr) {
-        self.order.retain(|(addr, _, local)| *addr != peer || self.offers.remove(local).is_none());
+    /// Withdraws every offer to a peer that now has a session, so that none can displace it. That
+    /// is at its address, and to the same hello where it has come by another link.
+    pub fn withdraw(&mut self, peer: Addr, peer_id: SessionId) {
+        self.order.retain(|(addr, id, local)| {
+            let is_to_peer = *addr == peer || (addr.port, *id) == (peer.port, peer_id);
+            !is_to_peer || self.offers.remove(local).is_none()
+        });
     }
 }

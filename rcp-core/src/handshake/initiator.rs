@@ -1,32 +1,51 @@
 //! The initiator's side: repeat a hello until somebody answers or the time is up.
+//!
+//! If the peer's address does not answer, the hello is broadcast on every link, since the peer may
+//! have another interface or medium that works.
 
 use super::exchange::{Agreement, Exchange};
 use super::job::{Job, Output};
+use crate::addr::LinkSet;
 use crate::flight::ProbeTimer;
-use crate::wire::{Hello, Kind, Refusal, SessionId, Verdict, Welcome};
-use crate::{Addr, Batch, Cause, ClusterKey, Hint, Nanos, Port, Time};
+use crate::wire::{
+    AddressList, Flags, Hello, Kind, LinkTerms, Refusal, SessionId, Verdict, Welcome, with_flags,
+};
+use crate::{
+    Addr, Batch, Cause, ClusterKey, Hint, Host, LinkId, LinkProfile, Medium, Nanos, Port, Time,
+};
 
 /// The first pause between hellos. It covers the responder's key agreement.
 const FIRST_TIMEOUT: Nanos = Nanos::from_millis(1);
+/// The pauses before the first broadcast and between the last.
+const BROADCAST_PAUSES: (Nanos, Nanos) = (Nanos::from_millis(15), Nanos::from_secs(1));
 
 /// What a welcome means.
 #[derive(Debug)]
 pub(crate) enum Reply {
-    Accepted(Agreement),
+    /// The session's first path leads to this host.
+    Accepted(Host, Box<Agreement>),
     Declined(Cause),
     /// The initiator must write a new hello.
-    Busy,
+    TryAgain,
 }
 
 #[derive(Debug)]
 pub(crate) struct Initiator {
     route: (Port, Addr),
+    /// Where the hello goes: the peer's address, or one that has answered a broadcast.
+    target: Host,
     hello: Hello,
     /// `None` while a job has it.
     exchange: Option<Exchange>,
     /// `None` until a job has written it.
     frame: Option<Vec<u8>>,
-    is_due: bool,
+    /// The links on which it is to be sent to the target, and broadcast.
+    due: LinkSet,
+    broadcast_due: LinkSet,
+    /// Whether this hello has gone anywhere but to the target.
+    has_gone_elsewhere: bool,
+    broadcast_at: Time,
+    broadcast_pause: Nanos,
     timer: ProbeTimer,
     hint: Option<Hint>,
 }
@@ -34,8 +53,26 @@ pub(crate) struct Initiator {
 impl Initiator {
     /// It sends nothing until the job of [`Self::write_hello`] is done.
     pub fn new(route: (Port, Addr), hello: Hello, peer_timeout: Nanos) -> Self {
-        let timer = ProbeTimer::new(peer_timeout);
-        Self { route, hello, exchange: None, frame: None, is_due: true, timer, hint: None }
+        Self {
+            route,
+            target: route.1.host,
+            hello,
+            exchange: None,
+            frame: None,
+            due: LinkSet::of(route.1.host.link),
+            broadcast_due: LinkSet::default(),
+            has_gone_elsewhere: false,
+            broadcast_at: Time::NEVER,
+            broadcast_pause: BROADCAST_PAUSES.0,
+            timer: ProbeTimer::new(peer_timeout),
+            hint: None,
+        }
+    }
+
+    /// The links that it may have frames for.
+    #[inline]
+    pub fn links(&self) -> LinkSet {
+        LinkSet::of(self.target.link).with(self.due).with(self.broadcast_due)
     }
 
     /// This end's id for the session that it opens.
@@ -44,8 +81,10 @@ impl Initiator {
     }
 
     /// Starts a new exchange, with a new ephemeral key.
-    pub fn write_hello(&mut self, key: Option<ClusterKey>) -> Job {
-        (self.exchange, self.frame) = (None, None);
+    pub fn write_hello(&mut self, key: Option<ClusterKey>, links: &[LinkProfile]) -> Job {
+        (self.exchange, self.frame, self.has_gone_elsewhere) = (None, None, false);
+        self.hello.parameters.addresses = AddressList::of(links);
+        self.hello.parameters.link = LinkTerms::of(&links[self.target.link.index()]);
         let (id, (from, to), hello) = (self.id(), self.route, self.hello);
         Job::new(move || {
             let mut exchange = Exchange::as_initiator(key.as_ref(), id, from, to.port);
@@ -59,28 +98,40 @@ impl Initiator {
     }
 
     /// Checks the body of a welcome, unless another is being checked.
-    pub fn read_welcome(&mut self, body: &[u8]) -> Option<Job> {
+    pub fn read_welcome(&mut self, from: Host, body: &[u8]) -> Option<Job> {
         let (id, mut exchange, body) = (self.id(), self.exchange.take()?, body.to_vec());
         Some(Job::new(move || {
             let welcome = exchange.read::<Welcome>(&body);
-            let welcome = welcome.map(|it| (it.verdict, exchange.agree(id, it.parameters)));
-            Output::WelcomeRead { id, exchange, welcome }
+            let welcome = welcome.map(|it| (it.verdict, exchange.agree(None, id, it.parameters)));
+            Output::WelcomeRead { id, from, exchange, welcome }
         }))
     }
 
     /// Returns `None` if the welcome was not genuine, which leaves the exchange as it was.
     pub fn on_welcome_read(
         &mut self,
+        from: Host,
         exchange: Exchange,
         welcome: Option<(Verdict, Agreement)>,
     ) -> Option<Reply> {
         self.exchange = Some(exchange);
         Some(match welcome? {
-            (Verdict::Accepted, agreement) => Reply::Accepted(agreement),
+            (Verdict::Accepted, agreed) if !self.has_gone_elsewhere => {
+                Reply::Accepted(self.target, agreed.into())
+            }
+            (Verdict::Accepted, agreed) if self.is_named(from) => {
+                Reply::Accepted(from, agreed.into())
+            }
+            // Any source can be claimed, so a hello that goes there alone must prove it.
+            (Verdict::Accepted, _) => {
+                (self.target, self.due) = (from, LinkSet::of(from.link));
+                self.broadcast_due = LinkSet::default();
+                Reply::TryAgain
+            }
             (Verdict::OtherService, _) => Reply::Declined(Cause::OtherService),
             (Verdict::Busy, _) => {
                 self.hint = Some(Hint::Busy);
-                Reply::Busy
+                Reply::TryAgain
             }
         })
     }
@@ -97,12 +148,22 @@ impl Initiator {
         Some(Cause::Unreachable(self.hint))
     }
 
-    pub fn transmit(&mut self, now: Time, batch: &mut Batch) {
-        if let Some(frame) = self.frame.as_ref().filter(|_| self.is_due)
-            && batch.push(self.route.0, self.route.1, frame)
+    pub fn transmit(&mut self, now: Time, link: LinkId, batch: &mut Batch) {
+        let (Some(frame), (from, to)) = (&self.frame, self.route) else { return };
+        if self.due.contains(link)
+            && batch.push(from, Addr { host: Host { link, ..self.target }, ..to }, frame)
         {
-            self.is_due = false;
+            self.due = self.due.without(link);
+            self.has_gone_elsewhere |= link != self.target.link;
             self.timer.start(now, FIRST_TIMEOUT);
+            self.broadcast_at = self.broadcast_at.min(now + self.broadcast_pause);
+        }
+        if self.broadcast_due.contains(link) && !batch.is_full() {
+            self.broadcast_due = self.broadcast_due.without(link);
+            if let Some(host) = batch.profile().everyone {
+                batch.push(from, Addr { host, ..to }, &with_flags(frame, Flags::BROADCAST));
+                self.has_gone_elsewhere = true;
+            }
         }
     }
 
@@ -110,9 +171,34 @@ impl Initiator {
         self.timer.deadline()
     }
 
-    pub fn on_timeout(&mut self, now: Time) -> Result<(), Cause> {
-        self.is_due |= self.timer.fire(now);
+    pub fn on_timeout(&mut self, now: Time, links: &[LinkProfile]) -> Result<(), Cause> {
+        if self.timer.fire(now) {
+            self.plan_repeat(now, links);
+        }
         if self.timer.has_timed_out() { Err(Cause::Unreachable(self.hint)) } else { Ok(()) }
+    }
+
+    fn plan_repeat(&mut self, now: Time, links: &[LinkProfile]) {
+        let medium = links[self.target.link.index()].medium;
+        // A peer that has given a hint is where it was looked for.
+        if now >= self.broadcast_at && medium != Medium::Memory && self.hint.is_none() {
+            self.broadcast_pause = (self.broadcast_pause * 4).min(BROADCAST_PAUSES.1);
+            self.broadcast_at = now + self.broadcast_pause;
+            let open = LinkId::with(links).filter(|(_, link)| link.opens_sessions);
+            self.broadcast_due = open.map(|(id, _)| id).collect();
+            self.target = self.route.1.host;
+        }
+        // An address does not say which of this end's interfaces leads to it.
+        self.due = match self.target == self.route.1.host {
+            true => links[self.target.link.index()].medium.links(links).collect(),
+            false => LinkSet::of(self.target.link),
+        };
+    }
+
+    /// Whether this is the address that the application has given, on any link.
+    fn is_named(&self, host: Host) -> bool {
+        let named = self.route.1.host;
+        host.bytes == named.bytes && (named.link_port == 0 || host.link_port == named.link_port)
     }
 }
 
@@ -122,29 +208,31 @@ mod tests {
     use crate::Settings;
     use crate::handshake::{IncomingHello, parameters};
     use crate::testing::{addr, batch};
-    use crate::wire::{Flags, Frame, Header, Service, plain_frame};
+    use crate::wire::{Address, Frame, Header, Service, plain_frame};
 
     /// An initiator, and its hello.
     fn initiate(key: Option<&ClusterKey>) -> (Initiator, Vec<u8>) {
-        let settings = Settings::new(key.cloned());
+        let (settings, links) = (Settings::new(key.cloned()), [batch().profile().clone()]);
         let hello = Hello {
-            parameters: parameters(SessionId(7), &settings, batch().profile()),
+            parameters: parameters(SessionId(7), 0, &settings, (&links, LinkId(0))),
             service: Service::Messages,
             previous: 0.into(),
-            destination: [2; 16],
-            source: [1; 16],
+            destination: Address::new(Medium::Ethernet, addr(2).host),
+            is_further: false,
         };
         let mut initiator = Initiator::new((Port(1), addr(2)), hello, settings.peer_timeout);
-        let output = initiator.write_hello(settings.key).run().into_inner();
+        let output = initiator.write_hello(settings.key, &links).run().into_inner();
         let Output::HelloWritten { exchange, frame, .. } = output else { panic!("{output:?}") };
         initiator.on_hello_written(exchange, frame.clone());
         (initiator, frame)
     }
 
     fn read(initiator: &mut Initiator, body: &[u8]) -> Option<Reply> {
-        let output = initiator.read_welcome(body).unwrap().run().into_inner();
-        let Output::WelcomeRead { exchange, welcome, .. } = output else { panic!("{output:?}") };
-        initiator.on_welcome_read(exchange, welcome)
+        let output = initiator.read_welcome(addr(2).host, body).unwrap().run().into_inner();
+        let Output::WelcomeRead { from, exchange, welcome, .. } = output else {
+            panic!("{output:?}")
+        };
+        initiator.on_welcome_read(from, exchange, welcome)
     }
 
     #[test]
@@ -158,7 +246,7 @@ mod tests {
         assert!(welcome.len() <= hello.len(), "an answer amplifies nothing");
 
         assert!(read(&mut initiator, &[9; 63]).is_none());
-        let Some(Reply::Accepted(agreed)) =
+        let Some(Reply::Accepted(_, agreed)) =
             read(&mut initiator, Frame::parse(&welcome).unwrap().body)
         else {
             panic!("the real welcome was refused");

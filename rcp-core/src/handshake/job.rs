@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::exchange::{Agreement, Exchange};
 use super::half_open::Offer;
+use crate::Host;
 use crate::wire::{SessionId, Verdict};
 
 #[derive(Debug)]
@@ -11,7 +12,12 @@ pub(crate) enum Output {
     /// For the initiator with this id.
     HelloWritten { id: SessionId, exchange: Exchange, frame: Vec<u8> },
     /// For the initiator with this id. The welcome is `None` unless it was genuine.
-    WelcomeRead { id: SessionId, exchange: Exchange, welcome: Option<(Verdict, Agreement)> },
+    WelcomeRead {
+        id: SessionId,
+        from: Host,
+        exchange: Exchange,
+        welcome: Option<(Verdict, Agreement)>,
+    },
     /// For the responder.
     WelcomeWritten(Verdict, Offer),
 }

@@ -5,31 +5,33 @@
 
 mod exchange;
 mod half_open;
+mod identity;
 mod initiator;
 mod job;
 
 pub(crate) use self::exchange::{Agreement, IncomingHello, refusal};
 pub(crate) use self::half_open::{HalfOpen, Offer};
+pub(crate) use self::identity::Identities;
 pub(crate) use self::initiator::{Initiator, Reply};
 pub(crate) use self::job::Output;
 pub use self::job::{Job, JobOutput};
 use crate::limits::ACK_DELAY;
-use crate::limits::MAX_RECEIVE_QUEUE_FRAMES;
-use crate::wire::{Parameters, SessionId};
-use crate::{LinkProfile, Settings};
+use crate::wire::{AddressList, LinkTerms, Parameters, SessionId};
+use crate::{LinkId, LinkProfile, Settings};
 
-/// What this end offers on a link.
+/// What an endpoint offers on one of its links.
 pub(crate) fn parameters(
     session: SessionId,
+    instance: u64,
     settings: &Settings,
-    link: &LinkProfile,
+    (links, link): (&[LinkProfile], LinkId),
 ) -> Parameters {
     Parameters {
         session: session.0.into(),
         max_message: (settings.max_message as u32).into(),
-        max_frame: u16::try_from(link.max_frame).unwrap_or(u16::MAX).into(),
-        // Half the link's queue, which other peers and acknowledgements need too.
-        window_frames: ((link.receive_frames / 2).min(MAX_RECEIVE_QUEUE_FRAMES) as u16).into(),
+        link: LinkTerms::of(&links[link.index()]),
         ack_delay_micros: ACK_DELAY.wire_micros().into(),
+        instance: instance.into(),
+        addresses: AddressList::of(links),
     }
 }

@@ -1,6 +1,6 @@
 //! One look-up: its queries, their repeats, and the wait for a second host with the same name.
 
-use crate::query::{self, Question, Target, Topic};
+use crate::query::{self, Origin, Question, Target, Topic};
 use crate::{Addr, Batch, ClusterKey, Frame, Hint, Host, Multicast, Nanos, Port, Time};
 
 const FIRST_PAUSE: Nanos = Nanos::from_millis(2);
@@ -24,10 +24,10 @@ pub struct Request<'a> {
     pub key: Option<&'a ClusterKey>,
     /// For how long to ask while nobody answers.
     pub timeout: Nanos,
-    /// The link's address for [`Multicast::EVERYONE`], at which to ask for the node.
-    pub node_query_host: Host,
-    /// Where to ask for the port itself, best first. It is empty unless a node's ports can
-    /// differ in their address, as on UDP.
+    /// The address for [`Multicast::EVERYONE`] on each link where a node's ports all have the same
+    /// address, as on Ethernet. The best comes first.
+    pub node_query_hosts: &'a [Host],
+    /// The same where they can differ, as on UDP. These answers count only if the others fail.
     pub port_query_hosts: &'a [Host],
 }
 
@@ -45,8 +45,23 @@ pub enum LookupError {
 struct Query {
     question: Question,
     to: Host,
+    /// Whether it is for the node though its ports can differ, so that a better answer may yet come.
+    is_fallback: bool,
     /// The first two at most.
-    hosts: Vec<Host>,
+    hosts: Vec<(Host, Origin)>,
+}
+
+impl Query {
+    /// Of a host that answers on several interfaces, the address of its first is kept.
+    fn add(&mut self, host: Host, origin: Origin) {
+        let is_same = |known: &&mut (Host, Origin)| known.0 == host || known.1.is_same_as(origin);
+        match self.hosts.iter_mut().find(is_same) {
+            Some(known) if origin.interface <= known.1.interface => *known = (host, origin),
+            Some(_) => {}
+            None => self.hosts.push((host, origin)),
+        }
+        self.hosts.truncate(2);
+    }
 }
 
 #[derive(Debug)]
@@ -54,7 +69,9 @@ pub(super) struct Lookup {
     from: Port,
     key: Option<ClusterKey>,
     timeout: Nanos,
-    /// Those for the port, and last the one for the node. The answer to an earlier one wins.
+    /// The most specific topic that it asks about.
+    topic: Topic,
+    /// The answer to an earlier one wins.
     queries: Vec<Query>,
     hint: Option<Hint>,
     /// Whether two hosts have answered once already.
@@ -67,15 +84,26 @@ pub(super) struct Lookup {
 
 impl Lookup {
     pub fn new(now: Time, request: &Request<'_>) -> Self {
-        let for_port = request.port_query_hosts.iter();
-        let queries = for_port
-            .map(|&host| (Topic::port(request.name, request.port), host))
-            .chain([(Topic::node(request.name), request.node_query_host)])
-            .map(|(topic, to)| Query { question: Question::new(topic), to, hosts: Vec::new() });
+        let (node, port) = (Topic::node(request.name), Topic::port(request.name, request.port));
+        let kinds = [
+            (node, request.node_query_hosts, false),
+            (port, request.port_query_hosts, false),
+            (node, request.port_query_hosts, true),
+        ];
+        let queries = kinds.into_iter().flat_map(|(topic, hosts, is_fallback)| {
+            let query = move |&to| Query {
+                question: Question::new(topic),
+                to,
+                is_fallback,
+                hosts: Vec::new(),
+            };
+            hosts.iter().map(query)
+        });
         Self {
             from: request.from,
             key: request.key.cloned(),
             timeout: request.timeout,
+            topic: if request.port_query_hosts.is_empty() { node } else { port },
             queries: queries.collect(),
             hint: None,
             is_second_try: false,
@@ -86,9 +114,8 @@ impl Lookup {
         }
     }
 
-    /// The most specific topic that it asks about.
     pub fn topic(&self) -> Topic {
-        self.queries[0].question.topic
+        self.topic
     }
 
     pub fn key(&self) -> Option<&ClusterKey> {
@@ -106,10 +133,7 @@ impl Lookup {
             return false;
         };
         match query::verify(frame, host, self.key.as_ref()) {
-            Ok(()) if query.hosts.len() < 2 && !query.hosts.contains(&host) => {
-                query.hosts.push(host)
-            }
-            Ok(()) => {}
+            Ok(origin) => query.add(host, origin),
             Err(hint) => self.hint = Some(hint),
         }
         if query.hosts.len() > before {
@@ -146,8 +170,8 @@ impl Lookup {
 
     fn confirmations_needed(&self) -> u32 {
         // The port's own process may be slower than another that has answered for the node.
-        let for_port = &self.queries[..self.queries.len() - 1];
-        let awaits_port = !for_port.is_empty() && most_hosts(for_port) == 0;
+        let awaits_port =
+            self.queries.iter().all(|query| query.is_fallback || query.hosts.is_empty());
         if awaits_port || self.is_second_try { CONFIRMATIONS_IN_DOUBT } else { CONFIRMATIONS }
     }
 
@@ -162,10 +186,10 @@ impl Lookup {
 
     fn result(&self) -> Result<Host, LookupError> {
         let mut answers = self.queries.iter().map(|query| &query.hosts[..]);
-        if let Some(&[one, other]) = answers.clone().find(|hosts| hosts.len() == 2) {
+        if let Some(&[(one, _), (other, _)]) = answers.clone().find(|hosts| hosts.len() == 2) {
             return Err(LookupError::Ambiguous([one.min(other), one.max(other)]));
         }
-        answers.find_map(<[_]>::first).copied().ok_or(LookupError::Unknown(self.hint))
+        answers.find_map(<[_]>::first).map(|(host, _)| *host).ok_or(LookupError::Unknown(self.hint))
     }
 }
 

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use crate::echo::Responder;
-use crate::query::{Question, Target, Topic};
-use crate::{Addr, Batch, ClusterKey, Frame, Host, LinkProfile, Multicast, Port};
+use crate::query::{Origin, Question, Target, Topic};
+use crate::{Addr, Batch, ClusterKey, Frame, Host, Multicast, Port};
 
 const MAX_WAITING_ANSWERS: usize = 256;
 
@@ -86,10 +86,11 @@ impl Answer {
 
     /// Adds the frame to the batch, signed with the address that it will leave from, so that
     /// nobody can relay it. If it does not fit it is dropped, and the query will come again.
-    pub fn transmit(&self, source: Host, batch: &mut Batch) {
+    pub fn transmit(&self, source: Host, host_id: [u8; 8], batch: &mut Batch) {
         let (from, to) = (Multicast::EVERYONE.port, Target::Owned(self.to.port));
-        let link = LinkProfile { own_hosts: vec![source], ..batch.profile().clone() };
-        batch.push(from, self.to, &self.question.answer(from, to, &link, self.key.as_ref()));
+        let maker =
+            (source.bytes, Origin { id: host_id, interface: batch.profile().interface as u8 });
+        batch.push(from, self.to, &self.question.answer(from, to, maker, self.key.as_ref()));
     }
 }
 

@@ -9,6 +9,8 @@ pub(crate) enum Load {
     ResentData(Extent),
     Control(Control),
     Ping(Ping),
+    /// The list of this end's addresses.
+    Addresses,
 }
 
 impl Load {
@@ -16,7 +18,7 @@ impl Load {
     pub fn extent(self) -> Option<Extent> {
         match self {
             Self::Data(extent) | Self::ResentData(extent) => Some(extent),
-            Self::Control(_) | Self::Ping(_) => None,
+            Self::Control(_) | Self::Ping(_) | Self::Addresses => None,
         }
     }
 }

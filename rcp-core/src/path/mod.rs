@@ -6,20 +6,28 @@
 
 mod load;
 mod received;
+mod validation;
+
+use std::mem;
 
 pub(crate) use self::load::{Load, Ping};
 pub(crate) use self::received::ReceivedFrames;
+pub(crate) use self::validation::Validity;
+use self::validation::{Due, Validation};
 use crate::crypto::{Opener, Payload, Sealer};
 use crate::flight::{AckProfile, Flight, FrameSizer, ProbeTimer, SentFrame};
 use crate::handshake::Agreement;
 use crate::send::Extent;
 use crate::sequence::FrameNumber;
-use crate::wire::{Ack, Flags, FragmentHead, HEADER_LEN, Header, Kind, Record, SessionId, Writer};
-use crate::{Addr, Batch, DropReason, FlowStats, Frame, Limit, LinkProfile, Nanos, Port, Time};
+use crate::wire::{Ack, Flags, FragmentHead, HEADER_LEN, Header, Kind, LinkTerms, PathId, Record};
+use crate::wire::{SessionId, Token, Writer};
+use crate::{Addr, Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Nanos, PathStats};
+use crate::{PathUse, Port, Time};
 
 /// An authentic frame that has not been seen before.
 #[derive(Debug)]
 pub(crate) struct Opened<'a> {
+    pub path: PathId,
     pub number: FrameNumber,
     /// Bounds on how long it has waited on this host.
     pub waited: Nanos,
@@ -62,7 +70,7 @@ struct Sent {
 
 impl SentFrame for Sent {
     fn loss_signals_congestion(&self) -> bool {
-        !matches!(self.load, Load::Ping(_))
+        !matches!(self.load, Load::Ping(_) | Load::Addresses)
     }
 }
 
@@ -86,7 +94,14 @@ struct Departure {
 
 #[derive(Debug)]
 pub(crate) struct Path {
+    id: PathId,
     route: (Port, Addr),
+    medium: Medium,
+    validity: Validity,
+    /// Whether runs of frames go this way.
+    carries_bulk: bool,
+    /// It leaves whatever the window says.
+    ping: Option<Ping>,
     /// What all its frames' headers have in common.
     header: Header,
     sealer: Sealer,
@@ -100,33 +115,131 @@ pub(crate) struct Path {
     lone_frame: Option<FrameNumber>,
     deferred_ack: Option<DeferredAck>,
     deferred_departure: Option<Departure>,
+    validation: Validation,
+    /// When the first of the probes that are now unanswered fell due.
+    overdue_since: Time,
+    peer_timeout: Nanos,
+    peer_ack_delay: Nanos,
 }
 
 impl Path {
-    pub fn new(
+    /// The path of the handshake, which has proved it.
+    pub fn first(
         route: (Port, Addr),
-        Agreement { peer, sending, receiving, .. }: Agreement,
+        Agreement { peer, sending, receiving, .. }: &Agreement,
         link: &LinkProfile,
         peer_timeout: Nanos,
     ) -> Self {
-        let peer_ack_delay = Nanos::from_micros(peer.ack_delay_micros.get().into());
-        let ack_profile = AckProfile::of_session(peer.window_frames.get().into(), peer_ack_delay);
-        let max_frame = link.max_frame.min(peer.max_frame.get().into());
         let peer_id = SessionId(peer.session.get());
+        let header = Header::new(Kind::Session, Flags::NONE, route.0, route.1.port, peer_id);
+        let ciphers = (Sealer::new(sending.clone()), Opener::new(receiving.clone()));
+        let times = (peer_timeout, Nanos::from_micros(peer.ack_delay_micros.get().into()));
+        let mut path = Self::new(PathId::FIRST, route, header, ciphers, link, times);
+        path.start(link, peer.link);
+        path
+    }
+
+    /// A further path of the same session, on which the peer may be at `host`. No two may be kept
+    /// for one id.
+    pub fn further(&self, id: PathId, host: Host, link: &LinkProfile) -> Self {
+        let route = (self.route.0, Addr { host, ..self.route.1 });
+        let ciphers = (self.sealer.for_path(id), self.opener.for_path(id));
+        let times = (self.peer_timeout, self.peer_ack_delay);
+        Self::new(id, route, self.header.on_path(id), ciphers, link, times)
+    }
+
+    fn new(
+        id: PathId,
+        route: (Port, Addr),
+        header: Header,
+        (sealer, opener): (Sealer, Opener),
+        link: &LinkProfile,
+        (peer_timeout, peer_ack_delay): (Nanos, Nanos),
+    ) -> Self {
         Self {
+            id,
             route,
-            header: Header::new(Kind::Session, Flags::NONE, route.0, route.1.port, peer_id),
-            sealer: Sealer::new(sending),
-            opener: Opener::new(receiving),
+            medium: link.medium,
+            validity: Validity::Unproved,
+            carries_bulk: false,
+            ping: None,
+            header,
+            sealer,
+            opener,
             received: ReceivedFrames::new(FrameNumber::FIRST).in_batches_of(link.batch_frames),
-            flight: Flight::new(ack_profile, peer_timeout),
-            sizer: FrameSizer::new(link.usual_frame, max_frame),
+            flight: Flight::new(AckProfile::of_session(0, peer_ack_delay), peer_timeout),
+            sizer: FrameSizer::new(link.usual_frame, link.max_frame),
             paced_until: Time::NEVER,
             frames_resent: 0,
             lone_frame: None,
             deferred_ack: None,
             deferred_departure: None,
+            validation: Validation::default(),
+            overdue_since: Time::NEVER,
+            peer_timeout,
+            peer_ack_delay,
         }
+    }
+
+    #[inline]
+    pub fn id(&self) -> PathId {
+        self.id
+    }
+
+    /// Where its frames go.
+    #[inline]
+    pub fn host(&self) -> Host {
+        self.route.1.host
+    }
+
+    #[inline]
+    pub fn link(&self) -> LinkId {
+        self.host().link
+    }
+
+    pub fn medium(&self) -> Medium {
+        self.medium
+    }
+
+    #[inline]
+    pub fn is_valid(&self) -> bool {
+        self.validity == Validity::Valid
+    }
+
+    /// Whether it is valid, and leads to this host.
+    #[inline(always)]
+    pub fn is_valid_to(&self, host: Host) -> bool {
+        self.is_valid() && self.host() == host
+    }
+
+    #[inline]
+    pub fn carries_bulk(&self) -> bool {
+        self.carries_bulk
+    }
+
+    /// Says whether it carries bulk, and how many paths share one flow's part of a congested link.
+    pub fn set_bulk(&mut self, carries_bulk: bool, bulk_paths: usize) {
+        self.carries_bulk = carries_bulk;
+        self.flight.couple(if carries_bulk { bulk_paths } else { 1 });
+    }
+
+    pub fn request_ping(&mut self, ping: Ping) {
+        self.ping = self.ping.max(Some(ping));
+    }
+
+    #[inline]
+    pub fn has_ping(&self) -> bool {
+        self.ping.is_some()
+    }
+
+    pub fn take_ping(&mut self) -> Option<Ping> {
+        self.ping.take()
+    }
+
+    /// Whether a frame must leave, whatever the window says.
+    #[inline]
+    pub fn owes_frame(&self, now: Time) -> bool {
+        (self.has_ping() || self.received.ack_due() <= now) && self.is_valid()
     }
 
     pub fn frame_size(&self) -> usize {
@@ -148,6 +261,10 @@ impl Path {
         self.flight.is_empty()
     }
 
+    pub fn round_trip(&self) -> Nanos {
+        self.flight.round_trip()
+    }
+
     pub fn probe(&self) -> &ProbeTimer {
         self.flight.probe()
     }
@@ -157,24 +274,35 @@ impl Path {
         self.flight.is_full() || self.paced_until != Time::NEVER
     }
 
-    pub fn stats(&self, queued_bytes: usize, limit: Limit) -> FlowStats {
-        FlowStats {
+    pub fn frames_sent(&self) -> u64 {
+        self.sealer.next_number() - FrameNumber::FIRST
+    }
+
+    pub fn stats(&self, is_lead: bool) -> PathStats {
+        let usage = match (self.validity, is_lead, self.carries_bulk) {
+            (Validity::Unproved, ..) => PathUse::Unproved,
+            (Validity::Failed, ..) => PathUse::Failed,
+            (Validity::Valid, true, true) => PathUse::All,
+            (Validity::Valid, true, false) => PathUse::Short,
+            (Validity::Valid, false, true) => PathUse::Bulk,
+            (Validity::Valid, false, false) => PathUse::Standby,
+        };
+        PathStats {
             addr: self.route.1,
+            usage,
             window_frames: self.flight.window(),
             round_trip: self.flight.round_trip(),
             loss: self.flight.loss_share(),
             frame_size: self.sizer.current(),
-            frames_sent: self.sealer.next_number() - FrameNumber::FIRST,
-            frames_resent: self.frames_resent,
-            queued_bytes,
-            limit,
+            frames_sent: self.frames_sent(),
+            frames_received: self.received.count(),
         }
     }
 
     /// Verifies and parses a frame. It changes nothing that the peer could notice.
     #[inline(always)]
     pub fn open<'a>(
-        &mut self,
+        &self,
         frame: &Frame<'a>,
         scratch: &'a mut Vec<u8>,
     ) -> Result<Opened<'a>, DropReason> {
@@ -182,7 +310,8 @@ impl Path {
         let mut body = self.opener.open(frame, number, scratch)?;
         let ack = flags.has(Flags::HAS_ACK).then(|| Ack::parse(&mut body)).transpose()?;
         let Frame { waited, waited_at_most, .. } = *frame;
-        Ok(Opened { number, waited, waited_at_most, flags, ack, record: Record::parse(body)? })
+        let record = Record::parse(body)?;
+        Ok(Opened { path: self.id, number, waited, waited_at_most, flags, ack, record })
     }
 
     /// The frames that have come from the peer, and the acknowledgement that is owed for them.
@@ -250,16 +379,119 @@ impl Path {
         self.sizer.on_lost(longest_data.into());
     }
 
-    /// Whether the probe timeout has expired. The caller then sends a ping.
-    pub fn wants_probe(&mut self, now: Time) -> bool {
-        self.flight.wants_probe(now)
+    /// Requests a ping if the probe timeout has expired, and returns whether it has.
+    pub fn probe_if_overdue(&mut self, now: Time) -> bool {
+        let (was_overdue, has_expired) = (self.probe().has_fired(), self.flight.wants_probe(now));
+        if has_expired {
+            self.request_ping(Ping::Probe);
+            if !was_overdue {
+                self.overdue_since = now;
+            }
+        }
+        has_expired
+    }
+
+    /// Whether probes have gone unanswered here while the peer has been heard on `other`.
+    pub fn has_failed_beside(&self, other: &Self) -> bool {
+        other.id != self.id
+            && other.is_valid()
+            && self.probe().is_unanswered_twice()
+            && other.received.last_arrival() > self.overdue_since
+    }
+
+    /// Stops using the path until it is proved again, and hands what it was to deliver to `on_lost`.
+    pub fn fail(&mut self, on_lost: impl FnMut(Load)) {
+        let fresh = self.new_flight(0);
+        let flight = mem::replace(&mut self.flight, fresh);
+        let loads = flight.into_outstanding().map(|sent| sent.load);
+        loads.chain(self.ping.take().map(Load::Ping)).for_each(on_lost);
+        (self.validity, self.paced_until, self.lone_frame) = (Validity::Failed, Time::NEVER, None);
     }
 
     /// When a loss may be detected, or a probe, an acknowledgement or a paced frame is due.
     #[inline]
     pub fn deadline(&self) -> Time {
         let flight = if self.is_idle() { Time::NEVER } else { self.flight.deadline() };
-        flight.min(self.received.ack_due()).min(self.paced_until)
+        let ack = if self.is_valid() { self.received.ack_due() } else { Time::NEVER };
+        flight.min(ack).min(self.paced_until)
+    }
+
+    /// When [`Self::challenge`] next has an effect.
+    pub fn next_challenge(&self) -> Time {
+        self.validation.retry_at()
+    }
+
+    /// Asks whether the path works, unless it is too soon. If it does not seem to, the peer's
+    /// `other_hosts` are asked too. A silent path's own address needs no more than its probes.
+    pub fn challenge(
+        &mut self,
+        now: Time,
+        other_hosts: impl Iterator<Item = Host>,
+        round_trip: Nanos,
+    ) {
+        let (own, is_silent) = (self.host(), self.probe().is_long_overdue());
+        let searches = is_silent || (!self.is_valid() && self.validation.should_search());
+        let others = other_hosts.filter(|host| searches && *host != own);
+        let hosts = (!is_silent).then_some(own).into_iter().chain(others);
+        self.validation.try_hosts(now, hosts, (self.validity, round_trip));
+    }
+
+    /// An address has changed, so the next challenge need not wait.
+    pub fn on_addresses_changed(&mut self) {
+        self.validation.reset_pause();
+    }
+
+    /// An authentic frame has come from a host that the path is not known to lead to.
+    pub fn on_stray(&mut self, now: Time, from: Host, number: FrameNumber) {
+        // An older frame may be from where the peer was before.
+        if self.received.is_newest(number) {
+            self.validation.on_heard_from(now, from);
+        }
+    }
+
+    pub fn on_challenge(&mut self, from: Host, token: Token) {
+        self.validation.on_challenge(from, token);
+    }
+
+    /// Takes the address that a response proves, if any. What is lost by that goes to `on_lost`.
+    pub fn on_response(
+        &mut self,
+        now: Time,
+        (token, terms): (Token, LinkTerms),
+        links: &[LinkProfile],
+        on_lost: impl FnMut(Load),
+    ) {
+        let Some((host, round_trip)) = self.validation.on_response(now, token) else { return };
+        // A new port is a translator's doing, and leaves the network as it was.
+        if !self.is_valid_to(Host { link_port: self.host().link_port, ..host }) {
+            self.fail(on_lost);
+            self.start(&links[host.link.index()], terms);
+            self.flight.assume_round_trip(round_trip);
+        } else if !self.is_idle() {
+            self.request_ping(Ping::Probe);
+        }
+        self.route.1.host = host;
+    }
+
+    /// The links on which challenges or responses wait to leave.
+    pub fn validation_links(&self) -> impl Iterator<Item = LinkId> {
+        self.validation.links()
+    }
+
+    /// Sends those that wait for this link.
+    pub fn transmit_validation(&mut self, now: Time, link: LinkId, batch: &mut Batch) {
+        while !batch.is_full()
+            && let Some((host, due)) = self.validation.pop_due(link)
+        {
+            let record = match due {
+                Due::Challenge => Record::Challenge(self.validation.new_token(now, host)),
+                Due::Response(token) => Record::Response(token, LinkTerms::of(batch.profile())),
+            };
+            let mut out = Writer::body(batch.space());
+            record.write(&mut out);
+            let route = (self.route.0, Addr { host, ..self.route.1 });
+            self.sealer.seal(self.header, out.position(), Payload::NONE, route, batch);
+        }
     }
 
     /// Whether the window lets data leave. If it is only too early, that sets the deadline.
@@ -367,6 +599,21 @@ impl Path {
 
     pub fn shrink(&mut self) {
         self.flight.shrink();
+    }
+
+    /// The path is proved, and the peer has offered these terms on it.
+    fn start(&mut self, link: &LinkProfile, terms: LinkTerms) {
+        let max_frame = link.max_frame.min(terms.max_frame.get().into());
+        self.sizer = FrameSizer::new(link.usual_frame, max_frame);
+        self.flight = self.new_flight(terms.window_frames.get().into());
+        (self.validity, self.carries_bulk) = (Validity::Valid, true);
+    }
+
+    fn new_flight(&self, peer_queue_frames: u32) -> Flight<Sent> {
+        Flight::new(
+            AckProfile::of_session(peer_queue_frames, self.peer_ack_delay),
+            self.peer_timeout,
+        )
     }
 
     #[inline(always)]

@@ -59,6 +59,21 @@ impl ReceivedFrames {
         if is_new { Ok(number) } else { Err(DropReason::Duplicate) }
     }
 
+    /// How many frames the peer has sent, as far as this end can tell.
+    pub fn count(&self) -> u64 {
+        self.end - FrameNumber::FIRST
+    }
+
+    /// Whether no later frame has come.
+    pub fn is_newest(&self, number: FrameNumber) -> bool {
+        number + 1 >= self.end
+    }
+
+    /// When the newest frame arrived.
+    pub fn last_arrival(&self) -> Time {
+        self.largest_at
+    }
+
     /// Records a checked frame whose contents have been accepted.
     #[inline(always)]
     pub fn record(&mut self, arrived: Time, number: FrameNumber) {

@@ -1,29 +1,32 @@
-//! One incarnation of a peer, from the end of the handshake on: its liveness, its path, what is
+//! One incarnation of a peer, from the end of the handshake on: its liveness, its paths, what is
 //! queued for it and what has come from it.
-//!
-//! The session chooses what each frame carries, and the [`Path`] when a frame may leave.
 
 mod idle_timer;
 mod liveness;
+mod packetizer;
+mod paths;
 mod resources;
 mod signals;
-
-use std::mem;
 
 pub(crate) use self::idle_timer::IdleTimer;
 pub(crate) use self::liveness::Keepalive;
 use self::liveness::{IdleAction, Liveness};
+use self::packetizer::{Duties, Packetizer};
+use self::paths::Paths;
 pub(crate) use self::resources::Resources;
 use self::signals::Signals;
+use crate::addr::LinkSet;
 use crate::handshake::Agreement;
 use crate::limits::{ACK_DELAY, MIN_MESSAGE_LIMIT};
-use crate::path::{Contents, Load, Opened, Path, Ping};
+use crate::path::{Load, Opened, Path, Ping};
 use crate::receive::{Charge, CreditBudget, CreditUpdate, Inbox, Progress, Reassembly, Request};
-use crate::send::{Next, Outbox, SendCredit};
-use crate::wire::{Ack, Control, Flags, HEADER_LEN, Record, SessionId, Writer};
-use crate::{Addr, Batch, Cause, DropReason, FlowStats, Frame, Limit, LinkProfile, Nanos};
-use crate::{Pool, Port, SendMode, Time};
+use crate::send::{Outbox, SendCredit};
+use crate::wire::{Ack, Address, Control, Flags, PathId, Record, SessionId};
+use crate::{Addr, Batch, Cause, DropReason, FlowStats, Frame, Host, Limit, LinkId, LinkProfile};
+use crate::{Medium, Nanos, PathStats, Pool, Port, Time};
 
+/// With this many frames' worth unacknowledged, data goes by the paths for bulk.
+const BULK_FRAMES: usize = 4;
 /// For how long a close is repeated, so that the acknowledgement it carries gets through.
 const CLOSE_TIMEOUT: Nanos = Nanos::from_millis(500);
 
@@ -42,33 +45,42 @@ pub(crate) struct Session {
     peer_id: SessionId,
     peer_max_message: usize,
     liveness: Liveness,
-    path: Path,
+    paths: Paths,
     outbox: Outbox,
     credit: SendCredit,
     signals: Signals,
-    wants_size_probe: bool,
     reassembly: Reassembly,
+    peer_instance: u64,
+    called: Option<Address>,
+    aliases: Box<[Addr]>,
 }
 
 impl Session {
     pub fn new(
         now: Time,
         route: (Port, Addr),
-        agreed: Agreement,
-        link: &LinkProfile,
+        agreed: &Agreement,
+        links: &[LinkProfile],
         peer_timeout: Nanos,
     ) -> Self {
+        // Behind a translator, many hosts may have the same addresses.
+        let (addresses, Addr { host, port }) = (&agreed.peer.addresses, route.1);
+        let aliases = addresses.iter().filter(|_| addresses.has(host, links));
+        let aliases =
+            aliases.filter_map(|address| Some(Addr { host: address.known_as(links)?, port }));
         Self {
             local_id: agreed.local,
             peer_id: SessionId(agreed.peer.session.get()),
             peer_max_message: (agreed.peer.max_message.get() as usize).max(MIN_MESSAGE_LIMIT),
             liveness: Liveness::new(now, peer_timeout),
-            path: Path::new(route, agreed, link, peer_timeout),
+            paths: Paths::new(now, route, agreed, links, peer_timeout),
             outbox: Outbox::default(),
             credit: SendCredit::default(),
             signals: Signals::default(),
-            wants_size_probe: false,
             reassembly: Reassembly::default(),
+            peer_instance: agreed.peer.instance.get(),
+            called: agreed.called,
+            aliases: aliases.collect(),
         }
     }
 
@@ -88,9 +100,56 @@ impl Session {
         self.peer_max_message
     }
 
+    /// Tells the peer's endpoint from one that had its address before.
+    pub fn peer_instance(&self) -> u64 {
+        self.peer_instance
+    }
+
+    /// If the peer has opened the session, the address of this end that it named.
+    pub fn called(&self) -> Option<Address> {
+        self.called
+    }
+
+    /// The addresses that the peer had when the session began.
+    pub fn aliases(&self) -> &[Addr] {
+        &self.aliases
+    }
+
+    /// Whether the peer has a link of this medium.
+    pub fn peer_has(&self, medium: Medium) -> bool {
+        match self.lead().medium() {
+            Medium::Memory => medium == Medium::Memory,
+            lead => lead == medium || self.paths.peer_addresses().on(medium).next().is_some(),
+        }
+    }
+
+    /// The path that carries all but bulk.
+    #[inline(always)]
+    pub fn lead(&self) -> &Path {
+        self.paths.lead()
+    }
+
+    /// The links that it may have frames for.
+    #[inline(always)]
+    pub fn links(&self) -> LinkSet {
+        self.paths.links()
+    }
+
+    /// The links that it surely has frames for.
     #[inline]
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn pending_links(&self) -> LinkSet {
+        self.paths.validation_links()
+    }
+
+    /// How many bytes its paths may hold.
+    #[inline]
+    pub fn capacity_bytes(&self) -> usize {
+        self.paths.iter().map(Path::capacity_bytes).sum()
+    }
+
+    /// Whether an answer is overdue.
+    pub fn is_overdue(&self) -> bool {
+        self.paths.iter().any(|path| path.probe().has_fired())
     }
 
     #[inline]
@@ -119,25 +178,50 @@ impl Session {
     }
 
     /// `link_limit` is what holds data back if the window does not: the link, or credit.
-    pub fn stats(&self, link_limit: Limit) -> FlowStats {
+    pub fn stats(&self, addr: Addr, link_limit: Limit) -> FlowStats {
+        let valid = self.paths.iter().filter(|path| path.is_valid());
+        let busiest = valid.max_by_key(|path| path.frames_sent()).unwrap_or(self.lead());
         let limit = if !self.outbox.has_unsent() {
             Limit::Application
-        } else if !self.is_confirmed() || self.path.is_window_limited() {
+        } else if !self.is_confirmed() || busiest.is_window_limited() {
             Limit::Window
         } else {
             link_limit
         };
-        self.path.stats(self.outbox.unacked_bytes(), limit)
+        let PathStats { window_frames, round_trip, loss, frame_size, .. } = busiest.stats(true);
+        FlowStats {
+            addr,
+            window_frames,
+            round_trip,
+            loss,
+            frame_size,
+            frames_sent: self.paths.iter().map(Path::frames_sent).sum(),
+            frames_resent: self.paths.iter().map(Path::frames_resent).sum(),
+            queued_bytes: self.outbox.unacked_bytes(),
+            limit,
+        }
+    }
+
+    pub fn path_stats(&self) -> impl Iterator<Item = PathStats> {
+        self.paths.stats()
     }
 
     /// Verifies and parses a frame. It changes nothing that the peer could notice.
     #[inline(always)]
     pub fn open<'a>(
         &mut self,
+        from: Host,
         frame: &Frame<'a>,
+        links: &[LinkProfile],
         scratch: &'a mut Vec<u8>,
     ) -> Result<Opened<'a>, DropReason> {
-        self.path.open(frame, scratch)
+        self.paths.open(from, frame, links, scratch)
+    }
+
+    /// Whether the answer to a frame that has just been handled may take the short path.
+    #[inline(always)]
+    pub fn invites_short_answer(&self, frame: &Opened<'_>) -> bool {
+        frame.has_whole_chunk() && frame.path == self.lead().id() && self.pending_links().is_empty()
     }
 
     /// Acts on an opened frame, and moves the chunks that are now whole and in order to the inbox.
@@ -147,18 +231,25 @@ impl Session {
         &mut self,
         now: Time,
         place: usize,
-        frame: &Opened<'_>,
+        (from, frame): (Host, &Opened<'_>),
         resources: &mut Resources,
         inbox: (&mut Inbox<S>, S),
     ) -> Result<(), DropReason> {
         if self.is_closing() {
             return Err(DropReason::UnknownSession);
         }
+        let is_validation =
+            matches!(frame.record, Some(Record::Challenge(_) | Record::Response(..)));
+        if is_validation || !self.paths.of(frame.path).is_valid_to(from) {
+            self.paths.check_source(from, &resources.links)?;
+            let on_lost = |load| requeue(load, &mut self.outbox, &mut self.signals);
+            self.paths.validate(now, (from, frame), &resources.links, on_lost);
+        }
         if let Some(ack) = &frame.ack {
             // The application may answer at once, and no data waits for the acknowledgement.
-            let may_defer = frame.has_whole_chunk() && !self.outbox.has_unsent();
-            if !(may_defer && self.path.defer_ack(now, ack, frame.waited)) {
-                self.on_ack(now, ack, frame.waited)?;
+            let may_defer = self.invites_short_answer(frame) && !self.outbox.has_unsent();
+            if !(may_defer && self.paths.lead_mut().defer_ack(now, ack, frame.waited)) {
+                self.on_ack(now, frame.path, ack, frame.waited)?;
             }
             if self.credit.raise(ack.limit) {
                 self.liveness.on_activity(now);
@@ -174,6 +265,7 @@ impl Session {
             Some(Record::Fragment(head, bytes)) => {
                 self.reassembly.on_fragment(now, head, bytes, &resources.pool, inbox)?;
                 self.liveness.on_activity(now);
+                self.paths.on_data(now, frame.path, !frame.has_whole_chunk(), &resources.links);
                 Some(if frame.flags.has(Flags::ACK_NOW) { Nanos::ZERO } else { ACK_DELAY })
             }
             Some(Record::Control(control)) => {
@@ -181,17 +273,22 @@ impl Session {
                 Some(Nanos::ZERO)
             }
             Some(Record::Ping) => Some(Nanos::ZERO),
+            Some(Record::Addresses(addresses)) => {
+                self.paths.on_peer_addresses(now, addresses, &resources.links);
+                Some(Nanos::ZERO)
+            }
             Some(Record::Close(watermarks)) => {
                 watermarks.iter().for_each(|mark| self.outbox.on_watermark(*mark));
                 None
             }
-            Some(Record::Datagram(_)) | None => None,
+            Some(Record::Datagram(_) | Record::Challenge(_) | Record::Response(..)) | None => None,
         };
         // Only now does the frame count as received, since its record has been kept.
         self.liveness.on_heard(now, frame.waited_at_most);
-        self.path.received_mut().record(now - frame.waited, frame.number);
+        let received = self.paths.of(frame.path).received_mut();
+        received.record(now - frame.waited, frame.number);
         if let Some(delay) = ack_delay {
-            self.path.received_mut().owe_ack(now, frame.number, delay);
+            received.owe_ack(now, frame.number, delay);
         }
         Ok(())
     }
@@ -201,10 +298,18 @@ impl Session {
     pub fn on_consumed(&mut self, now: Time, charge: Charge) -> bool {
         match self.reassembly.on_consumed(charge) {
             CreditUpdate::None => return false,
-            CreditUpdate::Soon => self.path.received_mut().ack_by(now + ACK_DELAY),
-            CreditUpdate::Reliably => self.signals.request_ping(Ping::Credit),
+            CreditUpdate::Soon => self.paths.incoming().received_mut().ack_by(now + ACK_DELAY),
+            CreditUpdate::Reliably => self.paths.incoming().request_ping(Ping::Credit),
         }
         true
+    }
+
+    /// This end has gained, lost or changed an address.
+    pub fn on_addresses_changed(&mut self, now: Time, links: &[LinkProfile]) {
+        if self.lead().medium() != Medium::Memory {
+            self.paths.on_addresses_changed(now, links);
+            self.signals.announce_addresses();
+        }
     }
 
     /// Makes room for a chunk that the peer has requested to send, and tells it.
@@ -227,7 +332,7 @@ impl Session {
 
     /// Tries a longer frame, though there is no data to fill one.
     pub fn try_longer_frames(&mut self) {
-        self.wants_size_probe = true;
+        self.signals.request_size_probe();
     }
 
     /// From now on the session sends only its close. A peer that is long silent gets it once.
@@ -235,39 +340,57 @@ impl Session {
         if !self.is_closing() {
             let until = if self.liveness.is_fresh(now) { now + CLOSE_TIMEOUT } else { now };
             self.signals.close(until, self.reassembly.watermarks());
+            self.paths.incoming().request_ping(Ping::Probe);
         }
     }
 
     /// Does the bookkeeping that the path has put off.
     #[inline]
     pub fn catch_up(&mut self) {
-        self.path.catch_up(|extent| self.outbox.on_acked(extent));
+        self.paths.lead_mut().catch_up(|extent| self.outbox.on_acked(extent));
     }
 
+    /// A path whose link is `blocked` needs no timer until it has had its next turn there.
     #[inline]
-    pub fn deadline(&self, keepalive: Keepalive) -> Time {
+    pub fn deadline(&self, keepalive: Keepalive, blocked: LinkSet) -> Time {
         match self.signals.closing_until() {
-            Some(until) => until.min(self.path.probe().deadline()),
-            None if self.path.is_idle() => {
-                self.path.deadline().min(self.liveness.next(keepalive).0)
+            Some(until) => {
+                self.paths.iter().map(|path| path.probe().deadline()).fold(until, Time::min)
             }
-            None => self.path.deadline(),
+            None if self.paths.are_idle() && blocked.is_empty() => {
+                self.paths.deadline(blocked).min(self.liveness.next(keepalive).0)
+            }
+            None => self.paths.deadline(blocked),
         }
     }
 
-    pub fn on_timeout(&mut self, now: Time, keepalive: Keepalive) -> TimeoutOutcome {
-        if self.path.wants_probe(now) {
-            self.signals.request_ping(Ping::Probe);
+    pub fn on_timeout(
+        &mut self,
+        now: Time,
+        keepalive: Keepalive,
+        links: &[LinkProfile],
+    ) -> TimeoutOutcome {
+        if self.is_closing() {
+            // The peer may hear it on any path.
+            if self.paths.iter_mut().fold(false, |any, path| any | path.probe_if_overdue(now)) {
+                self.paths.lead_mut().request_ping(Ping::Probe);
+            }
+        } else {
+            let mut on_lost = |load| requeue(load, &mut self.outbox, &mut self.signals);
+            self.paths.on_timeout(now, links, &mut on_lost);
+            self.paths.iter_mut().for_each(|path| path.detect_losses(now, &mut on_lost));
         }
         match self.signals.closing_until() {
-            _ if self.path.probe().has_timed_out() => return TimeoutOutcome::Ended(Cause::Silent),
+            _ if self.paths.iter().any(|path| path.probe().has_timed_out()) => {
+                return TimeoutOutcome::Ended(Cause::Silent);
+            }
             Some(until) if now < until => return TimeoutOutcome::Continues,
             Some(_) => return TimeoutOutcome::Ended(Cause::Abandoned),
-            None => self.requeue_lost(now),
+            None => {}
         }
         match self.liveness.next(keepalive) {
-            (at, _) if now < at || !self.path.is_idle() => {}
-            (_, IdleAction::Ping) => self.signals.request_ping(Ping::Probe),
+            (at, _) if now < at || !self.paths.are_idle() => {}
+            (_, IdleAction::Ping) => self.paths.lead_mut().request_ping(Ping::Probe),
             (_, IdleAction::Forget) => return TimeoutOutcome::Ended(Cause::Silent),
             (_, IdleAction::Shrink) => {
                 self.shrink();
@@ -280,67 +403,75 @@ impl Session {
     /// Whether [`Session::transmit`] would find nothing to do.
     #[inline]
     pub fn is_quiet(&self, now: Time) -> bool {
-        !self.has_data() && !self.owes_frame(now) && self.is_confirmed() && !self.wants_size_probe
+        !self.has_data()
+            && !self.signals.has_urgent()
+            && !self.paths.owe_frame(now)
+            && self.is_confirmed()
     }
 
     /// Sends the one short message that waits, if that is all there is to do, and returns whether
-    /// it has. The frame is the one that [`Self::transmit`] would send, but it needs no choosing,
-    /// and its bookkeeping is left to [`Self::catch_up`], which must be next.
+    /// it has. Its bookkeeping is left to [`Self::catch_up`], which must be next.
     #[inline(always)]
     pub fn send_lone(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) -> bool {
-        let is_plain =
-            self.signals.is_empty() && !self.wants_size_probe && self.liveness.is_fresh(now);
-        if !self.outbox.has_unsent() || !is_plain || !self.path.may_send_data(now) {
-            return false;
-        }
-        let frame_limit = self.path.frame_limit(batch);
-        let room = self.path.fragment_room(frame_limit);
-        let mut out = Writer::body(batch.space());
-        let ack_flag = if self.path.received().owes_ack() {
-            self.write_ack(now, budget, &mut out)
-        } else {
-            Flags::NONE
-        };
-        let ack_now = self.path.needs_immediate_ack() || self.outbox.mode() == SendMode::AckNow;
-        self.outbox.fit_bundles_to(room);
-        // A full frame is left to `transmit`, which may follow it with a size probe.
-        let room = room - (out.position() - HEADER_LEN) - 1;
-        let Some((extent, head, bytes)) = self.outbox.take_lone(room, &mut self.credit) else {
-            return false;
-        };
-        head.write(&mut out);
-        let flags = ack_flag | Flags::ACK_NOW.when(ack_now) | self.credit.flag();
-        self.path.send_lone(now, out.position(), flags, (extent, bytes), batch);
-        self.liveness.on_sent(now, Some(Load::Data(extent)));
-        true
+        let is_plain = self.signals.is_empty()
+            && !self.lead().has_ping()
+            && self.liveness.is_fresh(now)
+            && self.paths.are_settled(now);
+        is_plain
+            && self.outbox.has_unsent()
+            && self.paths.lead_mut().may_send_data(now)
+            && self.packetizer(0, budget).send_lone(now, batch)
     }
 
-    /// Adds frames until there are no more or the batch is full.
-    pub fn transmit(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) {
-        // Until the peer has shown that it has the session, it gets only pings.
-        let needs_proof = !self.may_carry_data(now) && (!self.is_confirmed() || self.has_data());
-        if needs_proof && self.path.is_idle() {
-            self.signals.request_ping(Ping::Probe);
+    /// Adds the frames of its paths on one link, until there are no more or the batch is full.
+    pub fn transmit(
+        &mut self,
+        now: Time,
+        link: LinkId,
+        resources: &mut Resources,
+        batch: &mut Batch,
+    ) {
+        let may_carry_data = self.liveness.is_fresh(now) && !self.is_closing();
+        let is_bulk = self.outbox.unacked_bytes() >= BULK_FRAMES * self.lead().frame_size();
+        if may_carry_data && self.has_data() && (is_bulk || !self.paths.are_settled(now)) {
+            self.paths.on_bulk(now, &resources.links);
         }
-        while !batch.is_full() {
-            if self.is_quiet(now) {
-                return self.path.on_no_data();
+        if self.pending_links().contains(link) {
+            self.paths.transmit_validation(now, link, batch);
+        }
+        if self.lead().link() == link {
+            // Until the peer has shown that it has the session, it gets only pings.
+            let needs_proof = !may_carry_data && (!self.is_confirmed() || self.has_data());
+            if needs_proof && self.paths.are_idle() {
+                self.paths.lead_mut().request_ping(Ping::Probe);
             }
-            if !self.write_frame(now, budget, batch) {
-                if !self.credit.announce_blocked() {
-                    break;
-                }
-                self.signals.request_ping(Ping::Credit);
+            if self.signals.take_lost_credit_ping() {
+                self.paths.lead_mut().request_ping(Ping::Credit);
             }
         }
-        if !batch.is_full() && self.may_carry_data(now) && mem::take(&mut self.wants_size_probe) {
-            self.probe_frame_size(now, batch);
+        for index in 0..self.paths.len() {
+            let (is_lead, mut frames) = (index == 0, self.packetizer(index, &mut resources.credit));
+            if frames.path.link() != link || !frames.path.is_valid() {
+                continue;
+            }
+            let is_chosen = if is_bulk { frames.path.carries_bulk() } else { is_lead };
+            let resent_before = frames.path.frames_resent();
+            frames.transmit(
+                now,
+                Duties { data: may_carry_data && is_chosen, signals: is_lead },
+                batch,
+            );
+            resources.counters.frames_resent += frames.path.frames_resent() - resent_before;
+            if is_lead && !batch.is_full() && frames.signals.take_new_addresses() {
+                frames.send_addresses(now, &resources.links, batch);
+            }
+            if is_lead && !batch.is_full() && may_carry_data && frames.signals.take_size_probe() {
+                frames.probe_frame_size(now, batch);
+            }
         }
-    }
-
-    #[inline]
-    fn may_carry_data(&self, now: Time) -> bool {
-        self.liveness.is_fresh(now) && !self.is_closing()
+        if batch.is_full() && resources.links[link.index()].lanes > 1 {
+            self.paths.rotate();
+        }
     }
 
     #[inline]
@@ -348,18 +479,30 @@ impl Session {
         self.outbox.has_unsent() || self.signals.has_controls()
     }
 
-    /// Whether a frame must leave, whatever the window says.
-    #[inline]
-    fn owes_frame(&self, now: Time) -> bool {
-        self.signals.has_ping()
-            || self.signals.has_datagram()
-            || self.path.received().ack_due() <= now
+    #[inline(always)]
+    fn packetizer<'a>(&'a mut self, path: usize, budget: &'a mut CreditBudget) -> Packetizer<'a> {
+        Packetizer {
+            path: self.paths.at_mut(path),
+            outbox: &mut self.outbox,
+            send_credit: &mut self.credit,
+            receive_credit: self.reassembly.credit_mut(),
+            budget,
+            signals: &mut self.signals,
+            liveness: &mut self.liveness,
+        }
     }
 
     #[inline(never)]
-    fn on_ack(&mut self, now: Time, ack: &Ack<'_>, waited: Nanos) -> Result<(), DropReason> {
-        self.path.on_ack(now, ack, waited, |extent| self.outbox.on_acked(extent))?;
-        self.requeue_lost(now);
+    fn on_ack(
+        &mut self,
+        now: Time,
+        path: PathId,
+        ack: &Ack<'_>,
+        waited: Nanos,
+    ) -> Result<(), DropReason> {
+        let path = self.paths.of(path);
+        path.on_ack(now, ack, waited, |extent| self.outbox.on_acked(extent))?;
+        path.detect_losses(now, |load| requeue(load, &mut self.outbox, &mut self.signals));
         Ok(())
     }
 
@@ -386,19 +529,9 @@ impl Session {
         Ok(())
     }
 
-    #[inline]
-    fn requeue_lost(&mut self, now: Time) {
-        self.path.detect_losses(now, |load| match load {
-            Load::Data(extent) | Load::ResentData(extent) => self.outbox.on_lost(extent),
-            Load::Control(control) => self.signals.push_control(control),
-            Load::Ping(Ping::Credit) => self.signals.request_ping(Ping::Credit),
-            Load::Ping(Ping::Probe) => {}
-        });
-    }
-
     fn shrink(&mut self) {
         self.liveness.on_shrunk();
-        self.path.shrink();
+        self.paths.iter_mut().for_each(Path::shrink);
         self.signals.shrink();
         self.outbox.shrink();
         self.reassembly.shrink();
@@ -406,100 +539,16 @@ impl Session {
             self.signals.push_control(Control::Release(self.credit.release_surplus()));
         }
     }
+}
 
-    /// Returns whether there was a frame to write.
-    #[inline]
-    fn write_frame(&mut self, now: Time, budget: &mut CreditBudget, batch: &mut Batch) -> bool {
-        self.path.on_no_data();
-        let may_send_data =
-            self.has_data() && self.may_carry_data(now) && self.path.may_send_data(now);
-        let is_owed = self.owes_frame(now);
-        if !may_send_data && !is_owed {
-            return false;
-        }
-
-        let frame_limit = self.path.frame_limit(batch);
-        let mut out = Writer::body(batch.space());
-        // A ping always carries an acknowledgement, and a datagram leaves no room for one.
-        let owes_ack = self.path.received().owes_ack() && !self.signals.has_datagram();
-        let has_ack = (owes_ack || self.signals.has_ping()) && self.is_confirmed();
-        let ack_flag = if has_ack { self.write_ack(now, budget, &mut out) } else { Flags::NONE };
-        let mut contents = if self.signals.has_ping() || self.signals.has_datagram() {
-            let flags = Flags::BLOCKED.when(self.signals.has_ping() && self.credit.is_blocked());
-            Contents { flags, ..self.signals.write_urgent(&mut out) }
-        } else {
-            let room = self.path.fragment_room(frame_limit);
-            match may_send_data.then(|| self.next_load(room, out.position() - HEADER_LEN)).flatten()
-            {
-                Some(Load::Control(control)) => {
-                    Record::Control(control).write(&mut out);
-                    Contents::of(Load::Control(control))
-                }
-                Some(load @ (Load::Data(extent) | Load::ResentData(extent))) => {
-                    let (head, payload) =
-                        self.outbox.fragment(&extent).expect("it has just been chosen");
-                    head.write(&mut out);
-                    let ack_now =
-                        self.path.needs_immediate_ack() || self.outbox.wants_immediate_ack();
-                    let flags = Flags::ACK_NOW.when(ack_now) | self.credit.flag();
-                    Contents { flags, payload, load: Some(load) }
-                }
-                _ if is_owed => Contents::NONE,
-                _ => return false,
-            }
-        };
-        contents.flags = contents.flags | ack_flag;
-
-        let load = contents.load;
-        let frame_len = self.path.send(now, out.position(), contents, batch);
-        self.liveness.on_sent(now, load);
-        if frame_len == frame_limit && !batch.is_full() {
-            self.probe_frame_size(now, batch);
-            if load.and_then(Load::extent).is_some() {
-                self.write_run(now, batch);
-            }
-        }
-        true
-    }
-
-    /// Returns the flag which says that the frame has an acknowledgement.
-    #[inline(always)]
-    fn write_ack(&mut self, now: Time, budget: &mut CreditBudget, out: &mut Writer<'_>) -> Flags {
-        let limit = self.reassembly.credit_mut().advertise(budget);
-        self.path.received().write_ack(now, limit, out);
-        Flags::HAS_ACK
-    }
-
-    /// The next control record or data, if flow control allows any. A fragment has `room` bytes
-    /// in a full frame, less the `ack_len` that this one has used.
-    #[inline]
-    fn next_load(&mut self, room: usize, ack_len: usize) -> Option<Load> {
-        self.outbox.fit_bundles_to(room);
-        if let Some(control) = self.signals.pop_control() {
-            return Some(Load::Control(control));
-        }
-        Some(match self.outbox.next((room - ack_len) as u32, &mut self.credit)? {
-            Next::New(extent) => Load::Data(extent),
-            Next::Resent(extent) => Load::ResentData(extent),
-            Next::Request(request) => Load::Control(request),
-        })
-    }
-
-    /// Follows a full fragment with more of its chunk. These frames differ only in their bytes, so
-    /// one decision serves for all.
-    #[inline(never)]
-    fn write_run(&mut self, now: Time, batch: &mut Batch) {
-        let room = self.path.fragment_room(self.path.frame_size()) as u32;
-        let Some(run) = self.outbox.next_run(room, self.path.run_limit(now, batch)) else { return };
-        let fragment = self.outbox.fragment(&run).expect("it has just been chosen");
-        self.path.send_run(now, self.credit.flag(), run, fragment, batch);
-    }
-
-    fn probe_frame_size(&mut self, now: Time, batch: &mut Batch) {
-        if let Some(head_end) = self.path.write_size_probe(now, batch) {
-            let ping = Load::Ping(Ping::Probe);
-            self.path.send(now, head_end, Contents::of(ping), batch);
-            self.liveness.on_sent(now, Some(ping));
-        }
+/// Has what a lost frame carried go again, on whichever path is next.
+#[inline]
+fn requeue(load: Load, outbox: &mut Outbox, signals: &mut Signals) {
+    match load {
+        Load::Data(extent) | Load::ResentData(extent) => outbox.on_lost(extent),
+        Load::Control(control) => signals.push_control(control),
+        Load::Ping(Ping::Credit) => signals.on_credit_ping_lost(),
+        Load::Ping(Ping::Probe) => {}
+        Load::Addresses => signals.announce_addresses(),
     }
 }

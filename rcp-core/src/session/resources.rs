@@ -2,10 +2,12 @@
 
 use super::idle_timer::IdleTimer;
 use crate::receive::{CreditBudget, RendezvousQueue};
-use crate::{Counters, Pool};
+use crate::{Counters, LinkProfile, Pool};
 
 #[derive(Debug)]
 pub(crate) struct Resources {
+    /// Listed by [`LinkId`](crate::LinkId).
+    pub links: Vec<LinkProfile>,
     pub pool: Pool,
     /// Says when the pool should be trimmed.
     pub idle_timer: IdleTimer,

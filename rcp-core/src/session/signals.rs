@@ -1,8 +1,8 @@
 //! The records other than data that a session has to send.
 
 use std::collections::VecDeque;
+use std::mem;
 
-use crate::path::{Contents, Load, Ping};
 use crate::wire::{ChunkName, Control, Record, Writer};
 use crate::{DropReason, Time};
 
@@ -22,7 +22,10 @@ struct Close {
 pub(super) struct Signals {
     /// These wait for the window, as data does. The rest do not.
     controls: VecDeque<Control>,
-    ping: Option<Ping>,
+    /// A ping about credit has been lost, and has yet to be given to a path.
+    has_lost_credit_ping: bool,
+    has_new_addresses: bool,
+    wants_size_probe: bool,
     datagram: Vec<u8>,
     /// Once it is set, it goes in place of each ping.
     close: Option<Box<Close>>,
@@ -31,7 +34,7 @@ pub(super) struct Signals {
 impl Signals {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        !self.has_controls() && !self.has_ping() && !self.has_datagram() && self.close.is_none()
+        !self.has_controls() && !self.has_urgent() && self.close.is_none()
     }
 
     pub fn push_control(&mut self, control: Control) {
@@ -52,13 +55,37 @@ impl Signals {
         self.controls.pop_front()
     }
 
-    pub fn request_ping(&mut self, ping: Ping) {
-        self.ping = self.ping.max(Some(ping));
+    /// Whether there is one that does not wait for the window.
+    #[inline]
+    pub fn has_urgent(&self) -> bool {
+        self.has_lost_credit_ping
+            | self.has_new_addresses
+            | self.wants_size_probe
+            | self.has_datagram()
     }
 
-    #[inline]
-    pub fn has_ping(&self) -> bool {
-        self.ping.is_some()
+    pub fn on_credit_ping_lost(&mut self) {
+        self.has_lost_credit_ping = true;
+    }
+
+    pub fn take_lost_credit_ping(&mut self) -> bool {
+        mem::take(&mut self.has_lost_credit_ping)
+    }
+
+    pub fn announce_addresses(&mut self) {
+        self.has_new_addresses = true;
+    }
+
+    pub fn take_new_addresses(&mut self) -> bool {
+        mem::take(&mut self.has_new_addresses)
+    }
+
+    pub fn request_size_probe(&mut self) {
+        self.wants_size_probe = true;
+    }
+
+    pub fn take_size_probe(&mut self) -> bool {
+        mem::take(&mut self.wants_size_probe)
     }
 
     /// Replaces any datagram that has not left yet.
@@ -74,7 +101,6 @@ impl Signals {
     pub fn close(&mut self, until: Time, watermarks: impl Iterator<Item = ChunkName>) {
         let watermarks = watermarks.take(MAX_WATERMARKS).collect();
         self.close = Some(Box::new(Close { until, watermarks }));
-        self.request_ping(Ping::Probe);
     }
 
     /// Until when the close is repeated, if there is one.
@@ -83,16 +109,16 @@ impl Signals {
         self.close.as_ref().map(|close| close.until)
     }
 
-    /// Writes the ping or close if one is due, or else the datagram.
-    pub fn write_urgent(&mut self, out: &mut Writer<'_>) -> Contents<'static> {
-        if let Some(ping) = self.ping.take() {
-            let close = self.close.as_ref().map(|close| Record::Close(&close.watermarks));
-            close.unwrap_or(Record::Ping).write(out);
-            return Contents::of(Load::Ping(ping));
-        }
+    pub fn write_ping(&self, out: &mut Writer<'_>) {
+        self.close
+            .as_ref()
+            .map_or(Record::Ping, |close| Record::Close(&close.watermarks))
+            .write(out);
+    }
+
+    pub fn write_datagram(&mut self, out: &mut Writer<'_>) {
         Record::Datagram(&self.datagram).write(out);
         self.datagram.clear();
-        Contents::NONE
     }
 
     pub fn shrink(&mut self) {

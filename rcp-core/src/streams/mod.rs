@@ -33,7 +33,8 @@ use self::stream::Stream;
 use crate::endpoint::Endpoint;
 use crate::{Addr, Batch, Cause, Counters, Failure, FlowStats, Frame, Host, Job, JobOutput, Limit};
 use crate::{
-    LinkProfile, Machine, MachineConfig, Pool, Port, Role, SendError, SendMode, Time, Work,
+    LinkProfile, Machine, MachineConfig, PathStats, Pool, Port, Role, SendError, SendMode, Time,
+    Work,
 };
 
 /// The protocol behind a listener and its streams, or behind a port that opens streams.
@@ -383,5 +384,13 @@ impl Machine for StreamEndpoint {
     #[inline]
     fn is_finished(&self) -> bool {
         self.endpoint.is_finished()
+    }
+
+    fn identify(&mut self, addr: Addr) -> Addr {
+        self.endpoint.identify(addr)
+    }
+
+    fn paths(&self) -> Vec<(Addr, PathStats)> {
+        self.endpoint.paths()
     }
 }

@@ -1,13 +1,15 @@
 //! The entries of a session table, found by id, by address or by the session id on a frame.
 
 use std::cell::Cell;
+use std::hash::Hash;
 
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::entry::{Entry, PeerId};
-use crate::Addr;
+use crate::session::Session;
 use crate::wire::SessionId;
+use crate::{Addr, Port};
 
 #[derive(Debug, Default)]
 pub(crate) struct Entries<T> {
@@ -15,6 +17,9 @@ pub(crate) struct Entries<T> {
     /// The one entry for each address that has not ended.
     by_addr: HashMap<Addr, usize>,
     by_local_id: HashMap<SessionId, usize>,
+    /// Of entries that share one of these two keys, the newest is found.
+    by_peer_id: HashMap<(Port, SessionId), usize>,
+    by_alias: HashMap<Addr, usize>,
     /// The place that was found last. Most frames and messages concern the same peer as the one
     /// before, which is quicker to check than to look up.
     last_found: Cell<usize>,
@@ -63,6 +68,16 @@ impl<T> Entries<T> {
             .or_else(|| self.look_up_local_id(id))
     }
 
+    /// The entry whose session has this id at this port of its peer.
+    pub fn find_by_peer_id(&self, port: Port, id: SessionId) -> Option<&Entry<T>> {
+        self.at(*self.by_peer_id.get(&(port, id))?)
+    }
+
+    /// The entry for this address, or else that of a peer which has said that it is there too.
+    pub fn find_by_alias(&self, addr: &Addr) -> Option<&Entry<T>> {
+        self.find(addr).or_else(|| self.at(*self.by_alias.get(addr)?))
+    }
+
     /// Whichever entry has this place now.
     #[inline]
     pub(super) fn at(&self, place: usize) -> Option<&Entry<T>> {
@@ -90,7 +105,16 @@ impl<T> Entries<T> {
             return;
         };
         entry.local_ids().for_each(|local_id| _ = self.by_local_id.remove(&local_id));
+        let (port, place) = (entry.addr().port, id.place());
+        if let Some(session) = entry.session() {
+            remove_own(&mut self.by_peer_id, &(port, session.peer_id()), place);
+            session.aliases().iter().for_each(|alias| remove_own(&mut self.by_alias, alias, place));
+        }
         change(entry);
+        self.by_peer_id.extend(entry.session().map(|session| ((port, session.peer_id()), place)));
+        let aliases = entry.session().into_iter().flat_map(Session::aliases);
+        self.by_alias
+            .extend(aliases.filter(|it| **it != entry.addr()).map(|alias| (*alias, place)));
         self.by_local_id.extend(entry.local_ids().map(|local_id| (local_id, id.place())));
         match entry.ending() {
             None => self.by_addr.insert(entry.addr(), id.place()),
@@ -113,5 +137,11 @@ impl<T> Entries<T> {
     fn look_up_local_id(&self, id: SessionId) -> Option<&Entry<T>> {
         self.last_found.set(*self.by_local_id.get(&id)?);
         self.at(self.last_found.get())
+    }
+}
+
+fn remove_own<K: Eq + Hash>(index: &mut HashMap<K, usize>, key: &K, place: usize) {
+    if index.get(key) == Some(&place) {
+        index.remove(key);
     }
 }

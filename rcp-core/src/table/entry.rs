@@ -2,12 +2,13 @@
 
 use std::mem;
 
+use crate::addr::LinkSet;
 use crate::handshake::Initiator;
 use crate::receive::{CreditBudget, ReceiveCredit};
 use crate::send::Outbox;
 use crate::session::{Keepalive, Resources, Session, TimeoutOutcome};
 use crate::wire::SessionId;
-use crate::{Addr, Batch, Cause, Failure, SendMode, Time};
+use crate::{Addr, Batch, Cause, Failure, LinkId, LinkProfile, SendMode, Time};
 
 /// Names one incarnation of a peer within its endpoint. It never comes to name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -98,10 +99,15 @@ impl<T> Entry<T> {
         self.addr
     }
 
-    /// The index of the link that reaches the peer.
-    #[inline]
-    pub(super) fn link(&self) -> usize {
-        self.addr.host.link.index()
+    /// The links that it may have frames for.
+    #[inline(always)]
+    pub(super) fn links(&self) -> LinkSet {
+        match &self.state {
+            State::Open(session) => session.links(),
+            State::Verifying(session, initiator) => session.links().with(initiator.links()),
+            State::Connecting(_, initiator) => initiator.links(),
+            State::Ended(..) => LinkSet::default(),
+        }
     }
 
     #[inline]
@@ -310,35 +316,41 @@ impl<T> Entry<T> {
     }
 
     #[inline]
-    pub(super) fn transmit(&mut self, now: Time, resources: &mut Resources, batch: &mut Batch) {
+    pub(super) fn transmit(
+        &mut self,
+        now: Time,
+        link: LinkId,
+        resources: &mut Resources,
+        batch: &mut Batch,
+    ) {
         let (frames_before, is_draining) = (batch.len(), self.is_draining);
         if let Some(initiator) = self.initiator_mut() {
-            initiator.transmit(now, batch);
+            initiator.transmit(now, link, batch);
         }
         if let Some(session) = self.session_mut() {
             if is_draining && session.outbox().is_empty() {
                 session.close(now);
             }
-            let resent_before = session.path().frames_resent();
-            session.transmit(now, &mut resources.credit, batch);
-            resources.counters.frames_resent += session.path().frames_resent() - resent_before;
+            session.transmit(now, link, resources, batch);
         }
         resources.counters.frames_sent += (batch.len() - frames_before) as u64;
     }
 
+    /// It waits for its turn at the `blocked` links.
     #[inline]
-    pub(super) fn deadline(&self) -> Time {
+    pub(super) fn deadline(&self, blocked: LinkSet) -> Time {
         let session =
-            self.session().map_or(Time::NEVER, |session| session.deadline(self.keepalive()));
+            self.session().map_or(Time::NEVER, |it| it.deadline(self.keepalive(), blocked));
         session.min(self.initiator().map_or(Time::NEVER, Initiator::deadline))
     }
 
-    pub(super) fn on_timeout(&mut self, now: Time) -> TimeoutOutcome {
-        if let Some(Err(cause)) = self.initiator_mut().map(|initiator| initiator.on_timeout(now)) {
+    pub(super) fn on_timeout(&mut self, now: Time, links: &[LinkProfile]) -> TimeoutOutcome {
+        if let Some(Err(cause)) = self.initiator_mut().map(|it| it.on_timeout(now, links)) {
             return TimeoutOutcome::Ended(cause);
         }
         let (keepalive, session) = (self.keepalive(), self.session_mut());
-        session.map_or(TimeoutOutcome::Continues, |session| session.on_timeout(now, keepalive))
+        session
+            .map_or(TimeoutOutcome::Continues, |session| session.on_timeout(now, keepalive, links))
     }
 
     /// A quiet peer's death must be noticed if the client holds its session or waits for delivery.

@@ -20,14 +20,14 @@ use crate::receive::{Charge, CreditBudget, Decision, Progress, RendezvousQueue};
 use crate::schedule::RunQueue;
 use crate::send::Framing;
 use crate::session::{IdleTimer, Resources, Session, TimeoutOutcome};
-use crate::wire::Record;
-use crate::{Addr, Batch, Cause, Channel, Counters, DropReason, FlowStats, Frame, Limit};
-use crate::{MachineConfig, Message, Pool, SendMode, Ticket, Time, Work};
+use crate::wire::{AddressList, Record, SessionId};
+use crate::{Addr, Batch, Cause, Channel, Counters, DropReason, FlowStats, Frame, Host, Limit};
+use crate::{LinkProfile, MachineConfig, Message, PathStats, Pool, SendMode, Ticket, Time, Work};
 
 /// What a frame means for the layers around the table.
 pub(crate) enum FrameEvent<'a> {
-    /// It is the first of its session from this address.
-    Confirmed(Addr),
+    /// It is the first of its session, which has this id at the peer.
+    Confirmed(SessionId),
     Datagram(PeerId, &'a [u8]),
     /// The peer has closed the session, and waits to hear that this end has forgotten it.
     Closed,
@@ -54,6 +54,7 @@ impl<C: Client> SessionTable<C> {
             entries: Entries::default(),
             scheduler: Scheduler::new(config.links.len()),
             resources: Resources {
+                links: config.links.to_vec(),
                 pool: Pool::new(config.defer_queue.deferrer()),
                 idle_timer: IdleTimer::STOPPED,
                 credit: CreditBudget::default(),
@@ -87,6 +88,27 @@ impl<C: Client> SessionTable<C> {
         self.entries.get_mut(id).map(Entry::data_mut)
     }
 
+    /// Listed by [`LinkId`](crate::LinkId).
+    pub fn links(&self) -> &[LinkProfile] {
+        &self.resources.links
+    }
+
+    /// Returns whether this end's addresses have changed, which its peers are then told.
+    pub fn set_links(&mut self, links: &[LinkProfile]) -> bool {
+        let has_moved = AddressList::of(links) != AddressList::of(self.links());
+        links.clone_into(&mut self.resources.links);
+        if has_moved {
+            self.for_each(|table, id| {
+                let now = table.now;
+                table
+                    .wake_session(id)
+                    .into_iter()
+                    .for_each(|it| it.on_addresses_changed(now, links));
+            });
+        }
+        has_moved
+    }
+
     pub fn pool(&self) -> &Pool {
         &self.resources.pool
     }
@@ -117,7 +139,15 @@ impl<C: Client> SessionTable<C> {
     pub fn flow(&self, id: PeerId) -> Option<FlowStats> {
         let entry = self.entries.get(id)?;
         let limit = if self.scheduler.waits_for_link(entry) { Limit::Link } else { Limit::Credit };
-        Some(entry.session()?.stats(limit))
+        Some(entry.session()?.stats(entry.addr(), limit))
+    }
+
+    /// Each path of each session, with the address of its peer.
+    pub fn paths(&self) -> impl Iterator<Item = (Addr, PathStats)> {
+        self.entries.iter().flat_map(|entry| {
+            let paths = entry.session().into_iter().flat_map(Session::path_stats);
+            paths.map(|path| (entry.addr(), path))
+        })
     }
 
     /// Whether the peer has the session too, or why it never will.
@@ -314,6 +344,7 @@ impl<C: Client> SessionTable<C> {
     pub fn on_frame(
         &mut self,
         id: PeerId,
+        from: Host,
         frame: &Frame<'_>,
         scratch: &mut Vec<u8>,
         mut on_event: impl FnMut(FrameEvent<'_>),
@@ -323,20 +354,26 @@ impl<C: Client> SessionTable<C> {
         let addr = entry.addr();
         let parts = entry.parts_mut().filter(|(session, ..)| session.local_id() == frame.session());
         let (session, unread_chunks, data) = parts.ok_or(DropReason::UnknownSession)?;
-        let opened = session.open(frame, scratch)?;
+        let opened = session.open(from, frame, &self.resources.links, scratch)?;
         if !session.is_confirmed() {
-            on_event(FrameEvent::Confirmed(addr));
+            on_event(FrameEvent::Confirmed(session.peer_id()));
         }
         let inbox = self.client.inbox(data);
         let (chunks_before, source) = (inbox.chunk_count(), C::source(id, addr));
-        let handled =
-            session.on_frame(self.now, id.place(), &opened, &mut self.resources, (inbox, source));
+        let handled = session.on_frame(
+            self.now,
+            id.place(),
+            (from, &opened),
+            &mut self.resources,
+            (inbox, source),
+        );
+        let invites_short_answer = session.invites_short_answer(&opened);
         if inbox.chunk_count() > chunks_before {
             *unread_chunks += inbox.chunk_count() - chunks_before;
             // The next chunk of that channel may be waiting to be cleared.
             self.resources.rendezvous.on_progress();
         }
-        if opened.has_whole_chunk() {
+        if invites_short_answer {
             self.scheduler.wake_on_short_path(id.place());
         } else {
             self.scheduler.wake(entry);
@@ -432,7 +469,7 @@ impl<C: Client> SessionTable<C> {
         for _ in 0..VISITS_PER_CALL {
             let Some(place) = self.scheduler.pop_expired(self.now) else { break };
             let Some(entry) = self.entries.at_mut(place) else { continue };
-            let (id, outcome) = (entry.id(), entry.on_timeout(self.now));
+            let (id, outcome) = (entry.id(), entry.on_timeout(self.now, &self.resources.links));
             if let TimeoutOutcome::Ended(cause) = outcome {
                 self.end(id, cause);
                 continue;

@@ -5,8 +5,9 @@
 
 use super::entries::Entries;
 use super::entry::Entry;
+use crate::addr::LinkSet;
 use crate::schedule::{RunQueue, Timers};
-use crate::session::Resources;
+use crate::session::{Resources, Session};
 use crate::{Batch, Channel, SendMode, Ticket, Time, Work};
 
 /// One call visits this many entries at most, so that it is short however many there are.
@@ -32,6 +33,8 @@ enum Deferred {
 pub(super) struct Scheduler {
     /// For each link, the entries that may have frames for it, or a new deadline.
     ready: Vec<RunQueue<usize>>,
+    /// The links whose queues are not empty.
+    busy_links: LinkSet,
     deferred: Option<Deferred>,
     timers: Timers<usize>,
     corked: RunQueue<usize>,
@@ -49,7 +52,7 @@ impl Scheduler {
     /// The entry may have frames to send, or a new deadline.
     #[inline(always)]
     pub fn wake<T>(&mut self, entry: &Entry<T>) {
-        self.ready[entry.link()].push(entry.id().place());
+        self.enqueue(entry.id().place(), entry.links());
     }
 
     /// The same, and its next frame may take the short path. Nothing else may be deferred.
@@ -61,7 +64,7 @@ impl Scheduler {
 
     pub fn waits_for_link<T>(&self, entry: &Entry<T>) -> bool {
         let place = entry.id().place();
-        self.ready[entry.link()].contains(place) || self.deferred == Some(Deferred::Ready(place))
+        !self.awaited_links(place).is_empty() || self.deferred == Some(Deferred::Ready(place))
     }
 
     /// Whether the entry's channel takes another message.
@@ -70,7 +73,7 @@ impl Scheduler {
         let (least, most) = CHANNEL_QUEUE_BYTES;
         let limit = || match entry.session() {
             _ if self.queued_bytes >= PORT_QUEUE_BYTES => SHORT_QUEUE_BYTES,
-            Some(session) => session.path().capacity_bytes().clamp(least, most),
+            Some(session) => session.capacity_bytes().clamp(least, most),
             None => least,
         };
         let is_within = |bytes| bytes < SHORT_QUEUE_BYTES || bytes < limit();
@@ -147,9 +150,9 @@ impl Scheduler {
         if let Some(Deferred::Ready(place)) = self.deferred
             && !self.has_ready()
             && let Some(entry) = entries.at_mut(place)
-            && let batch = &mut batches[entry.link()]
-            && !batch.is_full()
             && let Some(session) = entry.plain_session_mut()
+            && let batch = &mut batches[session.lead().link().index()]
+            && !batch.is_full()
             && session.send_lone(now, &mut resources.credit, batch)
         {
             resources.counters.frames_sent += 1;
@@ -169,25 +172,26 @@ impl Scheduler {
         batches: &mut [Batch],
     ) -> bool {
         self.catch_up(entries);
-        for (link, batch) in batches.iter_mut().enumerate() {
-            let mut visits = 0..VISITS_PER_CALL;
+        for link in self.busy_links {
+            let (batch, mut visits) = (&mut batches[link.index()], 0..VISITS_PER_CALL);
             while !batch.is_full()
                 && visits.next().is_some()
-                && let Some(place) = self.ready[link].pop()
+                && let Some(place) = self.ready[link.index()].pop()
             {
-                // The place may have passed to a peer on another link, which is queued there.
-                let Some(entry) = entries.at_mut(place).filter(|entry| entry.link() == link) else {
-                    continue;
-                };
-                entry.transmit(now, resources, batch);
+                let Some(entry) = entries.at_mut(place) else { continue };
+                entry.transmit(now, link, resources, batch);
                 self.recount(entry);
                 if batch.is_full() {
-                    // It waits for the link, and needs no timer until it has had its next turn.
-                    self.wake(entry);
-                    self.cancel_timer(place);
-                } else {
-                    self.timers.set(place, entry.deadline());
+                    self.enqueue(place, LinkSet::of(link));
                 }
+                self.enqueue(
+                    place,
+                    entry.session().map(Session::pending_links).unwrap_or_default(),
+                );
+                self.timers.set(place, entry.deadline(self.awaited_links(place)));
+            }
+            if self.ready[link.index()].is_empty() {
+                self.busy_links = self.busy_links.without(link);
             }
         }
         self.has_ready()
@@ -205,8 +209,9 @@ impl Scheduler {
     #[inline]
     pub fn is_quiet<T>(&self, now: Time, entries: &Entries<T>) -> bool {
         let is_quiet = |place| entries.at(place).is_none_or(|entry| entry.is_quiet(now));
+        let mut queues = self.busy_links.map(|link| &self.ready[link.index()]);
         !matches!(self.deferred, Some(Deferred::Ready(place)) if !is_quiet(place))
-            && self.ready.iter().all(|ready| ready.len() <= 1 && ready.front().is_none_or(is_quiet))
+            && queues.all(|ready| ready.len() <= 1 && ready.front().is_none_or(is_quiet))
     }
 
     /// The earliest timer, which is not known while bookkeeping is deferred.
@@ -224,8 +229,20 @@ impl Scheduler {
     }
 
     #[inline(always)]
+    fn enqueue(&mut self, place: usize, links: LinkSet) {
+        links.for_each(|link| self.ready[link.index()].push(place));
+        self.busy_links = self.busy_links.with(links);
+    }
+
+    /// The links at which the entry waits for its turn.
+    #[inline]
+    fn awaited_links(&self, place: usize) -> LinkSet {
+        self.busy_links.filter(|link| self.ready[link.index()].contains(place)).collect()
+    }
+
+    #[inline(always)]
     fn has_ready(&self) -> bool {
-        !self.ready.iter().all(RunQueue::is_empty)
+        !self.busy_links.is_empty()
     }
 
     #[inline(never)]
@@ -239,7 +256,7 @@ impl Scheduler {
             Deferred::Ready(_) => self.wake(entry),
             Deferred::Sent(_) => {
                 self.recount(entry);
-                self.timers.set(place, entry.deadline());
+                self.timers.set(place, entry.deadline(LinkSet::default()));
             }
         }
     }

@@ -6,21 +6,31 @@ use crc_fast::{CrcAlgorithm, Digest};
 use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-use super::{MAGIC, SHARED_PORT_FLAG, VERSION, take};
+use super::{BROADCAST_FLAG, MAGIC, SHARED_PORT_FLAG, VERSION, take};
 use crate::{DropReason, LinkProfile, Nanos, Port};
 
 pub(crate) const HEADER_LEN: usize = size_of::<Header>();
 pub(crate) const CHECKSUM_LEN: usize = 4;
 pub(crate) const TAG_LEN: usize = 16;
+const SESSION_KIND: u8 = Kind::Session as u8;
 
 /// One end's random name for a session. Zero is no session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct SessionId(pub u32);
 
+/// One of a session's paths. The initiator opens those with even ids, and the responder the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PathId(pub u8);
+
+impl PathId {
+    /// The path of the handshake.
+    pub const FIRST: Self = Self(0);
+    pub const LAST: Self = Self(63);
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub(crate) enum Kind {
-    Session = 1,
     Hello = 2,
     Welcome = 3,
     Refusal = 4,
@@ -29,6 +39,8 @@ pub(crate) enum Kind {
     Group = 7,
     Echo = 8,
     EchoReply = 9,
+    /// On the wire, the path's id is added to this.
+    Session = 0x40,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -45,6 +57,8 @@ impl Flags {
     pub const ACK_NOW: Self = Self(0x04);
     /// The sender is out of credit, or nearly so.
     pub const BLOCKED: Self = Self(0x08);
+    /// A hello has gone to every host, and only the one that it names may answer.
+    pub const BROADCAST: Self = Self(BROADCAST_FLAG);
     pub const SHARED_PORT: Self = Self(SHARED_PORT_FLAG);
 
     pub fn has(self, flag: Self) -> bool {
@@ -98,6 +112,19 @@ impl Header {
     pub fn with_flags(self, flags: Flags) -> Self {
         Self { flags, ..self }
     }
+
+    /// The header of a session's frames on another path.
+    pub fn on_path(self, path: PathId) -> Self {
+        Self { kind: Kind::Session as u8 + path.0, ..self }
+    }
+
+    #[inline(always)]
+    fn kind(&self) -> Result<Kind, DropReason> {
+        match self.kind & !PathId::LAST.0 {
+            SESSION_KIND => Ok(Kind::Session),
+            _ => Kind::try_read_from_bytes(&[self.kind]).map_err(|_| DropReason::Malformed),
+        }
+    }
 }
 
 /// A received frame. Its checksum has been verified; a tag has not.
@@ -107,7 +134,7 @@ pub struct Frame<'a> {
     pub(crate) kind: Kind,
     pub(crate) body: &'a [u8],
     /// Present if the body is encrypted.
-    pub(crate) tag: Option<&'a [u8]>,
+    pub(crate) tag: Option<&'a [u8; TAG_LEN]>,
     pub(crate) waited: Nanos,
     pub(crate) waited_at_most: Nanos,
 }
@@ -119,17 +146,16 @@ impl<'a> Frame<'a> {
         Self::parse_checking(bytes, true)
     }
 
-    /// Like [`Frame::parse`], but ignores the checksum unless the link
-    /// [may damage](LinkProfile::may_damage) frames.
+    /// Like [`Frame::parse`], but ignores the checksum on a link that damages nothing.
     #[inline]
     pub fn parse_from(link: &LinkProfile, bytes: &'a [u8]) -> Result<Self, DropReason> {
-        Self::parse_checking(bytes, link.may_damage)
+        Self::parse_checking(bytes, link.may_damage())
     }
 
     #[inline(always)]
     fn parse_checking(bytes: &'a [u8], may_damage: bool) -> Result<Self, DropReason> {
         let header: &Header = take(&mut { bytes })?;
-        let kind = Kind::try_read_from_bytes(&[header.kind]).map_err(|_| DropReason::Malformed)?;
+        let kind = header.kind()?;
         let sealed = header.flags.has(Flags::KEYED) && matches!(kind, Kind::Session | Kind::Group);
         let trailer_len = if sealed { TAG_LEN } else { CHECKSUM_LEN };
         let len = usize::from(header.len.get());
@@ -144,7 +170,7 @@ impl<'a> Frame<'a> {
             header,
             kind,
             body: &covered[HEADER_LEN..],
-            tag: sealed.then_some(trailer),
+            tag: trailer.first_chunk(),
             waited: Nanos::ZERO,
             waited_at_most: Nanos::ZERO,
         })
@@ -190,6 +216,23 @@ impl<'a> Frame<'a> {
         SessionId(self.header.session.get())
     }
 
+    /// Whether it belongs to a session that exists already.
+    #[inline]
+    pub fn is_in_session(&self) -> bool {
+        self.kind == Kind::Session
+    }
+
+    /// The path of a session frame.
+    #[inline]
+    pub(crate) fn path(&self) -> PathId {
+        PathId(self.header.kind & PathId::LAST.0)
+    }
+
+    /// Whether it has gone to every host, though it is for one.
+    pub(crate) fn is_broadcast(&self) -> bool {
+        self.header.flags.has(Flags::BROADCAST)
+    }
+
     pub(crate) fn is_keyed(&self) -> bool {
         self.header.flags.has(Flags::KEYED)
     }
@@ -218,6 +261,12 @@ pub(crate) fn plain_frame(mut header: Header, body: &[u8]) -> Vec<u8> {
     let mut frame = [header.as_bytes(), body].concat();
     frame.extend(checksum(&frame));
     frame
+}
+
+/// One of this end's own plain frames, with more flags.
+pub(crate) fn with_flags(frame: &[u8], flags: Flags) -> Vec<u8> {
+    let Frame { header, body, .. } = Frame::parse(frame).expect("this end has written it");
+    plain_frame(header.with_flags(header.flags | flags), body)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! Parsers borrow from the frame and never panic. Writers are given enough room by their callers.
 
 mod ack;
+mod address;
 pub(crate) mod bundle;
 mod frame;
 mod handshake;
@@ -13,23 +14,28 @@ use std::mem;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub(crate) use self::ack::Ack;
+pub(crate) use self::address::{Address, AddressList};
 pub use self::frame::Frame;
 pub(crate) use self::frame::{
-    CHECKSUM_LEN, Flags, HEADER_LEN, Header, Kind, SessionId, TAG_LEN, checksum, checksum_of_parts,
-    plain_frame,
+    CHECKSUM_LEN, Flags, HEADER_LEN, Header, Kind, PathId, SessionId, TAG_LEN, checksum,
+    checksum_of_parts, plain_frame, with_flags,
 };
-pub(crate) use self::handshake::{Hello, Parameters, Refusal, Service, Verdict, Welcome};
-pub(crate) use self::record::{Attempt, ChunkName, Control, FragmentHead, Record};
+pub(crate) use self::handshake::{
+    Hello, LinkTerms, Parameters, Refusal, Service, Verdict, Welcome,
+};
+pub(crate) use self::record::{Attempt, ChunkName, Control, FragmentHead, Record, Token};
 use crate::DropReason;
 
 /// The first byte of every frame.
 pub const MAGIC: u8 = 0xC9;
 /// The wire version, the second byte of every frame.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// Where a frame has its flags.
 pub const FLAGS_OFFSET: usize = 3;
 /// The flag which says that the destination is a shared port, not an owned one.
 pub const SHARED_PORT_FLAG: u8 = 0x80;
+/// The flag which says that a frame for an owned port goes to every process.
+pub const BROADCAST_FLAG: u8 = 0x10;
 /// Where a frame has its destination port, in network byte order.
 pub const TO_PORT_OFFSET: usize = 4;
 /// Where a frame has its source port, in network byte order.

@@ -3,7 +3,7 @@
 use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::{Writer, take};
+use super::{AddressList, LinkTerms, Writer, take};
 use crate::{Channel, DropReason};
 
 const PING: u8 = 1;
@@ -13,6 +13,9 @@ const REVOKE: u8 = 4;
 const RELEASE: u8 = 5;
 const CLOSE: u8 = 6;
 const DATAGRAM: u8 = 7;
+const CHALLENGE: u8 = 12;
+const RESPONSE: u8 = 13;
+const ADDRESSES: u8 = 14;
 /// A fragment's type is this, with the three flags below.
 const FRAGMENT: u8 = 0x10;
 const FRAGMENT_BUNDLED: u8 = 1;
@@ -125,6 +128,9 @@ pub(crate) enum Control {
     Release(u32),
 }
 
+/// Random bytes, which only somebody who has received them can repeat.
+pub(crate) type Token = [u8; 8];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {
     Fragment(FragmentHead, &'a [u8]),
@@ -135,6 +141,11 @@ pub(crate) enum Record<'a> {
     Close(&'a [ChunkName]),
     /// Bytes for the layer above, neither acknowledged nor resent.
     Datagram(&'a [u8]),
+    /// Asks whether the peer is at the address that this frame has gone to.
+    Challenge(Token),
+    Response(Token, LinkTerms),
+    /// A ping which says that the sender's addresses have changed.
+    Addresses(&'a AddressList),
 }
 
 impl<'a> Record<'a> {
@@ -169,6 +180,9 @@ impl<'a> Record<'a> {
                 Self::Close(FromBytes::ref_from_bytes(body).map_err(|_| DropReason::Malformed)?)
             }
             DATAGRAM => Self::Datagram(body),
+            CHALLENGE => Self::Challenge(*take(&mut body)?),
+            RESPONSE => Self::Response(*take(&mut body)?, *take(&mut body)?),
+            ADDRESSES => Self::Addresses(take(&mut body)?),
             _ => return Err(DropReason::Malformed),
         }))
     }
@@ -197,6 +211,19 @@ impl<'a> Record<'a> {
             Self::Datagram(bytes) => {
                 out.put(&DATAGRAM);
                 out.put(bytes);
+            }
+            Self::Challenge(token) => {
+                out.put(&CHALLENGE);
+                out.put(&token);
+            }
+            Self::Response(token, terms) => {
+                out.put(&RESPONSE);
+                out.put(&token);
+                out.put(&terms);
+            }
+            Self::Addresses(list) => {
+                out.put(&ADDRESSES);
+                out.put(list);
             }
         }
     }

@@ -30,7 +30,7 @@ pub(crate) use self::listing::{listen, may_see};
 pub use self::moderation::{Moderation, interrupt_moderation};
 pub use self::prober::{Cast, Prober, Reply, Sought};
 pub(crate) use self::status::drops_by_name;
-pub use self::status::{EndpointKind, EndpointStatus, LinkStatus, PeerStatus};
+pub use self::status::{EndpointKind, EndpointStatus, LinkStatus, PathStatus, PeerStatus};
 use crate::link::XdpLink;
 use crate::{Config, Interface};
 

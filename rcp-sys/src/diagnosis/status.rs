@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rcp_core::{Counters, Drops, FlowStats, Limit, Port};
+use rcp_core::{Addr, Counters, Drops, FlowStats, Limit, PathStats, PathUse, Port};
 use serde::{Deserialize, Serialize};
 
 use crate::link::LinkSettings;
@@ -12,7 +12,7 @@ use crate::{LinkCounters, PeerStats, RcpAddr};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LinkStatus {
-    /// In words, such as "the packet link of eth0".
+    /// In words, such as "the packet and udp links of eth0".
     pub link: String,
     /// What the link has dropped.
     #[serde(flatten)]
@@ -86,6 +86,61 @@ pub struct PeerStatus {
     pub queued_bytes: usize,
     /// The [`Limit`] of the flow: `application`, `credit`, `window` or `link`.
     pub limit: String,
+    /// The ways to the peer. A multicast flow has none.
+    #[serde(default)]
+    pub paths: Vec<PathStatus>,
+}
+
+/// One way to a peer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PathStatus {
+    /// This end's link, such as "udp eth0".
+    pub link: String,
+    /// The peer's address there.
+    pub address: String,
+    /// What it carries: `all`, `short` messages or `bulk`; or why it carries nothing: `standby`,
+    /// `unproved` or `failed`.
+    pub usage: String,
+    /// How many frames may be in flight.
+    pub window_frames: u32,
+    /// The smoothed round-trip time, in microseconds.
+    pub rtt_us: f64,
+    /// The recent share of frames that were lost.
+    pub loss: f64,
+    /// The length of a full frame.
+    pub frame_size: usize,
+    /// Frames of every kind that this end has sent.
+    pub frames_sent: u64,
+    /// Frames of every kind that the peer has sent.
+    pub frames_received: u64,
+}
+
+impl PathStatus {
+    #[deny(clippy::wildcard_enum_match_arm, reason = "every known use needs its own name")]
+    fn new(path: &PathStats, settings: &LinkSettings) -> Self {
+        let usage = match path.usage {
+            PathUse::All => "all",
+            PathUse::Short => "short",
+            PathUse::Bulk => "bulk",
+            PathUse::Standby => "standby",
+            PathUse::Unproved => "unproved",
+            PathUse::Failed => "failed",
+            _ => "other",
+        };
+        let (shown, link_port) = (settings.show(path.addr), path.addr.host.link_port);
+        Self {
+            link: settings.name_of(path.addr.host.link).into(),
+            address: if link_port == 0 { shown } else { shown.with_port(link_port) }.to_string(),
+            usage: usage.into(),
+            window_frames: path.window_frames,
+            rtt_us: path.round_trip.0 as f64 / 1e3,
+            loss: path.loss,
+            frame_size: path.frame_size,
+            frames_sent: path.frames_sent,
+            frames_received: path.frames_received,
+        }
+    }
 }
 
 impl EndpointStatus {
@@ -94,8 +149,16 @@ impl EndpointStatus {
         port: Port,
         kind: EndpointKind,
         counters: Counters,
-        flows: Vec<FlowStats>,
+        (flows, paths): (Vec<FlowStats>, Vec<(Addr, PathStats)>),
     ) -> Self {
+        let mut by_peer = BTreeMap::<Addr, Vec<_>>::new();
+        for (peer, path) in paths {
+            by_peer.entry(peer).or_default().push(PathStatus::new(&path, settings));
+        }
+        let peer = |flow: FlowStats| PeerStatus {
+            paths: by_peer.remove(&flow.addr).unwrap_or_default(),
+            ..PeerStats::new(flow, settings).into()
+        };
         Self {
             address: RcpAddr { node: settings.own, port: port.0 }.to_string(),
             kind,
@@ -105,7 +168,7 @@ impl EndpointStatus {
             frames_received: counters.frames_received,
             frames_resent: counters.frames_resent,
             drops: drops_by_name(&counters.drops),
-            peers: flows.into_iter().map(|flow| PeerStats::new(flow, settings).into()).collect(),
+            peers: flows.into_iter().map(peer).collect(),
         }
     }
 }
@@ -130,6 +193,7 @@ impl From<PeerStats> for PeerStatus {
             frames_resent: peer.frames_resent,
             queued_bytes: peer.queued_bytes,
             limit: limit.into(),
+            paths: Vec::new(),
         }
     }
 }

@@ -92,7 +92,7 @@ impl Driver {
     }
 
     fn find_or_open(choices: &Choices, reach: Reach) -> io::Result<Arc<Self>> {
-        let (settings, number) = (LinkSettings::locate(choices, reach)?, choices.worker);
+        let (mut settings, number) = (LinkSettings::locate(choices, reach)?, choices.worker);
         // Dropped after the list's lock, since the last reference may run destructors.
         let open: Vec<Arc<Self>>;
         let mut drivers = DRIVERS.get().lock().unwrap_or_else(PoisonError::into_inner);
@@ -223,7 +223,7 @@ impl Driver {
 
     /// An XDP link is closed at once, since no other process can have it meanwhile.
     fn idle_timeout(&self) -> Nanos {
-        if self.settings.link == Some(LinkKind::Xdp) { Nanos::ZERO } else { IDLE_TIMEOUT }
+        if self.settings.link() == Some(LinkKind::Xdp) { Nanos::ZERO } else { IDLE_TIMEOUT }
     }
 
     fn threads(&self) -> std::sync::MutexGuard<'_, Threads> {
@@ -239,7 +239,7 @@ impl Driver {
             let locked = self.shared.lock();
             let Some(port) = locked.worker.bound_port(id) else { continue };
             let (number, it) = (port.number(), port.protocol());
-            let (kind, counters, flows) = (it.kind(), it.counters(), it.flows());
+            let (kind, counters, flows) = (it.kind(), it.counters(), (it.flows(), it.paths()));
             drop(locked);
             status.endpoints.push(EndpointStatus::new(
                 &self.settings,

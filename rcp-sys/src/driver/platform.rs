@@ -14,9 +14,10 @@ use rcp_core::Time;
 
 use crate::clock;
 pub(super) use crate::clock::now;
+use crate::interface::MAX_INTERFACES;
 
-/// The same-host link and one for the network. Sleeping on them allocates nothing.
-const MAX_LINKS: usize = 2;
+/// The same-host link and two for each interface. Sleeping on them allocates nothing.
+const MAX_LINKS: usize = 1 + 2 * MAX_INTERFACES;
 
 #[inline]
 pub(super) fn current_core() -> usize {

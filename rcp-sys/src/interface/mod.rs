@@ -15,7 +15,10 @@ use pnet::ipnetwork::IpNetwork;
 use crate::link::LinkError;
 pub(crate) use device::Device;
 pub(crate) use topology::Topology;
-pub(crate) use watch::DeviceWatch;
+pub(crate) use watch::{AddressWatch, DeviceWatch};
+
+/// The most interfaces that one socket can use.
+pub(crate) const MAX_INTERFACES: usize = 8;
 
 /// How container and virtual machine managers name the bridges that stay inside a host.
 const CONTAINER_BRIDGES: [&str; 9] =
@@ -36,7 +39,7 @@ pub struct Interface {
     pub mtu: usize,
     /// Whether its cable is plugged in at both ends.
     pub has_carrier: bool,
-    /// Its IP addresses, which only the UDP link needs.
+    /// Its IP addresses, which only UDP needs.
     pub ips: Vec<IpAddr>,
 }
 
@@ -45,13 +48,25 @@ impl Interface {
     ///
     /// With `None` it is the only Ethernet interface that is up, or else the one with the
     /// default route. Members of bonds and bridges, and bridges for containers, do not count.
+    /// Of a list, it is the first.
     pub fn choose(wanted: Option<&str>) -> io::Result<Self> {
+        Ok(Self::choose_all(wanted)?.swap_remove(0))
+    }
+
+    /// The same for each of a list that commas divide. There is one at least.
+    pub fn choose_all(wanted: Option<&str>) -> io::Result<Vec<Self>> {
         let all = Candidate::all()?;
         let chosen = match wanted {
-            Some(wanted) => find(&all, wanted)?,
-            None => guess(&all, &routes::default_routes()?)?,
+            Some(wanted) => find_each(&all, wanted)?,
+            None => vec![guess(&all, &routes::default_routes()?)?],
         };
-        Ok(chosen.interface())
+        Ok(chosen.into_iter().map(Candidate::interface).collect())
+    }
+
+    /// The interface that has the default route, of whatever type.
+    pub(crate) fn with_default_route() -> io::Result<Option<Self>> {
+        let (all, routes) = (Candidate::all()?, routes::default_routes()?);
+        Ok(all.iter().find(|it| Some(&it.device.index) == routes.first()).map(Candidate::interface))
     }
 
     /// The interfaces among which [`Interface::choose`] chooses when none is named.
@@ -114,6 +129,27 @@ fn describe<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Vec<Stri
     candidates.into_iter().map(Candidate::describe).collect()
 }
 
+/// One that is down may be among several, since it can come up later.
+fn find_each<'a>(all: &'a [Candidate], list: &str) -> Result<Vec<&'a Candidate>, LinkError> {
+    let mut found: Vec<&Candidate> = Vec::new();
+    for wanted in list.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+        let candidate = find(all, wanted)?;
+        if found.iter().all(|it| it.device.index != candidate.device.index) {
+            found.push(candidate);
+        }
+    }
+    match found[..] {
+        [] => Err(LinkError::UnknownInterface { wanted: list.into(), present: describe(all) }),
+        _ if found.len() > MAX_INTERFACES => {
+            Err(LinkError::TooManyInterfaces { count: found.len() })
+        }
+        [first, ..] if found.iter().all(|it| !it.device.is_up) => {
+            Err(LinkError::InterfaceDown { name: first.device.name.clone() })
+        }
+        _ => Ok(found),
+    }
+}
+
 fn find<'a>(all: &'a [Candidate], wanted: &str) -> Result<&'a Candidate, LinkError> {
     let subnet = wanted.parse::<IpNetwork>().ok();
     let matches = |candidate: &&Candidate| {
@@ -122,8 +158,7 @@ fn find<'a>(all: &'a [Candidate], wanted: &str) -> Result<&'a Candidate, LinkErr
     };
     let (up, down): (Vec<_>, Vec<_>) = all.iter().filter(matches).partition(|it| it.device.is_up);
     match (&up[..], &down[..]) {
-        ([only], _) => Ok(only),
-        ([], [down, ..]) => Err(LinkError::InterfaceDown { name: down.device.name.clone() }),
+        ([found], _) | ([], [found, ..]) => Ok(found),
         ([], []) => {
             Err(LinkError::UnknownInterface { wanted: wanted.into(), present: describe(all) })
         }
@@ -208,9 +243,21 @@ mod tests {
     }
 
     #[test]
+    fn a_list_keeps_its_order_and_may_have_spaces_repeats_and_one_that_is_down() {
+        let all = [
+            with(nic(2, "eth0", None), |it| it.is_up = false),
+            nic(3, "eth1", Some("10.2.0.9/16")),
+        ];
+        let found = find_each(&all, "eth1, eth0,10.2.0.0/16,").unwrap();
+        assert_eq!(found.iter().map(|it| it.device.index).collect::<Vec<_>>(), [3, 2]);
+        assert!(matches!(find_each(&all, "eth1,eth9"), Err(LinkError::UnknownInterface { .. })));
+        assert!(matches!(find_each(&all, ","), Err(LinkError::UnknownInterface { .. })));
+    }
+
+    #[test]
     fn an_interface_that_is_down_is_refused() {
         let all = [with(nic(2, "eth0", None), |it| it.is_up = false)];
-        assert!(matches!(find(&all, "eth0"), Err(LinkError::InterfaceDown { .. })));
+        assert!(matches!(find_each(&all, "eth0"), Err(LinkError::InterfaceDown { .. })));
         assert!(guess(&all, &[]).unwrap_err().to_string().contains("eth0 (down)"));
     }
 

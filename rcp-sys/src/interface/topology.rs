@@ -48,6 +48,14 @@ impl Topology {
         })
     }
 
+    /// How many members the bond has that is the device or lies under it; zero if there is none.
+    pub(crate) fn bond_members(&mut self, index: u32) -> io::Result<usize> {
+        let all = Device::all(&mut self.0)?;
+        let is_bond =
+            |index| all.iter().any(|it| it.index == index && matches!(&*it.kind, "bond" | "team"));
+        Ok(nics_under(&all, index).iter().filter(|nic| nic.master.is_some_and(is_bond)).count())
+    }
+
     /// The NICs of this namespace on which the device's frames arrive, which may be itself.
     pub(crate) fn nics_under(&mut self, index: u32) -> io::Result<Vec<Device>> {
         Ok(nics_under(&Device::all(&mut self.0)?, index))

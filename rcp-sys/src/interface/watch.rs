@@ -1,13 +1,14 @@
-//! Following the changes of one device.
+//! Following the changes of one device, and of the IP addresses.
 
-use std::os::fd::{AsFd, BorrowedFd};
-use std::{io, mem};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::{io, iter, mem};
 
 use neli::consts::nl::NlmF;
 use neli::consts::rtnl::Rtm;
 use neli::nl::{NlPayload, Nlmsghdr};
 use neli::rtnl::Ifinfomsg;
-use nix::sys::socket::SockProtocol;
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, SockProtocol, recv};
 
 use super::device::{Device, link_message};
 use super::netlink::{Netlink, complete};
@@ -76,5 +77,29 @@ impl DeviceWatch {
 impl AsFd for DeviceWatch {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.netlink.as_fd()
+    }
+}
+
+/// Tells when an IP address has come or gone, on any device.
+#[derive(Debug)]
+pub(crate) struct AddressWatch(Netlink);
+
+impl AddressWatch {
+    pub(crate) fn open() -> io::Result<Self> {
+        let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        Netlink::open(SockProtocol::NetlinkRoute, groups as u32).map(Self)
+    }
+
+    /// Whether there have been notices since the last call. What they say is not read.
+    pub(crate) fn take_changed(&mut self) -> bool {
+        let next = || recv(self.as_fd().as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT);
+        iter::repeat_with(next).take_while(|it| matches!(it, Ok(_) | Err(Errno::ENOBUFS))).count()
+            > 0
+    }
+}
+
+impl AsFd for AddressWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

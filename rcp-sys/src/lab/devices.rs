@@ -10,7 +10,9 @@ use neli::consts::nl::NlmF;
 use neli::consts::rtnl::{
     Ifa, IfaF, Iff, Ifla, IflaInfo, Nda, Nud, RtAddrFamily, RtScope, RtTable, Rta, Rtm, Rtn, Rtprot,
 };
-use neli::rtnl::{IfaddrmsgBuilder, Ifinfomsg, IfinfomsgBuilder, NdmsgBuilder, Rtattr, Rtmsg};
+use neli::rtnl::{
+    Ifaddrmsg, IfaddrmsgBuilder, Ifinfomsg, IfinfomsgBuilder, NdmsgBuilder, Rtattr, Rtmsg,
+};
 use neli::types::Buffer;
 use pnet::ipnetwork::IpNetwork;
 use pnet::util::MacAddr;
@@ -101,6 +103,14 @@ impl Device {
     }
 
     pub(super) fn add_address(&self, address: IpNetwork) -> Result<()> {
+        self.add("add an address to", Rtm::Newaddr, self.address_message(address)?)
+    }
+
+    pub(super) fn remove_address(&self, address: IpNetwork) -> Result<()> {
+        self.change("remove an address from", Rtm::Deladdr, self.address_message(address)?)
+    }
+
+    fn address_message(&self, address: IpNetwork) -> Result<Ifaddrmsg> {
         let local = attribute(Ifa::Local, octets(address.ip()));
         let broadcast =
             address.is_ipv4().then(|| attribute(Ifa::Broadcast, octets(address.broadcast())));
@@ -111,7 +121,7 @@ impl Device {
             .ifa_scope(RtScope::Universe)
             .ifa_index(self.index()? as u32)
             .rtattrs([local].into_iter().chain(broadcast).collect());
-        self.add("add an address to", Rtm::Newaddr, complete(message.build()))
+        Ok(complete(message.build()))
     }
 
     pub(super) fn add_route(&self, to: IpNetwork, gateway: Option<IpAddr>) -> Result<()> {

@@ -135,6 +135,11 @@ impl Host {
         device.await_address(address.ip())
     }
 
+    /// Takes an address from the interface of this name.
+    pub fn remove_address(&self, interface: &str, address: IpNetwork) -> Result<()> {
+        Device::new(&self.0.interface.network, interface).remove_address(address)
+    }
+
     /// Routes a subnet through the interface of this name, by way of `gateway`.
     pub fn add_route(&self, interface: &str, subnet: IpNetwork, gateway: IpAddr) -> Result<()> {
         Device::new(&self.0.interface.network, interface).add_route(subnet, Some(gateway))
@@ -168,6 +173,14 @@ impl Host {
     /// Adds two more interfaces, which are up and lead only to each other.
     pub fn add_spare_cable(&self, names: [&str; 2]) -> Result<()> {
         Self::create_cable(names.map(|name| Device::new(&self.0.interface.network, name)))
+    }
+
+    /// Adds a second interface on the same segment, which is up and has no address.
+    pub fn add_macvlan(&self, name: &str) -> Result<()> {
+        let device = Device::new(&self.0.interface.network, name);
+        device.create_macvlan(&self.0.interface)?;
+        device.set_up(true)?;
+        device.await_carrier()
     }
 
     /// Adds a cable to `other`. Both ends have this name, are up, and have no address.

@@ -6,6 +6,7 @@ use rcp_core::wire::MIN_FRAME;
 
 use super::privilege::Situation;
 use super::shell::shell_word;
+use crate::interface::MAX_INTERFACES;
 use crate::wording::{INTERFACE, LINK_PACKET, LINK_UDP};
 
 /// A fault of the interface or of this process's rights. Each message ends with its remedy.
@@ -45,6 +46,12 @@ pub enum LinkError {
     AmbiguousInterface {
         /// Those interfaces.
         candidates: Vec<String>,
+    },
+    /// More interfaces are named than a socket can use.
+    #[error("{count} interfaces are named; give {INTERFACE} {MAX_INTERFACES} at most")]
+    TooManyInterfaces {
+        /// How many.
+        count: usize,
     },
     /// No interface seems to lead to other hosts.
     #[error(
@@ -152,6 +159,16 @@ impl LinkError {
         Self::MissingPrivilege { link, capabilities, explanation }
     }
 
+    /// Whether it rules out raw frames on the interface, and leaves UDP possible.
+    pub(super) fn spares_udp(&self) -> bool {
+        matches!(
+            self,
+            Self::MissingPrivilege { .. }
+                | Self::NotEthernet { .. }
+                | Self::InterfaceIsIpvlan { .. }
+        )
+    }
+
     /// The kind of the [`io::Error`] that carries this cause.
     pub fn kind(&self) -> ErrorKind {
         match self {
@@ -160,6 +177,7 @@ impl LinkError {
             }
             Self::UnknownInterface { .. } | Self::NoInterface { .. } => ErrorKind::NotFound,
             Self::AmbiguousInterface { .. }
+            | Self::TooManyInterfaces { .. }
             | Self::NotEthernet { .. }
             | Self::InterfaceIsMember { .. }
             | Self::InterfaceIsIpvlan { .. }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rcp_core::wire::MIN_FRAME;
-use rcp_core::{Host, LinkProfile, Multicast};
+use rcp_core::{Host, LinkProfile, Medium, Multicast};
 
 use super::{LinkError, NETWORK};
 use crate::interface::{Device, DeviceWatch, Interface};
@@ -90,13 +90,18 @@ impl Ethernet {
     pub(super) fn profile(&self, receive_frames: usize, batch_frames: usize) -> LinkProfile {
         let max_frame = self.device.mtu.clamp(MIN_FRAME, self.capacity);
         LinkProfile {
+            medium: Medium::Ethernet,
+            interface: self.device.index as usize,
+            lanes: 1,
+            opens_sessions: true,
+            address: Some(Host::new(NETWORK, &self.device.mac)),
+            everyone: Some(Host::new(NETWORK, &BROADCAST)),
+            aliases: Vec::new(),
             max_frame,
             usual_frame: max_frame.min(STANDARD_MTU),
             receive_frames: receive_frames as u32,
             batch_frames,
             gathers: true,
-            may_damage: true,
-            own_hosts: vec![Host::new(NETWORK, &self.device.mac)],
         }
     }
 

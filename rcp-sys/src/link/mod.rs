@@ -4,6 +4,7 @@ mod buffers;
 mod error;
 mod ethernet;
 mod local;
+mod network;
 mod opening;
 mod packet;
 mod ports;
@@ -27,12 +28,12 @@ pub(crate) use local::{LocalLink, Scope, abstract_names, local_ports};
 pub(crate) use opening::{EPHEMERAL_PORTS, Opened, Openers};
 pub(crate) use packet::PacketLink;
 pub(crate) use settings::{LinkSettings, NOT_OWN, Reach};
-pub(crate) use udp::{Confinement, UdpLink, host_of, ip_of};
+pub(crate) use udp::{Confinement, Purpose, UdpLink, host_of, ip_of, preferred_ip};
 pub(crate) use xdp::XdpLink;
 
 /// The link to the processes of this host. Every worker has it.
 pub(crate) const LOCAL: LinkId = LinkId(0);
-/// The link to other hosts.
+/// The first link to other hosts. Each of those puts this id on its addresses, whichever it has.
 pub(crate) const NETWORK: LinkId = LinkId(1);
 
 /// When a frame reached this host, as time since the Unix epoch, if the link can tell.
@@ -121,7 +122,12 @@ pub(crate) trait Link: Send {
 
     /// The address from which `peer` sees this host's frames come, if they can reach it.
     fn source_towards(&self, _peer: Host) -> Option<Host> {
-        self.profile().own_hosts.first().copied()
+        self.profile().address
+    }
+
+    /// The [`Host::link_port`] at which peers reach one of this process's ports.
+    fn link_port(&self, _port: Port) -> u16 {
+        0
     }
 
     /// The address that reaches the listeners of `set`.

@@ -63,16 +63,18 @@ impl Opened {
         self.listener
     }
 
-    pub fn attach(self, links: &mut [Box<dyn Link>]) -> io::Result<()> {
+    pub fn attach(self, links: &mut [impl AsMut<dyn Link>]) -> io::Result<()> {
         let Self { listener, sockets } = self;
         let mut pairs = links.iter_mut().zip(sockets);
-        let attached = pairs.try_for_each(|(link, sockets)| link.attach(listener, sockets));
+        let attached =
+            pairs.try_for_each(|(link, sockets)| link.as_mut().attach(listener, sockets));
         attached.inspect_err(|_| _ = Self::detach(listener, links))
     }
 
-    pub fn detach(listener: Listener, links: &mut [Box<dyn Link>]) -> Self {
+    pub fn detach(listener: Listener, links: &mut [impl AsMut<dyn Link>]) -> Self {
         // The link that arbitrates lets go last.
-        let sockets = links.iter_mut().rev().filter_map(|link| link.detach(listener)).collect();
+        let sockets =
+            links.iter_mut().rev().filter_map(|link| link.as_mut().detach(listener)).collect();
         Self { listener, sockets }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use bitvec::boxed::BitBox;
-use rcp_core::wire::{FLAGS_OFFSET, SHARED_PORT_FLAG, TO_PORT_OFFSET};
+use rcp_core::wire::{FLAGS_OFFSET, FROM_PORT_OFFSET, SHARED_PORT_FLAG, TO_PORT_OFFSET};
 use rcp_core::{Multicast, Port};
 
 use super::Listener;
@@ -22,6 +22,12 @@ pub(super) fn destination(frame: &[u8]) -> Option<(PortSpace, Port)> {
     let port = u16::from_be_bytes(*frame.get(TO_PORT_OFFSET..)?.first_chunk()?);
     let is_shared = frame[FLAGS_OFFSET] & SHARED_PORT_FLAG != 0;
     Some((if is_shared { PortSpace::Shared } else { PortSpace::Owned }, Port(port)))
+}
+
+/// The port that it names as its source.
+#[inline]
+pub(super) fn source(frame: &[u8]) -> Option<Port> {
+    Some(Port(u16::from_be_bytes(*frame.get(FROM_PORT_OFFSET..)?.first_chunk()?)))
 }
 
 /// The owned ports of a link, and the shared ports of the sets that it has joined.

@@ -1,13 +1,13 @@
 //! Which links a worker opens, and how addresses map onto them.
 
-use std::io;
-use std::net::{IpAddr, ToSocketAddrs};
-use std::num::NonZeroU32;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 
 use rcp_core::names::Addressing;
-use rcp_core::{Addr, Host, Port};
+use rcp_core::{Addr, Host, LinkId, Port};
 
-use super::{Confinement, LOCAL, Link, LocalLink, PacketLink, Scope, UdpLink, XdpLink, ip_of};
+use super::network::{Network, Wanted};
+use super::{LOCAL, Link, LocalLink, NETWORK, Scope, ip_of, preferred_ip};
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::interface::all_ips;
@@ -25,6 +25,11 @@ const NEEDS_UDP: Wording = Wording {
     command: "give a node's name or MAC address, or use --link udp",
 };
 
+const NEEDS_KEY: Wording = Wording {
+    library: "without a key, give a node's name or MAC address, or use `Config::link(LinkKind::Udp)` or RCP_LINK=udp",
+    command: "without a key, give a node's name or MAC address, or use --link udp",
+};
+
 const ON_OTHER_INTERFACE: Wording = Wording {
     library: "it is not on the interface that `Config::interface` or RCP_INTERFACE names, so change either",
     command: "it is not on the interface that --interface or RCP_INTERFACE names, so change either",
@@ -36,186 +41,232 @@ pub(crate) enum Reach {
     /// This host alone, which takes no interface and no privilege.
     Localhost,
     Network,
-    /// Those who talk to this address of the host, on the UDP link.
+    /// Those who talk to this address of the host, by UDP.
     At(IpAddr),
+}
+
+/// All that decides whether a socket can share a worker.
+#[derive(Debug, PartialEq, Eq)]
+struct Identity {
+    namespace: Namespace,
+    link: Option<LinkKind>,
+    /// Each one's index, and the address that sockets on it show.
+    interfaces: Vec<(u32, Node)>,
+    address: Option<IpAddr>,
+    is_confined: bool,
+    ether_type: u16,
+    /// Whether UDP may open sessions, where the link is left to the library.
+    is_keyed: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct LinkSettings {
-    namespace: Namespace,
-    /// `None` if there is only the same-host link.
-    pub link: Option<LinkKind>,
-    pub interface: Option<Interface>,
-    /// Only the UDP link has any: the others never go beyond their interface.
-    pub confinement: Confinement,
-    ether_type: u16,
+    identity: Identity,
+    pub interfaces: Vec<Interface>,
     scope: Scope,
     /// The address of the peers on this host.
     local_host: Host,
     /// How this host is known, and how peers on it are shown.
     pub own: Node,
+    /// Its other addresses on these links.
+    other_own: Vec<Node>,
+    /// The first link that carries raw frames, and the first that opens sessions by UDP.
+    raw_link: Option<LinkId>,
+    udp_link: Option<LinkId>,
+    /// The links from here on are UDP.
+    first_udp: LinkId,
+    link_names: Vec<String>,
 }
 
 impl LinkSettings {
+    /// The addresses of other hosts have a meaning only after [`Self::open_links`].
     pub fn locate(choices: &Choices, reach: Reach) -> io::Result<Self> {
         let link = (reach != Reach::Localhost).then_some(choices.link);
         let address = if let Reach::At(address) = reach { Some(address) } else { None };
         let wanted = choices.interface.as_deref();
-        let interface = match (link, wanted) {
-            (None, _) => None,
-            // The routing table will do for unicast, whatever interfaces there are.
-            (Some(LinkKind::Udp), None) => {
-                match Interface::choose(address.map(|ip| ip.to_string()).as_deref()) {
-                    Err(error) if open_files::shortage_in(&error).is_some() => return Err(error),
-                    chosen => chosen.ok(),
-                }
-            }
-            _ => Some(Interface::choose(wanted)?),
+        let is_keyed = link == Some(LinkKind::Auto) && choices.protocol.key.is_some();
+        let interfaces = match link {
+            Some(link) => choose_interfaces(link, wanted, address, is_keyed)?,
+            None => Vec::new(),
         };
-        let named = interface.as_ref().filter(|_| link == Some(LinkKind::Udp) && wanted.is_some());
-        let confinement = confine(address, named)?;
-        let (scope, own) = match (link, &interface) {
-            (Some(LinkKind::Udp), _) => {
-                let ips = || interface.as_ref().map_or_else(all_ips, |it| it.ips.clone());
-                let own = address.or_else(|| ips().into_iter().min());
-                (Scope::UDP, own.map_or(Node::localhost(), Node::of_ip))
-            }
-            (_, Some(interface)) => (Scope(interface.index), Node::of_mac(interface.mac)),
-            (_, None) => (Scope::LOCALHOST, Node::localhost()),
+        let ip_of_all = || preferred_ip(&all_ips()).map_or(Node::localhost(), Node::of_ip);
+        let shown = |it: &Interface| match (address, link) {
+            (Some(ip), _) => Node::of_ip(ip),
+            (None, Some(LinkKind::Udp)) => own_ip(it),
+            (None, _) => Node::of_mac(it.mac),
         };
-        Ok(Self {
+        let (scope, own) = match (link, interfaces.first()) {
+            (None, _) => (Scope::LOCALHOST, Node::localhost()),
+            (Some(LinkKind::Udp), Some(first)) => (Scope::UDP, shown(first)),
+            (Some(_), Some(first)) => (Scope(first.index), shown(first)),
+            (Some(_), None) => (Scope::UDP, address.map_or_else(ip_of_all, Node::of_ip)),
+        };
+        let identity = Identity {
             namespace: Namespace::current(),
             link,
-            interface,
-            confinement,
+            interfaces: interfaces.iter().map(|it| (it.index, shown(it))).collect(),
+            address,
+            is_confined: wanted.is_some() || (link == Some(LinkKind::Auto) && address.is_none()),
             ether_type: choices.ether_type,
+            is_keyed,
+        };
+        Ok(Self {
+            identity,
+            interfaces,
             scope,
             local_host: scope.host(),
             own,
+            other_own: Vec::new(),
+            raw_link: None,
+            udp_link: None,
+            first_udp: NETWORK,
+            link_names: vec!["shared memory".into()],
         })
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        let identity = |settings: &Self| {
-            let index = settings.interface.as_ref().map(|interface| interface.index);
-            (
-                settings.namespace,
-                settings.link,
-                index,
-                settings.confinement,
-                settings.ether_type,
-                settings.own,
-            )
-        };
-        identity(self) == identity(other)
+        self.identity == other.identity
+    }
+
+    /// `None` if there is only the same-host link.
+    pub fn link(&self) -> Option<LinkKind> {
+        self.identity.link
+    }
+
+    /// Whether it can send raw frames.
+    pub fn has_raw(&self) -> bool {
+        self.raw_link.is_some()
+    }
+
+    /// Whether it can open sessions by UDP.
+    pub fn has_udp(&self) -> bool {
+        self.udp_link.is_some()
+    }
+
+    /// Such as "udp eth0".
+    pub fn name_of(&self, link: LinkId) -> &str {
+        &self.link_names[link.index()]
+    }
+
+    pub fn is_own(&self, node: Node) -> bool {
+        node == self.own || self.other_own.contains(&node)
     }
 
     /// What a socket's address says about the other ports of its node.
     pub fn addressing(&self) -> Addressing {
-        match (self.link, self.confinement.address) {
-            (Some(LinkKind::Udp), Some(_)) => Addressing::Bound,
-            (Some(LinkKind::Udp), None) => Addressing::PerPort,
-            _ => Addressing::PerNode,
+        match self.identity.address {
+            Some(_) => Addressing::Bound,
+            None if self.has_udp() => Addressing::PerPort,
+            None => Addressing::PerNode,
         }
     }
 
     /// The links in the order of their ids, and a description for the user.
-    pub fn open_links(&self) -> io::Result<(Vec<Box<dyn Link>>, String)> {
+    pub fn open_links(&mut self) -> io::Result<(Vec<Box<dyn Link>>, String)> {
         let mut links: Vec<Box<dyn Link>> = vec![Box::new(LocalLink::open(self.scope)?)];
-        let mut description =
-            self.link.map_or("shared memory".into(), |link| format!("the {link} link"));
-        if let Some(interface) = &self.interface {
-            description += &format!(" of {}", interface.name.escape_debug());
+        let Identity { link: Some(kind), address, is_confined, ether_type, is_keyed, .. } =
+            self.identity
+        else {
+            return Ok((links, "shared memory".into()));
+        };
+        let interfaces = &self.interfaces;
+        let network = Network::open(&Wanted {
+            kind,
+            interfaces,
+            ether_type,
+            is_keyed,
+            address,
+            is_confined,
+        })?;
+        let description = network.describe(interfaces);
+        self.link_names.extend(network.names(interfaces));
+        self.raw_link = network.raw.first().map(|_| NETWORK);
+        self.first_udp = LinkId(NETWORK.0 + network.raw.len() as u32);
+        self.udp_link =
+            network.udp.first().filter(|it| it.profile().opens_sessions).map(|_| self.first_udp);
+        if kind != LinkKind::Udp && address.is_none() {
+            let macs = interfaces.iter().map(|it| Node::of_mac(it.mac));
+            let ips = interfaces.iter().flat_map(|it| &it.ips).filter(|_| self.udp_link.is_some());
+            self.own = if self.raw_link.is_some() { self.own } else { own_ip(&interfaces[0]) };
+            self.other_own =
+                macs.chain(ips.copied().map(Node::of_ip)).filter(|it| *it != self.own).collect();
         }
-        match (self.link, &self.interface) {
-            (Some(LinkKind::Packet), Some(interface)) => {
-                links.push(Box::new(PacketLink::open(interface, self.ether_type)?))
-            }
-            (Some(LinkKind::Xdp), Some(interface)) => {
-                let link = XdpLink::open(interface, self.ether_type)?;
-                description += &format!(" ({})", link.mode());
-                links.push(Box::new(link));
-            }
-            (Some(LinkKind::Udp), interface) => {
-                links.push(Box::new(UdpLink::open(interface.as_ref(), self.confinement)?))
-            }
-            _ => {}
-        }
+        links.extend(network.raw.into_iter().chain(network.udp));
         Ok((links, description))
     }
 
-    /// Finds a host without asking the link: by its form, as this node, in the table or in DNS.
+    /// Finds a host without asking the link: by its form, as this node or in the table, and in DNS
+    /// if there are no raw frames.
     pub fn look_up(
         &self,
         host: Named<'_>,
         written: Written<'_>,
         choices: &Choices,
     ) -> io::Result<Option<Node>> {
-        let is_own = |name| crate::answers_to(&choices.name, name);
-        let node = match (host, self.link) {
-            (Named::Any, _) => {
+        Ok(match host {
+            Named::Any => {
                 return Err(bad_address(written, "name the peer's host, as in node2:7000").into());
             }
-            (Named::Node(node), _) => Some(node),
-            (Named::Name(name), _) if is_own(name) => Some(self.own),
-            (Named::Name(name), Some(LinkKind::Udp)) => {
-                // The sending host prefers IPv4 too, so that its answers come from the address used.
-                let found = (name, 0)
-                    .to_socket_addrs()
-                    .into_iter()
-                    .flatten()
-                    .min_by_key(|it| (!self.confinement.can_reach(it.ip()), it.is_ipv6()));
-                found.map(|found| Node::of_ip(found.ip()))
+            Named::Node(node) => Some(self.canonical(node)),
+            Named::Name(name) if crate::answers_to(&choices.name, name) => Some(self.own),
+            Named::Name(name) if self.has_raw() => {
+                choices.hosts.look_up(name)?.map(|mac| self.canonical(Node::of_mac(mac)))
             }
-            (Named::Name(name), Some(_)) => choices.hosts.look_up(name)?.map(Node::of_mac),
-            (Named::Name(_), None) => {
-                return Err(bad_address(written, ONLY_LOCALHOST).into());
-            }
-        };
-        Ok(node.map(|node| self.canonical(node)))
+            Named::Name(name) if self.has_udp() => self.ask_dns(name),
+            Named::Name(_) => return Err(bad_address(written, ONLY_LOCALHOST).into()),
+        })
     }
 
-    /// The one form of an address that may be written in several.
-    fn canonical(&self, node: Node) -> Node {
-        let is_own = |ip: IpAddr| self.link == Some(LinkKind::Udp) && all_ips().contains(&ip);
-        if node.ip().is_some_and(is_own) { self.own } else { node }
+    /// An address of that name. Unless the UDP link was asked for, it must lie beyond the interfaces.
+    pub fn ask_dns(&self, name: &str) -> Option<Node> {
+        let found = (name, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip());
+        let usable =
+            found.filter(|ip| self.link() == Some(LinkKind::Udp) || self.is_routed_here(*ip));
+        // The sending host prefers IPv4 too, so that its answers come from the address used.
+        let best = usable.min_by_key(|ip| (!self.has_version_of(*ip), ip.is_ipv6()))?;
+        Some(self.canonical(Node::of_ip(best)))
     }
 
     #[inline(always)]
     pub fn route(&self, to: RcpAddr) -> Result<Addr, Error> {
-        let host = match (to.node, self.link) {
+        let host = match (to.node, self.raw_link, self.udp_link) {
             _ if to.port == 0 => {
                 return Err(bad_address(to, "name the peer's port, from 1 to 65535"));
             }
-            (Node::Local(host), _) => host,
-            _ if to.node == self.own => self.local_host,
-            (Node::Mac(host), Some(LinkKind::Packet | LinkKind::Xdp)) if host.bytes[0] & 1 == 0 => {
-                host
+            (Node::Local(host), ..) => host,
+            _ if self.is_own(to.node) => self.local_host,
+            (Node::Mac(host), Some(link), _) if host.bytes[0] & 1 == 0 => Host { link, ..host },
+            (Node::Ip(host), _, Some(link)) if self.can_send_to(ip_of(host)) => {
+                Host { link, ..host }
             }
-            (Node::Ip(host), Some(LinkKind::Udp)) if self.can_send_to(ip_of(host)) => host,
             _ => return Err(self.unroutable(to)),
         };
         Ok(Addr { host, port: Port(to.port) })
     }
 
+    /// The same host has the same address on every link of a medium, and in every worker.
     #[inline]
-    pub fn show(&self, addr: Addr) -> RcpAddr {
-        let node = match addr.host {
-            host if host == self.local_host => self.own,
-            host if host.link == LOCAL => Node::Local(host),
-            host if self.link == Some(LinkKind::Udp) => Node::Ip(host),
-            host => Node::Mac(host),
+    pub fn show(&self, Addr { host, port }: Addr) -> RcpAddr {
+        let node = match host.link {
+            LOCAL if host == self.local_host => self.own,
+            LOCAL => Node::Local(host),
+            link if link < self.first_udp => Node::Mac(Host { link: NETWORK, ..host }),
+            _ => Node::Ip(Host { link: NETWORK, lane: 0, ..host }),
         };
-        RcpAddr { node, port: addr.port.0 }
+        RcpAddr { node, port: port.0 }
     }
 
     #[cold]
     pub fn unroutable(&self, to: RcpAddr) -> Error {
-        let remedy = match (to.node, self.link) {
+        let remedy = match (to.node, self.link()) {
             (_, None) => ONLY_LOCALHOST,
             (Node::Mac(_), Some(LinkKind::Udp)) => "the udp link takes IP addresses and names",
-            (Node::Ip(_), Some(LinkKind::Packet | LinkKind::Xdp)) => NEEDS_UDP.text(),
-            (Node::Ip(host), _) if !self.confinement.can_reach(ip_of(host)) => {
+            (Node::Mac(_), _) if !self.has_raw() => {
+                "this socket cannot send raw frames, which need CAP_NET_RAW, so give an IP address or a name"
+            }
+            (Node::Ip(_), Some(LinkKind::Auto)) if !self.identity.is_keyed => NEEDS_KEY.text(),
+            (Node::Ip(_), _) if !self.has_udp() => NEEDS_UDP.text(),
+            (Node::Ip(host), _) if !self.has_version_of(ip_of(host)) => {
                 "the socket is bound to an address in the other version of IP, so bind `:PORT`"
             }
             _ => "give the address of one host",
@@ -223,21 +274,64 @@ impl LinkSettings {
         bad_address(to, remedy)
     }
 
+    /// The one form of an address that may be written in several.
+    fn canonical(&self, node: Node) -> Node {
+        let is_own_ip = |ip: IpAddr| self.has_udp() && all_ips().contains(&ip);
+        if self.is_own(node) || node.ip().is_some_and(is_own_ip) { self.own } else { node }
+    }
+
+    /// Connecting a datagram socket sends nothing, and has the routing table choose.
+    fn is_routed_here(&self, ip: IpAddr) -> bool {
+        let any: IpAddr =
+            if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let source =
+            UdpSocket::bind((any, 0)).and_then(|it| it.connect((ip, 9)).and(it.local_addr()));
+        source.is_ok_and(|source| self.interfaces.iter().any(|it| it.ips.contains(&source.ip())))
+    }
+
+    #[inline]
+    fn has_version_of(&self, ip: IpAddr) -> bool {
+        self.identity.address.is_none_or(|own| own.is_ipv4() == ip.is_ipv4())
+    }
+
     #[inline]
     fn can_send_to(&self, ip: IpAddr) -> bool {
-        !ip.is_multicast() && !ip.is_unspecified() && self.confinement.can_reach(ip)
+        !ip.is_multicast() && !ip.is_unspecified() && self.has_version_of(ip)
     }
 }
 
-/// What keeps the UDP link to the address that is bound and the interface that is named.
-fn confine(address: Option<IpAddr>, named: Option<&Interface>) -> Result<Confinement, Error> {
-    match address {
-        Some(ip) if !all_ips().contains(&ip) => {
-            Err(open_files::shortage().unwrap_or_else(|| bad_address(ip, NOT_OWN)))
+fn own_ip(interface: &Interface) -> Node {
+    preferred_ip(&interface.ips).map_or(Node::localhost(), Node::of_ip)
+}
+
+/// The interfaces that are `wanted`, or of those the one that has the `address` to be bound.
+fn choose_interfaces(
+    link: LinkKind,
+    wanted: Option<&str>,
+    address: Option<IpAddr>,
+    may_use_any_type: bool,
+) -> io::Result<Vec<Interface>> {
+    if let Some(ip) = address.filter(|ip| !all_ips().contains(ip)) {
+        return Err(open_files::shortage().unwrap_or_else(|| bad_address(ip, NOT_OWN)).into());
+    }
+    let subnet = address.map(|ip| ip.to_string());
+    match Interface::choose_all(wanted.or(subnet.as_deref())) {
+        Ok(mut interfaces) => {
+            interfaces.retain(|it| address.is_none_or(|ip| it.ips.contains(&ip)));
+            match address {
+                Some(ip) if interfaces.is_empty() => {
+                    Err(bad_address(ip, ON_OTHER_INTERFACE.text()).into())
+                }
+                _ => Ok(interfaces),
+            }
         }
-        Some(ip) if named.is_some_and(|interface| !interface.ips.contains(&ip)) => {
-            Err(bad_address(ip, ON_OTHER_INTERFACE.text()))
+        Err(error) if wanted.is_some() || open_files::shortage_in(&error).is_some() => Err(error),
+        // The routing table will do for unicast, whatever interfaces there are.
+        Err(_) if link == LinkKind::Udp => Ok(Vec::new()),
+        // There is no Ethernet, but perhaps a tunnel or IP over InfiniBand.
+        Err(error) if may_use_any_type && error.kind() == ErrorKind::NotFound => {
+            Ok(vec![Interface::with_default_route()?.ok_or(error)?])
         }
-        _ => Ok(Confinement { address, device: named.and_then(|it| NonZeroU32::new(it.index)) }),
+        Err(error) => Err(error),
     }
 }

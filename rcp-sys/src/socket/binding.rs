@@ -10,13 +10,13 @@ use rcp_core::{
 };
 
 use super::address_book::AddressBook;
-use super::resolve::ask_link;
+use super::resolve::find_node;
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::driver::{Call, Driver};
 use crate::link::{LOCAL, LinkSettings, NOT_OWN, Reach};
 use crate::worker::{PortId, Protocol, Source};
-use crate::{Config, Counters, Error, LinkInfo, LinkKind, RcpAddr, open_files};
+use crate::{Config, Counters, Error, LinkInfo, RcpAddr, open_files};
 
 /// What a unicast port is for.
 #[derive(Clone, Copy, Debug)]
@@ -39,13 +39,13 @@ impl Binding {
     pub fn at(addr: Written<'_>, service: Service, config: &Config) -> io::Result<Arc<Self>> {
         let ((host, port), choices) = (addr.parse()?, config.settle()?);
         let reach = match host {
-            Named::Node(node) if choices.link == LinkKind::Udp => node.ip().map(Reach::At),
+            Named::Node(node) if choices.takes_calls_over_ip() => node.ip().map(Reach::At),
             _ => None,
         };
         let driver = Driver::find(&choices, reach.unwrap_or(reach_of(host)))?;
         let is_own = match host {
             Named::Any | Named::Node(Node::Local(_)) => true,
-            Named::Node(node) => node == driver.settings().own,
+            Named::Node(node) => driver.settings().is_own(node),
             Named::Name(name) => crate::answers_to(&choices.name, name),
         };
         if !is_own {
@@ -147,13 +147,20 @@ impl Binding {
         let node = match (self.settings().look_up(host, written, &self.choices)?, host) {
             (Some(node), _) => node,
             (None, Named::Name(name)) => {
-                let host = ask_link(self.call()?, self.settings(), &self.choices, name, port)?;
-                self.settings().show(Addr { host, port: Port(port) }).node
+                find_node(|| self.call(), (self.settings(), &self.choices), name, Port(port))?
             }
             (None, _) => unreachable!("only a name can be unknown"),
         };
-        self.address_book.lock().insert(written, RcpAddr { node, port });
-        Ok(RcpAddr { node, port })
+        let addr = self.identify(RcpAddr { node, port })?;
+        self.address_book.lock().insert(written, addr);
+        Ok(addr)
+    }
+
+    /// A peer keeps one address, though it may have several.
+    fn identify(&self, addr: RcpAddr) -> io::Result<RcpAddr> {
+        let Ok(routed) = self.settings().route(addr) else { return Ok(addr) };
+        let known = self.call()?.worker().protocol(self.port).machine().identify(routed);
+        Ok(if known == routed { addr } else { self.settings().show(known) })
     }
 
     pub fn counters(&self) -> Counters {
@@ -166,8 +173,8 @@ impl Binding {
             (links.description().into(), links.counters())
         });
         let (description, counters) = report.unwrap_or_default();
-        let interface = self.settings().interface.as_ref().map(|interface| interface.name.clone());
-        LinkInfo { description, kind: self.settings().link, interface, counters }
+        let interface = self.settings().interfaces.first().map(|interface| interface.name.clone());
+        LinkInfo { description, kind: self.settings().link(), interface, counters }
     }
 
     /// Reports the failure, if there is one.

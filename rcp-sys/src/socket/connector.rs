@@ -122,7 +122,8 @@ impl Connector {
         let binding = Binding::towards(addr, Service::Streams(Role::Connector), &self.config)?;
         let peer = binding.route(addr).inspect_err(|_| binding.close())?;
         // An xdp link must be free for other processes as soon as this one has done with it.
-        let lingers = binding.choices.background && binding.settings().link != Some(LinkKind::Xdp);
+        let lingers =
+            binding.choices.background && binding.settings().link() != Some(LinkKind::Xdp);
         let mut call = binding.call()?;
         if self.route.set(Some((Arc::downgrade(&binding), peer))).is_err() {
             // Another thread has been quicker.

@@ -11,11 +11,11 @@ use crate::{LinkCounters, LinkKind, RcpAddr};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LinkInfo {
-    /// In words, such as "the packet link of eth0".
+    /// In words, such as "the packet and udp links of eth0".
     pub description: String,
     /// `None` for a socket that is bound to `localhost`.
     pub kind: Option<LinkKind>,
-    /// The interface's name, if there is one.
+    /// The first interface's name, if there is one.
     pub interface: Option<String>,
     /// What it has dropped, for all the sockets of this process.
     pub counters: LinkCounters,

@@ -8,7 +8,8 @@ use rcp_core::{Addr, Frame, Host, Multicast, Port, Time};
 use super::links::Links;
 use super::port::{BoundPort, PortId};
 use super::ports::Ports;
-use crate::link::NETWORK;
+use crate::link::LOCAL;
+use crate::namespace;
 
 const MAX_WAITING_ECHOES: usize = 256;
 
@@ -21,6 +22,7 @@ struct Echo {
 
 pub(super) struct Discovery {
     names: NameServer,
+    host_id: [u8; 8],
     resolver: Resolver,
     /// The port that has started each look-up.
     askers: HashMap<LookupId, PortId>,
@@ -33,7 +35,15 @@ pub(super) struct Discovery {
 impl Default for Discovery {
     fn default() -> Self {
         let (names, resolver, askers, echoes) = Default::default();
-        Self { names, resolver, askers, echoes, echoes_answered: 0, deadline: Time::NEVER }
+        Self {
+            names,
+            host_id: namespace::host_id(),
+            resolver,
+            askers,
+            echoes,
+            echoes_answered: 0,
+            deadline: Time::NEVER,
+        }
     }
 }
 
@@ -52,7 +62,7 @@ impl Discovery {
         if frame.is_echo() {
             self.on_echo(host, frame, ports);
         } else if frame.is_shared() && frame.destination() == Multicast::EVERYONE.port {
-            if host.link == NETWORK {
+            if host.link != LOCAL {
                 self.names.handle_frame(host, frame);
             }
             if !self.names.has_answers() {
@@ -75,8 +85,9 @@ impl Discovery {
     /// A frame that does not fit is dropped, since its question will be put again.
     pub fn transmit(&mut self, now: Time, links: &mut Links, mut on_finished: impl FnMut(PortId)) {
         while let Some(answer) = self.names.poll_answer() {
-            if let Some(source) = links.network().source_towards(answer.destination().host) {
-                answer.transmit(source, &mut links.batches()[NETWORK.index()]);
+            let asker = answer.destination().host;
+            if let Some(source) = links.source_towards(asker) {
+                answer.transmit(source, self.host_id, &mut links.batches()[asker.link.index()]);
             }
         }
         while let Some(Echo { request, responder, from, to }) = self.echoes.pop() {

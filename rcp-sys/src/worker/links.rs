@@ -4,9 +4,11 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use foldhash::HashMap;
-use rcp_core::{Batch, DropReason, Frame, Host, LinkProfile, Multicast, Nanos, Time};
+use rcp_core::{
+    Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Multicast, Nanos, Port, Time,
+};
 
-use crate::link::{Link, Listener, Log, NETWORK, Opened, Stamp};
+use crate::link::{Link, Listener, Log, Opened, Stamp};
 use crate::{LinkCounters, LinkError, clock};
 
 /// The most frames that an iteration takes from a link before it answers them.
@@ -27,16 +29,52 @@ const BUSY_MAINTENANCE_INTERVAL: Nanos = Nanos::from_millis(1);
 /// A sleeper is woken for nearly all that maintenance would find, so it needs less.
 const LONGEST_MAINTENANCE_INTERVAL: Nanos = Nanos::from_millis(20);
 
-/// The links in the order of their ids.
+/// Looking for UDP frames takes a system call. Beside raw frames, which take none, it is done in each
+/// iteration only for this long after UDP traffic, and else at this interval.
+const UDP_STAYS_ACTIVE: Nanos = Nanos::from_micros(200);
+const IDLE_UDP_INTERVAL: Nanos = Nanos::from_micros(20);
+/// An iteration that has found other frames answers those first, unless the look is this late.
+const IDLE_UDP_SLACK: Nanos = Nanos::from_micros(100);
+
+/// A link, and what is known about it.
+struct Slot {
+    link: Box<dyn Link>,
+    /// Until then it is looked at in each iteration.
+    active_until: Time,
+    last_polled: Time,
+    /// What has ended it for good.
+    fault: Option<io::Error>,
+}
+
+impl Slot {
+    #[inline]
+    fn on_traffic(&mut self, now: Time) {
+        self.active_until = self.active_until.max(now + UDP_STAYS_ACTIVE);
+    }
+
+    #[inline]
+    fn is_poll_due(&self, now: Time, has_other_frames: bool) -> bool {
+        let interval = if has_other_frames { IDLE_UDP_SLACK } else { IDLE_UDP_INTERVAL };
+        now < self.active_until || now - self.last_polled >= interval
+    }
+}
+
+impl AsMut<dyn Link> for Slot {
+    fn as_mut(&mut self) -> &mut (dyn Link + 'static) {
+        &mut *self.link
+    }
+}
+
+/// The links in the order of their ids. A link knows neither its id nor the rank of its interface.
 pub(crate) struct Links {
-    links: Vec<Box<dyn Link>>,
+    slots: Vec<Slot>,
     profiles: Vec<LinkProfile>,
     batches: Vec<Batch>,
     /// How many ports want each listener. Only a set can have several.
     listeners: HashMap<Listener, usize>,
     description: String,
-    /// What has ended a link for good.
-    fault: Option<io::Error>,
+    /// Whether no link to the network is left, or the same-host link has failed.
+    have_failed: bool,
     /// How many may sleep on the links' descriptors.
     watchers: usize,
     retry_at: Time,
@@ -50,14 +88,20 @@ pub(crate) struct Links {
 
 impl Links {
     pub fn new(links: Vec<Box<dyn Link>>, description: String) -> Self {
-        let profiles: Vec<_> = links.iter().map(|link| link.profile()).collect();
+        let has_raw = links.iter().any(|link| link.profile().medium == Medium::Ethernet);
+        let slots = Vec::from_iter(links.into_iter().map(|link| {
+            let is_lazy = has_raw && link.profile().medium == Medium::Ip;
+            let active_until = if is_lazy { Time(0) } else { Time::NEVER };
+            Slot { link, active_until, last_polled: Time(0), fault: None }
+        }));
+        let profiles = profiles_of(&slots);
         Self {
             batches: profiles.iter().cloned().map(Batch::new).collect(),
-            links,
+            slots,
             profiles,
             listeners: HashMap::default(),
             description,
-            fault: None,
+            have_failed: false,
             watchers: 0,
             retry_at: Time::NEVER,
             stamps: StampClock::default(),
@@ -71,21 +115,40 @@ impl Links {
 
     /// Copies of the descriptors that become readable when a watched link needs an iteration.
     pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        self.links.iter().map(|link| BorrowedFd::try_clone_to_owned(&link.descriptor())).collect()
+        self.slots.iter().map(|it| BorrowedFd::try_clone_to_owned(&it.link.descriptor())).collect()
     }
 
-    /// The link to other hosts, which the worker must have.
-    pub fn network(&self) -> &dyn Link {
-        &*self.links[NETWORK.index()]
+    /// The links as one port sees them.
+    pub fn profiles_for(&self, port: Port) -> Vec<LinkProfile> {
+        let of_port = |(slot, profile): (&Slot, &LinkProfile)| {
+            let address =
+                profile.address.map(|own| Host { link_port: slot.link.link_port(port), ..own });
+            LinkProfile { address, ..profile.clone() }
+        };
+        self.slots.iter().zip(&self.profiles).map(of_port).collect()
     }
 
-    pub fn profiles(&self) -> &[LinkProfile] {
-        &self.profiles
-    }
-
-    /// A set's address on each link.
+    /// A set's address on each link that strangers can use.
     pub fn multicast_hosts(&self, set: Multicast) -> Vec<Host> {
-        self.links.iter().map(|link| link.multicast_host(set)).collect()
+        self.open_links().map(|(link, it)| Host { link, ..it.multicast_host(set) }).collect()
+    }
+
+    /// Every address of [`Multicast::EVERYONE`] on the links of this medium.
+    pub fn query_hosts(&self, medium: Medium) -> Vec<Host> {
+        let links = self.open_links().filter(|(id, _)| self.profiles[id.index()].medium == medium);
+        let hosts = |(link, it): (LinkId, &dyn Link)| {
+            let both = [
+                Some(it.multicast_host(Multicast::EVERYONE)),
+                it.other_multicast_host(Multicast::EVERYONE),
+            ];
+            both.into_iter().flatten().map(move |host| Host { link, ..host })
+        };
+        links.flat_map(hosts).collect()
+    }
+
+    /// The address from which `peer` sees this host's frames come, if they can reach it.
+    pub fn source_towards(&self, peer: Host) -> Option<Host> {
+        self.slots[peer.link.index()].link.source_towards(peer)
     }
 
     /// In words for the user.
@@ -100,7 +163,7 @@ impl Links {
 
     pub fn counters(&mut self) -> LinkCounters {
         let mut sum = LinkCounters::default();
-        for link in self.links.iter_mut().map(|link| link.counters()) {
+        for link in self.slots.iter_mut().map(|it| it.link.counters()) {
             sum.receive_overflows += link.receive_overflows;
             sum.send_failures += link.send_failures;
         }
@@ -109,12 +172,12 @@ impl Links {
 
     #[inline]
     pub fn have_failed(&self) -> bool {
-        self.fault.is_some()
+        self.have_failed
     }
 
     #[inline]
     pub fn check(&self) -> io::Result<()> {
-        self.fault.as_ref().map_or(Ok(()), |fault| Err(copy_of(fault)))
+        if self.have_failed { Err(self.first_fault()) } else { Ok(()) }
     }
 
     /// Somebody may sleep on the descriptors from now on. A frame that has come already need not
@@ -122,7 +185,7 @@ impl Links {
     pub fn watch(&mut self) {
         self.watchers += 1;
         if self.watchers == 1 {
-            self.links.iter_mut().for_each(|link| link.set_watched(true));
+            self.slots.iter_mut().for_each(|it| it.link.set_watched(true));
         }
     }
 
@@ -130,7 +193,7 @@ impl Links {
     pub fn unwatch(&mut self) {
         self.watchers -= 1;
         if self.watchers == 0 {
-            self.links.iter_mut().for_each(|link| link.set_watched(false));
+            self.slots.iter_mut().for_each(|it| it.link.set_watched(false));
         }
     }
 
@@ -138,6 +201,9 @@ impl Links {
     pub fn on_woken(&mut self, now: Time, was_readable: bool) {
         self.maintenance.last_looked = now;
         self.maintenance.has_unexplained_wake |= was_readable;
+        if was_readable {
+            self.slots.iter_mut().for_each(|it| it.last_polled = Time(0));
+        }
     }
 
     /// Gives the sockets back if the links have that listener already.
@@ -147,7 +213,7 @@ impl Links {
             *ports += 1;
             return Ok(Some(opened));
         }
-        opened.attach(&mut self.links)?;
+        opened.attach(&mut self.slots)?;
         self.listeners.insert(listener, 1);
         Ok(None)
     }
@@ -158,12 +224,12 @@ impl Links {
         *ports -= 1;
         (*ports == 0).then(|| {
             self.listeners.remove(&listener);
-            Opened::detach(listener, &mut self.links)
+            Opened::detach(listener, &mut self.slots)
         })
     }
 
     pub(super) fn poll_logs(&mut self) -> impl Iterator<Item = Log> {
-        self.links.iter_mut().filter_map(|link| link.poll_log())
+        self.slots.iter_mut().filter_map(|it| it.link.poll_log())
     }
 
     /// Another thread has had to wait for an iteration. If that recurs, they are kept short.
@@ -189,14 +255,28 @@ impl Links {
     ) -> bool {
         let budget = if self.is_contended { CONTENDED_RECEIVE_BUDGET } else { RECEIVE_BUDGET };
         let mut received = 0;
-        for (link, profile) in self.links.iter_mut().zip(&self.profiles) {
-            received += link.receive(budget, &mut |host, bytes, stamp| {
+        self.is_drained = true;
+        for (link, (slot, profile)) in LinkId::with(self.slots.iter_mut().zip(&self.profiles)) {
+            if !slot.is_poll_due(now, received > 0) && self.watchers == 0 {
+                continue;
+            }
+            let count = slot.link.receive(budget, &mut |host, bytes, stamp| {
                 let (least, most) = self.stamps.wait_since(now, stamp);
-                let frame = Frame::parse_from(profile, bytes);
-                sink(host, &frame.map(|frame| frame.after_waiting(least..=most)), now - least);
+                let frame = match Frame::parse_from(profile, bytes) {
+                    Ok(frame) if !profile.opens_sessions && !frame.is_in_session() => {
+                        Err(DropReason::Misdirected)
+                    }
+                    parsed => parsed.map(|frame| frame.after_waiting(least..=most)),
+                };
+                sink(Host { link, ..host }, &frame, now - least);
             });
+            slot.last_polled = now;
+            if count > 0 {
+                slot.on_traffic(now);
+                received += count;
+                self.is_drained &= count < budget;
+            }
         }
-        self.is_drained = received < budget;
         if self.is_drained {
             self.stamps.last_drained = now;
         }
@@ -218,10 +298,11 @@ impl Links {
     pub(super) fn flush(&mut self, now: Time) -> bool {
         self.retry_at = Time::NEVER;
         let mut has_sent = false;
-        for (link, batch) in self.links.iter_mut().zip(&mut self.batches) {
+        for (slot, batch) in self.slots.iter_mut().zip(&mut self.batches) {
             let waiting @ 1.. = batch.len() else { continue };
             let started = (waiting >= TIMED_FRAMES).then(clock::now);
-            link.send(batch);
+            slot.link.send(batch);
+            slot.on_traffic(now);
             has_sent |= batch.len() < waiting;
             self.maintenance.last_traffic = now;
             if !batch.is_empty() {
@@ -259,19 +340,73 @@ impl Links {
             self.batches.iter_mut().for_each(|batch| batch.limit_time(None));
         }
         let mut has_changed = false;
-        for (index, link) in self.links.iter_mut().enumerate() {
-            match link.maintain() {
-                Ok(false) => {}
-                Ok(true) => {
-                    self.profiles[index] = link.profile();
-                    self.batches[index] = Batch::new(link.profile());
-                    has_changed = true;
-                }
-                Err(error) => _ = self.fault.get_or_insert(error),
+        // One that has ended is still maintained, or its descriptor would stay readable.
+        for slot in &mut self.slots {
+            match slot.link.maintain() {
+                _ if slot.fault.is_some() => {}
+                Ok(changed) => has_changed |= changed,
+                Err(error) => (slot.fault, has_changed) = (Some(error), true),
             }
+        }
+        if has_changed {
+            self.update_profiles();
         }
         has_changed
     }
+
+    fn update_profiles(&mut self) {
+        self.profiles = profiles_of(&self.slots);
+        for (batch, profile) in self.batches.iter_mut().zip(&self.profiles) {
+            if batch.profile() != profile {
+                *batch = Batch::new(profile.clone());
+            }
+        }
+        let (local, network) = self.slots.split_first().expect("a worker has the same-host link");
+        self.have_failed = local.fault.is_some()
+            || (!network.is_empty() && network.iter().all(|it| it.fault.is_some()));
+    }
+
+    /// The links that open sessions. One with no address counts only if there is no other.
+    fn open_links(&self) -> impl Iterator<Item = (LinkId, &dyn Link)> {
+        let has_address = self.profiles.iter().any(|it| it.address.is_some());
+        let is_usable = move |it: &LinkProfile| {
+            it.opens_sessions
+                && (it.address.is_some() || it.medium == Medium::Memory || !has_address)
+        };
+        let all = LinkId::with(self.slots.iter().zip(&self.profiles));
+        all.filter(move |(_, (_, profile))| is_usable(profile))
+            .map(|(id, (slot, _))| (id, &*slot.link))
+    }
+
+    #[cold]
+    fn first_fault(&self) -> io::Error {
+        let fault =
+            self.slots.iter().find_map(|it| it.fault.as_ref()).expect("the links have failed");
+        match fault.get_ref().and_then(|cause| cause.downcast_ref::<LinkError>()) {
+            Some(cause) => cause.clone().into(),
+            None => io::Error::new(fault.kind(), fault.to_string()),
+        }
+    }
+}
+
+/// The links' own profiles, with their ids, and with ranks in place of the kernel's indexes.
+fn profiles_of(slots: &[Slot]) -> Vec<LinkProfile> {
+    let mut interfaces = Vec::new();
+    let place = |(link, slot): (LinkId, &Slot)| {
+        let profile = slot.link.profile();
+        if profile.medium != Medium::Memory && !interfaces.contains(&profile.interface) {
+            interfaces.push(profile.interface);
+        }
+        let on_link =
+            |host: Option<Host>| Some(Host { link, ..host.filter(|_| slot.fault.is_none())? });
+        LinkProfile {
+            interface: interfaces.iter().position(|it| *it == profile.interface).unwrap_or(0),
+            address: on_link(profile.address),
+            everyone: on_link(profile.everyone),
+            ..profile
+        }
+    };
+    LinkId::with(slots).map(place).collect()
 }
 
 #[derive(Clone, Copy, Default)]
@@ -300,13 +435,5 @@ impl StampClock {
         let away = now - self.last_drained;
         let known = stamp.map(|stamp| away.min(now - (Time(0) + (stamp - self.epoch_offset))));
         (known.unwrap_or(Nanos::ZERO), known.unwrap_or(away))
-    }
-}
-
-#[cold]
-fn copy_of(fault: &io::Error) -> io::Error {
-    match fault.get_ref().and_then(|cause| cause.downcast_ref::<LinkError>()) {
-        Some(cause) => cause.clone().into(),
-        None => io::Error::new(fault.kind(), fault.to_string()),
     }
 }

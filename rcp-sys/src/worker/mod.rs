@@ -298,7 +298,7 @@ impl Worker {
         let protocol = make(MachineConfig {
             port: number,
             settings,
-            links: self.links.profiles(),
+            links: &self.links.profiles_for(number),
             multicast_hosts: &|set| self.links.multicast_hosts(set),
             defer_queue: &self.defer_queue,
             seed,
@@ -428,7 +428,7 @@ impl Worker {
     #[cold]
     fn maintain(&mut self, now: Time) {
         if self.links.maintain(now) {
-            self.ports.on_links_changed(self.links.profiles());
+            self.ports.on_links_changed(|port| self.links.profiles_for(port));
         }
         if self.links.have_failed() {
             self.ports.bound().into_iter().for_each(|id| self.ports.mark_changed(id));

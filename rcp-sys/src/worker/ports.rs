@@ -199,9 +199,11 @@ impl Ports {
         }
     }
 
-    pub fn on_links_changed(&mut self, profiles: &[LinkProfile]) {
-        for (_, port) in &mut self.table {
-            port.protocol_mut().machine().handle_links(profiles);
+    pub fn on_links_changed(&mut self, profiles_for: impl Fn(Port) -> Vec<LinkProfile>) {
+        for (id, port) in &mut self.table {
+            let profiles = profiles_for(port.number());
+            port.protocol_mut().machine().handle_links(&profiles);
+            self.scheduled.push(PortId(id));
         }
     }
 }

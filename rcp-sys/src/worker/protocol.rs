@@ -1,6 +1,7 @@
 //! The kinds of protocol machine that can stand behind a port.
 
 use rcp_core::group::{Receiver, Sender};
+use rcp_core::{Addr, PathStats};
 use rcp_core::{Counters, FlowStats, Machine, MessageEndpoint, Pool, StreamEndpoint, StreamId};
 
 use crate::diagnosis::EndpointKind;
@@ -76,6 +77,16 @@ impl Protocol {
             Self::Streams(endpoint) => endpoint.pool(),
             Self::Sender(sender) => sender.pool(),
             Self::Receiver(receiver) => receiver.pool(),
+        }
+    }
+
+    /// Each path of each session, with the address of its peer.
+    pub fn paths(&self) -> Vec<(Addr, PathStats)> {
+        match self {
+            Self::Messages(endpoint) => endpoint.paths(),
+            Self::Streams(endpoint) => endpoint.paths(),
+            Self::Sender(sender) => sender.paths(),
+            Self::Receiver(receiver) => receiver.paths(),
         }
     }
 

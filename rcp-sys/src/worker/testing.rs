@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use rcp_core::names::{Addressing, Identity};
 use rcp_core::{
-    Addr, Batch, ClusterKey, Host, LinkProfile, MessageEndpoint, Multicast, Port, Settings,
+    Addr, Batch, ClusterKey, Host, LinkProfile, Medium, MessageEndpoint, Multicast, Port, Settings,
 };
 
 use super::{Links, NewPort, Protocol, Source, Worker};
@@ -105,8 +105,13 @@ impl Link for End {
             receive_frames: 1024,
             batch_frames: BATCH_FRAMES,
             gathers: true,
-            may_damage: false,
-            own_hosts: Vec::new(),
+            medium: Medium::Memory,
+            interface: 0,
+            lanes: 1,
+            opens_sessions: true,
+            address: None,
+            everyone: None,
+            aliases: Vec::new(),
         }
     }
 

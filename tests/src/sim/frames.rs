@@ -1,11 +1,13 @@
 //! Frames built and read as `docs/protocol.md` describes them, without the core's code.
 
 use bytes::{Buf, BufMut};
+use rcp_core::Addr;
 
 /// The kinds of frame.
 #[allow(missing_docs, reason = "the specification names them")]
 pub mod kind {
-    pub const SESSION: u8 = 1;
+    /// That of the first path.
+    pub const SESSION: u8 = 0x40;
     pub const HELLO: u8 = 2;
     pub const WELCOME: u8 = 3;
     pub const REFUSAL: u8 = 4;
@@ -43,7 +45,7 @@ impl Header {
     /// The header of a frame between two simulated hosts.
     pub fn new(kind: u8, session: u32) -> Self {
         let port = super::addr_of(0).port.0;
-        Self { version: 1, kind, flags: 0, to: port, from: port, session, number: 0 }
+        Self { version: 2, kind, flags: 0, to: port, from: port, session, number: 0 }
     }
 
     /// The header of a frame, which must be long enough to have one.
@@ -76,11 +78,13 @@ pub fn body(frame: &[u8]) -> &[u8] {
 }
 
 /// The message of a hello: 64 MiB messages, 1500-byte frames, a window of 2048, 50 us of delay.
-pub fn hello(session: u32, service: u8, destination: [u8; 16]) -> Vec<u8> {
+pub fn hello(session: u32, service: u8, from: Addr, to: Addr) -> Vec<u8> {
     let mut body = Vec::new();
     [session, 64 << 20].into_iter().for_each(|field| body.put_u32(field));
     [1500, 2048, 50].into_iter().for_each(|field| body.put_u16(field));
-    [&body[..], &[service], &[0; 4], &destination, &[0; 16]].concat()
+    let raw = |addr: Addr| [&[1][..], &addr.host.bytes, &[0; 2]].concat();
+    let (instance, addresses) = ([0; 8], [raw(from), vec![0; 15 * 19]].concat());
+    [&body[..], &instance, &addresses, &[service], &[0; 4], &raw(to), &[0]].concat()
 }
 
 /// The record that asks for an acknowledgement.
@@ -102,8 +106,12 @@ pub fn request_to_send(channel: u8, chunk: u32, len: u32) -> Vec<u8> {
 pub(super) fn describe(frame: &[u8]) -> String {
     let Some(rest) = frame.get(HEADER_LEN..) else { return "a fragment".into() };
     let Header { kind, flags, session, number, .. } = Header::of(frame);
-    let names = ["?", "session", "hello", "welcome", "refusal", "query", "answer", "group"];
-    let (name, len) = (names.get(usize::from(kind)).unwrap_or(&"?"), frame.len());
+    let names = ["?", "?", "hello", "welcome", "refusal", "query", "answer", "group"];
+    let name = match kind.checked_sub(kind::SESSION) {
+        Some(path) => format!("path {path}"),
+        None => names.get(usize::from(kind)).unwrap_or(&"?").to_string(),
+    };
+    let len = frame.len();
     let start = hex::encode(&rest[..rest.len().min(36)]);
     format!("{name} {session:08x} #{number:08x} flags {flags:02x}, {len} bytes: {start}")
 }

@@ -3,7 +3,7 @@
 use rcp_core::Settings;
 use rcp_core::group::{GroupName, Receiver, Sender, Slow};
 
-use super::{Cable, Network, Node, Site};
+use super::{Network, Node, Site, Wiring};
 
 fn name() -> GroupName {
     GroupName::named("prices")
@@ -23,15 +23,20 @@ impl Site {
 
 impl Network {
     /// Adds a host with a group sender.
-    pub fn sender(&mut self, cable: Cable, slow: Slow, settings: &Settings) -> Node<Sender> {
-        let node = self.add(cable, |site| site.sender(slow, settings));
+    pub fn sender(
+        &mut self,
+        wiring: impl Into<Wiring>,
+        slow: Slow,
+        settings: &Settings,
+    ) -> Node<Sender> {
+        let node = self.add(wiring, |site| site.sender(slow, settings));
         self.listen(node, name().senders);
         node
     }
 
     /// Adds a host with a group member.
-    pub fn member(&mut self, cable: Cable, settings: &Settings) -> Node<Receiver> {
-        let node = self.add(cable, |site| site.member(settings));
+    pub fn member(&mut self, wiring: impl Into<Wiring>, settings: &Settings) -> Node<Receiver> {
+        let node = self.add(wiring, |site| site.member(settings));
         self.listen(node, name().members);
         node
     }

@@ -18,7 +18,7 @@ impl Impostor {
     /// Connects to `target` from an address that no host has. It uses the network's capture.
     pub fn connect(net: &mut Network, addr: Addr, target: Addr) -> Self {
         let id = net.rng.u32(1..);
-        let hello = Header::new(kind::HELLO, id).frame(&frames::hello(id, 1, target.host.bytes));
+        let hello = Header::new(kind::HELLO, id).frame(&frames::hello(id, 1, addr, target));
         net.capture();
         net.inject(Packet { from: addr, to: target, bytes: hello.into() });
         net.run_for(Nanos::from_micros(20));

@@ -7,6 +7,7 @@
 //! | `RCP_SIM_TRACE=1` | Prints every frame as it is sent and as it is received |
 
 mod cable;
+mod card;
 mod cubic;
 mod faults;
 pub mod frames;
@@ -19,10 +20,11 @@ mod station;
 mod unicast;
 
 pub use self::cable::Cable;
+pub use self::card::{Card, Wiring, addr_of, index_of, multicast_host};
 pub use self::cubic::Cubic;
 pub use self::faults::{Faults, Tally};
 pub use self::impostor::Impostor;
 pub use self::network::{Network, Node, Packet};
 pub use self::seeds::{chance, for_seeds, log_uniform, payload, random_span};
-pub use self::station::{Bookkeeping, Site, Traffic, addr_of, multicast_host};
+pub use self::station::{Bookkeeping, Site, Traffic};
 pub use self::unicast::{keyed, open};

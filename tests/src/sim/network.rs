@@ -9,10 +9,11 @@ use std::{env, mem};
 
 use fastrand::Rng;
 use rcp_core::schedule::{RunQueue, Timers};
-use rcp_core::{Addr, Machine, Multicast, Nanos, Time};
+use rcp_core::{Addr, Host, Machine, Medium, Multicast, Nanos, Time};
 
-use super::station::{Station, index_of};
-use super::{Bookkeeping, Cable, Site, Tally, Traffic, addr_of, frames, multicast_host};
+use super::card::{medium_of, set_on};
+use super::station::Station;
+use super::{Bookkeeping, Cable, Card, Site, Tally, Traffic, Wiring, addr_of, frames, index_of};
 
 /// A machine whose deadline is still due after this many turns in one instant is spinning.
 const MAX_WAKES_AT_ONCE: u32 = 8;
@@ -54,7 +55,8 @@ pub struct Packet {
 
 #[derive(Clone, Copy)]
 enum Stop {
-    Switch,
+    /// It has left by the card of this rank.
+    Switch(usize),
     Host(usize),
 }
 
@@ -136,9 +138,13 @@ impl Network {
     }
 
     /// Adds a host with the machine that `make` builds.
-    pub fn add<M: Machine + Any>(&mut self, cable: Cable, make: impl FnOnce(Site) -> M) -> Node<M> {
+    pub fn add<M: Machine + Any>(
+        &mut self,
+        wiring: impl Into<Wiring>,
+        make: impl FnOnce(Site) -> M,
+    ) -> Node<M> {
         let node = Node(self.stations.len(), PhantomData);
-        self.stations.push(Station::new(node.0, cable));
+        self.stations.push(Station::new(node.0, wiring.into()));
         self.last_wakes.push((Time(0), 0));
         self.restart(node, make);
         node
@@ -178,12 +184,25 @@ impl Network {
 
     /// A host's cable, to change it. The MTU is changed by [`Network::set_mtu`].
     pub fn cable<M>(&mut self, node: Node<M>) -> &mut Cable {
-        &mut self.stations[node.0].cable
+        &mut self.card(node, 0).cable
+    }
+
+    /// One of a host's cards, to change it.
+    pub fn card<M>(&mut self, node: Node<M>, rank: usize) -> &mut Card {
+        &mut self.stations[node.0].cards[rank]
+    }
+
+    /// Gives a card new addresses, and tells its host's machine.
+    pub fn change_addresses<M>(&mut self, node: Node<M>, rank: usize) {
+        self.card(node, rank).change_addresses();
+        self.stations[node.0].update_links();
+        self.touched.push(node.0);
     }
 
     /// Changes a host's MTU, and tells its machine.
     pub fn set_mtu<M>(&mut self, node: Node<M>, mtu: usize) {
-        self.stations[node.0].set_mtu(mtu);
+        self.cable(node).mtu = mtu;
+        self.stations[node.0].update_links();
         self.touched.push(node.0);
     }
 
@@ -209,15 +228,15 @@ impl Network {
 
     /// Makes a frame arrive now, past all queues, partitions and faults.
     pub fn inject(&mut self, packet: Packet) {
-        for index in self.recipients(packet.to) {
-            self.underway.add(self.now, Stop::Host(index), packet.clone());
+        for (index, _, packet) in self.copies(&packet) {
+            self.underway.add(self.now, Stop::Host(index), packet);
         }
     }
 
     /// Has another protocol's frame of `len` bytes reach a host's switch port now.
     /// Returns when it arrives, unless the port drops it. The machine never sees it.
     pub fn cross_traffic<M>(&mut self, to: Node<M>, len: usize) -> Option<Time> {
-        let Station { cable, downlink, .. } = &mut self.stations[to.0];
+        let Card { cable, downlink, .. } = &mut self.stations[to.0].cards[0];
         downlink.carry(self.now, len, cable, &mut self.rng)
     }
 
@@ -283,10 +302,10 @@ impl Network {
 
     fn transmit(&mut self, index: usize) {
         let mut seen = Vec::new();
-        self.stations[index].transmit(self.now, |packet, at| {
+        self.stations[index].transmit(self.now, |packet, card, at| {
             seen.extend(self.is_traced.then(|| packet.clone()));
             self.capture.iter_mut().for_each(|capture| capture.push(packet.clone()));
-            self.underway.add(at, Stop::Switch, packet);
+            self.underway.add(at, Stop::Switch(card), packet);
         });
         for Packet { to, bytes, .. } in seen {
             let (to, frame) = (index_of(to.host), frames::describe(&bytes));
@@ -297,7 +316,11 @@ impl Network {
 
     fn arrive(&mut self, stop: Stop, packet: Packet) {
         match stop {
-            Stop::Switch => self.recipients(packet.to).for_each(|to| self.forward(&packet, to)),
+            Stop::Switch(card) => {
+                self.copies(&packet)
+                    .into_iter()
+                    .for_each(|(to, rank, copy)| self.forward(card, &copy, (to, rank)));
+            }
             Stop::Host(index) => {
                 let station = &mut self.stations[index];
                 self.tally.overflowed += u64::from(!station.enqueue(self.now, packet));
@@ -306,25 +329,44 @@ impl Network {
         }
     }
 
-    fn recipients(&self, to: Addr) -> impl Iterator<Item = usize> + use<> {
-        let host = index_of(to.host);
-        let hears = |station: &Station| {
-            station.cable.hears_multicast && station.listens_to.map(multicast_host) == Some(to.host)
+    /// Each host and card that a frame is for, with the frame as it arrives there.
+    fn copies(&self, packet: &Packet) -> Vec<(usize, usize, Packet)> {
+        let (to, medium) = (packet.to.host, medium_of(packet.to.host));
+        let hears = |station: &Station, card: &Card| {
+            let is_for = |set| set_on(medium, set) == to;
+            let is_broadcast = is_for(Multicast::EVERYONE) && card.host(medium) != packet.from.host;
+            card.host(medium) == to
+                || is_broadcast
+                || (card.cable.hears_multicast && station.listens_to.is_some_and(is_for))
         };
-        let listeners: Vec<_> = match host {
-            Some(_) => Vec::new(),
-            None => {
-                (0..self.stations.len()).filter(|index| hears(&self.stations[*index])).collect()
+        let hosts = index_of(to).map_or(0..self.stations.len(), |index| index..index + 1);
+        let mut copies = Vec::new();
+        for (index, station) in hosts.filter_map(|index| Some((index, self.stations.get(index)?))) {
+            for (rank, _) in
+                station.cards.iter().enumerate().filter(|(_, card)| hears(station, card))
+            {
+                let from = |link| Addr { host: Host { link, ..packet.from.host }, ..packet.from };
+                let copy = |link| (index, rank, Packet { from: from(link), ..packet.clone() });
+                copies.extend(station.link_for(rank, to).map(copy));
             }
-        };
-        host.filter(|index| *index < self.stations.len()).into_iter().chain(listeners)
+        }
+        copies
     }
 
-    fn forward(&mut self, packet: &Packet, to: usize) {
+    fn forward(&mut self, from_card: usize, packet: &Packet, (to, to_card): (usize, usize)) {
         let from = index_of(packet.from.host).expect("a station has sent it");
-        let (len, ingress_mtu) = (packet.bytes.len(), self.stations[from].cable.port_mtu);
-        let Station { cable, downlink, burst_left, .. } = &mut self.stations[to];
-        if self.cuts.contains(&(from, to)) {
+        let Card { cable, rail: from_rail, is_plugged: has_left, .. } =
+            self.stations[from].cards[from_card];
+        let (len, ingress_mtu) = (packet.bytes.len(), cable.port_mtu);
+        let Card { cable, downlink, burst_left, rail, is_plugged, blocks_ip, .. } =
+            &mut self.stations[to].cards[to_card];
+        let is_blocked = *blocks_ip && medium_of(packet.to.host) == Medium::Ip;
+        if self.cuts.contains(&(from, to))
+            || !has_left
+            || !*is_plugged
+            || *rail != from_rail
+            || is_blocked
+        {
             self.tally.cut_off += 1;
         } else if len > ingress_mtu.min(cable.port_mtu).min(cable.mtu) {
             self.tally.too_long += 1;

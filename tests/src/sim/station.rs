@@ -2,47 +2,30 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use rcp_core::{Addr, Batch, Frame, Host, LinkId, LinkProfile, Machine, MachineConfig, Multicast};
-use rcp_core::{DeferQueue, Nanos, Port, Settings, Time};
+use rcp_core::{DeferQueue, Medium, Nanos, Port, Settings, Time};
 
-use super::cable::Downlink;
-use super::{Cable, Packet};
+use super::card::{medium_of, set_on};
+use super::{Cable, Card, Packet, Wiring, addr_of};
 
-const PORT: Port = Port(7000);
 /// A host that takes time over its frames answers after this many, as the driver does.
 const RECEIVE_BUDGET: usize = 64;
 /// The card pushes back once it holds this much.
 const TRANSMIT_QUEUE_BYTES: u64 = 48 << 10;
 const MAX_IDLE_POLLS: u32 = 100;
-const MULTICAST_PREFIX: [u8; 2] = [0x03, 0x52];
-
-/// The address of the node with this index, whether or not there is one.
-pub fn addr_of(index: usize) -> Addr {
-    let [a, b, c, d] = (index as u32).to_be_bytes();
-    Addr { host: Host::new(LinkId(0), &[2, 0, a, b, c, d]), port: PORT }
-}
-
-/// Undoes [`addr_of`]. A multicast address has no index.
-pub(super) fn index_of(host: Host) -> Option<usize> {
-    let [2, 0, a, b, c, d, ..] = host.bytes else { return None };
-    Some(u32::from_be_bytes([a, b, c, d]) as usize)
-}
-
-/// The address at which a frame reaches all the listeners of a set.
-pub fn multicast_host(set: Multicast) -> Host {
-    Host::new(LinkId(0), &[&MULTICAST_PREFIX[..], &set.selector.unwrap_or([0xFF; 4])].concat())
-}
 
 /// What a machine needs to know when it is made.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Site {
     /// Its port.
     pub port: Port,
-    /// Its one link.
-    pub links: [LinkProfile; 1],
+    /// Its links.
+    pub links: Vec<LinkProfile>,
     /// For its session ids.
     pub seed: u64,
+    multicast_hosts: Rc<dyn Fn(Multicast) -> Vec<Host>>,
     defer_queue: DeferQueue,
 }
 
@@ -58,7 +41,7 @@ impl Site {
             port: self.port,
             settings: settings.clone(),
             links: &self.links,
-            multicast_hosts: &|set| vec![multicast_host(set)],
+            multicast_hosts: &*self.multicast_hosts,
             defer_queue: &self.defer_queue,
             seed: self.seed,
         }
@@ -91,18 +74,16 @@ impl<M: Machine + Any> AnyMachine for M {}
 
 pub(super) struct Station {
     pub addr: Addr,
-    pub cable: Cable,
+    pub cards: Vec<Card>,
+    media: Vec<Medium>,
     pub machine: Option<Box<dyn AnyMachine>>,
     pub listens_to: Option<Multicast>,
     pub stopped_until: Time,
-    pub uplink_busy_until: Time,
-    pub downlink: Downlink,
-    pub burst_left: u32,
     pub traffic: Traffic,
     /// The machine's deadline when it last transmitted.
     deadline: Time,
     defer_queue: DeferQueue,
-    batch: Batch,
+    batches: Vec<Batch>,
     ring: VecDeque<(Time, Packet)>,
     interrupt_at: Time,
     ring_noticed_at: Time,
@@ -111,19 +92,18 @@ pub(super) struct Station {
 }
 
 impl Station {
-    pub fn new(index: usize, cable: Cable) -> Self {
-        let addr = addr_of(index);
-        Self {
-            addr,
-            cable,
+    pub fn new(index: usize, Wiring { cables, media }: Wiring) -> Self {
+        let cards =
+            cables.into_iter().enumerate().map(|(rank, cable)| Card::new(index, rank, cable));
+        let mut station = Self {
+            addr: addr_of(index),
+            cards: cards.collect(),
+            media,
             machine: None,
             listens_to: None,
             stopped_until: Time(0),
-            uplink_busy_until: Time(0),
-            downlink: Downlink::default(),
-            burst_left: 0,
             traffic: Traffic::default(),
-            batch: Batch::new(profile(addr, &cable)),
+            batches: Vec::new(),
             deadline: Time::NEVER,
             defer_queue: DeferQueue::default(),
             ring: VecDeque::new(),
@@ -131,13 +111,26 @@ impl Station {
             ring_noticed_at: Time::NEVER,
             busy_until: Time(0),
             retry_at: Time::NEVER,
-        }
+        };
+        station.update_links();
+        station
+    }
+
+    /// The link on which a card gets a frame for this address, if the host has one.
+    pub fn link_for(&self, card: usize, to: Host) -> Option<LinkId> {
+        let place = self.media.iter().position(|medium| *medium == medium_of(to))?;
+        Some(LinkId((place * self.cards.len() + card) as u32))
     }
 
     pub fn site(&self, seed: u64) -> Site {
+        let media = Vec::from_iter(self.batches.iter().map(|batch| batch.profile().medium));
+        let hosts = move |set| {
+            LinkId::with(&media).map(|(link, it)| Host { link, ..set_on(*it, set) }).collect()
+        };
         Site {
+            multicast_hosts: Rc::new(hosts),
             port: self.addr.port,
-            links: [self.batch.profile().clone()],
+            links: self.batches.iter().map(|batch| batch.profile().clone()).collect(),
             seed,
             defer_queue: self.defer_queue.clone(),
         }
@@ -145,32 +138,43 @@ impl Station {
 
     /// Ends the machine, and with it the frames that wait for it or for the card.
     pub fn vacate(&mut self) -> Option<Box<dyn AnyMachine>> {
-        self.batch.consume(self.batch.len());
+        self.batches.iter_mut().for_each(|batch| batch.consume(batch.len()));
         self.defer_queue = DeferQueue::default();
         self.ring.clear();
         (self.ring_noticed_at, self.stopped_until) = (Time::NEVER, Time(0));
         self.machine.take()
     }
 
-    pub fn set_mtu(&mut self, mtu: usize) {
-        self.cable.mtu = mtu;
-        self.batch = Batch::new(profile(self.addr, &self.cable));
+    /// A card's MTU or addresses have changed.
+    pub fn update_links(&mut self) {
+        let pairs = self
+            .media
+            .iter()
+            .flat_map(|&medium| (0..self.cards.len()).map(move |rank| (medium, rank)));
+        let profile =
+            |(link, (medium, rank)): (_, (_, usize))| self.cards[rank].profile(link, medium, rank);
+        let links = Vec::from_iter(LinkId::with(pairs).map(profile));
+        self.batches = links.iter().cloned().map(Batch::new).collect();
         if let Some(machine) = &mut self.machine {
-            machine.handle_links(&[self.batch.profile().clone()]);
+            machine.handle_links(&links);
         }
+    }
+
+    fn cable(&self) -> &Cable {
+        &self.cards[0].cable
     }
 
     /// Keeps a frame until the host notices it. Returns false if there is no room.
     pub fn enqueue(&mut self, now: Time, packet: Packet) -> bool {
         self.traffic.frames_received += 1;
-        let has_room = self.ring.len() < self.cable.ring_frames;
+        let has_room = self.ring.len() < self.cable().ring_frames;
         if has_room && self.machine.is_some() {
             if self.interrupt_at < now {
-                self.interrupt_at = now + self.cable.moderation;
+                self.interrupt_at = now + self.cable().moderation;
             }
             self.ring.push_back((self.interrupt_at, packet));
             self.ring_noticed_at =
-                self.ring_noticed_at.min(self.interrupt_at + self.cable.reaction);
+                self.ring_noticed_at.min(self.interrupt_at + self.cable().reaction);
         }
         has_room
     }
@@ -186,8 +190,8 @@ impl Station {
 
     /// Gives the machine its frames, and then its timeout if that is due.
     pub fn wake(&mut self, now: Time, bookkeeping: Bookkeeping, mut observe: impl FnMut(&Packet)) {
+        let Cable { frame_time, reaction, has_timestamps, .. } = *self.cable();
         let Some(machine) = &mut self.machine else { return };
-        let Cable { frame_time, reaction, has_timestamps, .. } = self.cable;
         let budget = if frame_time == Nanos::ZERO { usize::MAX } else { RECEIVE_BUDGET };
         let count = self.ring.partition_point(|(arrived, _)| *arrived <= now).min(budget);
         self.busy_until = now + frame_time * count as u64;
@@ -221,39 +225,47 @@ impl Station {
         }
     }
 
-    /// Sends as many frames as the card takes. `send` gets each, and when it reaches the switch.
-    pub fn transmit(&mut self, now: Time, mut send: impl FnMut(Packet, Time)) {
+    /// Sends as many frames as the cards take. `send` gets each with its card, and when it reaches
+    /// the switch.
+    pub fn transmit(&mut self, now: Time, mut send: impl FnMut(Packet, usize, Time)) {
         self.retry_at = self.stopped_until;
         let Some(machine) = self.machine.as_mut() else { return };
         if now < self.stopped_until {
             return machine.catch_up();
         }
-        let queue = self.cable.time_for(TRANSMIT_QUEUE_BYTES);
+        let waiting = |batches: &[Batch]| batches.iter().map(Batch::len).sum::<usize>();
         let mut idle_polls = 0;
         loop {
             run_jobs(&mut **machine, now);
-            let (is_quiet, waiting) = (machine.is_quiet(now), self.batch.len());
-            let has_more = machine.poll_transmit(now, std::slice::from_mut(&mut self.batch));
-            assert!(!is_quiet || self.batch.len() == waiting, "a quiet machine has sent a frame");
+            let (is_quiet, before) = (machine.is_quiet(now), waiting(&self.batches));
+            let has_more = machine.poll_transmit(now, &mut self.batches);
+            let offered = waiting(&self.batches);
+            assert!(!is_quiet || offered == before, "a quiet machine has sent a frame");
             machine.catch_up();
             self.deadline = machine.deadline();
             self.defer_queue.run();
-            if !self.batch.is_empty() && self.uplink_busy_until - now > queue {
-                self.retry_at = self.uplink_busy_until - queue / 2;
-                return;
+            self.retry_at = Time::NEVER;
+            for batch in self.batches.iter_mut().filter(|batch| !batch.is_empty()) {
+                let LinkProfile { interface, medium, .. } = *batch.profile();
+                let card = &mut self.cards[interface];
+                let queue = card.cable.time_for(TRANSMIT_QUEUE_BYTES);
+                if card.uplink_busy_until - now > queue {
+                    self.retry_at = self.retry_at.min(card.uplink_busy_until - queue / 2);
+                    continue;
+                }
+                for frame in batch.frames() {
+                    self.traffic.frames_sent += 1;
+                    self.traffic.bytes_sent += frame.size() as u64;
+                    let from = Addr { host: card.host(medium), port: frame.from };
+                    let to = Addr { host: Host { link: LinkId(0), ..frame.to.host }, ..frame.to };
+                    let at = card.cable.carry(now, frame.size(), &mut card.uplink_busy_until);
+                    send(Packet { from, to, bytes: frame.parts.concat().into() }, interface, at);
+                }
+                batch.consume(batch.len());
             }
-            idle_polls += u32::from(self.batch.is_empty());
+            idle_polls += u32::from(offered == 0);
             assert!(idle_polls < MAX_IDLE_POLLS, "the machine wants turns, and sends nothing");
-            for frame in self.batch.frames() {
-                self.traffic.frames_sent += 1;
-                self.traffic.bytes_sent += frame.size() as u64;
-                let from = Addr { port: frame.from, ..self.addr };
-                let packet = Packet { from, to: frame.to, bytes: frame.parts.concat().into() };
-                send(packet, self.cable.carry(now, frame.size(), &mut self.uplink_busy_until));
-            }
-            self.batch.consume(self.batch.len());
-            if !has_more {
-                self.retry_at = Time::NEVER;
+            if !has_more || (offered > 0 && waiting(&self.batches) == offered) {
                 return;
             }
         }
@@ -264,17 +276,5 @@ impl Station {
 fn run_jobs(machine: &mut dyn AnyMachine, now: Time) {
     while let Some(job) = machine.poll_job() {
         machine.handle_job(now, job.run());
-    }
-}
-
-fn profile(addr: Addr, cable: &Cable) -> LinkProfile {
-    LinkProfile {
-        max_frame: cable.mtu,
-        usual_frame: cable.mtu.min(1500),
-        receive_frames: cable.ring_frames as u32,
-        batch_frames: 8,
-        gathers: cable.gathers,
-        may_damage: true,
-        own_hosts: vec![addr.host],
     }
 }

@@ -46,6 +46,7 @@ macro_rules! on_every_interface {
 
 macro_rules! network_tests {
     ($($case:tt)*) => {
+        link_test!(auto, AUTO, $($case)*);
         link_test!(packet, PACKET, $($case)*);
         link_test!(packet_open, PACKET_OPEN, $($case)*);
         link_test!(udp, UDP, $($case)*);
@@ -80,6 +81,7 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub const AUTO: Self = Self::on(LinkKind::Auto);
     pub const PACKET: Self = Self::on(LinkKind::Packet);
     pub const PACKET_OPEN: Self = Self { keyed: false, ..Self::PACKET };
     pub const UDP: Self = Self::on(LinkKind::Udp);
@@ -101,7 +103,11 @@ impl Setup {
     /// The same, with changes to the lab's plan.
     pub fn test_on(self, changes: &[fn(Builder) -> Builder], case: fn(&Bed)) {
         lab::test(|| {
-            let ip = if self.links[0] == LinkKind::Udp { Ip::V4 } else { Ip::None };
+            let ip = if matches!(self.links[0], LinkKind::Auto | LinkKind::Udp) {
+                Ip::V4
+            } else {
+                Ip::None
+            };
             let plan = changes.iter().fold(Lab::switch(3).ip(ip), |plan, change| change(plan));
             let bed = self.furnish(plan.build().unwrap());
             bed.near.host.run(|| case(&bed));

@@ -4,6 +4,7 @@
 
 #[macro_use]
 mod bed;
+mod paths;
 mod peers;
 mod support;
 

@@ -2,7 +2,7 @@
 
 use rcp_core::group::{Next, Receiver, Sender, Slow};
 use rcp_core::{Channel, Counters, MessageEndpoint, Nanos, SendMode};
-use rcp_tests::sim::{Cable, Network, Node, open, payload};
+use rcp_tests::sim::{Cable, Network, Node, Wiring, open, payload};
 
 /// The part of a cable's time that full frames spend on payload.
 pub const PAYLOAD_SHARE: f64 = 1464.0 / 1538.0;
@@ -43,13 +43,13 @@ pub struct Unicast {
 }
 
 impl Unicast {
-    pub fn new(net: &mut Network, receiver: Cable, message_len: usize) -> Self {
-        let receiver = net.socket(receiver, &open());
+    pub fn new(net: &mut Network, receiver: impl Into<Wiring>, message_len: usize) -> Self {
+        let receiver = net.add(receiver, |site| site.messages(&open()));
         Self { receiver, senders: Vec::new(), received: Vec::new(), message_len }
     }
 
-    pub fn add_sender(&mut self, net: &mut Network, cable: Cable) {
-        let sender = net.socket(cable, &open());
+    pub fn add_sender(&mut self, net: &mut Network, wiring: impl Into<Wiring>) {
+        let sender = net.add(wiring, |site| site.messages(&open()));
         self.senders.push(sender);
         self.received.push(0);
         self.on_turn(net, sender.index());

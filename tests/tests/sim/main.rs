@@ -12,6 +12,7 @@ mod ledger;
 mod messages;
 mod names;
 mod outside_the_lock;
+mod paths;
 mod sessions;
 mod shared_sessions;
 mod short_path;

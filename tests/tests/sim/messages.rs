@@ -1,15 +1,16 @@
 //! The delivery promise for messages, in scenarios that are drawn from a seed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::IoSlice;
 
 use fastrand::Rng;
 use rcp_core::{Channel, Failure, Machine, Message, MessageEndpoint, Nanos, SendMode};
-use rcp_core::{SendError, Settings};
+use rcp_core::{Medium, SendError, Settings};
+use rcp_tests::sim::frames::{Header, flag, kind};
 use rcp_tests::sim::{
     Bookkeeping, Cable, Network, Node, Tally, chance, for_seeds, keyed, log_uniform,
 };
-use rcp_tests::sim::{open, payload};
+use rcp_tests::sim::{Wiring, open, payload, random_span};
 
 use crate::heap_of;
 use crate::ledger::{Flow, Ledger};
@@ -31,19 +32,56 @@ struct Scenario {
     weather: Weather,
     settings: Settings,
     nodes: Vec<Node<MessageEndpoint>>,
+    /// How many each node has.
+    cards: Vec<usize>,
     apps: Vec<App>,
     ledger: Ledger,
+    /// The session, path and number of each keyed frame so far.
+    nonces: HashSet<(u32, u8, u32)>,
 }
 
 impl Scenario {
-    fn new(rng: &mut Rng, weather: Weather) -> Self {
+    fn new(rng: &mut Rng, weather: Weather, wire: fn(&mut Rng) -> Wiring) -> Self {
         let mut net = Network::random(rng);
         net.bookkeeping = rng.choice([Bookkeeping::AtOnce, Bookkeeping::AfterAnswering]).unwrap();
         let settings = if chance(rng, 0.3) { keyed() } else { open() };
-        let nodes: Vec<_> =
-            (0..rng.usize(2..=4)).map(|_| net.socket(Cable::random(rng), &settings)).collect();
+        let wirings: Vec<_> = (0..rng.usize(2..=4)).map(|_| wire(rng)).collect();
+        let cards = wirings.iter().map(|wiring| wiring.cables.len()).collect();
+        let nodes = Vec::from_iter(
+            wirings.into_iter().map(|it| net.add(it, |site| site.messages(&settings))),
+        );
         let apps = vec![App::Reading; nodes.len()];
-        Self { net, weather, settings, nodes, apps, ledger: Ledger::default() }
+        net.capture();
+        let (ledger, nonces) = Default::default();
+        let mut this = Self { net, weather, settings, nodes, cards, apps, ledger, nonces };
+        this.nodes.clone().into_iter().for_each(|node| this.look_up_peers(node));
+        this
+    }
+
+    fn look_up_peers(&mut self, node: Node<MessageEndpoint>) {
+        for peer in &self.nodes {
+            self.net[node].identify(peer.addr());
+        }
+    }
+
+    /// Pulls or plugs in a cable, puts a firewall up or down, or changes a card's addresses. The
+    /// host keeps a card that works, and the address that its peers use.
+    fn disturb_card(&mut self, node: Node<MessageEndpoint>) {
+        let cards = self.cards[node.index()];
+        let (rank, what) = (self.net.rng.usize(..cards), self.net.rng.u8(..4));
+        self.net.trace(format_args!("disturbance {what} of card {rank} of {}", node.index()));
+        let has_spare =
+            (0..cards).any(|other| other != rank && self.net.card(node, other).is_plugged);
+        match what {
+            0 => self.net.card(node, rank).blocks_ip ^= true,
+            1 if rank > 0 && self.net.card(node, 0).is_plugged => {
+                self.net.change_addresses(node, rank)
+            }
+            _ => {
+                let card = self.net.card(node, rank);
+                card.is_plugged = !card.is_plugged || !has_spare;
+            }
+        }
     }
 
     fn play(&mut self) {
@@ -65,6 +103,11 @@ impl Scenario {
                     self.send_some(from, to);
                 }),
                 _ => self.send_some(one, other),
+            }
+            if self.cards[one.index()] > 1 && self.net.rng.bool() {
+                let span = random_span(&mut self.net.rng, Nanos::from_millis(5));
+                self.run_for(span);
+                self.disturb_card(one);
             }
             let span = pause(&mut self.net.rng);
             self.run_for(span);
@@ -167,6 +210,7 @@ impl Scenario {
             self.kill(node);
         }
         self.net.restart(node, |site| site.messages(&self.settings));
+        self.look_up_peers(node);
         self.apps[node.index()] = App::Reading;
     }
 
@@ -182,6 +226,11 @@ impl Scenario {
             if self.apps[index] == App::Reading {
                 self.read(self.nodes[index]);
             }
+        }
+        for header in self.net.capture().iter().map(|packet| Header::of(&packet.bytes)) {
+            let is_sealed = header.kind >= kind::SESSION && header.flags & flag::KEYED != 0;
+            let nonce = (header.session, header.kind, header.number);
+            assert!(!is_sealed || self.nonces.insert(nonce), "a nonce is used twice: {header:?}");
         }
     }
 
@@ -223,10 +272,21 @@ impl Scenario {
     }
 }
 
-fn explore(seeds: u64, weather: Weather) -> BTreeMap<String, u64> {
+fn one_path(rng: &mut Rng) -> Wiring {
+    Cable::random(rng).into()
+}
+
+/// Up to three cards of unlike delay and rate, for raw frames and most often UDP too.
+fn several_paths(rng: &mut Rng) -> Wiring {
+    let cables = (0..rng.usize(1..=3)).map(|_| Cable::random(rng)).collect();
+    let media = [Medium::Ethernet].into_iter().chain(chance(rng, 0.8).then_some(Medium::Ip));
+    Wiring { cables, media: media.collect() }
+}
+
+fn explore(seeds: u64, weather: Weather, wire: fn(&mut Rng) -> Wiring) -> BTreeMap<String, u64> {
     let (mut tally, mut outcomes) = (Tally::default(), BTreeMap::new());
     for_seeds(seeds, |rng| {
-        let mut scenario = Scenario::new(rng, weather);
+        let mut scenario = Scenario::new(rng, weather, wire);
         scenario.play();
         tally += scenario.finish(&mut outcomes);
     });
@@ -236,12 +296,24 @@ fn explore(seeds: u64, weather: Weather) -> BTreeMap<String, u64> {
 
 #[test]
 fn link_faults_and_short_outages_go_unnoticed() {
-    let outcomes = explore(1000, Weather::Rough);
+    let outcomes = explore(1000, Weather::Rough, one_path);
     assert!(outcomes.keys().eq(["Acknowledged"]), "{outcomes:?}");
 }
 
 #[test]
 fn outcomes_are_true_through_deaths_restarts_closes_and_long_outages() {
-    let outcomes = explore(1500, Weather::Deadly);
+    let outcomes = explore(1500, Weather::Deadly, one_path);
+    assert!(outcomes.contains_key("InDoubt") && outcomes.contains_key("NotDelivered"));
+}
+
+#[test]
+fn paths_that_fail_flap_and_return_go_unnoticed() {
+    let outcomes = explore(1000, Weather::Rough, several_paths);
+    assert!(outcomes.keys().eq(["Acknowledged"]), "{outcomes:?}");
+}
+
+#[test]
+fn outcomes_are_true_when_peers_die_among_such_paths() {
+    let outcomes = explore(1000, Weather::Deadly, several_paths);
     assert!(outcomes.contains_key("InDoubt") && outcomes.contains_key("NotDelivered"));
 }

@@ -1,13 +1,17 @@
 //! Finding nodes by name.
 
+use std::sync::LazyLock;
+
 use rcp_core::names::{Addressing, Identity, LookupError, NameServer, Request, Resolver};
+use rcp_core::{Addr, ClusterKey, Job, JobOutput, PathStats, Time};
 use rcp_core::{Batch, Frame, Hint, Host, LinkProfile, Machine, Multicast, Nanos, Port};
-use rcp_core::{ClusterKey, Job, JobOutput, Time};
 use rcp_tests::sim::{Cable, Network, Node, addr_of, for_seeds, keyed, multicast_host};
 
 const MILLISECOND: Nanos = Nanos::from_millis(1);
 const TIMEOUT: Nanos = Nanos::from_secs(3);
 const PORT: Port = Port(7000);
+
+static EVERYONE: LazyLock<[Host; 1]> = LazyLock::new(|| [multicast_host(Multicast::EVERYONE)]);
 
 /// The part of a driver that deals with names.
 struct Names {
@@ -40,7 +44,7 @@ impl Machine for Names {
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
         self.resolver.poll_transmit(now, batches);
         while let Some(answer) = self.server.poll_answer() {
-            answer.transmit(self.host, &mut batches[0]);
+            answer.transmit(self.host, [0; 8], &mut batches[0]);
         }
         false
     }
@@ -56,6 +60,14 @@ impl Machine for Names {
     fn is_finished(&self) -> bool {
         false
     }
+
+    fn identify(&mut self, addr: Addr) -> Addr {
+        addr
+    }
+
+    fn paths(&self) -> Vec<(Addr, PathStats)> {
+        Vec::new()
+    }
 }
 
 fn identity(port: u16, key: Option<ClusterKey>, addressing: Addressing) -> Identity {
@@ -66,7 +78,7 @@ fn host(net: &mut Network, sockets: &[Identity]) -> Node<Names> {
     let mut server = NameServer::default();
     sockets.iter().for_each(|socket| server.add(socket));
     let node = net.add(Cable::default(), |site| Names {
-        host: site.links[0].own_hosts[0],
+        host: site.links[0].address.unwrap(),
         resolver: Resolver::default(),
         server,
     });
@@ -89,7 +101,7 @@ fn request() -> Request<'static> {
         from: addr_of(0).port,
         key: None,
         timeout: TIMEOUT,
-        node_query_host: multicast_host(Multicast::EVERYONE),
+        node_query_hosts: &*EVERYONE,
         port_query_hosts: &[],
     }
 }
@@ -185,7 +197,7 @@ fn the_answer_for_a_port_is_waited_for_and_beats_that_for_its_node() {
     let node = host(&mut net, &[identity(1, None, Addressing::PerPort)]);
     let bound = host(&mut net, &[identity(PORT.0, None, Addressing::Bound)]);
     net.stop(bound, MILLISECOND * 100);
-    let request = Request { port_query_hosts: &[request().node_query_host], ..request() };
+    let request = Request { node_query_hosts: &[], port_query_hosts: &*EVERYONE, ..request() };
     assert_eq!(look_up(&mut net, asker, request).0, Ok(bound.addr().host));
     let unbound = Request { port: Port(2), ..request };
     assert_eq!(look_up(&mut net, asker, unbound), (Ok(node.addr().host), 126));

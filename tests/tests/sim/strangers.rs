@@ -228,7 +228,8 @@ fn a_flood_of_good_first_frames_is_kept_in_a_bounded_pool_and_others_are_served(
     let mut tickets = Vec::new();
     for caller in 100..30_100 {
         let id = net.rng.u32(1..);
-        let hello = Header::new(kind::HELLO, id).frame(&frames::hello(id, 1, b.addr().host.bytes));
+        let hello =
+            Header::new(kind::HELLO, id).frame(&frames::hello(id, 1, addr_of(caller), b.addr()));
         net.inject(Packet { from: addr_of(caller), to: b.addr(), bytes: hello.into() });
         net.run_for(Nanos::from_micros(1));
         tickets.extend((caller == 10_000).then(|| net.send(a, b.addr(), 1000).1));

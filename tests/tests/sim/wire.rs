@@ -1,11 +1,11 @@
 //! Whole frames, byte for byte, and a keyed peer that is written from the specification alone.
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use aegis::aegis128x4::Aegis128X4;
 use aws_lc_rs::hkdf::{HKDF_SHA256, Prk};
 use bytes::Buf;
 use insta::assert_snapshot;
 use rcp_core::group::Slow;
-use rcp_core::query::{Question, Target, Topic};
+use rcp_core::query::{Origin, Question, Target, Topic};
 use rcp_core::{Channel, Nanos, Port, SendMode};
 use rcp_tests::sim::frames::{self, FIRST_CHUNK, FIRST_FRAME, HEADER_LEN, Header, flag, kind};
 use rcp_tests::sim::{Cable, Network, Packet, addr_of, keyed, open};
@@ -38,7 +38,8 @@ fn a_name_is_found_with_these_frames() {
     Network::new(1).add(Cable::default(), |site| {
         frames.extend([open(), keyed()].map(|settings| {
             let asker = Target::Owned(Port(40_000));
-            question.answer(site.port, asker, &site.links[0], settings.key.as_ref())
+            let maker = (site.links[0].source_address(), Origin { id: *b"abcdefgh", interface: 1 });
+            question.answer(site.port, asker, maker, settings.key.as_ref())
         }));
         site.messages(&open())
     });
@@ -70,14 +71,11 @@ fn a_group_has_these_frames() {
     assert_snapshot!(Vec::from_iter(frames.iter().map(|sent| spelt_out(&sent.bytes))).join("\n"));
 }
 
-/// The cipher and the nonce for a session's first frame.
-fn first_frame_key(secret: &[u8; 32]) -> (LessSafeKey, Nonce) {
-    let number = u64::from(FIRST_FRAME);
-    let info = [b"rcp frames", &(number >> 22).to_be_bytes()[..]];
-    let key = Prk::new_less_safe(HKDF_SHA256, secret);
-    let key = UnboundKey::from(key.expand(&info, &AES_256_GCM).unwrap());
-    let nonce = [&[0; 4], &number.to_be_bytes()[..]].concat();
-    (LessSafeKey::new(key), Nonce::try_assume_unique_for_key(&nonce).unwrap())
+/// The cipher for the first frame of a session's first path.
+fn first_frame_cipher(secret: &[u8; 32]) -> Aegis128X4<16> {
+    let (secret, mut key) = (Prk::new_less_safe(HKDF_SHA256, secret), [0; 32]);
+    secret.expand(&[b"rcp frames"], HKDF_SHA256).unwrap().fill(&mut key).unwrap();
+    Aegis128X4::new(key.first_chunk().unwrap(), &u128::from(FIRST_FRAME).to_be_bytes())
 }
 
 #[test]
@@ -93,28 +91,29 @@ fn a_second_implementation_of_the_keys_is_understood() {
 
     let builder = snow::Builder::new("Noise_NNpsk0_25519_AESGCM_SHA256".parse().unwrap());
     let builder = builder.psk(0, settings.key.as_ref().unwrap().expose()).unwrap();
-    let prologue = b"RCP\x01\x01\x02\x03\x04\x1b\x58\x1b\x58";
+    let prologue = b"RCP\x02\x01\x02\x03\x04\x1b\x58\x1b\x58";
     let mut noise = builder.prologue(prologue).unwrap().build_initiator().unwrap();
-    let (hello, mut buffer) = (frames::hello(id, 1, responder.addr().host.bytes), [0; 256]);
+    let (hello, mut buffer) = (frames::hello(id, 1, caller, responder.addr()), [0; 512]);
     let len = noise.write_message(&hello, &mut buffer).unwrap();
     let header = Header { flags: flag::KEYED, ..Header::new(kind::HELLO, id) };
     let welcome = exchange(header.frame(&buffer[..len]));
     let len = noise.read_message(frames::body(&welcome), &mut buffer).unwrap();
-    assert_eq!(hex::encode(&buffer[4..len]), "0400000005dc0800003200");
+    let (terms, addresses) = (&buffer[4..14], &buffer[22..len]);
+    assert_eq!(hex::encode(terms), "0400000005dc08000032");
+    assert_eq!(addresses, [&[1][..], &responder.addr().host.bytes, &[0; 2 + 15 * 19 + 1]].concat());
     let (sending, receiving) = noise.dangerously_get_raw_split();
 
     let mut body = frames::fragment(0, FIRST_CHUNK, 5, b"hello");
     let session = (&buffer[..]).get_u32();
     let header = Header { kind: kind::SESSION, session, number: FIRST_FRAME, ..header };
     let header = header.bytes(HEADER_LEN + body.len() + 16);
-    let (key, nonce) = first_frame_key(&sending);
-    key.seal_in_place_append_tag(nonce, Aad::from(&header), &mut body).unwrap();
-    let mut answer = exchange([header, body].concat()).to_vec();
+    let tag = first_frame_cipher(&sending).encrypt_in_place(&mut body, &header);
+    let answer = exchange([header, body, tag.into()].concat());
 
-    let ((header, body), (key, nonce)) =
-        (answer.split_at_mut(HEADER_LEN), first_frame_key(&receiving));
+    let (header, sealed) = answer.split_at(HEADER_LEN);
+    let (body, tag) = sealed.split_last_chunk().unwrap();
     assert_eq!(Header::of(header).flags, flag::KEYED | flag::HAS_ACK);
-    let ack = key.open_in_place(nonce, Aad::from(header), body).unwrap();
+    let ack = first_frame_cipher(&receiving).decrypt(body, tag, header).unwrap();
     assert_eq!(hex::encode(ack), "ffffff0000010002ffff800000");
     assert_eq!(net.receive(responder), Some(("hello".into(), caller)));
 }

@@ -18,6 +18,7 @@ pub enum Check {
     Moderation,
     Xdp,
     Reach,
+    Path,
     Port,
     Version,
     FrameSize,
@@ -35,6 +36,7 @@ impl From<Check> for &str {
             Check::Moderation => "moderation",
             Check::Xdp => "xdp",
             Check::Reach => "reach",
+            Check::Path => "path",
             Check::Port => "port",
             Check::Version => "version",
             Check::FrameSize => "frame_size",
@@ -91,7 +93,7 @@ impl Finding {
         if self.has_failed() { Self { verdict: Verdict::Warning, ..self } } else { self }
     }
 
-    fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.verdict == Verdict::Failed
     }
 }

@@ -1,6 +1,6 @@
 //! The checks of a host that replies.
 
-use std::io;
+use std::{io, mem};
 
 use rcp_sys::diagnosis::{Cast, MIN_FRAME, Prober, Reply, Sought, WIRE_VERSION};
 use rcp_sys::{Hint, LinkKind, RcpSocket};
@@ -8,27 +8,43 @@ use rcp_sys::{Hint, LinkKind, RcpSocket};
 use super::finding::{Check, Finding, Report};
 use super::local::Context;
 use super::no_reply::{self, Silent};
+use super::paths::{self, Found};
 use crate::addresses::host_of;
 
-pub fn examine(mut context: Context, names: &[String]) -> io::Result<Vec<Report>> {
-    let located: Vec<_> = names.iter().map(|name| context.prober.locate(name)).collect();
-    let mut found = context.prober.find(&located.iter().flatten().collect::<Vec<_>>())?.into_iter();
+/// Each host is examined on the first link on which it replies.
+pub fn examine(mut contexts: Vec<Context>, names: &[String]) -> io::Result<Vec<Report>> {
     let mut checks: Vec<Vec<Finding>> = names.iter().map(|_| Vec::new()).collect();
-    let mut silent = Vec::new();
-    for ((name, sought), checks) in names.iter().zip(&located).zip(&mut checks) {
-        match sought.as_ref().map(|sought| (sought, found.next().unwrap_or_default())) {
-            Err(error) => checks.push(Check::Reach.failed_with(error)),
-            Ok((sought, replies)) if replies.is_empty() => {
-                silent.push(Silent { name, sought, checks });
-            }
-            Ok((sought, replies)) => {
-                if let Err(error) = check_host(&mut context, name, sought, &replies, checks) {
-                    checks.push(Check::Reach.failed(error, "check its link, and try again"));
+    let (mut unfound, mut found) = (Vec::from_iter(names.iter().zip(&mut checks)), Vec::new());
+    for (link, context) in contexts.iter_mut().enumerate() {
+        let located: Vec<_> =
+            unfound.iter().map(|(name, _)| context.prober.locate(name).ok()).collect();
+        let mut replies =
+            context.prober.find(&located.iter().flatten().collect::<Vec<_>>())?.into_iter();
+        for ((name, checks), sought) in mem::take(&mut unfound).into_iter().zip(located) {
+            let replies = sought.as_ref().and_then(|_| replies.next()).unwrap_or_default();
+            let Some(sought) = sought.filter(|_| !replies.is_empty()) else {
+                unfound.push((name, checks));
+                continue;
+            };
+            match check_host(context, name, &sought, &replies, checks) {
+                Ok(reached) => found.extend(reached.map(|reply| Found { link, reply, checks })),
+                Err(error) => {
+                    checks.push(Check::Reach.failed(error, "check its link, and try again"))
                 }
             }
         }
     }
-    no_reply::explain(&context, silent);
+    paths::examine(&mut contexts, &mut found)?;
+    let mut silent = Vec::new();
+    for (name, checks) in unfound {
+        let located = contexts.iter().map(|context| context.prober.locate(name));
+        match located.reduce(|first, next| if first.is_ok() { first } else { next.or(first) }) {
+            Some(Ok(sought)) => silent.push(Silent { name, sought, checks }),
+            Some(Err(error)) => checks.push(Check::Reach.failed_with(error)),
+            None => {}
+        }
+    }
+    no_reply::explain(&contexts, silent);
     Ok(names.iter().zip(checks).map(|(name, checks)| Report::new(name, checks)).collect())
 }
 
@@ -37,25 +53,26 @@ pub fn unexamined(name: &str) -> Report {
     Report::new(name, vec![finding])
 }
 
+/// Returns the reply of the process on another host that a socket would reach.
 fn check_host(
     context: &mut Context,
     name: &str,
     sought: &Sought,
     replies: &[Reply],
     checks: &mut Vec<Finding>,
-) -> io::Result<()> {
+) -> io::Result<Option<Reply>> {
     // Other processes of the host reply too, and those of colleagues have other keys.
     let rank = |reply: &&Reply| {
         (!sought.is_source_of(reply), !sought.is_bound_by(reply), reply.mismatch.is_some())
     };
-    let Some(best) = replies.iter().min_by_key(rank) else { return Ok(()) };
+    let Some(best) = replies.iter().min_by_key(rank) else { return Ok(None) };
     let obstacle = match wrong_place(sought, best, replies, || is_one_host(context, name, best)) {
         None if !context.prober.reaches(best, Cast::Unicast, 0)? => Some(no_unicast(best, context)),
         obstacle => obstacle,
     };
     if let Some(obstacle) = obstacle {
         checks.push(obstacle);
-        return Ok(());
+        return Ok(None);
     }
     checks.push(if sought.is_this_host {
         Check::Reach.ok("it is this host, so frames go through shared memory and prove no network")
@@ -70,7 +87,7 @@ fn check_host(
         checks.push(check_frame_size(&mut context.prober, best)?);
         checks.push(check_multicast(context, best)?);
     }
-    Ok(())
+    Ok((!sought.is_this_host).then(|| best.clone()))
 }
 
 /// Why a socket would not send to where the reply comes from.
@@ -92,7 +109,7 @@ fn wrong_place(
         )),
         Some(listed) => Some(Check::Reach.failed(
             format_args!("it is listed as {}, but replies from {host}", host_of(listed)),
-            "correct the host table (--hosts, /etc/ethers), or on the udp link /etc/hosts or DNS",
+            "correct the host table (--hosts, /etc/ethers), or for UDP /etc/hosts or DNS",
         )),
         None => {
             let is_other_host =

@@ -15,18 +15,24 @@ const AMPLE_RECEIVE_FRAMES: u32 = 1024;
 /// Each peer on the same host takes two descriptors, and each port two or three.
 const AMPLE_DESCRIPTORS: u64 = 1024;
 
-/// The prober and the settings with which other hosts are examined.
+/// What it costs if either kind of path is missing.
+pub const WITHOUT_RAW: &str = "Without raw frames, a round trip takes about twice as long";
+pub const WITHOUT_UDP: &str =
+    "Without UDP, bulk takes several times the CPU, and may stay below 10 Gb/s";
+
+/// One link on which other hosts are examined.
 pub struct Context {
     pub prober: Prober,
     pub config: Config,
+    /// Never `Auto`.
     pub link: LinkKind,
     pub interface: Option<Interface>,
     pub is_keyed: bool,
     pub timeout: Duration,
 }
 
-/// Returns no context if no link can be opened.
-pub fn examine(config: Config, timeout: Duration) -> io::Result<(Report, Option<Context>)> {
+/// Returns a context for each link that a socket would open sessions on, the preferred one first.
+pub fn examine(config: Config, timeout: Duration) -> io::Result<(Report, Vec<Context>)> {
     let (link, wanted) = (config.chosen_link()?, config.wanted_interface()?);
     let key = config.chosen_key();
     let mut checks = vec![match &key {
@@ -45,37 +51,93 @@ pub fn examine(config: Config, timeout: Duration) -> io::Result<(Report, Option<
 
     // First, because the xdp link waits for a NIC that it, or the last program on it, has reset.
     let opened = Prober::open(&config, timeout);
-    let interface = Interface::choose(wanted.as_deref());
-    let needs_interface = link != LinkKind::Udp || wanted.is_some();
-    match &interface {
-        Err(error) if needs_interface => checks.push(Check::Interface.failed_with(error)),
-        Err(error) => {
-            checks.push(Check::Interface.failed_with(error).tolerated());
-            checks.push(check_opening(&opened, link));
+    let first_link = match &opened {
+        _ if link != LinkKind::Auto => link,
+        Ok(prober) if prober.is_udp() => LinkKind::Udp,
+        _ => LinkKind::Packet,
+    };
+    let has_fallen_back = link == LinkKind::Auto && first_link == LinkKind::Udp;
+    let raw =
+        has_fallen_back.then(|| Prober::open(&config.clone().link(LinkKind::Packet), timeout));
+    let opening = match raw {
+        Some(Err(error)) => {
+            let text = error.to_string().replacen("; ", &format!(". {WITHOUT_RAW}; "), 1);
+            Check::Privileges.failed_with(text).tolerated()
         }
-        Ok(interface) => {
-            let opening = check_opening(&opened, link);
+        _ => check_opening(&opened, first_link),
+    };
+    let interfaces = match Interface::choose_all(wanted.as_deref()) {
+        Ok(interfaces) => {
             // An interface that the link refuses must not also be listed as passed.
             if opening.check != Check::Interface {
-                checks.push(check_interface(interface, link));
+                checks.extend(check_interfaces(&interfaces, first_link));
             }
             checks.push(opening);
+            interfaces
+        }
+        Err(error) if opened.is_ok() || (link == LinkKind::Udp && wanted.is_none()) => {
+            checks.extend([Check::Interface.failed_with(error).tolerated(), opening]);
+            Vec::new()
+        }
+        Err(error) => {
+            checks.push(Check::Interface.failed_with(error));
+            Vec::new()
+        }
+    };
+
+    let context = |prober, link, interface: Option<&Interface>| Context {
+        prober,
+        config: config.clone(),
+        link,
+        interface: interface.cloned(),
+        is_keyed,
+        timeout,
+    };
+    let mut contexts =
+        Vec::from_iter(opened.map(|prober| context(prober, first_link, interfaces.first())));
+    let adds_udp = link == LinkKind::Auto && first_link != LinkKind::Udp && !contexts.is_empty();
+    let more = interfaces.iter().skip(1).map(|interface| (first_link, interface));
+    let udp = interfaces.iter().filter(|it| adds_udp && is_keyed && !it.ips.is_empty());
+    for (link, interface) in more.chain(udp.map(|interface| (LinkKind::Udp, interface))) {
+        match Prober::open(&config.clone().link(link).interface(&interface.name), timeout) {
+            Ok(prober) => contexts.push(context(prober, link, Some(interface))),
+            Err(error) => checks.push(Check::Path.failed_with(error).tolerated()),
         }
     }
-    let interface = interface.ok();
-    let prober = opened.ok();
-    checks.push(check_limits(prober.as_ref().filter(|_| link == LinkKind::Udp))?);
-    if let Some(interface) = &interface {
-        checks.extend(check_moderation(&diagnosis::interrupt_moderation(interface)?));
+    checks.extend(interfaces.iter().filter(|_| adds_udp).filter_map(|it| check_udp(it, is_keyed)));
+    checks.push(check_limits(contexts.iter().map(|it| &it.prober).find(|it| it.is_udp()))?);
+    let nics =
+        interfaces.iter().map(diagnosis::interrupt_moderation).collect::<io::Result<Vec<_>>>()?;
+    checks.extend(check_moderation(&nics.concat()));
+    if let Some(interface) = interfaces.first() {
         checks.extend(match link {
-            LinkKind::Xdp => prober.as_ref().map(check_xdp),
+            LinkKind::Xdp => contexts.first().map(|it| check_xdp(&it.prober)),
             _ => Some(rehearse_xdp(interface, &config)),
         });
     }
+    Ok((Report::new("this host", checks), contexts))
+}
 
-    let context =
-        prober.map(|prober| Context { prober, config, link, interface, is_keyed, timeout });
-    Ok((Report::new("this host", checks), context))
+/// One that does not work is only a warning, while another does.
+fn check_interfaces(interfaces: &[Interface], link: LinkKind) -> Vec<Finding> {
+    let findings =
+        Vec::from_iter(interfaces.iter().map(|interface| check_interface(interface, link)));
+    if findings.iter().all(Finding::has_failed) {
+        findings
+    } else {
+        findings.into_iter().map(Finding::tolerated).collect()
+    }
+}
+
+/// Why UDP beside raw frames is not among the paths that are checked.
+fn check_udp(Interface { name, ips, .. }: &Interface, is_keyed: bool) -> Option<Finding> {
+    if ips.is_empty() {
+        let cause = format!("{name} has no IP address. {WITHOUT_UDP}");
+        return Some(Check::Path.warning(cause, "give it one; a link-local IPv6 address will do"));
+    }
+    let note =
+        "without a key, UDP answers only inside a session; `rcp-ctl stat` shows whether it works";
+    (!is_keyed).then(|| Check::Path.ok(note))
 }
 
 fn check_interface(interface: &Interface, link: LinkKind) -> Finding {

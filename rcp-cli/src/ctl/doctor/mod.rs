@@ -4,6 +4,7 @@ mod finding;
 mod hosts;
 mod local;
 mod no_reply;
+mod paths;
 
 use std::time::Duration;
 
@@ -41,11 +42,12 @@ pub(super) struct Doctor {
 
 impl Doctor {
     pub(super) fn run(self) -> anyhow::Result<Status> {
-        let (local, context) = local::examine(self.settings.config(), self.wait)?;
+        let (local, contexts) = local::examine(self.settings.config(), self.wait)?;
         let names = Addresses::flatten(self.sought);
-        let hosts = match context {
-            Some(context) => hosts::examine(context, &names)?,
-            None => names.iter().map(|name| hosts::unexamined(name)).collect(),
+        let hosts = if contexts.is_empty() {
+            names.iter().map(|name| hosts::unexamined(name)).collect()
+        } else {
+            hosts::examine(contexts, &names)?
         };
 
         let status = match hosts.iter().filter(|host| host.ok).count() {

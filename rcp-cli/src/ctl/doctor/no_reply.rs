@@ -14,7 +14,7 @@ const MAX_INTERFACES: usize = 8;
 /// A host from which nothing has come.
 pub struct Silent<'a> {
     pub name: &'a str,
-    pub sought: &'a Sought,
+    pub sought: Sought,
     pub checks: &'a mut Vec<Finding>,
 }
 
@@ -27,17 +27,18 @@ enum Place {
     },
 }
 
-pub fn explain(context: &Context, silent: Vec<Silent<'_>>) {
+pub fn explain(contexts: &[Context], silent: Vec<Silent<'_>>) {
+    let context = &contexts[0];
     let (local, remote): (Vec<_>, Vec<_>) =
         silent.into_iter().partition(|it| it.sought.is_this_host);
     for host in local {
-        host.checks.push(no_local_reply(host.sought));
+        host.checks.push(no_local_reply(&host.sought));
     }
     if remote.is_empty() {
         return;
     }
     let names: Vec<_> = remote.iter().map(|host| host.name).collect();
-    let (places, &Context { ref config, link, timeout, .. }) = (other_places(context), context);
+    let (places, &Context { ref config, link, timeout, .. }) = (other_places(contexts), context);
     let search = |place: &Place| {
         let config = match place {
             Place::Here if link == LinkKind::Xdp => config.clone().link(LinkKind::Packet),
@@ -56,12 +57,18 @@ pub fn explain(context: &Context, silent: Vec<Silent<'_>>) {
             Some(place.explain(replies.as_ref().ok()?[index].as_ref()?, context))
         });
         host.checks
-            .push(explanations.next().unwrap_or_else(|| no_reply_anywhere(host.sought, context)));
+            .push(explanations.next().unwrap_or_else(|| no_reply_anywhere(&host.sought, contexts)));
     }
 }
 
 /// Those that differ the least from the settings come first.
-fn other_places(context: &Context) -> Vec<Place> {
+fn other_places(contexts: &[Context]) -> Vec<Place> {
+    let context = &contexts[0];
+    let is_tried = |link, name: &str| {
+        contexts
+            .iter()
+            .any(|it| it.link == link && it.interface.as_ref().is_some_and(|own| own.name == name))
+    };
     let mut others = Interface::candidates().unwrap_or_default();
     others.retain(|other| other.has_carrier && Some(other) != context.interface.as_ref());
     let links = match context.link {
@@ -69,10 +76,10 @@ fn other_places(context: &Context) -> Vec<Place> {
         _ => [LinkKind::Packet, LinkKind::Udp],
     };
     let own = context.interface.iter().flat_map(|own| links.map(|link| (link, own)));
-    let own = own.filter(|&(link, _)| link != context.link);
     let others = others.iter().take(MAX_INTERFACES);
     let networks = own
         .chain(links.into_iter().flat_map(|link| others.clone().map(move |other| (link, other))))
+        .filter(|(link, interface)| !is_tried(*link, &interface.name))
         .filter(|(link, interface)| *link != LinkKind::Udp || !interface.ips.is_empty())
         .map(|(link, interface)| Place::Network { link, interface: interface.name.clone() });
     networks.chain([Place::Here]).collect()
@@ -128,7 +135,9 @@ fn no_local_reply(sought: &Sought) -> Finding {
     Check::Reach.failed(cause, "start the program; `rcp-ctl stat` lists the ports in use")
 }
 
-fn no_reply_anywhere(sought: &Sought, context: &Context) -> Finding {
+fn no_reply_anywhere(sought: &Sought, contexts: &[Context]) -> Finding {
+    let (context, links) =
+        (&contexts[0], Vec::from_iter(contexts.iter().map(|it| it.prober.description())));
     let identity = if sought.addr.is_some() { "address" } else { "name" };
     let barrier = match context.link {
         LinkKind::Udp => "a firewall drops UDP",
@@ -139,7 +148,7 @@ fn no_reply_anywhere(sought: &Sought, context: &Context) -> Finding {
             "no reply on {} within {}. These cannot be told apart from this end: no RCP program \
              runs there, frames pass only one way, it has another {identity}, interface or link, \
              or {barrier}",
-            context.prober.description(),
+            links.join(" or "),
             humantime::format_duration(context.timeout)
         ),
         "run `rcp-ctl stat` there. If it lists nothing, start `rcp-bench server`. If its count of \

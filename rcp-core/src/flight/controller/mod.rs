@@ -16,7 +16,7 @@ mod round;
 use std::ops::Range;
 
 use self::base_delay::{BaseDelay, Tolerance};
-use self::cubic::{BETA, Cubic, MIN_WINDOW};
+use self::cubic::{BETA, Coupling, Cubic, MIN_WINDOW};
 use self::drain::Drain;
 use self::host_jitter::{JitterAllowance, MAX_QUEUED_FRAMES};
 use self::loss_rate::LossRate;
@@ -71,6 +71,7 @@ struct LossEvent {
 #[derive(Debug)]
 pub(super) struct Controller {
     windows: Windows,
+    coupling: Coupling,
     /// How many frames can wait at the receiver.
     receive_queue: u32,
     /// This many of the flow's own frames do not count as a queue: those that leave together, and
@@ -92,6 +93,7 @@ impl Controller {
         let total = f64::from(receive_queue).clamp(MIN_WINDOW, INITIAL_WINDOW);
         Self {
             windows: Windows { total, cubic: Cubic::new(total), knee: None },
+            coupling: Coupling::NONE,
             receive_queue,
             harmless_frames: (peer.frames_per_ack + 1).into(),
             bdp_frames: 0.0,
@@ -102,6 +104,11 @@ impl Controller {
             drain: None,
             jitter_allowance: JitterAllowance::default(),
         }
+    }
+
+    /// Only CUBIC's part is coupled. The surplus takes nothing that another flow wants.
+    pub fn couple(&mut self, flights: usize) {
+        self.coupling = Coupling::among(flights);
     }
 
     /// How many frames may be in flight.
@@ -193,7 +200,7 @@ impl Controller {
 
         let arrived = (1.0 - f64::from(event.lost) / sent).max(0.5);
         let beta = if has_bursty_rival { GENTLE_BETA } else { BETA };
-        let (old, new) = (*cubic, before.cubic.after_loss(arrived, beta));
+        let (old, new) = (*cubic, before.cubic.after_loss(arrived, beta, self.coupling));
         *cubic = if new.window() < old.window() { new } else { old };
         if event.is_congestion {
             *knee = Some(before.total * arrived);
@@ -283,7 +290,7 @@ impl Controller {
         let cubic_growth = match knee {
             None if self.loss_event.is_none() => *total,
             _ if event.is_some() => 0.0,
-            _ => cubic.growth_per_round(),
+            _ => cubic.growth_per_round(self.coupling),
         };
         let growth = match *knee {
             None => *total,
@@ -307,7 +314,7 @@ impl Controller {
         }
         if self.window() < self.limit() {
             // A round that includes a stop of either end says nothing about the path.
-            self.windows.cubic.on_round(round.length.min(round.mean_delay * 2));
+            self.windows.cubic.on_round(round.length.min(round.mean_delay * 2), self.coupling);
         }
         self.drain_surplus(round);
     }

@@ -1,5 +1,7 @@
 //! A member's end of one sender's multicast flow: frames in, messages and reports out.
 
+use std::mem;
+
 use super::assembly::Assembly;
 use super::credit::Credit;
 use super::reordering::Reordering;
@@ -84,6 +86,9 @@ pub(super) struct ReceiveFlow {
     end: SegmentNumber,
     /// One past the highest segment that has come by multicast.
     multicast_end: SegmentNumber,
+    hears_udp: bool,
+    /// A unicast poll that has yet to be acted on.
+    poll: Option<(Time, UnicastPoll)>,
 }
 
 impl ReceiveFlow {
@@ -98,7 +103,7 @@ impl ReceiveFlow {
         Ok(Self {
             id: SessionId(start.flow_id.get()),
             member: start.member.get(),
-            opener: Opener::starting_at(frame, limits.is_keyed.then(|| Secret::new(start.secret))),
+            opener: Opener::new(limits.is_keyed.then(|| Secret::new(start.secret))),
             arrivals: ReceivedFrames::new(frame),
             frame_end: frame,
             credit: Credit::new(segment, limits.max_frame),
@@ -111,6 +116,8 @@ impl ReceiveFlow {
             ack_requests_until: frame,
             end: segment,
             multicast_end: segment,
+            hears_udp: false,
+            poll: None,
         })
     }
 
@@ -214,7 +221,25 @@ impl ReceiveFlow {
         Ok(())
     }
 
+    /// The sender has announced itself on a UDP link that would suit its data.
+    pub fn on_heard_by_udp(&mut self, now: Time) {
+        if !mem::replace(&mut self.hears_udp, true) {
+            self.reports.on_poll(now);
+        }
+    }
+
+    /// A poll may have overtaken frames that wait on another link. So it is left to the timer,
+    /// which a driver runs once it has read what had come.
     pub fn on_unicast_poll(&mut self, now: Time, poll: &UnicastPoll) {
+        self.poll = Some((self.poll.map_or(now, |(since, _)| since), *poll));
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.poll.map_or(Time::NEVER, |(since, _)| since).min(self.report_due())
+    }
+
+    pub fn on_timeout(&mut self, now: Time) {
+        let Some((_, poll)) = self.poll.take() else { return };
         let frame_end = self.frame_end.expand(poll.frame.get());
         self.reports.on_missed(frame_end - self.frame_end);
         self.is_flowing = false;
@@ -246,7 +271,8 @@ impl ReceiveFlow {
         out.put(&Report {
             member: self.member.into(),
             flags: (u8::from(has_ack) * Report::HAS_ACK)
-                | (u8::from(self.reports.lacks_multicast()) * Report::NO_MULTICAST),
+                | (u8::from(self.reports.lacks_multicast()) * Report::NO_MULTICAST)
+                | (u8::from(self.hears_udp) * Report::HEARS_UDP),
             next: self.window.next().wire().into(),
             limit: self.credit.limit().wire().into(),
             multicast_end: self.multicast_end.wire().into(),

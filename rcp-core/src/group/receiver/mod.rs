@@ -22,12 +22,13 @@ use self::session::MemberSession;
 use super::name::GroupName;
 use super::wire::{ControlMessage, UnicastPoll};
 use crate::group::sessions::Sessions;
+use crate::limits::MAX_RECEIVE_QUEUE_FRAMES;
 use crate::query::{self, Question, Topic};
 use crate::wire::Kind;
 use crate::{
     Addr, Batch, Body, Cause, Counters, DropReason, FlowStats, Job, JobOutput, MachineConfig, Role,
 };
-use crate::{Frame, Hint, Host, LinkProfile, Machine, PeerId, Pool, Time, Work};
+use crate::{Frame, Hint, Host, LinkProfile, Machine, Medium, PathStats, PeerId, Pool, Time, Work};
 
 /// The most senders that a member follows at a time.
 const MAX_SENDERS: usize = 256;
@@ -184,6 +185,7 @@ impl Receiver {
     /// because an announcement could be a replay.
     fn on_answer(
         &mut self,
+        now: Time,
         from: Addr,
         question: Question,
         frame: &Frame<'_>,
@@ -191,22 +193,34 @@ impl Receiver {
         if question.topic != self.topic || self.is_closed() {
             return Err(DropReason::Misdirected);
         }
-        if self.sessions.iter().any(|session| session.sender() == from) {
-            return Ok(());
-        }
-        if let Err(hint) =
-            query::verify(frame, from.host, self.unicast.endpoint().settings().key.as_ref())
-        {
+        let verified =
+            query::verify(frame, from.host, self.unicast.endpoint().settings().key.as_ref());
+        let origin = verified.map_err(|hint| {
             self.mismatch = Some((from, hint));
-            return Err(DropReason::NotAuthentic);
+            DropReason::NotAuthentic
+        })?;
+        if let Some(session) =
+            self.sessions.iter_mut().find(|session| session.is_with(from, origin))
+        {
+            let suits = frame.is_shared()
+                && origin.interface == 0
+                && suits_udp(self.unicast.endpoint().links(), from.host);
+            session
+                .flow_mut()
+                .filter(|_| suits)
+                .into_iter()
+                .for_each(|flow| flow.on_heard_by_udp(now));
+            return Ok(());
         }
         if self.sessions.len() >= MAX_SENDERS || !self.deliveries.has_room_for_a_flow() {
             return Err(DropReason::NoRoom);
         }
         if question == self.discovery.question() {
             let join = ControlMessage::Join(&self.topic, &self.own_name);
-            self.sessions
-                .push(MemberSession::new(from, join, &mut self.unicast).ok_or(DropReason::NoRoom)?);
+            self.sessions.push(
+                MemberSession::new((from, origin), join, &mut self.unicast)
+                    .ok_or(DropReason::NoRoom)?,
+            );
         } else {
             self.discovery.ask(from, &mut self.unicast);
         }
@@ -254,13 +268,19 @@ impl Receiver {
     }
 }
 
+/// Whether a frame has come by UDP, on a link with room for a window if raw frames could serve instead.
+fn suits_udp(links: &[LinkProfile], from: Host) -> bool {
+    let (link, has_raw) = (&links[from.link.index()], Medium::Ethernet.first_link(links).is_some());
+    link.medium == Medium::Ip && (link.receive_frames >= MAX_RECEIVE_QUEUE_FRAMES || !has_raw)
+}
+
 impl Machine for Receiver {
     #[inline]
     fn handle_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>) {
         let handled = if frame.kind == Kind::Group {
             self.on_group_frame(now, frame)
         } else if let Some(question) = Question::answered_by(frame) {
-            self.on_answer(Addr { host, port: frame.source() }, question, frame)
+            self.on_answer(now, Addr { host, port: frame.source() }, question, frame)
         } else {
             return self.on_session_frame(now, host, frame);
         };
@@ -274,6 +294,10 @@ impl Machine for Receiver {
     fn handle_timeout(&mut self, now: Time) {
         self.unicast.endpoint_mut().handle_timeout(now);
         self.read_control_messages(now);
+        self.sessions
+            .iter_mut()
+            .filter_map(MemberSession::flow_mut)
+            .for_each(|flow| flow.on_timeout(now));
         self.discovery.on_timeout(now, self.sessions.len(), &mut self.unicast);
     }
 
@@ -312,11 +336,19 @@ impl Machine for Receiver {
     }
 
     fn deadline(&self) -> Time {
-        let reports = self.receive_flows().map(ReceiveFlow::report_due);
+        let reports = self.receive_flows().map(ReceiveFlow::deadline);
         reports.fold(self.unicast.endpoint().deadline().min(self.discovery.deadline()), Time::min)
     }
 
     fn is_finished(&self) -> bool {
         self.unicast.endpoint().is_finished()
+    }
+
+    fn identify(&mut self, addr: Addr) -> Addr {
+        self.unicast.endpoint_mut().identify(addr)
+    }
+
+    fn paths(&self) -> Vec<(Addr, PathStats)> {
+        self.unicast.endpoint().paths()
     }
 }

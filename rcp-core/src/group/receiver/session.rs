@@ -6,6 +6,7 @@ use super::deliveries::{Consumed, Deliveries, Interruption, Serial};
 use super::flow::{Limits, ReceiveFlow};
 use crate::group::sessions::Sessions;
 use crate::group::wire::ControlMessage;
+use crate::query::Origin;
 use crate::{Addr, Cause, DropReason, Frame, PeerId, Pool, Time};
 
 #[derive(Debug)]
@@ -20,15 +21,20 @@ enum State {
 pub(super) struct MemberSession {
     peer: PeerId,
     sender: Addr,
+    origin: Origin,
     state: State,
 }
 
 impl MemberSession {
     /// Connects to a sender, and asks to join.
-    pub fn new(sender: Addr, join: ControlMessage<'_>, sessions: &mut Sessions) -> Option<Self> {
+    pub fn new(
+        (sender, origin): (Addr, Origin),
+        join: ControlMessage<'_>,
+        sessions: &mut Sessions,
+    ) -> Option<Self> {
         let peer = sessions.endpoint_mut().connect(sender).ok()?;
         join.send(sessions, peer);
-        Some(Self { peer, sender, state: State::Joining })
+        Some(Self { peer, sender, origin, state: State::Joining })
     }
 
     pub fn peer(&self) -> PeerId {
@@ -37,6 +43,11 @@ impl MemberSession {
 
     pub fn sender(&self) -> Addr {
         self.sender
+    }
+
+    /// Whether an answer is from its sender, which may be heard on several links.
+    pub fn is_with(&self, from: Addr, origin: Origin) -> bool {
+        self.sender == from || self.origin.is_same_as(origin)
     }
 
     #[inline]

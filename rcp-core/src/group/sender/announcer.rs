@@ -3,7 +3,7 @@
 use crate::group::backoff::Backoff;
 use crate::group::name::GroupName;
 use crate::group::sessions::Sessions;
-use crate::query::{Question, Target};
+use crate::query::{Origin, Question, Target};
 use crate::{Addr, Host, Nanos, Time};
 
 const FIRST_INTERVAL: Nanos = Nanos::from_millis(2);
@@ -37,16 +37,18 @@ impl Announcer {
         self.timer.deadline()
     }
 
-    /// An announcement has the form of an answer to a query, with a nonce of zero.
     pub fn on_timeout(&mut self, now: Time, sessions: &mut Sessions) {
         if self.timer.fire(now, MAX_INTERVAL).is_none() {
             return;
         }
+        self.audience.iter().for_each(|host| self.announce(*host, sessions));
+    }
+
+    /// An announcement has the form of an answer to a query, with a nonce of zero.
+    pub fn announce(&self, host: Host, sessions: &mut Sessions) {
         let question = Question { topic: self.name.topic(), nonce: [0; 8] };
         let port = self.name.members.port;
-        for &host in &self.audience {
-            answer(question, Addr { host, port }, Target::Shared(port), sessions);
-        }
+        answer(question, Addr { host, port }, Target::Shared(port), sessions);
     }
 
     pub fn on_question(&self, question: Question, from: Addr, sessions: &mut Sessions) {
@@ -58,10 +60,14 @@ impl Announcer {
 
 fn answer(question: Question, to: Addr, target: Target, sessions: &mut Sessions) {
     let link = &sessions.endpoint().links()[to.host.link.index()];
+    let origin = Origin {
+        id: sessions.endpoint().instance().to_be_bytes(),
+        interface: link.interface as u8,
+    };
     let frame = question.answer(
         sessions.endpoint().port(),
         target,
-        link,
+        (link.source_address(), origin),
         sessions.endpoint().settings().key.as_ref(),
     );
     sessions.endpoint_mut().send_stateless(to, frame);

@@ -10,7 +10,7 @@ use crate::group::limits::MAX_SEGMENT_LEN;
 use crate::group::wire::{GroupHead, PARITY_OVERHEAD, Start};
 use crate::sequence::{FrameNumber, SegmentNumber};
 use crate::wire::{Ack, Flags, FragmentHead, HEADER_LEN, Header, Kind, SessionId, Writer};
-use crate::{Addr, Batch, DropReason, MachineConfig, Nanos, Port, Time};
+use crate::{Addr, Batch, DropReason, Host, MachineConfig, Nanos, Port, Time};
 
 /// What a frame costs a link besides itself: the Ethernet header, check, preamble and gap.
 const LINK_OVERHEAD: usize = 38;
@@ -90,6 +90,10 @@ impl SendFlow {
 
     pub fn destination(&self) -> Addr {
         self.to
+    }
+
+    pub fn set_destination(&mut self, host: Host) {
+        self.to.host = host;
     }
 
     pub fn next_frame(&self) -> FrameNumber {

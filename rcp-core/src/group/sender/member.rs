@@ -68,6 +68,9 @@ pub(super) struct Member {
     has_stalled_group: bool,
     multicast_end: SegmentNumber,
     lacks_multicast: bool,
+    hears_udp: bool,
+    /// Multicast has failed it before, so its word on UDP no longer counts.
+    has_fallen_back: bool,
     /// The highest segment that had been sent when it last reported, less what was on its way.
     reached: SegmentNumber,
     /// How many frames are on their way to it when it reports, smoothed.
@@ -101,6 +104,8 @@ impl Member {
             has_stalled_group: false,
             multicast_end: start,
             lacks_multicast: false,
+            hears_udp: false,
+            has_fallen_back: false,
             reached: start,
             backlog: 0.0,
             last_progress: now,
@@ -223,6 +228,7 @@ impl Member {
         self.has_stalled_group &= limit <= end;
         (self.next, self.frame_end, self.limit) = (next, frame_end, self.limit.max(limit));
         self.lacks_multicast = report.flags & Report::NO_MULTICAST != 0;
+        self.hears_udp |= report.flags & Report::HEARS_UDP != 0;
         (self.multicast_end, self.reached) =
             (end.expand(report.multicast_end.get()), end - (frame - frame_end).min(end - next));
         self.loss = f64::from(report.loss.get()) / f64::from(u16::MAX);
@@ -257,6 +263,10 @@ impl Member {
         self.has_gaps && self.lacks_multicast && self.unicast.is_none()
     }
 
+    pub fn hears_udp(&self) -> bool {
+        self.hears_udp && !self.has_fallen_back
+    }
+
     /// Whether multicast has failed to bring it any further for a long time.
     pub fn needs_unicast(&self, now: Time) -> bool {
         self.stalled_round_trips >= STALL_ROUND_TRIPS && now - self.last_progress >= STALL
@@ -273,6 +283,7 @@ impl Member {
     /// `since` is the next new segment, or none if the member is on another link.
     pub fn start_unicast(&mut self, since: Option<SegmentNumber>) {
         self.unicast = Some(UnicastFallback { next: self.next, since });
+        self.has_fallen_back |= since.is_some();
     }
 
     pub fn stop_unicast(&mut self) {

@@ -3,6 +3,7 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::link_choice::Reach;
 use super::member::Member;
 use super::policy::Slow;
 use super::roster::{Change, Event, Roster};
@@ -14,7 +15,7 @@ use crate::group::sessions::Sessions;
 use crate::group::wire::{ControlMessage, Gap, Report, UnicastPoll};
 use crate::query::Topic;
 use crate::wire::{Ack, take};
-use crate::{Cause, DropReason, Nanos, PeerId, Time};
+use crate::{Cause, DropReason, LinkId, Medium, Nanos, PeerId, Time};
 
 const MIN_REPORT_INTERVAL: u64 = 32;
 /// A dropping sender waits no longer than this for credit, even if all its members are slow.
@@ -152,6 +153,18 @@ impl Membership {
         self.is_summary_stale = summary.send_limit.is_none() && !self.roster.is_empty();
     }
 
+    /// Multicast has moved to this link. Each member that it may reach there is given a new try.
+    pub fn on_link_changed(&mut self, link: LinkId, sessions: &Sessions) {
+        for member in self.roster.members_mut() {
+            if sessions.shares_medium(member.peer(), link) {
+                member.stop_unicast();
+            } else if !member.is_unicast() {
+                member.start_unicast(None);
+            }
+        }
+        self.is_summary_stale = true;
+    }
+
     /// Drops a member, and tells it.
     pub fn drop_member(&mut self, peer: PeerId, sessions: &mut Sessions) -> Option<Member> {
         ControlMessage::Dropped.send(sessions, peer);
@@ -221,7 +234,7 @@ impl Membership {
         ControlMessage::Start(&start).send(sessions, peer);
         sessions.try_longer_frames(peer);
         let mut member = Member::new(now, peer, name, sessions.addr_of(peer), &start);
-        if member.addr().host.link != transmitter.link() {
+        if !sessions.shares_medium(peer, transmitter.link()) {
             member.start_unicast(None);
         }
         self.roster.add(member);
@@ -258,18 +271,28 @@ impl Membership {
         let acker = self.slow.choose_acker(&self.roster, transmitter.summary().acker, flow);
         let report_interval = (self.roster.len() as u64 * FRAMES_PER_REPORT)
             .clamp(MIN_REPORT_INTERVAL, u16::MAX.into()) as u16;
+        let (choice, links) = (transmitter.link_choice(), sessions.endpoint().links());
         let mut summary = Summary {
             acked_end: transmitter.history().end(),
             send_limit: self.slow.send_limit(&self.roster, flow, report_interval),
             acker: acker.map(Member::peer),
             report_interval,
-            frame_size: sessions.endpoint().links()[transmitter.link().index()].max_frame,
+            frame_size: choice
+                .links()
+                .map(|link| links[link.index()].max_frame)
+                .fold(usize::MAX, usize::min),
             max_message: sessions.endpoint().settings().max_message,
             has_unicast_members: false,
+            reach: Reach { all_hear_udp: true, some_lack_raw: false },
         };
         for member in self.roster.members() {
             summary.acked_end = summary.acked_end.min(member.next());
             summary.has_unicast_members |= member.is_unicast();
+            if links[member.addr().host.link.index()].medium != Medium::Memory {
+                summary.reach.all_hear_udp &= member.hears_udp();
+                summary.reach.some_lack_raw |=
+                    !sessions.shares_medium(member.peer(), choice.usual().link);
+            }
             if let Some((frame_size, max_message)) = sessions.session_limits(member.peer()) {
                 summary.frame_size = summary.frame_size.min(frame_size);
                 summary.max_message = summary.max_message.min(max_message);

@@ -7,6 +7,7 @@ mod announcer;
 mod flow;
 mod flush;
 mod history;
+mod link_choice;
 mod member;
 mod membership;
 mod open_block;
@@ -22,6 +23,7 @@ use std::num::NonZeroU64;
 
 use self::announcer::Announcer;
 use self::flow::Poll;
+use self::link_choice::LinkChoice;
 use self::member::Member;
 pub use self::member::MemberStats;
 use self::membership::Membership;
@@ -36,7 +38,7 @@ use crate::{
     Addr, Batch, Channel, Counters, FlowStats, Frame, Host, Job, JobOutput, MachineConfig, Role,
     SendMode,
 };
-use crate::{LinkProfile, Machine, Message, Pool, SendError, Time, Work};
+use crate::{LinkProfile, Machine, Medium, Message, PathStats, Pool, SendError, Time, Work};
 
 /// A group takes another message, of any length, while less than this waits to be sent.
 const QUEUE_BYTES: usize = 2 << 20;
@@ -62,12 +64,12 @@ impl Sender {
     pub fn new(name: GroupName, slow: Slow, mut config: MachineConfig<'_>) -> Self {
         config.settings.max_peers = config.settings.max_peers.min(MAX_MEMBERS);
         let audience = (config.multicast_hosts)(name.members);
-        let host = *audience.last().expect("a driver has a link");
+        let link_choice = LinkChoice::new(&audience, config.links);
         Self {
             counters: Counters::default(),
             announcer: Announcer::new(name, audience),
             membership: Membership::new(name.topic(), slow, config.defer_queue.deferrer()),
-            transmitter: Transmitter::new(Addr { host, port: name.members.port }, &config),
+            transmitter: Transmitter::new(link_choice, name.members.port, &config),
             poller: Poller::IDLE,
             report: Vec::new(),
             sessions: Sessions::new(Role::Listener, config),
@@ -191,8 +193,10 @@ impl Sender {
 
     /// Makes the sender known to a host that multicast may not reach, now and from time to time.
     pub fn invite(&mut self, host: Host) {
-        if host.link == self.transmitter.link() && !self.is_closed() {
-            self.announcer.invite(host);
+        let links = self.sessions.endpoint().links();
+        let medium = links[host.link.index()].medium;
+        if medium != Medium::Memory && !self.is_closed() {
+            medium.links(links).for_each(|link| self.announcer.invite(Host { link, ..host }));
         }
     }
 
@@ -356,6 +360,13 @@ impl Machine for Sender {
             self.close();
             self.update_membership(now);
         }
+        if self.transmitter.choose_link() {
+            self.membership.on_link_changed(self.transmitter.link(), &self.sessions);
+            self.update_membership(now);
+        }
+        if let Some(host) = self.transmitter.link_trial(now) {
+            self.announcer.announce(host, &mut self.sessions);
+        }
         // The sessions go first, so that data cannot starve them, and again last, to send the
         // unicast segments and polls that `transmit` has queued.
         self.sessions.poll_transmit(now, batches);
@@ -375,5 +386,13 @@ impl Machine for Sender {
 
     fn is_finished(&self) -> bool {
         self.sessions.endpoint().is_finished()
+    }
+
+    fn identify(&mut self, addr: Addr) -> Addr {
+        self.sessions.endpoint_mut().identify(addr)
+    }
+
+    fn paths(&self) -> Vec<(Addr, PathStats)> {
+        self.sessions.endpoint().paths()
     }
 }

@@ -1,5 +1,6 @@
 //! What follows from all the members' reports together.
 
+use super::link_choice::Reach;
 use crate::PeerId;
 use crate::sequence::SegmentNumber;
 
@@ -16,6 +17,7 @@ pub(super) struct Summary {
     pub frame_size: usize,
     pub max_message: usize,
     pub has_unicast_members: bool,
+    pub reach: Reach,
 }
 
 impl Summary {
@@ -29,6 +31,7 @@ impl Summary {
             frame_size,
             max_message,
             has_unicast_members: false,
+            reach: Reach::default(),
         }
     }
 

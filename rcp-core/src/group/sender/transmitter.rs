@@ -4,6 +4,7 @@
 use super::flow::{Content, Poll, SendFlow};
 use super::flush::Flush;
 use super::history::History;
+use super::link_choice::{BULK_BYTES, Demand, LinkChoice};
 use super::member::Member;
 use super::open_block::OpenBlock;
 use super::queue::Queue;
@@ -13,7 +14,7 @@ use crate::group::block::InBlock;
 use crate::group::wire::{Gap, Start};
 use crate::sequence::FrameNumber;
 use crate::{Addr, Batch, Channel, Counters, FlowStats, Limit, LinkId, MachineConfig, SendMode};
-use crate::{Message, Pool, Time, Work};
+use crate::{Host, Message, Pool, Port, Time, Work};
 
 /// Bounds the work of one call when every member is served by unicast, so that no batch fills.
 const MAX_SEGMENTS_PER_CALL: usize = 256;
@@ -30,6 +31,7 @@ pub(super) struct Transmitted {
 #[derive(Debug)]
 pub(super) struct Transmitter {
     summary: Summary,
+    link_choice: LinkChoice,
     queue: Queue,
     /// Since when segments have waited for credit.
     blocked_since: Option<Time>,
@@ -41,11 +43,15 @@ pub(super) struct Transmitter {
 }
 
 impl Transmitter {
-    pub fn new(to: Addr, config: &MachineConfig<'_>) -> Self {
-        let flow = SendFlow::new(to, config);
-        let frame_size = config.links[to.host.link.index()].usual_frame;
+    pub fn new(link_choice: LinkChoice, port: Port, config: &MachineConfig<'_>) -> Self {
+        let flow = SendFlow::new(Addr { host: link_choice.usual(), port }, config);
+        let frame_size = link_choice
+            .links()
+            .map(|link| config.links[link.index()].usual_frame)
+            .fold(usize::MAX, usize::min);
         Self {
             summary: Summary::empty(frame_size, config.settings.max_message),
+            link_choice,
             queue: Queue::new(flow.fragment_room(frame_size)),
             blocked_since: None,
             flow,
@@ -79,6 +85,31 @@ impl Transmitter {
     /// The link on which data is multicast.
     pub fn link(&self) -> LinkId {
         self.flow.destination().host.link
+    }
+
+    pub fn link_choice(&self) -> &LinkChoice {
+        &self.link_choice
+    }
+
+    /// Moves to the link that suits the members and the demand. Returns whether that is another.
+    pub fn choose_link(&mut self) -> bool {
+        let current = self.flow.destination().host;
+        let chosen = self.link_choice.choose(current, self.demand(), self.summary.reach);
+        self.flow.set_destination(chosen);
+        chosen != current
+    }
+
+    /// See [`LinkChoice::trial`].
+    pub fn link_trial(&mut self, now: Time) -> Option<Host> {
+        self.link_choice.trial(now, self.demand(), self.summary.reach)
+    }
+
+    fn demand(&self) -> Demand {
+        match self.queue.bytes() {
+            BULK_BYTES.. => Demand::Bulk,
+            0 if self.summary.acked_end >= self.history.end() => Demand::None,
+            _ => Demand::Light,
+        }
     }
 
     /// How much has been accepted and not sent yet.

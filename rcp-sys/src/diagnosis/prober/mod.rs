@@ -24,7 +24,7 @@ use crate::config::Choices;
 use crate::host_table::parse_mac;
 use crate::link::{LOCAL, Link, NETWORK, local_ports};
 use crate::link::{LinkSettings, Openers, Reach};
-use crate::{Config, LinkKind, RcpAddr};
+use crate::{Config, Interface, LinkKind, RcpAddr};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -57,15 +57,23 @@ pub struct Prober {
 }
 
 impl Prober {
-    /// A prober on the link of `config`, which waits for a silent host for `timeout`.
+    /// A prober on one link of `config`, which waits for a silent host for `timeout`. Of several
+    /// interfaces it takes the first, and of raw frames and UDP the former.
     ///
     /// The xdp link has room for one process. If it is taken, the packet link stands in, whose
     /// frames are the same, and [`Prober::caveat`] says so.
     pub fn open(config: &Config, timeout: Duration) -> io::Result<Self> {
+        let config = &match config.wanted_interface()? {
+            Some(list) => config.clone().interface(Interface::choose(Some(&list))?.name),
+            None => config.clone(),
+        };
+        let packet = || Self::open_exactly(&config.clone().link(LinkKind::Packet), timeout);
+        if config.chosen_link()? == LinkKind::Auto {
+            return packet().or_else(|_| Self::open_exactly(config, timeout));
+        }
         match Self::open_exactly(config, timeout) {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {
-                let stand_in = Self::open_exactly(&config.clone().link(LinkKind::Packet), timeout);
-                Ok(Self { caveat: Some(error.to_string()), ..stand_in? })
+                Ok(Self { caveat: Some(error.to_string()), ..packet()? })
             }
             opened => opened,
         }
@@ -73,7 +81,7 @@ impl Prober {
 
     fn open_exactly(config: &Config, timeout: Duration) -> io::Result<Self> {
         let choices = config.settle()?;
-        let settings = LinkSettings::locate(&choices, Reach::Network)?;
+        let mut settings = LinkSettings::locate(&choices, Reach::Network)?;
         let (mut links, description) = settings.open_links()?;
         let (port, opened) = Openers::of(&links).open_port(0)?;
         opened.attach(&mut links)?;
@@ -81,6 +89,11 @@ impl Prober {
         let batches = links.iter().map(|link| Batch::new(link.profile())).collect();
         let caveat = links[NETWORK.index()].caveat();
         Ok(Self { choices, settings, links, batches, description, caveat, port, timeout })
+    }
+
+    /// Whether its frames go by UDP.
+    pub fn is_udp(&self) -> bool {
+        self.settings.has_udp()
     }
 
     /// The link in words, such as "the packet link of eth0".
@@ -157,9 +170,9 @@ impl Prober {
                 for (host, reply) in self.receive(until)? {
                     // A namesake must not reply in its place, but on UDP a host has many addresses.
                     let answers = |probe: &Probe| {
-                        probe.source_of(&reply, host).is_some_and(|source| {
-                            source == process.host || self.settings.link == Some(LinkKind::Udp)
-                        })
+                        probe
+                            .source_of(&reply, host)
+                            .is_some_and(|source| source == process.host || self.settings.has_udp())
                     };
                     has_passed |= answers(&trial);
                     is_alive |= answers(&control);

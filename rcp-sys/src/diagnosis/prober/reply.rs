@@ -54,3 +54,15 @@ pub struct Reply {
     pub(super) name: Topic,
     pub(super) answered_probe: Probe,
 }
+
+impl Reply {
+    /// The same process, to be looked for by its name on another link.
+    pub fn by_name(&self) -> Sought {
+        Sought {
+            addr: None,
+            port: Some(self.addr.port),
+            is_this_host: false,
+            name: Some(self.name),
+        }
+    }
+}

@@ -19,7 +19,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use foldhash::HashMap;
 use nix::errno::Errno;
 use nix::sys::socket::{Backlog, SockType, accept4, bind, listen};
-use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
+use rcp_core::{Batch, Host, LinkProfile, Medium, Multicast, Outgoing, Port};
 use slab::Slab;
 
 use super::{Link, LinkCounters, Listener, Opener, Sockets, own_sockets};
@@ -121,8 +121,13 @@ impl Link for LocalLink {
             receive_frames: SLOTS * 3 / 4,
             batch_frames: BATCH_FRAMES,
             gathers: true,
-            may_damage: false,
-            own_hosts: Vec::new(),
+            medium: Medium::Memory,
+            interface: 0,
+            lanes: 1,
+            opens_sessions: true,
+            address: None,
+            everyone: None,
+            aliases: Vec::new(),
         }
     }
 

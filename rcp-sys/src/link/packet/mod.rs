@@ -28,7 +28,7 @@ use crate::os::socket::{GATHERED_FRAMES, has_queued_output, send_frame, send_gat
 const SMALL_FRAME: usize = 2048;
 const FRONT_BYTES: usize = 64;
 
-/// The default link: a mapped ring for receiving, and one system call for each batch sent.
+/// A mapped ring for receiving, and one system call for each batch sent.
 #[derive(Debug)]
 pub(crate) struct PacketLink {
     socket: Arc<PacketSocket>,

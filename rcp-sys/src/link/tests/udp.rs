@@ -3,12 +3,13 @@ use std::net::Ipv4Addr;
 
 use super::*;
 use crate::lab::{Ip, Keep, Lab};
-use crate::link::{Confinement, UdpLink, host_of};
+use crate::link::{Confinement, Purpose, UdpLink, host_of};
 
 fn open(host: &lab::Host, port: Port, sets: &[Multicast]) -> End<UdpLink> {
     host.run(|| {
         lab::drop_privileges(Keep::Nothing).unwrap();
-        let mut link = UdpLink::open(Some(&interface()), Confinement::default()).unwrap();
+        let mut link =
+            UdpLink::open(Some(&interface()), Confinement::default(), Purpose::Primary).unwrap();
         sets.iter().for_each(|&set| link.join(set).unwrap());
         End::new(link, port)
     })
@@ -64,8 +65,12 @@ fn answers_come_from_the_address_that_was_sent_to() {
     lab::test(|| {
         let lab = Lab::pair().build().unwrap();
         let open = |port| {
-            lab[0]
-                .run(|| End::new(UdpLink::open(None, Confinement::default()).unwrap(), Port(port)))
+            lab[0].run(|| {
+                End::new(
+                    UdpLink::open(None, Confinement::default(), Purpose::Primary).unwrap(),
+                    Port(port),
+                )
+            })
         };
         let (mut client, mut server) = (open(1), open(2));
         let second_address = host_of(Ipv4Addr::new(127, 0, 0, 2).into());
@@ -112,7 +117,10 @@ fn a_privileged_port_is_refused_with_its_remedy() {
         let lab = Lab::pair().build().unwrap();
         let error = lab[0].run(|| {
             lab::drop_privileges(Keep::Nothing).unwrap();
-            UdpLink::open(None, Confinement::default()).unwrap().open_port(Port(80)).unwrap_err()
+            UdpLink::open(None, Confinement::default(), Purpose::Primary)
+                .unwrap()
+                .open_port(Port(80))
+                .unwrap_err()
         });
         assert_eq!(cause(&error), &LinkError::PrivilegedPort { port: 80 });
     });
@@ -124,7 +132,7 @@ fn ports_of_other_programs_and_of_sets_are_in_use() {
         let lab = Lab::pair().build().unwrap();
         lab[0].run(|| {
             let _other = std::net::UdpSocket::bind("0.0.0.0:53").unwrap();
-            let mut link = UdpLink::open(None, Confinement::default()).unwrap();
+            let mut link = UdpLink::open(None, Confinement::default(), Purpose::Primary).unwrap();
             for port in [53, 61500] {
                 assert_eq!(link.open_port(Port(port)).unwrap_err().kind(), ErrorKind::AddrInUse);
             }

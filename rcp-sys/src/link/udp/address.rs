@@ -3,7 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
-use rcp_core::{Host, Multicast, Outgoing, Port};
+use rcp_core::wire::{BROADCAST_FLAG, FLAGS_OFFSET};
+use rcp_core::{Addr, Host, Multicast, Outgoing, Port};
 
 use crate::link::NETWORK;
 use crate::link::ports::{self, PortSpace};
@@ -34,11 +35,35 @@ pub(super) fn shared_udp_port(port: Port) -> u16 {
 /// The UDP port to which a frame goes. A set's frame can also be sent to one member's own port.
 #[inline]
 pub(super) fn udp_port(frame: &Outgoing<'_>) -> u16 {
-    if ports::destination(frame.parts[0]) == Some((PortSpace::Shared, frame.to.port)) {
-        shared_udp_port(frame.to.port)
+    let (head, Addr { host, port }) = (frame.parts[0], frame.to);
+    if host.link_port != 0 {
+        host.link_port
+    } else if ports::destination(head) == Some((PortSpace::Shared, port)) {
+        shared_udp_port(port)
+    } else if head.get(FLAGS_OFFSET).is_some_and(|flags| flags & BROADCAST_FLAG != 0) {
+        // The port may be another program's on the other hosts.
+        shared_udp_port(Multicast::EVERYONE.port)
     } else {
-        frame.to.port.0
+        port.0
     }
+}
+
+/// The [`Host::link_port`] of a frame that has come from this UDP port. What leaves by a shared
+/// socket says nothing about the sender's own.
+#[inline]
+pub(super) fn link_port(frame: &[u8], udp_port: u16) -> u16 {
+    let is_usual =
+        ports::source(frame) == Some(Port(udp_port)) || udp_port == *SHARED_UDP_PORTS.start();
+    if is_usual { 0 } else { udp_port }
+}
+
+/// The one of an interface's addresses that peers are told: the likeliest to reach from elsewhere.
+pub(crate) fn preferred_ip(ips: &[IpAddr]) -> Option<IpAddr> {
+    ips.iter().copied().min_by_key(|ip| (ip.is_ipv6(), is_link_local(ip)))
+}
+
+pub(super) fn is_link_local(ip: &IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
 /// A group of organisation-local scope, or else the broadcast address.

@@ -3,36 +3,36 @@
 mod address;
 mod confinement;
 mod neighbours;
+mod own;
 mod socket;
 mod tables;
 
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use foldhash::HashMap;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rcp_core::wire::MIN_FRAME;
-use rcp_core::{Batch, Host, LinkProfile, Multicast, Outgoing, Port};
+use rcp_core::{Batch, Host, LinkProfile, Medium, Multicast, Outgoing, Port};
 use slab::Slab;
 use socket2::{Domain, Socket, Type};
 
-use super::{Link, LinkCounters, LinkError, Listener, Log, Opener, Sockets, own_sockets};
-use crate::interface::{DeviceWatch, Interface};
+use super::{Link, LinkCounters, LinkError, Listener, Log, NETWORK, Opener, Sockets, own_sockets};
+use crate::interface::{Interface, Topology};
 use crate::link::Stamp;
 use crate::namespace::Namespace;
 use crate::os::socket::receive_overflows;
 use address::SHARED_UDP_PORTS;
-pub(crate) use address::{host_of, ip_of};
+pub(crate) use address::{host_of, ip_of, preferred_ip};
 pub(crate) use confinement::Confinement;
 use neighbours::Neighbours;
+use own::Own;
 use socket::{Buffers, DATAGRAM_BYTES, DATAGRAMS_PER_CALL, Placement, UdpSocket};
 use tables::Tables;
 
 const IPV4_OVERHEAD: usize = 20 + 8;
 const IPV6_OVERHEAD: usize = 40 + 8;
-const STANDARD_MTU: usize = 1500;
 const MAX_MTU: usize = 16 << 10;
 /// What every IPv6 path carries, and so nearly every tunnel.
 const SAFE_FRAME: usize = 1280 - IPV6_OVERHEAD;
@@ -47,16 +47,37 @@ const EVENTS_PER_CALL: usize = 16;
 /// A busy socket is polled alone at most this many times in a row, so that others are not starved.
 const MAX_DIRECT_POLLS: u8 = 4;
 
-/// The link on which each RCP port is the UDP port of the same number.
+/// With so many source ports for each member of a bond, its hash is unlikely to leave one idle.
+const LANES_PER_MEMBER: usize = 4;
+const MAX_LANES: usize = 16;
+/// Stands for the watches of the interface among the sockets' keys.
+const WATCHES: usize = usize::MAX;
+
+/// What the link is for, which decides its UDP ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Each RCP port is the UDP port of the same number, and cannot be bound if that is taken.
+    Primary,
+    /// The same, beside a link that peers can reach too. A port that is taken uses a common socket.
+    Secondary,
+    /// It only carries the further paths of sessions, all on common sockets.
+    PathsOnly,
+}
+
 #[derive(Debug)]
 pub(crate) struct UdpLink {
+    purpose: Purpose,
     sockets: Slab<UdpSocket>,
     keys: HashMap<Listener, usize>,
+    /// The key of the common socket for each lane. A primary link has none for the first.
+    lanes: Vec<Option<usize>>,
     epoll: Epoll,
     /// The socket that last had frames. Asking it directly beats asking `epoll` first.
     last_active: Option<usize>,
     /// How often in a row it alone has been asked.
     direct_polls: u8,
+    /// Whether frames are expected there alone, so that any others can wait for `maintain`.
+    is_alone_active: bool,
     /// Whether [`Link::maintain`] has seen frames, on any socket.
     saw_frames: bool,
     buffers: Box<Buffers>,
@@ -64,10 +85,7 @@ pub(crate) struct UdpLink {
     namespace: Namespace,
     tables: Tables,
     neighbours: Neighbours,
-    own_hosts: Vec<Host>,
-    has_ipv6: bool,
-    watch: Option<DeviceWatch>,
-    mtu: usize,
+    own: Own,
     receive_buffer_bytes: usize,
     counters: LinkCounters,
     log: Option<Log>,
@@ -79,57 +97,60 @@ impl UdpLink {
     pub(crate) fn open(
         interface: Option<&Interface>,
         confinement: Confinement,
+        purpose: Purpose,
     ) -> io::Result<Self> {
-        let own_ips: Vec<_> = match interface {
-            Some(interface) => interface.ips.clone(),
-            None => crate::interface::all_ips(),
-        };
-        let usable_ips = confinement.address.map_or_else(|| own_ips.clone(), |ip| vec![ip]);
-        let ipv4 = usable_ips.iter().find_map(|ip| match ip {
-            IpAddr::V4(ip) => Some(*ip),
-            IpAddr::V6(_) => None,
-        });
-        let is_routable_ipv6 =
-            |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if !ip.is_unicast_link_local());
-        let placement =
-            Placement { interface: interface.map_or(0, |it| it.index), ipv4, confinement };
-        let everyone = UdpSocket::shared(Multicast::EVERYONE, placement)?;
+        let (own, index) =
+            (Own::open(interface, confinement.address)?, interface.map(|it| it.index));
+        let placement = Placement { interface: index.unwrap_or(0), ipv4: own.ipv4(), confinement };
         let buffers = vec![[0; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL].try_into();
         let mut link = Self {
+            purpose,
             sockets: Slab::new(),
             keys: HashMap::default(),
+            lanes: Vec::new(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             last_active: None,
             direct_polls: 0,
+            is_alone_active: false,
             saw_frames: false,
             buffers: buffers.expect("the length is that of the array"),
             placement,
             namespace: Namespace::current(),
             tables: Tables::open(),
             neighbours: Neighbours::new(),
-            has_ipv6: ipv4.is_none() || usable_ips.iter().any(is_routable_ipv6),
-            own_hosts: own_ips.into_iter().map(host_of).collect(),
-            watch: interface.map(|it| DeviceWatch::open(it.index)).transpose()?,
-            mtu: interface.map_or(STANDARD_MTU, |it| it.mtu),
-            receive_buffer_bytes: everyone.receive_buffer_bytes()?,
+            own,
+            receive_buffer_bytes: 0,
             counters: LinkCounters::default(),
             log: None,
         };
-        link.add(Listener::Set(Multicast::EVERYONE), everyone)?;
+        for watch in link.own.descriptors() {
+            link.epoll.add(watch, EpollEvent::new(EpollFlags::EPOLLIN, WATCHES as u64))?;
+        }
+        let members = index.and_then(|index| Topology::open().ok()?.bond_members(index).ok());
+        let members = members.filter(|members| *members > 1).unwrap_or(0);
+        for lane in 0..(members * LANES_PER_MEMBER).clamp(1, MAX_LANES) as u16 {
+            let is_needed = lane > 0 || purpose != Purpose::Primary;
+            let key =
+                is_needed.then(|| link.add(UdpSocket::common(lane, placement)?)).transpose()?;
+            link.lanes.push(key);
+        }
+        let everyone = Listener::Set(Multicast::EVERYONE);
+        link.attach(everyone, link.opener()(everyone)?)?;
+        link.receive_buffer_bytes = link.sockets[0].receive_buffer_bytes()?;
         Ok(link)
     }
 
-    fn add(&mut self, listener: Listener, socket: UdpSocket) -> io::Result<()> {
+    fn add(&mut self, socket: UdpSocket) -> io::Result<usize> {
         let event = EpollEvent::new(EpollFlags::EPOLLIN, self.sockets.vacant_key() as u64);
         self.epoll.add(&socket, event)?;
-        self.keys.insert(listener, self.sockets.insert(socket));
         self.last_active = None;
-        Ok(())
+        Ok(self.sockets.insert(socket))
     }
 
-    /// Whether there is one socket besides the shared one, whose frames can wait for `maintain`.
+    /// Whether one socket is likely to get all but the rare frames.
     fn has_one_port(&self) -> bool {
-        self.sockets.len() <= 2
+        let own = self.keys.keys().filter(|it| **it != Listener::Set(Multicast::EVERYONE));
+        self.lanes.len() == 1 && own.take(2).count() < 2
     }
 
     fn ready_sockets(&self) -> impl Iterator<Item = usize> + use<> {
@@ -151,7 +172,7 @@ impl UdpLink {
             let has_more =
                 socket.receive(&mut self.buffers, &mut self.tables, |source, frame, stamp| {
                     // The kernel loops broadcasts back, but the same-host link has delivered those.
-                    if !(is_shared && self.own_hosts.contains(&source)) {
+                    if !(is_shared && self.own.host_ips().contains(&ip_of(source))) {
                         sink(source, frame, stamp);
                         delivered += 1;
                     }
@@ -165,9 +186,15 @@ impl UdpLink {
 
     /// The key of the socket to send from. Frames that no port has sent, such as answers about
     /// names, leave by the shared socket.
-    fn socket_for(&self, from: Port) -> usize {
-        let everyone = || &self.keys[&Listener::Set(Multicast::EVERYONE)];
-        *self.keys.get(&Listener::Port(from)).unwrap_or_else(everyone)
+    fn socket_for(&self, from: Port, lane: u16) -> usize {
+        let key = |listener| self.keys.get(&listener).copied();
+        let own = match from {
+            _ if lane > 0 => self.lanes[usize::from(lane)],
+            Port(0) => key(Listener::Set(Multicast::EVERYONE)),
+            _ => key(Listener::Port(from)),
+        };
+        let any = own.or(self.lanes[0]).or_else(|| key(Listener::Set(Multicast::EVERYONE)));
+        any.expect("a link without a common socket has the shared one")
     }
 
     /// Gives a full socket a new send buffer if dead hosts have filled it. Returns whether it did.
@@ -215,24 +242,38 @@ fn run_length<'a>(first: &Outgoing<'_>, rest: impl Iterator<Item = Outgoing<'a>>
 
 impl Link for UdpLink {
     fn profile(&self) -> LinkProfile {
-        let overhead = if self.has_ipv6 { IPV6_OVERHEAD } else { IPV4_OVERHEAD };
-        let max_frame = self.mtu.clamp(MIN_FRAME + overhead, MAX_MTU) - overhead;
+        let overhead = if self.own.has_ipv6() { IPV6_OVERHEAD } else { IPV4_OVERHEAD };
+        let max_frame = self.own.mtu().clamp(MIN_FRAME + overhead, MAX_MTU) - overhead;
         // The worst case is a frame that arrives alone. And the kernel gives back what has been
         // read only when that is a quarter of the buffer.
         let cost = (max_frame + KERNEL_BYTES_PER_DATAGRAM).next_power_of_two();
         let receive_frames = self.receive_buffer_bytes / 4 * 3 / (cost + KERNEL_BYTES_PER_DATAGRAM);
         let run = MAX_RUN_FRAMES.min(MAX_RUN_BYTES / max_frame);
+        let address = preferred_ip(self.own.ips()).map(host_of);
+        let opens_sessions = self.purpose != Purpose::PathsOnly;
+        let macs = self.own.interface().map(|it| Host::new(NETWORK, &it.mac));
+        let aliases = self.own.host_ips().iter().copied().map(host_of).chain(macs);
         LinkProfile {
+            medium: Medium::Ip,
+            interface: self.placement.interface as usize,
+            lanes: self.lanes.len() as u16,
+            opens_sessions,
+            address,
+            everyone: address
+                .filter(|_| opens_sessions)
+                .map(|_| self.multicast_host(Multicast::EVERYONE)),
+            aliases: aliases.map(|host| host.bytes).collect(),
             max_frame,
             usual_frame: max_frame.min(SAFE_FRAME),
             receive_frames: receive_frames.max(1) as u32,
             batch_frames: RUNS_PER_BATCH * run,
             gathers: false,
-            // UDP's own checksum has only 16 bits.
-            may_damage: true,
-            // A peer may connect to any address that leads here.
-            own_hosts: Vec::new(),
         }
+    }
+
+    fn link_port(&self, port: Port) -> u16 {
+        let common = self.lanes[0].filter(|_| !self.keys.contains_key(&Listener::Port(port)));
+        common.and_then(|key| self.sockets[key].port().ok()).filter(|it| *it != port.0).unwrap_or(0)
     }
 
     fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {
@@ -240,15 +281,16 @@ impl Link for UdpLink {
         if let Some(key) = self.last_active.filter(|_| !self.saw_frames) {
             delivered = self.receive_on(key, budget, sink);
             self.direct_polls = self.direct_polls.saturating_add(1);
-            if self.has_one_port() || (delivered > 0 && self.direct_polls < MAX_DIRECT_POLLS) {
+            if self.is_alone_active || (delivered > 0 && self.direct_polls < MAX_DIRECT_POLLS) {
                 return delivered;
             }
         }
         (self.saw_frames, self.direct_polls) = (false, 0);
-        for key in self.ready_sockets() {
+        for key in self.ready_sockets().filter(|key| *key != WATCHES) {
             delivered += self.receive_on(key, budget.saturating_sub(delivered), sink);
-            if key != self.keys[&Listener::Set(Multicast::EVERYONE)] {
-                self.last_active = Some(key);
+            if Some(&key) != self.keys.get(&Listener::Set(Multicast::EVERYONE)) {
+                let before = self.last_active.replace(key);
+                self.is_alone_active = self.has_one_port() && before.is_none_or(|it| it == key);
             }
         }
         delivered
@@ -259,11 +301,11 @@ impl Link for UdpLink {
         let mut singly: usize = 0;
         loop {
             let Some(first) = batch.frames().next() else { return };
-            let key = self.socket_for(first.from);
+            let key = self.socket_for(first.from, first.to.host.lane);
             let socket = &mut self.sockets[key];
             let together = singly == 0 && socket.can_segment();
             let count = if together { run_length(&first, batch.frames().skip(1)) } else { 1 };
-            let to = (first.to.host, address::udp_port(&first));
+            let to = (ip_of(first.to.host), address::udp_port(&first));
             let frames = batch.back_to_back(0..count);
             match socket.send(to, frames, first.size()) {
                 Ok(()) => socket.send_buffer.on_sent(to.0, frames.len(), &self.neighbours),
@@ -289,11 +331,23 @@ impl Link for UdpLink {
     }
 
     fn maintain(&mut self) -> io::Result<bool> {
-        self.saw_frames = self.last_active.is_some() && self.ready_sockets().next().is_some();
-        // Losing the interface does not end the link: there may be other routes.
-        let Some(watch) = &mut self.watch else { return Ok(false) };
-        let mtu = watch.current()?.map_or(self.mtu, |device| device.mtu);
-        Ok(std::mem::replace(&mut self.mtu, mtu) != mtu)
+        let (watches, sockets): (Vec<_>, Vec<_>) =
+            self.ready_sockets().partition(|key| *key == WATCHES);
+        self.saw_frames = !sockets.is_empty();
+        let has_changed = !watches.is_empty() && self.own.refresh(&mut self.tables)?;
+        if has_changed {
+            self.placement.ipv4 = self.own.ipv4();
+            self.sockets
+                .iter_mut()
+                .for_each(|(_, it)| it.set_multicast_source(self.placement.ipv4));
+        }
+        match self.own.interface() {
+            // Unless the link is confined to its interface, there may be other routes.
+            Some(it) if self.own.is_removed() && self.placement.confinement.device.is_some() => {
+                Err(LinkError::InterfaceRemoved { name: it.name.clone() }.into())
+            }
+            _ => Ok(has_changed),
+        }
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -301,15 +355,27 @@ impl Link for UdpLink {
     }
 
     fn opener(&self) -> Opener {
-        let placement = self.placement;
-        Box::new(move |listener| match listener {
-            Listener::Port(port) => Ok(Box::new(open_port(port, placement)?)),
-            Listener::Set(set) => Ok(Box::new(UdpSocket::shared(set, placement)?)),
+        let (placement, purpose) = (self.placement, self.purpose);
+        let open = move |listener| match listener {
+            Listener::Port(port) => open_port(port, placement),
+            Listener::Set(set) => UdpSocket::shared(set, placement),
+        };
+        Box::new(move |listener| {
+            Ok(Box::new(match purpose {
+                Purpose::Primary => Some(open(listener)?),
+                Purpose::Secondary => open(listener).ok(),
+                Purpose::PathsOnly => None,
+            }))
         })
     }
 
     fn attach(&mut self, listener: Listener, sockets: Sockets) -> io::Result<()> {
-        self.add(listener, own_sockets(sockets))
+        if let Some(mut socket) = own_sockets::<Option<UdpSocket>>(sockets) {
+            socket.set_multicast_source(self.placement.ipv4);
+            let key = self.add(socket)?;
+            self.keys.insert(listener, key);
+        }
+        Ok(())
     }
 
     fn detach(&mut self, listener: Listener) -> Option<Sockets> {
@@ -331,12 +397,12 @@ impl Link for UdpLink {
         let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
         let is_on_device = confinement.apply(&socket, to.is_ipv6()).ok()?;
         let routed = socket.connect(&to.into()).and_then(|()| socket.local_addr()).ok();
-        let routed = routed.and_then(|own| own.as_socket()).map(|own| host_of(own.ip()));
-        if is_on_device || routed.is_some_and(|own| self.own_hosts.contains(&own)) {
-            return routed;
+        let routed = routed.and_then(|own| own.as_socket()).map(|own| own.ip().to_canonical());
+        if is_on_device || routed.is_some_and(|own| self.own.ips().contains(&own)) {
+            return routed.map(host_of);
         }
         // Old kernels heed `IP_UNICAST_IF` when they send, but not when they connect.
-        self.own_hosts.iter().copied().find(|&own| ip_of(own).is_ipv4() == peer.is_ipv4())
+        self.own.ips().iter().copied().find(|own| own.is_ipv4() == peer.is_ipv4()).map(host_of)
     }
 
     fn multicast_host(&self, set: Multicast) -> Host {
@@ -347,7 +413,7 @@ impl Link for UdpLink {
     }
 
     fn other_multicast_host(&self, set: Multicast) -> Option<Host> {
-        let has_both = self.placement.ipv4.is_some() && self.has_ipv6;
+        let has_both = self.placement.ipv4.is_some() && self.own.has_ipv6();
         has_both.then(|| host_of(address::ipv6_group(set).into()))
     }
 

@@ -4,10 +4,11 @@
 //! socket until they give up, after about 3 s. One dead host can hold 208 KiB in that way. To
 //! wait for such a buffer would stall every live peer, so the link takes a new one instead.
 
-use foldhash::HashSet;
-use rcp_core::{Host, Nanos, Time};
+use std::net::IpAddr;
 
-use super::address::host_of;
+use foldhash::HashSet;
+use rcp_core::{Nanos, Time};
+
 use super::tables::Tables;
 use crate::clock;
 
@@ -24,7 +25,7 @@ const LONGEST_PAUSE: Nanos = Nanos::from_millis(20);
 /// The unresolved neighbours, as of the last time that a send buffer was full.
 #[derive(Debug)]
 pub(super) struct Neighbours {
-    unresolved: HashSet<Host>,
+    unresolved: HashSet<IpAddr>,
     refresh_at: Time,
 }
 
@@ -36,7 +37,7 @@ impl Neighbours {
     fn refresh(&mut self, now: Time, tables: &mut Tables) {
         if now >= self.refresh_at {
             let unresolved = tables.unresolved_neighbours().unwrap_or_default();
-            self.unresolved = unresolved.into_iter().map(host_of).collect();
+            self.unresolved = unresolved.into_iter().collect();
             let pause = (clock::now() - now) * PAUSE_PER_READING_TIME;
             self.refresh_at = now + pause.clamp(STALL, LONGEST_PAUSE);
         }
@@ -53,7 +54,7 @@ pub(super) struct SendBuffer {
 
 impl SendBuffer {
     #[inline]
-    pub(super) fn on_sent(&mut self, to: Host, bytes: usize, neighbours: &Neighbours) {
+    pub(super) fn on_sent(&mut self, to: IpAddr, bytes: usize, neighbours: &Neighbours) {
         self.full_since = None;
         if neighbours.unresolved.contains(&to) {
             self.unresolved_bytes = self.unresolved_bytes.saturating_add(bytes.max(LEAST_CHARGE));

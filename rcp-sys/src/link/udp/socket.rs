@@ -10,7 +10,7 @@ use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use rcp_core::{Host, Multicast};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
-use super::address::{host_of, ip_of, ipv4_group, ipv6_group, shared_udp_port};
+use super::address::{host_of, ipv4_group, ipv6_group, link_port, shared_udp_port};
 use super::confinement::{Confinement, Filter};
 use super::neighbours::SendBuffer;
 use super::tables::Tables;
@@ -76,16 +76,23 @@ pub(super) struct UdpSocket {
     /// `None` if the kernel lets in nothing that it should not.
     filter: Option<Filter>,
     is_shared: bool,
+    /// Which of the link's lanes it is.
+    lane: u16,
     can_segment: bool,
     was_empty: bool,
     /// A host with several addresses must answer from the one that the peer sent to.
-    local_ips: HashMap<(Host, u16), IpAddr>,
+    local_ips: HashMap<(IpAddr, u16), IpAddr>,
 }
 
 impl UdpSocket {
     /// A socket for a port that only this process has.
     pub(super) fn owned(port: u16, placement: Placement) -> io::Result<Self> {
         Self::bind(port, Sharing::Nobody, placement)
+    }
+
+    /// A socket on any free port, which all the link's ports may use.
+    pub(super) fn common(lane: u16, placement: Placement) -> io::Result<Self> {
+        Ok(Self { lane, ..Self::owned(0, placement)? })
     }
 
     /// A socket that hears `set`, beside those of other processes.
@@ -121,6 +128,7 @@ impl UdpSocket {
             state,
             placement,
             is_shared,
+            lane: 0,
         })
     }
 
@@ -128,13 +136,22 @@ impl UdpSocket {
     /// waits in the old one still leaves if its neighbour answers.
     pub(super) fn renew_send_buffer(&mut self) -> io::Result<()> {
         self.send_buffer = SendBuffer::default();
-        let port = self.socket.local_addr()?.as_socket().map_or(0, |own| own.port());
+        let port = self.port()?;
         // This opens the port to the same user alone, and the steering gives a joiner nothing.
         self.socket.set_reuse_port(true)?;
         let (extra_sender, _) = open(port, Sharing::Owner, self.placement)?;
         steer_to_oldest(&extra_sender)?;
         self.extra_sender = Some(extra_sender);
         Ok(())
+    }
+
+    pub(super) fn port(&self) -> io::Result<u16> {
+        Ok(self.socket.local_addr()?.as_socket().map_or(0, |own| own.port()))
+    }
+
+    /// The interface's IPv4 address has changed.
+    pub(super) fn set_multicast_source(&mut self, ipv4: Option<Ipv4Addr>) {
+        self.placement.ipv4 = ipv4;
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -154,18 +171,17 @@ impl UdpSocket {
     /// Sends `frames`, which lie back to back and have `frame_size` bytes each but for the last.
     pub(super) fn send(
         &mut self,
-        (host, port): (Host, u16),
+        (ip, port): (IpAddr, u16),
         frames: &[u8],
         frame_size: usize,
     ) -> io::Result<()> {
-        let ip = ip_of(host);
         let src_ip = match (ip, self.placement.confinement.address) {
             (_, Some(own)) => Some(own),
             // The source picks the interface, even where no route covers the address.
             (IpAddr::V4(ip), None) if ip.is_multicast() || ip.is_broadcast() => {
                 self.placement.ipv4.map(IpAddr::V4)
             }
-            _ => self.local_ips.get(&(host, port)).copied(),
+            _ => self.local_ips.get(&(ip, port)).copied(),
         };
         let destination = self.placement.socket_address(ip, port);
         let segment_size = Some(frame_size);
@@ -176,7 +192,7 @@ impl UdpSocket {
                 // The device cannot compute checksums, which older kernels need for segmenting.
                 Some(libc::EIO) => self.can_segment = false,
                 // The source address may have gone.
-                Some(libc::EINVAL | libc::ENETUNREACH) => _ = self.local_ips.remove(&(host, port)),
+                Some(libc::EINVAL | libc::ENETUNREACH) => _ = self.local_ips.remove(&(ip, port)),
                 _ => {}
             }
         })
@@ -199,18 +215,23 @@ impl UdpSocket {
             if self.filter.as_mut().is_some_and(|filter| !filter.admits(report, tables)) {
                 continue;
             }
-            let source = host_of(report.addr.ip());
+            let (ip, port) = (report.addr.ip().to_canonical(), report.addr.port());
+            let source = Host { lane: self.lane, ..host_of(ip) };
             if let Some(own) = report.dst_ip.filter(|_| !self.is_shared) {
-                self.remember((source, report.addr.port()), own.to_canonical());
+                self.remember((ip, port), own.to_canonical());
             }
             for frame in buffer[..report.len].chunks(report.stride.max(1)) {
-                sink(source, frame, report.timestamp.map(Into::into));
+                sink(
+                    Host { link_port: link_port(frame, port), ..source },
+                    frame,
+                    report.timestamp.map(Into::into),
+                );
             }
         }
         count == DATAGRAMS_PER_CALL
     }
 
-    fn remember(&mut self, peer: (Host, u16), own: IpAddr) {
+    fn remember(&mut self, peer: (IpAddr, u16), own: IpAddr) {
         // Each peer's next frame restores its entry.
         if self.local_ips.len() >= REMEMBERED_PEERS {
             self.local_ips.clear();

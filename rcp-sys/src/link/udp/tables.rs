@@ -19,9 +19,20 @@ impl Tables {
         Self(Netlink::routing().ok())
     }
 
-    pub(super) fn addresses_of(&mut self, device: u32) -> Option<Vec<IpAddr>> {
+    /// Every address of the host, with the index of its device.
+    pub(super) fn addresses(&mut self) -> Option<Vec<(u32, IpAddr)>> {
         let all = addresses::all(self.0.as_mut()?).ok()?;
-        Some(all.into_iter().filter(|&(index, _)| index == device).map(|(_, it)| it.ip()).collect())
+        Some(all.into_iter().map(|(index, network)| (index, network.ip())).collect())
+    }
+
+    pub(super) fn addresses_of(&mut self, device: u32) -> Option<Vec<IpAddr>> {
+        Some(
+            self.addresses()?
+                .into_iter()
+                .filter(|&(index, _)| index == device)
+                .map(|it| it.1)
+                .collect(),
+        )
     }
 
     /// The neighbours that ARP or NDP is asking for, and whose packets wait meanwhile.

@@ -1,0 +1,72 @@
+//! What the protocol knows about the links that it runs on.
+
+use crate::{Host, LinkId};
+
+/// What a link's frames travel in. Its addresses serve on every link of the same medium.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Medium {
+    /// Raw frames, which have the shortest round trip.
+    Ethernet = 1,
+    /// UDP, on which a run of frames costs the kernel little more than one. Addresses may be
+    /// translated on the way.
+    Ip = 2,
+    /// Memory that the processes of a host share. A session there has one path.
+    Memory = 3,
+}
+
+impl Medium {
+    /// Those of a driver's links that have this medium.
+    pub(crate) fn links(self, links: &[LinkProfile]) -> impl Iterator<Item = LinkId> {
+        LinkId::with(links).filter(move |(_, link)| link.medium == self).map(|(id, _)| id)
+    }
+
+    pub(crate) fn first_link(self, links: &[LinkProfile]) -> Option<LinkId> {
+        self.links(links).next()
+    }
+}
+
+/// One link, as one port sees it. Sizes count the RCP frame alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkProfile {
+    /// What its frames travel in.
+    pub medium: Medium,
+    /// Which of the driver's interfaces it uses, counted from zero.
+    pub interface: usize,
+    /// From how many source ports it can send. A bond may hash each to another member.
+    pub lanes: u16,
+    /// If not, it only serves as a further path of sessions that exist, and answers no stranger.
+    pub opens_sessions: bool,
+    /// The address that peers are told, if it has one.
+    pub address: Option<Host>,
+    /// The address of [every process](crate::Multicast::EVERYONE) on other hosts, if it has one.
+    pub everyone: Option<Host>,
+    /// The other addresses, of any medium, by which a hello may name this host.
+    pub aliases: Vec<[u8; 16]>,
+    /// The longest frame that this host can send and receive.
+    pub max_frame: usize,
+    /// The longest frame that the path is assumed to carry without a probe.
+    pub usual_frame: usize,
+    /// How many frames can wait for this process before the link drops some.
+    pub receive_frames: u32,
+    /// How many frames to hand over at once.
+    pub batch_frames: usize,
+    /// Whether the link gathers a frame from parts. If not, frames lie whole and back to back.
+    pub gathers: bool,
+}
+
+impl LinkProfile {
+    /// Whether a frame can be damaged on its way. If not, sessions and groups leave out the checksum.
+    #[inline]
+    pub(crate) fn may_damage(&self) -> bool {
+        self.medium != Medium::Memory
+    }
+
+    /// The address that peers are sure to see this host's frames come from, or zeros.
+    pub fn source_address(&self) -> [u8; 16] {
+        self.address.filter(|_| self.medium == Medium::Ethernet).map_or([0; 16], |own| own.bytes)
+    }
+
+    pub(crate) fn has_address(&self, address: [u8; 16]) -> bool {
+        self.address.is_some_and(|own| own.bytes == address) || self.aliases.contains(&address)
+    }
+}

@@ -1,0 +1,373 @@
+//! A session's paths: which there are, which carries what, and what happens when one falls silent.
+
+use std::{iter, mem};
+
+use crate::addr::LinkSet;
+use crate::handshake::Agreement;
+use crate::path::{Load, Opened, Path};
+use crate::wire::{AddressList, PathId, Record};
+use crate::{Addr, Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Nanos, PathStats};
+use crate::{Port, Time};
+
+/// A session that has begun over IP and is still in use after this long looks for a raw path.
+const TRY_RAW_AFTER: Nanos = Nanos::from_millis(1);
+
+/// Which paths to challenge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Scope {
+    Invalid,
+    All,
+}
+
+#[derive(Debug)]
+pub(super) struct Paths {
+    /// The valid path with the shortest round trip: a raw one if there is one, and of equals that
+    /// with the lowest id, so that both ends choose the same. It carries all but bulk.
+    lead: Path,
+    /// None is ever removed, since its id must not be used again.
+    others: Vec<Path>,
+    /// The links of the valid paths.
+    links: LinkSet,
+    /// Those that challenges or responses wait for.
+    validation_links: LinkSet,
+    /// From then on, sending anything has paths opened and challenged.
+    explore_at: Time,
+    /// Whether each link that could have a path has one.
+    are_all_open: bool,
+    /// Whether this end has more than one way in, which a sender cannot know.
+    is_multihomed: bool,
+    /// The one that data has come by last.
+    incoming: PathId,
+    next_id: PathId,
+    peer_addresses: Box<AddressList>,
+}
+
+impl Paths {
+    pub fn new(
+        now: Time,
+        route: (Port, Addr),
+        agreed: &Agreement,
+        links: &[LinkProfile],
+        peer_timeout: Nanos,
+    ) -> Self {
+        let link = &links[route.1.host.link.index()];
+        let has_raw = Medium::Ethernet.first_link(links).is_some();
+        let may_gain = link.medium == Medium::Ip && has_raw;
+        Self {
+            lead: Path::first(route, agreed, link, peer_timeout),
+            others: Vec::new(),
+            links: LinkSet::of(route.1.host.link),
+            validation_links: LinkSet::default(),
+            explore_at: if may_gain { now + TRY_RAW_AFTER } else { Time::NEVER },
+            are_all_open: false,
+            is_multihomed: is_multihomed(links),
+            incoming: PathId::FIRST,
+            next_id: PathId(if agreed.called.is_none() { 2 } else { 1 }),
+            peer_addresses: Box::new(agreed.peer.addresses),
+        }
+    }
+
+    #[inline(always)]
+    pub fn lead(&self) -> &Path {
+        &self.lead
+    }
+
+    #[inline(always)]
+    pub fn lead_mut(&mut self) -> &mut Path {
+        &mut self.lead
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        1 + self.others.len()
+    }
+
+    /// The lead comes first.
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = &Path> + Clone {
+        iter::once(&self.lead).chain(&self.others)
+    }
+
+    #[inline(always)]
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Path> {
+        iter::once(&mut self.lead).chain(&mut self.others)
+    }
+
+    #[inline]
+    pub fn at_mut(&mut self, index: usize) -> &mut Path {
+        index.checked_sub(1).map_or(&mut self.lead, |index| &mut self.others[index])
+    }
+
+    /// The path of a frame that has been opened.
+    #[inline(always)]
+    pub fn of(&mut self, id: PathId) -> &mut Path {
+        self.others.iter_mut().find(|path| path.id() == id).unwrap_or(&mut self.lead)
+    }
+
+    /// The path on which the peer waits for acknowledgements and credit.
+    #[inline]
+    pub fn incoming(&mut self) -> &mut Path {
+        let is_incoming = |path: &&mut Path| path.id() == self.incoming && path.is_valid();
+        self.others.iter_mut().find(is_incoming).unwrap_or(&mut self.lead)
+    }
+
+    /// The links that it may have frames for.
+    #[inline(always)]
+    pub fn links(&self) -> LinkSet {
+        self.links.with(self.validation_links)
+    }
+
+    #[inline(always)]
+    pub fn validation_links(&self) -> LinkSet {
+        self.validation_links
+    }
+
+    pub fn peer_addresses(&self) -> &AddressList {
+        &self.peer_addresses
+    }
+
+    /// Whether no frame waits for its acknowledgement.
+    #[inline]
+    pub fn are_idle(&self) -> bool {
+        self.lead.is_idle() && self.others.iter().all(Path::is_idle)
+    }
+
+    /// Whether a frame must leave, whatever the windows say.
+    #[inline]
+    pub fn owe_frame(&self, now: Time) -> bool {
+        self.lead.owes_frame(now)
+            || self.others.iter().any(|path| path.owes_frame(now))
+            || !self.validation_links.is_empty()
+    }
+
+    /// Whether a short message can leave with no thought of other paths.
+    #[inline(always)]
+    pub fn are_settled(&self, now: Time) -> bool {
+        now < self.explore_at
+    }
+
+    /// The earliest deadline of the paths whose links can take frames.
+    #[inline]
+    pub fn deadline(&self, blocked: LinkSet) -> Time {
+        let of =
+            |path: &Path| if blocked.contains(path.link()) { Time::NEVER } else { path.deadline() };
+        self.others.iter().map(of).fold(of(&self.lead), Time::min)
+    }
+
+    pub fn stats(&self) -> impl Iterator<Item = PathStats> {
+        self.iter().map(|path| path.stats(path.id() == self.lead.id()))
+    }
+
+    /// Verifies and parses a frame. The first authentic one of a path that the peer has opened adds it.
+    #[inline(always)]
+    pub fn open<'a>(
+        &mut self,
+        from: Host,
+        frame: &Frame<'a>,
+        links: &[LinkProfile],
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Opened<'a>, DropReason> {
+        let other = || self.others.iter().find(|path| path.id() == frame.path());
+        match Some(&self.lead).filter(|lead| lead.id() == frame.path()).or_else(other) {
+            Some(path) => path.open(frame, scratch),
+            None => self.accept(from, frame, links, scratch),
+        }
+    }
+
+    /// A link that takes no strangers takes a session's frames only from the peer's own addresses.
+    pub fn check_source(&self, from: Host, links: &[LinkProfile]) -> Result<(), DropReason> {
+        let is_allowed =
+            links[from.link.index()].opens_sessions || self.peer_addresses.has(from, links);
+        if is_allowed { Ok(()) } else { Err(DropReason::Misdirected) }
+    }
+
+    /// Data has come, which is `part_of_more` if its chunk has several frames.
+    #[inline(always)]
+    pub fn on_data(&mut self, now: Time, path: PathId, part_of_more: bool, links: &[LinkProfile]) {
+        self.incoming = path;
+        if part_of_more && self.is_multihomed {
+            self.on_bulk(now, links);
+        }
+    }
+
+    /// Bulk is moving, so every path is wanted.
+    #[inline]
+    pub fn on_bulk(&mut self, now: Time, links: &[LinkProfile]) {
+        if !self.are_all_open || !self.are_settled(now) {
+            self.explore(now, Scope::Invalid, links);
+        }
+    }
+
+    /// Acts on a challenge or a response, and on any frame from an address that is not proved.
+    /// What is lost when a path moves goes to `on_lost`.
+    #[cold]
+    pub fn validate(
+        &mut self,
+        now: Time,
+        (from, frame): (Host, &Opened<'_>),
+        links: &[LinkProfile],
+        on_lost: impl FnMut(Load),
+    ) {
+        let path = self.of(frame.path);
+        if path.medium() == Medium::Memory || path.medium() != links[from.link.index()].medium {
+            return;
+        }
+        match frame.record {
+            Some(Record::Response(token, terms)) => {
+                path.on_response(now - frame.waited, (token, terms), links, on_lost);
+                return self.assign(links);
+            }
+            Some(Record::Challenge(token)) => path.on_challenge(from, token),
+            _ => {}
+        }
+        if !path.is_valid_to(from) {
+            path.on_stray(now, from, frame.number);
+        }
+        self.update_validation();
+    }
+
+    pub fn on_peer_addresses(&mut self, now: Time, addresses: &AddressList, links: &[LinkProfile]) {
+        *self.peer_addresses = *addresses;
+        self.on_addresses_changed(now, links);
+    }
+
+    /// Either end has gained, lost or changed an address.
+    pub fn on_addresses_changed(&mut self, now: Time, links: &[LinkProfile]) {
+        self.iter_mut().for_each(Path::on_addresses_changed);
+        (self.are_all_open, self.explore_at) = (false, now);
+        self.is_multihomed = is_multihomed(links);
+    }
+
+    /// Probes the paths whose answers are overdue, and gives up those that are silent while another
+    /// is not. What they were to deliver goes to `on_lost`.
+    pub fn on_timeout(&mut self, now: Time, links: &[LinkProfile], mut on_lost: impl FnMut(Load)) {
+        let (mut has_failed, mut is_silent) = (false, false);
+        for index in 0..self.len() {
+            if !self.at_mut(index).probe_if_overdue(now) {
+                continue;
+            }
+            let path = self.iter().nth(index).expect("it has just been probed");
+            if self.iter().any(|other| path.has_failed_beside(other)) {
+                self.at_mut(index).fail(&mut on_lost);
+                has_failed = true;
+            } else {
+                is_silent |= path.probe().is_long_overdue();
+            }
+        }
+        if has_failed {
+            self.assign(links);
+        }
+        if is_silent {
+            self.explore(now, Scope::All, links);
+        }
+    }
+
+    /// Sends the challenges and responses that wait for this link.
+    #[cold]
+    pub fn transmit_validation(&mut self, now: Time, link: LinkId, batch: &mut Batch) {
+        self.iter_mut().for_each(|path| path.transmit_validation(now, link, batch));
+        self.validation_links = self.iter().flat_map(Path::validation_links).collect();
+    }
+
+    /// Lets the next of the other paths have the first turn at a link that several share.
+    pub fn rotate(&mut self) {
+        if self.others.len() > 1 {
+            self.others.rotate_left(1);
+        }
+    }
+
+    #[cold]
+    fn accept<'a>(
+        &mut self,
+        from: Host,
+        frame: &Frame<'a>,
+        links: &[LinkProfile],
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Opened<'a>, DropReason> {
+        let link = &links[from.link.index()];
+        let is_in_memory = link.medium == Medium::Memory || self.lead.medium() == Medium::Memory;
+        if is_in_memory || frame.path().0 % 2 == self.next_id.0 % 2 {
+            return Err(DropReason::UnknownSession);
+        }
+        self.check_source(from, links)?;
+        let path = self.lead.further(frame.path(), from, link);
+        let opened = path.open(frame, scratch)?;
+        self.add(path);
+        Ok(opened)
+    }
+
+    fn add(&mut self, path: Path) {
+        self.others.reserve_exact(1);
+        self.others.push(path);
+    }
+
+    /// Opens the paths that are missing, and challenges those whose time has come.
+    #[cold]
+    fn explore(&mut self, now: Time, scope: Scope, links: &[LinkProfile]) {
+        if !mem::replace(&mut self.are_all_open, true) && self.lead.medium() != Medium::Memory {
+            self.open_missing(links);
+        }
+        let (round_trip, addresses) = (self.lead.round_trip() * 2, *self.peer_addresses);
+        for path in self.iter_mut().filter(|path| scope == Scope::All || !path.is_valid()) {
+            let Host { link, lane, .. } = path.host();
+            let hosts =
+                addresses.on(path.medium()).map(|address| Host { lane, ..address.via(link) });
+            path.challenge(now, hosts, round_trip);
+        }
+        self.update_validation();
+    }
+
+    /// Each lane of each link gets a path, which first tries the peer's address of the same rank.
+    fn open_missing(&mut self, links: &[LinkProfile]) {
+        for lane in 0..links.iter().map(|link| link.lanes).max().unwrap_or(0) {
+            for (id, link) in LinkId::with(links) {
+                let is_own = |path: &Path| (path.link(), path.host().lane) == (id, lane);
+                let is_wanted = lane < link.lanes && link.address.is_some();
+                if !is_wanted || self.next_id > PathId::LAST || self.iter().any(is_own) {
+                    continue;
+                }
+                let rank = link.medium.links(links).take_while(|other| *other != id).count();
+                let Some(address) = self.peer_addresses.on(link.medium).cycle().nth(rank) else {
+                    continue;
+                };
+                // An address that is proved beats one that is advertised, which may be translated.
+                let proved = self.iter().find(|path| path.link() == id && path.is_valid());
+                let host = Host { lane, ..proved.map_or(address.via(id), Path::host) };
+                self.add(self.lead.further(self.next_id, host, link));
+                self.next_id.0 += 2;
+            }
+        }
+    }
+
+    /// Chooses the lead, and the paths for bulk: on each interface those over IP, or else the raw ones.
+    fn assign(&mut self, links: &[LinkProfile]) {
+        let rank = |path: &Path| (!path.is_valid(), path.medium() != Medium::Ethernet, path.id());
+        if let Some(best) = self.others.iter_mut().min_by_key(|path| rank(path))
+            && rank(best) < rank(&self.lead)
+        {
+            mem::swap(best, &mut self.lead);
+        }
+        let interface = |path: &Path| links[path.link().index()].interface;
+        let displaces = |better: &Path, path: &Path| match (better.medium(), path.medium()) {
+            (Medium::Ip, Medium::Ethernet) => interface(better) == interface(path),
+            _ => better.host() == path.host() && better.id() < path.id(),
+        };
+        let valid = self.iter().filter(|path| path.is_valid());
+        let bulk = valid.clone().filter(|path| !valid.clone().any(|other| displaces(other, path)));
+        let bulk: Vec<_> = bulk.map(Path::id).collect();
+        self.links = valid.map(Path::link).collect();
+        self.iter_mut().for_each(|path| path.set_bulk(bulk.contains(&path.id()), bulk.len()));
+        self.update_validation();
+    }
+
+    fn update_validation(&mut self) {
+        self.validation_links = self.iter().flat_map(Path::validation_links).collect();
+        let retries = self.iter().filter(|path| !path.is_valid()).map(Path::next_challenge);
+        let unopened = if self.are_all_open { Time::NEVER } else { self.explore_at };
+        self.explore_at = retries.fold(unopened, Time::min);
+    }
+}
+
+fn is_multihomed(links: &[LinkProfile]) -> bool {
+    links.iter().any(|link| link.interface > 0 || link.lanes > 1)
+}
