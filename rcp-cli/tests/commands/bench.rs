@@ -274,7 +274,7 @@ fn tables_say_what_was_measured_and_what_could_not_be() {
     lab::test(|| {
         let lab = Lab::pair().ip(Ip::V4).build().unwrap();
         let _servers: Vec<_> = lab.hosts().iter().map(|host| serve(host, "")).collect();
-        let rcp = "RCP over the packet link of eth0";
+        let rcp = "RCP over the packet and udp links of eth0";
         for (words, phrases) in [
             ("pattern shift h0:7000 h1:7000", [rcp, "messages of 64 KiB", "Jain index"]),
             ("sweep h1:7000 --max-size 1", [rcp, "TCP with ", "no line fits"]),

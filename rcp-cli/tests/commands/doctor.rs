@@ -257,12 +257,12 @@ fn another_version_is_named() {
         for direction in [ToHost, FromHost] {
             lab[1].relay().set_filter(direction, |frame| {
                 let (covered, checksum) = frame[14..].split_last_chunk_mut().unwrap();
-                covered[1] = 2;
+                covered[1] = 1;
                 *checksum = crc_fast::crc32_iscsi(covered).to_be_bytes();
                 true
             });
         }
-        doctor(&lab[0], "h1").assert_diagnosis("version", &["wire version 2", "same release"]);
+        doctor(&lab[0], "h1").assert_diagnosis("version", &["wire version 1", "same release"]);
     });
 }
 

@@ -70,7 +70,7 @@ fn a_flow_shows_its_resends_its_drops_and_what_limits_it() {
         assert!(number(&stat(&lab[1]), "/0/drops/damaged") > 0.0);
         let text = command(&lab[1], CTL, "stat").output().unwrap().stdout;
         let text = String::from_utf8(text).unwrap();
-        for phrase in ["packet link of eth0; dropped: damaged", ":7000 messages", "application"] {
+        for phrase in ["udp links of eth0; dropped: damaged", ":7000 messages", "application"] {
             assert!(text.contains(phrase), "{text}");
         }
 

@@ -8,10 +8,12 @@ use crate::crypto::Secret;
 use crate::handshake::{
     Agreement, HalfOpen, Identities, IncomingHello, Initiator, Offer, Output, Reply,
 };
-use crate::handshake::{parameters, refusal};
+use crate::handshake::{digest_of, parameters, refusal};
 use crate::session::Session;
 use crate::table::{Client, Entry, Lifetime, SessionTable};
-use crate::wire::{Address, Hello, Parameters, Refusal, Service, SessionId, Verdict, Welcome};
+use crate::wire::{
+    Address, Addresses, Hello, Parameters, Refusal, Service, SessionId, Verdict, Welcome,
+};
 use crate::{
     Addr, Batch, Cause, DropReason, Frame, Host, Job, JobOutput, LinkId, LinkProfile,
     MachineConfig, Medium,
@@ -179,7 +181,7 @@ impl Handshaker {
             table,
         );
         let parameters = self.parameters(from.host.link, table);
-        let (is_further, hello) = (hello.is_further, frame.body.into());
+        let (is_further, hello) = (hello.is_further, digest_of(frame));
         let job = Job::new(move || {
             let (welcome, agreement) = incoming.answer(&Welcome { parameters, verdict });
             Output::WelcomeWritten(
@@ -269,8 +271,8 @@ impl Handshaker {
     }
 
     /// A session with this peer is confirmed, so no half-open one may displace it.
-    pub fn on_confirmed(&mut self, peer: Addr, peer_id: SessionId) {
-        self.half_open.withdraw(peer, peer_id);
+    pub fn on_confirmed(&mut self, from: Addr, session: &Session) {
+        self.half_open.withdraw(from, session.aliases(), session.peer_instance());
     }
 
     pub fn on_job<C: Client>(&mut self, output: JobOutput, table: &mut SessionTable<C>) {
@@ -429,7 +431,9 @@ fn is_for_this_host(from: Host, frame: &Frame<'_>, hello: &Hello, links: &[LinkP
     let is_named = links.iter().any(|link| link.has_address(hello.destination.bytes));
     match links[from.link.index()].medium {
         Medium::Memory => true,
-        Medium::Ethernet => is_named && hello.parameters.addresses.has(from, links),
+        Medium::Ethernet => {
+            is_named && Addresses::from(&hello.parameters.addresses).has(from, links)
+        }
         // Translation may have changed either address.
         Medium::Ip => is_named || (hello.destination.is_on(Medium::Ip) && !frame.is_broadcast()),
     }

@@ -108,7 +108,7 @@ impl<C: Client> Endpoint<C> {
             None => self.handshaker.accept(from, frame, &mut self.table)?,
         };
         self.table.on_frame(id, from.host, frame, &mut self.plaintext, |event| match event {
-            FrameEvent::Confirmed(peer_id) => self.handshaker.on_confirmed(from, peer_id),
+            FrameEvent::Confirmed(session) => self.handshaker.on_confirmed(from, session),
             FrameEvent::Datagram(id, bytes) => on_datagram(id, bytes),
             FrameEvent::Closed => self.handshaker.refuse(from, frame, Refusal::UnknownSession),
         })

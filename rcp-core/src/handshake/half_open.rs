@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::Agreement;
 use crate::flight::Pacer;
+use crate::query::Topic;
 use crate::wire::SessionId;
 use crate::{Addr, Frame, Nanos, Time};
 
@@ -20,18 +21,31 @@ pub(crate) struct Offer {
     /// Whether it keeps a session with this end under another address.
     pub is_further: bool,
     pub agreement: Agreement,
-    /// The body of the hello. An initiator that was told to try again keeps its id, but not this.
-    pub hello: Box<[u8]>,
+    /// The digest of the hello. An initiator that was told to try again keeps its id, but not this.
+    pub hello: Topic,
     /// Sent again if the hello is.
     pub welcome: Vec<u8>,
+}
+
+pub(crate) fn digest_of(hello: &Frame<'_>) -> Topic {
+    Topic::hash("hello", hello.body)
+}
+
+/// What an offer is searched by.
+#[derive(Debug)]
+struct Key {
+    from: Addr,
+    instance: u64,
+    peer_id: SessionId,
+    local: SessionId,
 }
 
 /// A bounded pool of offers, from which the oldest is evicted.
 #[derive(Debug, Default)]
 pub(crate) struct HalfOpen {
-    offers: HashMap<SessionId, Offer>,
-    /// Each offer's initiator and the initiator's id, with our own; oldest first.
-    order: VecDeque<(Addr, SessionId, SessionId)>,
+    offers: HashMap<SessionId, Box<Offer>>,
+    /// The oldest first.
+    order: VecDeque<Key>,
     key_agreements: Pacer,
 }
 
@@ -47,34 +61,36 @@ impl HalfOpen {
 
     pub fn insert(&mut self, offer: Offer) {
         if self.order.len() == CAPACITY
-            && let Some((.., oldest)) = self.order.pop_front()
+            && let Some(oldest) = self.order.pop_front()
         {
-            self.offers.remove(&oldest);
+            self.offers.remove(&oldest.local);
         }
         let Agreement { local, peer, .. } = offer.agreement;
-        self.order.push_back((offer.peer, SessionId(peer.session.get()), local));
-        self.offers.insert(local, offer);
+        let (instance, peer_id) = (peer.instance.get(), SessionId(peer.session.get()));
+        self.order.push_back(Key { from: offer.peer, instance, peer_id, local });
+        self.offers.insert(local, offer.into());
     }
 
     pub fn get(&self, local: SessionId) -> Option<&Offer> {
-        self.offers.get(&local)
+        self.offers.get(&local).map(Box::as_ref)
     }
 
     /// The offer that was made to this very hello.
     pub fn made_to(&self, peer: Addr, hello: &Frame<'_>) -> Option<&Offer> {
         let candidates =
-            self.order.iter().filter(|(addr, id, _)| *id == hello.session() && *addr == peer);
-        candidates
-            .filter_map(|(.., local)| self.get(*local))
-            .find(|offer| *offer.hello == *hello.body)
+            self.order.iter().filter(|it| it.peer_id == hello.session() && it.from == peer);
+        candidates.filter_map(|it| self.get(it.local)).find(|offer| offer.hello == digest_of(hello))
     }
 
-    /// Withdraws every offer to a peer that now has a session, so that none can displace it. That
-    /// is at its address, and to the same hello where it has come by another link.
-    pub fn withdraw(&mut self, peer: Addr, peer_id: SessionId) {
-        self.order.retain(|(addr, id, local)| {
-            let is_to_peer = *addr == peer || (addr.port, *id) == (peer.port, peer_id);
-            !is_to_peer || self.offers.remove(local).is_none()
+    /// Withdraws every offer to a peer that now has a session, so that none can displace it. Its
+    /// hellos may have come from any of its addresses.
+    pub fn withdraw(&mut self, from: Addr, aliases: &[Addr], instance: u64) {
+        self.order.retain(|it| {
+            let is_at =
+                |addr: &Addr| (addr.host.bytes, addr.port) == (it.from.host.bytes, it.from.port);
+            let is_to_peer =
+                it.from == from || it.instance == instance || aliases.iter().any(is_at);
+            !is_to_peer || self.offers.remove(&it.local).is_none()
         });
     }
 }

@@ -10,7 +10,7 @@ mod initiator;
 mod job;
 
 pub(crate) use self::exchange::{Agreement, IncomingHello, refusal};
-pub(crate) use self::half_open::{HalfOpen, Offer};
+pub(crate) use self::half_open::{HalfOpen, Offer, digest_of};
 pub(crate) use self::identity::Identities;
 pub(crate) use self::initiator::{Initiator, Reply};
 pub(crate) use self::job::Output;

@@ -63,8 +63,9 @@ impl Session {
         links: &[LinkProfile],
         peer_timeout: Nanos,
     ) -> Self {
+        let paths = Paths::new(now, route, agreed, links, peer_timeout);
         // Behind a translator, many hosts may have the same addresses.
-        let (addresses, Addr { host, port }) = (&agreed.peer.addresses, route.1);
+        let (addresses, Addr { host, port }) = (paths.peer_addresses(), route.1);
         let aliases = addresses.iter().filter(|_| addresses.has(host, links));
         let aliases =
             aliases.filter_map(|address| Some(Addr { host: address.known_as(links)?, port }));
@@ -73,7 +74,6 @@ impl Session {
             peer_id: SessionId(agreed.peer.session.get()),
             peer_max_message: (agreed.peer.max_message.get() as usize).max(MIN_MESSAGE_LIMIT),
             liveness: Liveness::new(now, peer_timeout),
-            paths: Paths::new(now, route, agreed, links, peer_timeout),
             outbox: Outbox::default(),
             credit: SendCredit::default(),
             signals: Signals::default(),
@@ -81,6 +81,7 @@ impl Session {
             peer_instance: agreed.peer.instance.get(),
             called: agreed.called,
             aliases: aliases.collect(),
+            paths,
         }
     }
 

@@ -5,7 +5,7 @@ use std::{iter, mem};
 use crate::addr::LinkSet;
 use crate::handshake::Agreement;
 use crate::path::{Load, Opened, Path};
-use crate::wire::{AddressList, PathId, Record};
+use crate::wire::{AddressList, Addresses, PathId, Record};
 use crate::{Addr, Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Nanos, PathStats};
 use crate::{Port, Time};
 
@@ -39,7 +39,7 @@ pub(super) struct Paths {
     /// The one that data has come by last.
     incoming: PathId,
     next_id: PathId,
-    peer_addresses: Box<AddressList>,
+    peer_addresses: Addresses,
 }
 
 impl Paths {
@@ -63,7 +63,7 @@ impl Paths {
             is_multihomed: is_multihomed(links),
             incoming: PathId::FIRST,
             next_id: PathId(if agreed.called.is_none() { 2 } else { 1 }),
-            peer_addresses: Box::new(agreed.peer.addresses),
+            peer_addresses: Addresses::from(&agreed.peer.addresses),
         }
     }
 
@@ -122,7 +122,7 @@ impl Paths {
         self.validation_links
     }
 
-    pub fn peer_addresses(&self) -> &AddressList {
+    pub fn peer_addresses(&self) -> &Addresses {
         &self.peer_addresses
     }
 
@@ -227,7 +227,7 @@ impl Paths {
     }
 
     pub fn on_peer_addresses(&mut self, now: Time, addresses: &AddressList, links: &[LinkProfile]) {
-        *self.peer_addresses = *addresses;
+        self.peer_addresses = addresses.into();
         self.on_addresses_changed(now, links);
     }
 
@@ -307,7 +307,7 @@ impl Paths {
         if !mem::replace(&mut self.are_all_open, true) && self.lead.medium() != Medium::Memory {
             self.open_missing(links);
         }
-        let (round_trip, addresses) = (self.lead.round_trip() * 2, *self.peer_addresses);
+        let (round_trip, addresses) = (self.lead.round_trip() * 2, self.peer_addresses.clone());
         for path in self.iter_mut().filter(|path| scope == Scope::All || !path.is_valid()) {
             let Host { link, lane, .. } = path.host();
             let hosts =

@@ -20,14 +20,14 @@ use crate::receive::{Charge, CreditBudget, Decision, Progress, RendezvousQueue};
 use crate::schedule::RunQueue;
 use crate::send::Framing;
 use crate::session::{IdleTimer, Resources, Session, TimeoutOutcome};
-use crate::wire::{AddressList, Record, SessionId};
+use crate::wire::{AddressList, Record};
 use crate::{Addr, Batch, Cause, Channel, Counters, DropReason, FlowStats, Frame, Host, Limit};
 use crate::{LinkProfile, MachineConfig, Message, PathStats, Pool, SendMode, Ticket, Time, Work};
 
 /// What a frame means for the layers around the table.
 pub(crate) enum FrameEvent<'a> {
-    /// It is the first of its session, which has this id at the peer.
-    Confirmed(SessionId),
+    /// It is the first of this session.
+    Confirmed(&'a Session),
     Datagram(PeerId, &'a [u8]),
     /// The peer has closed the session, and waits to hear that this end has forgotten it.
     Closed,
@@ -356,7 +356,7 @@ impl<C: Client> SessionTable<C> {
         let (session, unread_chunks, data) = parts.ok_or(DropReason::UnknownSession)?;
         let opened = session.open(from, frame, &self.resources.links, scratch)?;
         if !session.is_confirmed() {
-            on_event(FrameEvent::Confirmed(session.peer_id()));
+            on_event(FrameEvent::Confirmed(session));
         }
         let inbox = self.client.inbox(data);
         let (chunks_before, source) = (inbox.chunk_count(), C::source(id, addr));

@@ -51,9 +51,21 @@ impl AddressList {
         list.0.iter_mut().zip(own).for_each(|(place, address)| *place = address);
         list
     }
+}
 
+/// Those of a list that are used.
+#[derive(Clone, Debug)]
+pub(crate) struct Addresses(Box<[Address]>);
+
+impl From<&AddressList> for Addresses {
+    fn from(list: &AddressList) -> Self {
+        Self(list.0.iter().filter(|address| address.medium != 0).copied().collect())
+    }
+}
+
+impl Addresses {
     pub fn iter(&self) -> impl Iterator<Item = &Address> {
-        self.0.iter().filter(|address| address.medium != 0)
+        self.0.iter()
     }
 
     pub fn on(&self, medium: Medium) -> impl Iterator<Item = &Address> + Clone {

@@ -14,7 +14,7 @@ use std::mem;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub(crate) use self::ack::Ack;
-pub(crate) use self::address::{Address, AddressList};
+pub(crate) use self::address::{Address, AddressList, Addresses};
 pub use self::frame::Frame;
 pub(crate) use self::frame::{
     CHECKSUM_LEN, Flags, HEADER_LEN, Header, Kind, PathId, SessionId, TAG_LEN, checksum,

@@ -169,7 +169,7 @@ fn an_unprivileged_program_is_reached_beside_a_privileged_one() {
         let neighbour = bind(&lab[1], Keep::NetRaw, ":7001", &keyed().worker(1));
         let sockets = [bind(&lab[0], Keep::NetRaw, ":7000", &keyed()), server];
         assert_comes_to_use(&lab, &sockets, by_name(&lab, &sockets[0]), &["udp eth0: all"]);
-        converse(&neighbour, &sockets[1], lab[1].run(|| neighbour.resolve("h1:7000")).unwrap());
+        lab[1].run(|| converse(&neighbour, &sockets[1], neighbour.resolve("h1:7000").unwrap()));
     });
 }
 

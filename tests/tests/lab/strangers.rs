@@ -189,7 +189,7 @@ fn frames_on_the_wire_have_the_published_header() {
         eventually(|| stranger.receiver.next().map(|frame| heard = frame.to_vec()).is_ok());
 
         let length = ((heard.len() - RCP_OFFSET) as u16).to_be_bytes();
-        let header = [&[0xC9, 1, HELLO, 0, 0x1B, 0x58, 0x1B, 0x59][..], &length].concat();
+        let header = [&[0xC9, 2, HELLO, 0, 0x1B, 0x58, 0x1B, 0x59][..], &length].concat();
         assert!(heard.starts_with(&ethernet_frame(
             bed.near.host.mac(),
             bed.third.host.mac(),

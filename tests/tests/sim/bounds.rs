@@ -180,7 +180,6 @@ fn clients_past_the_backlog_wait_until_one_is_accepted() {
     assert_eq!(open_after_a_while(&mut net), 1030);
 }
 
-/// The cipher's own state, two blocks of about 600 bytes in a keyed session, is not on Rust's heap.
 #[test]
 fn an_idle_peer_costs_well_under_four_kibibytes() {
     const PEERS: usize = 10_000;

@@ -116,7 +116,9 @@ impl Scenario {
     }
 
     fn send_some(&mut self, from: Node<MessageEndpoint>, to: Node<MessageEndpoint>) {
-        if !self.net.is_running(from) {
+        // A port reaches itself through memory, which has one path.
+        let has_several = self.cards.iter().any(|cards| *cards > 1);
+        if !self.net.is_running(from) || (has_several && from.index() == to.index()) {
             return;
         }
         for _ in 0..=log_uniform(&mut self.net.rng, 12) {

@@ -194,15 +194,15 @@ fn either_end_may_change_its_only_addresses() {
 /// The receiver has one slow port, which the sender's paths share with a TCP flow.
 #[test]
 fn paths_through_one_bottleneck_take_the_share_of_one_flow() {
-    let share = |cards: usize, round_trip_micros: u64| {
+    let share = |cards: usize, round_trip_micros: u64, seed| {
         let delay = Nanos::from_micros(round_trip_micros / 4);
-        let port = Cable { delay, queue_bytes: 256 << 10, ..Cable::megabits(200) };
-        let mut net = Network::new(1);
+        let port = Cable { delay, queue_bytes: 128 << 10, ..Cable::megabits(100) };
+        let mut net = Network::new(seed);
         let mut transfer = Unicast::new(&mut net, wiring(&[port], &BOTH), MESSAGE_LEN);
         transfer
             .add_sender(&mut net, wiring(&vec![Cable { delay, ..Cable::default() }; cards], &BOTH));
         let mut cubic = Cubic::new(delay * 3);
-        let [_, share] = [4, 12].map(|seconds| {
+        let [_, share] = [2, 6].map(|seconds| {
             let until = net.now() + Nanos::from_secs(seconds);
             (transfer.received[0], cubic.delivered) = (0, 0);
             while net.now() < until {
@@ -218,7 +218,8 @@ fn paths_through_one_bottleneck_take_the_share_of_one_flow() {
     };
     let mut table = String::new();
     for micros in [100, 4_000] {
-        let [one, two, four] = [1, 2, 4].map(|cards| share(cards, micros) * 100.0);
+        let [one, two, four] = [1, 2, 4]
+            .map(|cards| (0..5).map(|seed| share(cards, micros, seed)).sum::<f64>() * 20.0);
         writeln!(table, "{micros:4} us: 1 path {one:.0}%, 2 paths {two:.0}%, 4 paths {four:.0}%")
             .unwrap();
         assert!([two, four].iter().all(|share| (one - 15.0..one + 8.0).contains(share)), "{table}");

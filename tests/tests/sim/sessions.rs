@@ -189,7 +189,7 @@ fn another_version_is_refused_and_named() {
     net.capture();
     let (_, ticket) = net.send(a, b.addr(), 10);
     let hello = next_sent(&mut net, a, kind::HELLO);
-    let header = Header { version: 2, ..Header::of(&hello.bytes) };
+    let header = Header { version: 1, ..Header::of(&hello.bytes) };
     let bytes = header.frame(rcp_tests::sim::frames::body(&hello.bytes)).into();
     net.inject(Packet { bytes, ..hello });
     let cause = net.settle(a, &ticket).unwrap_err().cause;

@@ -7,7 +7,7 @@ mod xdp;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rcp_core::wire::{FLAGS_OFFSET, MAGIC, SHARED_PORT_FLAG, TO_PORT_OFFSET};
+use rcp_core::wire::{FLAGS_OFFSET, FROM_PORT_OFFSET, MAGIC, SHARED_PORT_FLAG, TO_PORT_OFFSET};
 use rcp_core::{Addr, Batch, Host, Multicast, Port};
 
 use super::{Link, LinkError, Listen, NETWORK};
@@ -71,7 +71,8 @@ impl<L: Link> End<L> {
 
     /// Sends a new frame to an owned port, and returns it.
     fn send(&mut self, host: Host, port: Port, len: usize) -> Vec<u8> {
-        let frames = [frame(port, len)];
+        let mut frames = [frame(port, len)];
+        frames[0][FROM_PORT_OFFSET..][..2].copy_from_slice(&self.port.0.to_be_bytes());
         self.send_all(Addr { host, port }, &frames);
         frames.concat()
     }

@@ -58,8 +58,10 @@ const WATCHES: usize = usize::MAX;
 pub(crate) enum Purpose {
     /// Each RCP port is the UDP port of the same number, and cannot be bound if that is taken.
     Primary,
-    /// The same, beside a link that peers can reach too. A port that is taken uses a common socket.
+    /// The same on a further interface, where a port that is taken uses a common socket.
     Secondary,
+    /// The same again, beside raw frames.
+    BesideRaw,
     /// It only carries the further paths of sessions, all on common sockets.
     PathsOnly,
 }
@@ -251,8 +253,12 @@ impl Link for UdpLink {
         let run = MAX_RUN_FRAMES.min(MAX_RUN_BYTES / max_frame);
         let address = preferred_ip(self.own.ips()).map(host_of);
         let opens_sessions = self.purpose != Purpose::PathsOnly;
+        // Beside raw frames, whoever can broadcast here could call by the MAC anyway. DNS may well
+        // have given them the address of another interface.
+        let ips =
+            if self.purpose == Purpose::BesideRaw { self.own.host_ips() } else { self.own.ips() };
         let macs = self.own.interface().map(|it| Host::new(NETWORK, &it.mac));
-        let aliases = self.own.host_ips().iter().copied().map(host_of).chain(macs);
+        let aliases = ips.iter().copied().map(host_of).chain(macs);
         LinkProfile {
             medium: Medium::Ip,
             interface: self.placement.interface as usize,
@@ -363,7 +369,7 @@ impl Link for UdpLink {
         Box::new(move |listener| {
             Ok(Box::new(match purpose {
                 Purpose::Primary => Some(open(listener)?),
-                Purpose::Secondary => open(listener).ok(),
+                Purpose::Secondary | Purpose::BesideRaw => open(listener).ok(),
                 Purpose::PathsOnly => None,
             }))
         })
