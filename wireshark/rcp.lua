@@ -1,23 +1,26 @@
--- A Wireshark dissector for RCP, wire version 1, as docs/protocol.md specifies it.
+-- A Wireshark dissector for RCP, wire version 2, as docs/protocol.md specifies it.
 -- Copy it to ~/.local/lib/wireshark/plugins, or run: tshark -X lua_script:rcp.lua
 --
 -- It keeps no state and takes no key, so of a keyed session it shows only the headers.
 
 local rcp = Proto("rcp", "Reduced Communication Protocol")
 
-local ETHER_TYPE, MAGIC, VERSION = 0x88B5, 0xC9, 1
+local ETHER_TYPE, MAGIC, VERSION = 0x88B5, 0xC9, 2
 local HEADER_LEN, CHECKSUM_LEN, TAG_LEN = 18, 4, 16
 local SESSION, HELLO, WELCOME, REFUSAL, QUERY, ANSWER, GROUP, ECHO, ECHO_REPLY =
-    1, 2, 3, 4, 5, 6, 7, 8, 9
+    0x40, 2, 3, 4, 5, 6, 7, 8, 9
 local KEYED, HAS_ACK = 0x01, 0x02
 local FRAGMENT, LAST_FRAGMENT, BUNDLED = 0x10, 0x17, 0x01
 local POLL_LEN, NOISE_KEY_LEN = 8, 32
 
 local KINDS = {
-    "Session", "Hello", "Welcome", "Refusal", "Query", "Answer", "Group", "Echo", "Echo reply",
+    nil, "Hello", "Welcome", "Refusal", "Query", "Answer", "Group", "Echo", "Echo reply",
 }
+for path = 0, 63 do KINDS[SESSION + path] = "Session" end
+local MEDIA, ADDRESSES, ADDRESS_LEN = { "Ethernet", "IP", "Shared memory" }, 16, 19
 local RECORDS = {
     "Ping", "Request to send", "Clear to send", "Revoke", "Release", "Close", "Datagram",
+    [12] = "Challenge", [13] = "Response", [14] = "Addresses",
 }
 for record = FRAGMENT, LAST_FRAGMENT do RECORDS[record] = "Fragment" end
 local GROUP_TYPES = { "Data", "Last data", "Parity", "Poll", "Poll of all" }
@@ -52,6 +55,7 @@ flag("flags.keyed", "Keyed", KEYED)
 flag("flags.has_ack", "Has an acknowledgement", HAS_ACK)
 flag("flags.ack_now", "Acknowledge now", 0x04)
 flag("flags.blocked", "Blocked on credit", 0x08)
+flag("flags.broadcast", "Broadcast", 0x10)
 flag("flags.shared", "Shared port", 0x80)
 number("dstport", "Destination port", 2)
 number("srcport", "Source port", 2)
@@ -71,16 +75,22 @@ number("parameters.max_message", "Longest message", 4)
 number("parameters.max_frame", "Longest frame", 2)
 number("parameters.window", "Window (frames)", 2)
 number("parameters.ack_delay", "Acknowledgement delay (us)", 2)
+bytes("parameters.instance", "Instance", 8)
+number("address.medium", "Medium", 1, MEDIA)
+bytes("address.host", "Address", 16)
+number("address.port", "UDP port", 2)
+bytes("token", "Token", 8)
 number("service", "Service", 1, SERVICES)
 id("previous", "Previous session", 4)
-bytes("destination", "Destination address", 16)
-bytes("source", "Initiator's address", 16)
+number("further", "Further session", 1)
 number("verdict", "Verdict", 1, VERDICTS)
 number("reason", "Reason", 1, REASONS)
 
 bytes("topic", "Topic", 16)
 bytes("nonce", "Nonce", 8)
 bytes("host", "Host", 16)
+bytes("origin", "Origin", 8)
+number("interface", "Rank of the interface", 1)
 bytes("signature", "Signature", 16)
 number("echo.port", "Port", 2)
 number("echo.max_frame", "Longest frame", 2)
@@ -237,6 +247,17 @@ local function datagram(body)
     while body:left() > 0 do body:fields("gap.block", "gap.missing", "gap.rows") end
 end
 
+local function address(body) body:fields("address.medium", "address.host", "address.port") end
+
+local function addresses(body)
+    for _ = 1, ADDRESSES do
+        local is_used = body:left() > 0 and body.tvb(body.at, 1):uint() ~= 0
+        if is_used then address(body) else body:skip(ADDRESS_LEN) end
+    end
+end
+
+local function terms(body) body:fields("parameters.max_frame", "parameters.window") end
+
 local records = {
     Fragment = fragment,
     Ping = function(body) body:rest("padding") end,
@@ -246,6 +267,9 @@ local records = {
     Release = function(body) body:field("released") end,
     Close = function(body) while body:left() > 0 do chunk_name(body) end end,
     Datagram = datagram,
+    Challenge = function(body) body:field("token") end,
+    Response = function(body) body:field("token"); terms(body) end,
+    Addresses = addresses,
 }
 
 local function record(body)
@@ -259,13 +283,15 @@ local function handshake(rest)
             body:field("noise_key")
             return body:rest("sealed")
         end
-        body:fields("parameters.session", "parameters.max_message", "parameters.max_frame")
-        body:fields("parameters.window", "parameters.ack_delay")
+        body:fields("parameters.session", "parameters.max_message")
+        terms(body)
+        body:fields("parameters.ack_delay", "parameters.instance")
+        addresses(body)
         rest(body)
     end
 end
 
-local function question(body) body:fields("topic", "nonce", "host", "signature") end
+local function question(body) body:fields("topic", "nonce", "host", "origin", "interface", "signature") end
 
 local function echo(body)
     body:fields("nonce", "topic", "host", "echo.port", "echo.max_frame", "signature")
@@ -279,7 +305,9 @@ local bodies = {
     end,
     [HELLO] = handshake(function(body)
         body:choice("service", SERVICES)
-        body:fields("previous", "destination", "source")
+        body:field("previous")
+        address(body)
+        body:field("further")
     end),
     [WELCOME] = handshake(function(body) body:choice("verdict", VERDICTS) end),
     [REFUSAL] = function(body) body:choice("reason", REASONS) end,
@@ -330,12 +358,14 @@ local function header(frame)
     frame:field("magic")
     local version, kind = frame:uint("version"), frame:uint("kind")
     local flags, item = frame:field("flags")
-    for _, name in ipairs({ "keyed", "has_ack", "ack_now", "blocked", "shared" }) do
+    for _, name in ipairs({ "keyed", "has_ack", "ack_now", "blocked", "broadcast", "shared" }) do
         item:add(fields["flags." .. name], flags)
     end
     local to, from = frame:uint("dstport"), frame:uint("srcport")
     frame:fields("len", "session")
     frame:say("%d -> %d %s", from, to, KINDS[kind])
+    if kind > SESSION then frame:say("Path=%d", kind - SESSION) end
+    kind = math.min(kind, SESSION)
     local frame_number = frame:uint("number")
     if kind == SESSION or kind == GROUP then frame:say("Frame=%.0f", frame_number) end
     return version, kind, flags:uint()

@@ -12,7 +12,8 @@ use crate::handshake::{digest_of, parameters, refusal};
 use crate::session::Session;
 use crate::table::{Client, Entry, Lifetime, SessionTable};
 use crate::wire::{
-    Address, Addresses, Hello, Parameters, Refusal, Service, SessionId, Verdict, Welcome,
+    Address, AddressList, Addresses, Hello, Parameters, Refusal, Service, SessionId, Verdict,
+    Welcome,
 };
 use crate::{
     Addr, Batch, Cause, DropReason, Frame, Host, Job, JobOutput, LinkId, LinkProfile,
@@ -181,9 +182,10 @@ impl Handshaker {
             table,
         );
         let parameters = self.parameters(from.host.link, table);
+        let addresses = AddressList::of(table.links());
         let (is_further, hello) = (hello.is_further, digest_of(frame));
         let job = Job::new(move || {
-            let (welcome, agreement) = incoming.answer(&Welcome { parameters, verdict });
+            let (welcome, agreement) = incoming.answer(&Welcome { parameters, addresses, verdict });
             Output::WelcomeWritten(
                 verdict,
                 Offer { peer: from, is_further, agreement, hello, welcome },
@@ -343,13 +345,14 @@ impl Handshaker {
         let reply = match C::LIFETIME {
             Lifetime::Implicit => Reply::Accepted(
                 host,
-                Box::new(Agreement {
+                Agreement {
                     called: None,
                     local,
                     peer,
+                    peer_addresses: Addresses::from(&hello.addresses),
                     sending: secret.clone(),
                     receiving: secret,
-                }),
+                },
             ),
             Lifetime::Explicit => Reply::Declined(Cause::OtherService),
         };
@@ -378,6 +381,7 @@ impl Handshaker {
     ) -> Initiator {
         let hello = Hello {
             parameters: self.parameters(to.host.link, table),
+            addresses: AddressList::of(table.links()),
             service: C::SERVICE,
             previous: previous.0.into(),
             destination: Address::new(table.links()[to.host.link.index()].medium, to.host),
@@ -404,7 +408,12 @@ impl Handshaker {
 
     /// What this end offers for a new session on a link.
     fn parameters<C: Client>(&mut self, link: LinkId, table: &SessionTable<C>) -> Parameters {
-        parameters(self.unused_id(table), self.instance, &self.settings, (table.links(), link))
+        parameters(
+            self.unused_id(table),
+            self.instance,
+            &self.settings,
+            &table.links()[link.index()],
+        )
     }
 
     fn unused_id<C: Client>(&mut self, table: &SessionTable<C>) -> SessionId {
@@ -431,9 +440,7 @@ fn is_for_this_host(from: Host, frame: &Frame<'_>, hello: &Hello, links: &[LinkP
     let is_named = links.iter().any(|link| link.has_address(hello.destination.bytes));
     match links[from.link.index()].medium {
         Medium::Memory => true,
-        Medium::Ethernet => {
-            is_named && Addresses::from(&hello.parameters.addresses).has(from, links)
-        }
+        Medium::Ethernet => is_named && Addresses::from(&hello.addresses).has(from, links),
         // Translation may have changed either address.
         Medium::Ip => is_named || (hello.destination.is_on(Medium::Ip) && !frame.is_broadcast()),
     }

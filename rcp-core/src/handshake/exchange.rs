@@ -5,8 +5,8 @@ use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
 use crate::crypto::Secret;
 use crate::wire::{
-    Address, Flags, Frame, Header, Hello, Kind, MIN_FRAME, Parameters, Refusal, SessionId, VERSION,
-    Welcome, plain_frame,
+    Address, AddressList, Addresses, Flags, Frame, Header, Hello, Kind, MIN_FRAME, Parameters,
+    Refusal, SessionId, VERSION, Welcome, plain_frame,
 };
 use crate::{ClusterKey, Port};
 
@@ -21,6 +21,7 @@ pub(crate) struct Agreement {
     pub called: Option<Address>,
     pub local: SessionId,
     pub peer: Parameters,
+    pub peer_addresses: Addresses,
     pub sending: Option<Secret>,
     pub receiving: Option<Secret>,
 }
@@ -75,7 +76,7 @@ impl Exchange {
         &mut self,
         called: Option<Address>,
         local: SessionId,
-        peer: Parameters,
+        (peer, addresses): (Parameters, &AddressList),
     ) -> Agreement {
         let secrets = self.noise.as_mut().map(|noise| {
             let (from_initiator, from_responder) = noise.dangerously_get_raw_split();
@@ -83,7 +84,7 @@ impl Exchange {
             if noise.is_initiator() { secrets } else { (secrets.1, secrets.0) }
         });
         let (sending, receiving) = secrets.unzip();
-        Agreement { called, local, peer, sending, receiving }
+        Agreement { called, local, peer, peer_addresses: addresses.into(), sending, receiving }
     }
 }
 
@@ -143,7 +144,7 @@ impl IncomingHello {
             self.exchange.agree(
                 Some(self.hello.destination),
                 SessionId(welcome.parameters.session.get()),
-                self.hello.parameters,
+                (self.hello.parameters, &self.hello.addresses),
             ),
         )
     }

@@ -23,7 +23,7 @@ const BROADCAST_PAUSES: (Nanos, Nanos) = (Nanos::from_millis(15), Nanos::from_se
 #[derive(Debug)]
 pub(crate) enum Reply {
     /// The session's first path leads to this host.
-    Accepted(Host, Box<Agreement>),
+    Accepted(Host, Agreement),
     Declined(Cause),
     /// The initiator must write a new hello.
     TryAgain,
@@ -83,7 +83,7 @@ impl Initiator {
     /// Starts a new exchange, with a new ephemeral key.
     pub fn write_hello(&mut self, key: Option<ClusterKey>, links: &[LinkProfile]) -> Job {
         (self.exchange, self.frame, self.has_gone_elsewhere) = (None, None, false);
-        self.hello.parameters.addresses = AddressList::of(links);
+        self.hello.addresses = AddressList::of(links);
         self.hello.parameters.link = LinkTerms::of(&links[self.target.link.index()]);
         let (id, (from, to), hello) = (self.id(), self.route, self.hello);
         Job::new(move || {
@@ -102,7 +102,8 @@ impl Initiator {
         let (id, mut exchange, body) = (self.id(), self.exchange.take()?, body.to_vec());
         Some(Job::new(move || {
             let welcome = exchange.read::<Welcome>(&body);
-            let welcome = welcome.map(|it| (it.verdict, exchange.agree(None, id, it.parameters)));
+            let welcome = welcome
+                .map(|it| (it.verdict, exchange.agree(None, id, (it.parameters, &it.addresses))));
             Output::WelcomeRead { id, from, exchange, welcome }
         }))
     }
@@ -117,11 +118,9 @@ impl Initiator {
         self.exchange = Some(exchange);
         Some(match welcome? {
             (Verdict::Accepted, agreed) if !self.has_gone_elsewhere => {
-                Reply::Accepted(self.target, agreed.into())
+                Reply::Accepted(self.target, agreed)
             }
-            (Verdict::Accepted, agreed) if self.is_named(from) => {
-                Reply::Accepted(from, agreed.into())
-            }
+            (Verdict::Accepted, agreed) if self.is_named(from) => Reply::Accepted(from, agreed),
             // Any source can be claimed, so a hello that goes there alone must prove it.
             (Verdict::Accepted, _) => {
                 (self.target, self.due) = (from, LinkSet::of(from.link));
@@ -214,7 +213,8 @@ mod tests {
     fn initiate(key: Option<&ClusterKey>) -> (Initiator, Vec<u8>) {
         let (settings, links) = (Settings::new(key.cloned()), [batch().profile().clone()]);
         let hello = Hello {
-            parameters: parameters(SessionId(7), 0, &settings, (&links, LinkId(0))),
+            parameters: parameters(SessionId(7), 0, &settings, &links[0]),
+            addresses: AddressList::of(&links),
             service: Service::Messages,
             previous: 0.into(),
             destination: Address::new(Medium::Ethernet, addr(2).host),
@@ -240,9 +240,9 @@ mod tests {
         let key = ClusterKey::generate();
         let (mut initiator, hello) = initiate(Some(&key));
         let incoming = IncomingHello::read(&Frame::parse(&hello).unwrap(), Some(&key)).unwrap();
-        let parameters = initiator.hello.parameters;
+        let Hello { parameters, addresses, .. } = initiator.hello;
         let (welcome, offered) =
-            incoming.answer(&Welcome { parameters, verdict: Verdict::Accepted });
+            incoming.answer(&Welcome { parameters, addresses, verdict: Verdict::Accepted });
         assert!(welcome.len() <= hello.len(), "an answer amplifies nothing");
 
         assert!(read(&mut initiator, &[9; 63]).is_none());

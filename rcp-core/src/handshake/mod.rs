@@ -16,22 +16,21 @@ pub(crate) use self::initiator::{Initiator, Reply};
 pub(crate) use self::job::Output;
 pub use self::job::{Job, JobOutput};
 use crate::limits::ACK_DELAY;
-use crate::wire::{AddressList, LinkTerms, Parameters, SessionId};
-use crate::{LinkId, LinkProfile, Settings};
+use crate::wire::{LinkTerms, Parameters, SessionId};
+use crate::{LinkProfile, Settings};
 
 /// What an endpoint offers on one of its links.
 pub(crate) fn parameters(
     session: SessionId,
     instance: u64,
     settings: &Settings,
-    (links, link): (&[LinkProfile], LinkId),
+    link: &LinkProfile,
 ) -> Parameters {
     Parameters {
         session: session.0.into(),
         max_message: (settings.max_message as u32).into(),
-        link: LinkTerms::of(&links[link.index()]),
+        link: LinkTerms::of(link),
         ack_delay_micros: ACK_DELAY.wire_micros().into(),
         instance: instance.into(),
-        addresses: AddressList::of(links),
     }
 }

@@ -430,7 +430,7 @@ impl Path {
         round_trip: Nanos,
     ) {
         let (own, is_silent) = (self.host(), self.probe().is_long_overdue());
-        let searches = is_silent || (!self.is_valid() && self.validation.should_search());
+        let searches = is_silent || self.validation.should_search();
         let others = other_hosts.filter(|host| searches && *host != own);
         let hosts = (!is_silent).then_some(own).into_iter().chain(others);
         self.validation.try_hosts(now, hosts, (self.validity, round_trip));

@@ -63,7 +63,7 @@ impl Paths {
             is_multihomed: is_multihomed(links),
             incoming: PathId::FIRST,
             next_id: PathId(if agreed.called.is_none() { 2 } else { 1 }),
-            peer_addresses: Addresses::from(&agreed.peer.addresses),
+            peer_addresses: agreed.peer_addresses.clone(),
         }
     }
 

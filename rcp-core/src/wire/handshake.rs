@@ -45,13 +45,13 @@ pub(crate) struct Parameters {
     pub ack_delay_micros: U16,
     /// Random, and the same in all the sessions of one endpoint.
     pub instance: U64,
-    pub addresses: AddressList,
 }
 
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Hello {
     pub parameters: Parameters,
+    pub addresses: AddressList,
     pub service: Service,
     /// The responder's id of a session that the initiator still holds, or zero.
     pub previous: U32,
@@ -74,6 +74,7 @@ pub(crate) enum Verdict {
 #[repr(C)]
 pub(crate) struct Welcome {
     pub parameters: Parameters,
+    pub addresses: AddressList,
     pub verdict: Verdict,
 }
 

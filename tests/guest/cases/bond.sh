@@ -27,17 +27,11 @@ payload_with_failover() {
     eventually test -s received >&2 && fail_over >&2 && tail -c +500001 payload
 }
 
-for link in packet udp xdp; do
+for link in auto packet udp xdp; do
     export RCP_LINK=$link
     check "$link: to the bond" cat_arrives h2 h1
-    if [[ $1 == active && $link != udp ]]; then
-        # On raw frames, a session is with a MAC address.
-        source=payload_with_failover check "$link: a new address ends a transfer with an error" \
-            exits 1 'stopped answering' cat_arrives h2 h1 --peer-timeout 5s
-    else
-        source=payload_with_failover check "$link: to the bond, through a failover" cat_arrives h2 h1
-        source=payload_with_failover check "$link: from the bond, through a failover" cat_arrives h1 h2
-    fi
+    source=payload_with_failover check "$link: to the bond, through a failover" cat_arrives h2 h1
+    source=payload_with_failover check "$link: from the bond, through a failover" cat_arrives h1 h2
 
     serve h1
     fail_over
