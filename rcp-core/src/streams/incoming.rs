@@ -7,7 +7,6 @@ use bytes::BufMut;
 
 use super::channels::{MAX_COPIED, Priority};
 use super::deque::pop_front_if;
-use super::segment::HEADER_LEN;
 use crate::limits::{BASE_CREDIT, MAX_BUNDLE_BYTES};
 use crate::pool::Spare;
 use crate::receive::{CreditBudget, CreditUpdate, ReceiveCredit};
@@ -39,14 +38,12 @@ struct Piece {
 
 impl Piece {
     #[inline(always)]
-    fn new(message: Body<'_>, cost: u64, memory: &mut Memory) -> Self {
+    fn new((message, start): (Body<'_>, usize), cost: u64, memory: &mut Memory) -> Self {
         match message {
-            Body::Whole(buffer) if buffer.len() > MAX_COPIED => {
-                Self { buffer, start: HEADER_LEN, cost }
-            }
+            Body::Whole(buffer) if buffer.len() > MAX_COPIED => Self { buffer, start, cost },
             short => {
-                let mut buffer = memory.spare.take(short.len() - HEADER_LEN, &memory.pool);
-                buffer.copy_from_slice(&short[HEADER_LEN..]);
+                let mut buffer = memory.spare.take(short.len() - start, &memory.pool);
+                buffer.copy_from_slice(&short[start..]);
                 Self { buffer, start: 0, cost }
             }
         }
@@ -118,15 +115,16 @@ impl Incoming {
         limit - left
     }
 
-    /// Keeps the bytes of a data message.
+    /// Keeps the bytes of a data message, which begin at `start`.
     #[inline(always)]
     pub fn on_data(
         &mut self,
-        (offset, priority): (u32, Priority),
-        message: Body<'_>,
+        (offset, priority): (Option<u32>, Priority),
+        (message, start): (Body<'_>, usize),
         memory: &mut Memory,
     ) -> Result<(), DropReason> {
-        let (len, is_next) = (message.len() - HEADER_LEN, offset == self.offset);
+        let offset = offset.unwrap_or(self.offset);
+        let (len, is_next) = (message.len() - start, offset == self.offset);
         let cost = priority.cost(len);
         if self.is_whole() || !(is_next || priority == Priority::Bulk) {
             return Err(DropReason::Violation);
@@ -134,17 +132,23 @@ impl Incoming {
         self.credit.charge(cost)?;
         self.credit.on_delivered(cost);
         if !is_next {
-            self.early.push_back((offset, Piece::new(message, cost, memory)));
+            self.early.push_back((offset, Piece::new((message, start), cost, memory)));
             return Ok(());
         }
         self.offset = offset.wrapping_add(len as u32);
         match self.pieces.back_mut() {
             Some(last) if len <= MAX_COPIED && last.buffer.len() + len <= MAX_BUNDLE_BYTES => {
                 let room = last.buffer.grow(len, MAX_BUNDLE_BYTES, &memory.pool);
-                room.copy_from_slice(&message[HEADER_LEN..]);
+                room.copy_from_slice(&message[start..]);
                 last.cost += cost;
             }
-            _ => self.pieces.push_back(Piece::new(message, cost, memory)),
+            _ => {
+                // Most streams never have more than one.
+                if self.pieces.capacity() == 0 {
+                    self.pieces.reserve_exact(1);
+                }
+                self.pieces.push_back(Piece::new((message, start), cost, memory));
+            }
         }
         if !self.early.is_empty() || self.is_discarding {
             self.sort_out();

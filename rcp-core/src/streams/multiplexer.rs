@@ -361,7 +361,8 @@ impl Multiplexer {
                     if let Header::Data { offset, .. } = header
                         && let Some(stream) = id.and_then(|id| self.streams.get_mut(id))
                     {
-                        stream.incoming.on_data((offset, priority), message, &mut self.memory)?;
+                        let data = (message, header.wire_len());
+                        stream.incoming.on_data((offset, priority), data, &mut self.memory)?;
                     }
                     Ok((number, id, header))
                 },

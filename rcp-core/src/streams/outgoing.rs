@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::channels::{Channels, Priority};
-use super::segment::{HEADER_LEN, Header};
+use super::segment::{HEADER_LEN, Header, SHORT_HEADER_LEN};
 use crate::send::SendCredit;
 use crate::wire::Flags;
 use crate::{Buffer, Message, SendMode, Work};
@@ -85,8 +85,9 @@ impl Outgoing {
             && Message::Slice(data).is_bundled()
             && !self.has_bulk_in_flight(channels)
             && channels.unsent_chunks(Priority::Express) <= MAX_EXPRESS_CHUNKS;
-        let header = is_clear.then(|| self.spend(Priority::Express, data.len()))??;
-        let work = channels.send_express(&header, data, mode);
+        let is_low = is_clear.then(|| self.spend(Priority::Express, data.len()))??;
+        let header = Header::Data { offset: None, is_low }.to_bytes(self.number);
+        let work = channels.send_express(&header[..SHORT_HEADER_LEN], data, mode);
         self.serials[Priority::Express as usize] = Some(channels.newest(Priority::Express));
         Some(work)
     }
@@ -123,14 +124,16 @@ impl Outgoing {
         channels: &mut Channels<'_>,
     ) -> Option<usize> {
         let len = self.queue.front().filter(|_| self.has_segment())?.len() - HEADER_LEN;
-        let Some(header) = self.spend(priority, len) else {
+        let offset = Some(self.offset);
+        let Some(is_low) = self.spend(priority, len) else {
             if self.credit.announce_blocked() {
                 channels.signal(self.number, Header::Blocked, SendMode::Now);
             }
             return None;
         };
         let mut segment = self.queue.pop_front()?;
-        segment[..HEADER_LEN].copy_from_slice(&header);
+        segment[..HEADER_LEN]
+            .copy_from_slice(&Header::Data { offset, is_low }.to_bytes(self.number));
         channels.send_segment(priority, segment);
         self.serials[priority as usize] = Some(channels.newest(priority));
         self.queued_bytes -= len;
@@ -162,13 +165,12 @@ impl Outgoing {
         std::mem::take(&mut self.queue)
     }
 
-    /// Pays for the next `len` bytes, and returns their header.
+    /// Pays for the next `len` bytes, and returns whether that leaves little credit.
     #[inline(always)]
-    fn spend(&mut self, priority: Priority, len: usize) -> Option<[u8; HEADER_LEN]> {
+    fn spend(&mut self, priority: Priority, len: usize) -> Option<bool> {
         self.credit.spend(priority.cost(len)).then(|| {
-            let (offset, is_low) = (self.offset, self.credit.flag().has(Flags::BLOCKED));
-            self.offset = offset.wrapping_add(len as u32);
-            Header::Data { offset, is_low }.to_bytes(self.number)
+            self.offset = self.offset.wrapping_add(len as u32);
+            self.credit.flag().has(Flags::BLOCKED)
         })
     }
 }

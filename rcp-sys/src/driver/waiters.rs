@@ -108,7 +108,11 @@ impl Waiters {
     }
 
     pub fn add_task(&mut self, on: Source, interest: &Interest, task: Waker) {
-        self.change(on, |queue| queue.tasks.push((interest.clone(), task)));
+        self.change(on, |Queue { tasks, .. }| {
+            // Most of the streams that a server keeps have one task.
+            tasks.reserve_exact(usize::from(tasks.capacity() == 0));
+            tasks.push((interest.clone(), task));
+        });
     }
 
     /// One of a task's calls is cancelled. It is woken, so that its other calls register anew.

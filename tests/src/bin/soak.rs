@@ -13,6 +13,12 @@ struct Arguments {
     /// How many hosts take part
     #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u8).range(2..=lab::MAX_HOSTS as i64))]
     hosts: u8,
+    /// How many lasting streams the hosts keep open between them
+    #[arg(long, default_value_t = 10_000)]
+    streams: u16,
+    /// Run everything on one core, beside this many threads that never sleep
+    #[arg(long, default_value_t = 0)]
+    hogs: u8,
     /// How long to run; memory is judged in runs of 2 minutes or more
     #[arg(long, default_value = "10m")]
     time: humantime::Duration,
@@ -22,10 +28,11 @@ struct Arguments {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let Arguments { hosts, time, seed } = Arguments::parse();
+    let Arguments { hosts, streams, hogs, time, seed } = Arguments::parse();
     lab::enter()?;
     eprintln!("soaking {hosts} hosts for {time} with seed {seed}");
-    let report = Soak { hosts: hosts.into(), duration: time.into(), seed }.run()?;
+    let (hosts, streams, hogs) = (hosts.into(), streams.into(), hogs.into());
+    let report = Soak { hosts, streams, hogs, duration: time.into(), seed }.run()?;
     println!("{report}");
     Ok(if report.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

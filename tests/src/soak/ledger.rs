@@ -1,10 +1,15 @@
 //! The events that the workers have reported, and the checks on them.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::Report;
-use super::worker::{Event, Id, Incarnation, Service, now};
+use super::event::{Event, Id, Incarnation, Service, now};
+use super::worker::PEER_TIMEOUT;
+
+/// For how long after a host is back its sessions may still be found broken.
+const AFTERMATH: Duration = PEER_TIMEOUT.saturating_mul(2);
 
 #[derive(Debug, Default)]
 struct Entry {
@@ -45,6 +50,13 @@ pub struct Ledger {
     latest_in_order: HashMap<(Incarnation, u32, u8), u32>,
     drained: HashMap<(Incarnation, Service), Duration>,
     deaths: Vec<(Incarnation, Duration)>,
+    /// When each host has run undisturbed. The last of a host's may have no end yet.
+    presences: Vec<(usize, Range<Duration>)>,
+    /// The two hosts, when it may have happened, and the error.
+    stream_failures: Vec<([usize; 2], Range<Duration>, String)>,
+    /// The most lasting streams that each host has had working to each other.
+    streams_held: HashMap<[usize; 2], usize>,
+    replies: u64,
     violations: Vec<String>,
 }
 
@@ -71,7 +83,29 @@ impl Ledger {
                     .push(format!("{reporter:?} received {bytes} bytes that nobody sent"));
             }
             Event::Drained { service, at } => _ = self.drained.insert((reporter, service), at),
+            Event::StreamsUsed { to, open } => {
+                let most = self.streams_held.entry([reporter.host, to]).or_default();
+                *most = open.max(*most);
+            }
+            Event::StreamsFailed { to, since, error } => {
+                self.stream_failures.push(([reporter.host, to], since..now(), error));
+            }
+            Event::Replied { is_own: true } => self.replies += 1,
+            Event::Replied { is_own: false } => {
+                self.violations.push(format!("{reporter:?} got a reply that was not meant for it"));
+            }
         }
+    }
+
+    /// A host is about to be killed or stopped.
+    pub fn begin_absence(&mut self, host: usize) {
+        for (_, span) in self.presences.iter_mut().filter(|(other, _)| *other == host) {
+            span.end = span.end.min(now());
+        }
+    }
+
+    pub fn end_absence(&mut self, host: usize) {
+        self.presences.push((host, now()..Duration::MAX));
     }
 
     /// Records a worker's death, which is a violation unless the test killed it.
@@ -85,6 +119,14 @@ impl Ledger {
     /// Checks every message and stream, once all workers are dead and their events recorded.
     pub fn check(&mut self, report: &mut Report) {
         report.violations.append(&mut self.violations);
+        (report.replies, report.streams_held) = (self.replies, self.streams_held.values().sum());
+        for (hosts, span, error) in &self.stream_failures {
+            if hosts.iter().all(|host| self.was_present(*host, span)) {
+                report
+                    .violations
+                    .push(format!("a stream between living {hosts:?} failed: {error}"));
+            }
+        }
         for (id, entry) in &self.entries {
             if let Err(violation) = self.check_entry(entry, report) {
                 report.violations.push(format!("{id:?} {violation}: {entry:?}"));
@@ -138,6 +180,13 @@ impl Ledger {
         false
     }
 
+    /// Whether the host ran undisturbed throughout, and for long enough before.
+    fn was_present(&self, host: usize, span: &Range<Duration>) -> bool {
+        let covers =
+            |it: &Range<Duration>| it.start + AFTERMATH <= span.start && span.end <= it.end;
+        self.presences.iter().any(|(other, presence)| *other == host && covers(presence))
+    }
+
     fn entry(&mut self, id: Id) -> &mut Entry {
         self.entries.entry(id).or_default()
     }
@@ -172,5 +221,23 @@ mod tests {
         assert!(violations([received(5), received(5)]).contains("twice"));
         assert!(violations([received(6), received(5)]).contains("out of order"));
         assert!(violations([Event::NotDelivered(ID), received(5)]).contains("reported as not"));
+        assert!(violations([Event::Replied { is_own: false }]).contains("not meant for it"));
+    }
+
+    #[test]
+    fn a_stream_may_fail_only_around_the_absence_of_one_of_its_ends() {
+        let violations = |presence: Range<u64>| {
+            let seconds =
+                |span: Range<u64>| Duration::from_secs(span.start)..Duration::from_secs(span.end);
+            let mut ledger = Ledger {
+                presences: vec![(0, seconds(0..100)), (1, seconds(presence))],
+                stream_failures: vec![([0, 1], seconds(50..52), "silent".into())],
+                ..Ledger::default()
+            };
+            let mut report = Report::default();
+            ledger.check(&mut report);
+            report.violations.len()
+        };
+        assert_eq!([0..100, 0..51, 49..100].map(violations), [1, 0, 0]);
     }
 }

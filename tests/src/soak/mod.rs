@@ -3,8 +3,11 @@
 //! Each host runs a `worker` process, which reports what it sends, receives and has acknowledged.
 //! The `ledger` outlives the workers, and checks those events.
 
+mod clients;
+mod event;
 mod ledger;
 mod report;
+mod starvation;
 mod worker;
 
 use std::os::unix::process::ExitStatusExt;
@@ -17,9 +20,10 @@ use nix::sys::signal::Signal;
 use rcp_sys::Key;
 use rcp_sys::lab::{Direction, Faults, Host, Lab, Process};
 
+use self::event::Incarnation;
 use self::ledger::{Exit, Ledger};
 pub use self::report::Report;
-use self::worker::{Incarnation, PEER_TIMEOUT, WorkerPlan};
+use self::worker::{PEER_TIMEOUT, WorkerPlan};
 
 const TICK: Duration = Duration::from_millis(250);
 const DISTURBANCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,6 +35,10 @@ const SURVIVOR_SHARE: usize = 4;
 pub struct Soak {
     /// How many hosts take part; at least 2.
     pub hosts: usize,
+    /// How many lasting streams they keep open between them, and one at least for each pair.
+    pub streams: usize,
+    /// Unless this is zero, everything shares one core with so many threads that never sleep.
+    pub hogs: usize,
     /// How long the traffic runs.
     pub duration: Duration,
     /// Seeds the traffic, the disturbances and the faults of the links.
@@ -64,6 +72,10 @@ struct Run {
 impl Soak {
     /// Runs it. The process must have entered the lab's namespaces.
     pub fn run(self) -> io::Result<Report> {
+        starvation::beside_hogs(self.hogs, || self.run_hosts())
+    }
+
+    fn run_hosts(self) -> io::Result<Report> {
         let lab = Lab::switch(self.hosts).relays(0..self.hosts).build()?;
         let mut run = Run {
             plan: self,
@@ -100,6 +112,11 @@ impl Run {
         let plan = WorkerPlan {
             incarnation,
             hosts: self.plan.hosts,
+            streams_per_peer: self
+                .plan
+                .streams
+                .div_ceil(self.plan.hosts * (self.plan.hosts - 1))
+                .max(1),
             key: self.key.to_text().to_string(),
             seed: self.rng.u64(..),
         };
@@ -110,6 +127,7 @@ impl Run {
                 ledger.lock().unwrap().record(incarnation, event);
             }
         }));
+        self.ledger.lock().unwrap().end_absence(index);
         Ok(Node { host: host.clone(), incarnation, process, disturbed: None })
     }
 
@@ -135,6 +153,7 @@ impl Run {
 
     /// Kills or stops a worker, for less or for more than the peer timeout.
     fn disturb(&mut self, node: &mut Node, now: Instant) -> io::Result<()> {
+        self.ledger.lock().unwrap().begin_absence(node.incarnation.host);
         let disturbance = if (self.report.kills + self.report.stops) % 3 == 2 {
             node.process.stop()?;
             self.report.stops += 1;
@@ -149,6 +168,7 @@ impl Run {
     }
 
     fn kill(&mut self, node: &mut Node) -> io::Result<()> {
+        self.ledger.lock().unwrap().begin_absence(node.incarnation.host);
         node.process.kill()?;
         let was_alive = node.process.wait()?.signal() == Some(Signal::SIGKILL as i32);
         let exit = if was_alive { Exit::Killed } else { Exit::ByItself };
@@ -161,7 +181,10 @@ impl Run {
             Some((Disturbance::Killed, _)) => {
                 *node = self.start_node(node.incarnation.host, &node.host)?
             }
-            Some((Disturbance::Stopped, _)) => node.process.resume()?,
+            Some((Disturbance::Stopped, _)) => {
+                node.process.resume()?;
+                self.ledger.lock().unwrap().end_absence(node.incarnation.host);
+            }
             None => {}
         }
         Ok(())
@@ -182,7 +205,7 @@ impl Run {
             .into_iter()
             .for_each(|recorder| recorder.join().expect("a recorder cannot fail"));
         self.ledger.lock().unwrap().check(&mut self.report);
-        self.report.check(self.plan.duration);
+        self.report.check(self.plan.duration, self.plan.streams);
         Ok(self.report)
     }
 }

@@ -18,6 +18,9 @@ pub struct Report {
     pub(super) messages_delivered: u64,
     pub(super) streams_delivered: u64,
     pub(super) bytes_delivered: u64,
+    /// The sum of the most lasting streams that each host has had working to each other.
+    pub(super) streams_held: usize,
+    pub(super) replies: u64,
     pub(super) reported_failed: u64,
     pub(super) died_unread: u64,
     pub(super) kills: u64,
@@ -31,8 +34,12 @@ pub struct Report {
 
 impl Report {
     /// Adds what the figures themselves show.
-    pub(super) fn check(&mut self, duration: Duration) {
-        let needed = [self.messages_delivered, self.streams_delivered, self.kills];
+    pub(super) fn check(&mut self, duration: Duration, streams: usize) {
+        if self.streams_held < streams / 2 {
+            self.violations
+                .push(format!("only {} of {streams} lasting streams opened", self.streams_held));
+        }
+        let needed = [self.messages_delivered, self.streams_delivered, self.replies, self.kills];
         if needed.into_iter().chain([self.frames_lost, self.frames_damaged]).any(|count| count == 0)
         {
             self.violations.push("the run lacked traffic, kills, loss or damage".into());
@@ -64,6 +71,11 @@ impl fmt::Display for Report {
         writeln!(
             f,
             "undelivered {reported_failed} reported as failed, {died_unread} unread in a killed process"
+        )?;
+        let Self { streams_held, replies, .. } = self;
+        writeln!(
+            f,
+            "clients     {streams_held} lasting streams, {replies} replies to fixed ports"
         )?;
         writeln!(f, "processes   {kills} killed and restarted, {stops} stopped and resumed")?;
         writeln!(

@@ -7,11 +7,12 @@ use std::time::Duration;
 use std::{panic, process, thread};
 
 use fastrand::Rng;
-use nix::time::{ClockId, clock_gettime};
 use rcp_sys::lab::Pipe;
 use rcp_sys::{Channel, Config, Outcome, RcpAddr, RcpListener, RcpSocket, RcpStream};
 use serde::{Deserialize, Serialize};
 
+use super::clients;
+use super::event::{Event, Id, Incarnation, Service, now};
 use crate::payload;
 
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,72 +26,17 @@ const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
 /// What is sent starts with its [`Id`] and its length.
 const LABEL_BYTES: usize = 12;
 
-/// One process of a host, from its start to its death.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Incarnation {
-    pub host: usize,
-    /// Unique in the run.
-    pub number: u32,
-}
-
-/// Names a message or a stream. Numbers rise within an incarnation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Id {
-    pub incarnation: u32,
-    pub number: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Service {
-    Messages,
-    Streams,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Event {
-    /// About to be handed to the library.
-    Sending {
-        id: Id,
-        to: usize,
-        service: Service,
-        bytes: usize,
-        at: Duration,
-    },
-    Acknowledged {
-        id: Id,
-        at: Duration,
-    },
-    NotDelivered(Id),
-    InDoubt(Id),
-    /// Arrived intact, on this ordered channel if on one.
-    Received {
-        id: Id,
-        channel: Option<u8>,
-    },
-    Altered {
-        bytes: usize,
-    },
-    /// Everything that the library held at this time has been reported as received.
-    Drained {
-        service: Service,
-        at: Duration,
-    },
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct WorkerPlan {
     pub incarnation: Incarnation,
     pub hosts: usize,
+    /// How many lasting streams it keeps to each other host.
+    pub streams_per_peer: usize,
     pub key: String,
     pub seed: u64,
 }
 
-/// A clock that all the processes share.
-pub fn now() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
-}
-
-struct Worker {
+pub struct Worker {
     plan: WorkerPlan,
     config: Config,
     parent: Mutex<Pipe>,
@@ -117,11 +63,28 @@ pub fn work(plan: WorkerPlan, parent: Pipe) {
         scope.spawn(|| worker.receive(Service::Messages, || worker.receive_message(&socket)));
         scope.spawn(|| worker.receive(Service::Streams, || worker.receive_stream(&listener)));
         scope.spawn(|| worker.send_streams(stream_rng));
+        clients::start(scope, &worker, rng.fork());
         worker.send_messages(&socket, rng);
     });
 }
 
 impl Worker {
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        self.plan.incarnation
+    }
+
+    pub fn streams_per_peer(&self) -> usize {
+        self.plan.streams_per_peer
+    }
+
+    pub fn other_hosts(&self) -> impl Iterator<Item = usize> {
+        (0..self.plan.hosts).filter(|host| *host != self.plan.incarnation.host)
+    }
+
     fn send_messages(&self, socket: &RcpSocket, mut rng: Rng) {
         let mut pending = Vec::new();
         loop {
@@ -216,11 +179,11 @@ impl Worker {
         });
     }
 
-    fn other_host(&self, rng: &mut Rng) -> usize {
+    pub fn other_host(&self, rng: &mut Rng) -> usize {
         (self.plan.incarnation.host + rng.usize(1..self.plan.hosts)) % self.plan.hosts
     }
 
-    fn report(&self, event: Event) {
+    pub fn report(&self, event: Event) {
         self.parent.lock().unwrap().send(&event).unwrap();
     }
 }
@@ -231,6 +194,6 @@ fn content(id: Id, len: usize) -> Vec<u8> {
         .concat()
 }
 
-fn address(host: usize, port: u16) -> RcpAddr {
+pub fn address(host: usize, port: u16) -> RcpAddr {
     format!("[02:00:00:00:00:{:02x}]:{port}", host + 1).parse().unwrap()
 }

@@ -1,10 +1,13 @@
 //! What streams and listeners promise.
 
-use std::io::{IoSlice, Read, Write};
+use std::collections::HashSet;
+use std::io::{ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::net::Shutdown;
+use std::panic::catch_unwind;
 use std::thread;
+use std::time::Duration;
 
-use rcp_sys::{Cause, Error};
+use rcp_sys::{Cause, Error, RcpListener, RcpStream};
 
 use crate::bed::{Bed, PORT};
 use crate::peers;
@@ -19,6 +22,12 @@ on_every_link! {
     streams_and_listeners_time_out_and_do_not_block,
     a_port_of_the_other_kind_refuses,
     two_hundred_transfers_leave_memory_flat,
+    thousands_of_streams_share_a_session_and_take_no_descriptor,
+    the_shared_port_closes_a_while_after_its_last_stream,
+    a_connect_finds_a_listener_that_has_restarted,
+    no_connect_succeeds_once_its_listener_is_dropped,
+    streams_with_other_settings_share_nothing,
+    the_rest_of_what_std_has_works_as_it_does_there,
 }
 
 pub fn bytes_flow_both_ways_at_once(bed: &Bed) {
@@ -142,4 +151,109 @@ fn two_hundred_transfers_leave_memory_flat(bed: &Bed) {
     // To keep a third of each transfer would be more than this.
     let is_flat = early.iter().zip(late).all(|(early, late)| late < early + 3 * MIB as u64);
     assert!(is_flat, "{early:?} grew to {late:?}");
+}
+
+/// How many descriptors and threads this process has.
+pub fn descriptors_and_threads() -> [usize; 2] {
+    ["fd", "task"].map(|kind| std::fs::read_dir(format!("/proc/self/{kind}")).unwrap().count())
+}
+
+fn thousands_of_streams_share_a_session_and_take_no_descriptor(bed: &Bed) {
+    const STREAMS: usize = 3000;
+    let (listener, config) = (bed.far.listener(), bed.near.settings.config());
+    let pair = || {
+        let near = RcpStream::connect_with(bed.far.addr(PORT), &config).unwrap();
+        let (far, from) = listener.accept().unwrap();
+        assert_eq!(far.peer_addr().unwrap(), from);
+        (near, far)
+    };
+    let (first, before) = (pair(), descriptors_and_threads());
+    let pairs = Vec::from_iter(std::iter::repeat_with(pair).take(STREAMS).chain([first]));
+    let now = descriptors_and_threads();
+    assert!(now[0] <= before[0] && now[1] <= before[1], "{before:?} became {now:?}");
+    assert_eq!(listener.peers().len(), 1);
+
+    let ports = pairs.iter().map(|(_, far)| far.peer_addr().unwrap().port());
+    assert_eq!(HashSet::<u16>::from_iter(ports).len(), pairs.len());
+    for (near, far) in &pairs {
+        write!(&*far, "{:>40}", far.peer_addr().unwrap()).unwrap();
+        let mut told = [0; 40];
+        (&*near).read_exact(&mut told).unwrap();
+        assert_eq!(told, format!("{:>40}", near.local_addr().unwrap()).as_bytes());
+    }
+}
+
+fn the_shared_port_closes_a_while_after_its_last_stream(bed: &Bed) {
+    let _echo = bed.far.start((), peers::stream_echo);
+    let stream = bed.near.connect(&bed.far).unwrap();
+    assert_stream_echoes(&stream);
+    let port = stream.local_addr().unwrap().port();
+    drop(stream);
+    eventually(|| bed.near.try_socket(port, &bed.near.settings.config()).is_ok());
+    assert_stream_echoes(&bed.near.connect(&bed.far).unwrap());
+}
+
+fn a_connect_finds_a_listener_that_has_restarted(bed: &Bed) {
+    let echo = bed.far.start((), peers::stream_echo);
+    let mut old = bed.near.connect(&bed.far).unwrap();
+    assert_stream_echoes(&old);
+    drop(echo);
+    let _echo = bed.far.start((), peers::stream_echo);
+    assert_stream_echoes(&bed.near.connect(&bed.far).unwrap());
+
+    assert_eq!(lost_peer(old.read(&mut [0])).1, Cause::Restarted);
+    assert_eq!(old.take_error().unwrap().unwrap().kind(), ErrorKind::ConnectionReset);
+    assert!(old.take_error().unwrap().is_none());
+}
+
+fn no_connect_succeeds_once_its_listener_is_dropped(bed: &Bed) {
+    let config = bed.near.settings.config();
+    for _ in 0..20 {
+        let listener = bed
+            .far
+            .host
+            .run(|| RcpListener::bind_with(bed.far.settings.local(0), &bed.far.settings.config()))
+            .unwrap();
+        let connect = {
+            let to = bed.far.addr(listener.local_addr().unwrap().port());
+            let config = &config;
+            move || RcpStream::connect_with(to, config)
+        };
+        let _kept = [(); 5].map(|()| (connect().unwrap(), listener.accept().unwrap()));
+        drop(listener);
+        assert_eq!(connect().unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    }
+}
+
+fn streams_with_other_settings_share_nothing(bed: &Bed) {
+    let listener = bed.far.listener();
+    let _streams =
+        [&bed.near, &bed.near, &bed.near.impatient()].map(|it| it.connect(&bed.far).unwrap());
+    assert_eq!(listener.peers().len(), 2);
+}
+
+fn the_rest_of_what_std_has_works_as_it_does_there(bed: &Bed) {
+    let (taken, config) = (bed.far.listener(), bed.far.settings.config());
+    let ports = [PORT, PORT + 1].map(|port| bed.far.addr(port));
+    let listener = bed.far.host.run(|| RcpListener::bind_with(&ports[..], &config)).unwrap();
+    assert!(listener.take_error().unwrap().is_none());
+    drop(taken);
+    let addrs = [bed.far.addr(0), ports[1]];
+    let mut near = RcpStream::connect_with(&addrs[..], &bed.near.settings.config()).unwrap();
+    let (mut far, _) = catch_unwind(|| listener.accept()).unwrap().unwrap();
+
+    let sent = payload(1, 30_000);
+    sent.chunks(10_000).for_each(|piece| near.write_all(piece).unwrap());
+    near.close().unwrap();
+    let (mut peeked, mut head, mut tail) = (vec![0; 40_000], [0; 7], vec![0; 40_000]);
+    assert_eq!(far.peek(&mut peeked).unwrap(), sent.len());
+    let mut buffers =
+        [IoSliceMut::new(&mut []), IoSliceMut::new(&mut head), IoSliceMut::new(&mut tail)];
+    assert_eq!(far.read_vectored(&mut buffers).unwrap(), sent.len());
+    assert_same(&peeked[..sent.len()], &sent);
+    assert_same(&[&head[..], &tail].concat()[..sent.len()], &sent);
+    assert!(far.take_error().unwrap().is_none(), "a close is no error");
+
+    let instant = RcpStream::connect_timeout(ports[1], Duration::ZERO);
+    assert_eq!(instant.unwrap_err().kind(), ErrorKind::InvalidInput);
 }
