@@ -12,7 +12,7 @@ use super::readiness::{Readiness, Signal};
 use super::shared_worker::Locked;
 #[cfg(feature = "tokio")]
 use super::waiters::TaskId;
-use super::{blocking, task};
+use super::{blocking, reactor, task};
 use crate::wait::WaitSettings;
 use crate::worker::{Interest, PortId, Protocol, Source, Worker};
 
@@ -88,6 +88,7 @@ impl<'a> Call<'a> {
             return self.wait_until_ready(mode, interest);
         }
         if let WaitMode::Task(_) = mode {
+            reactor::on_task_served(&mut self.locked);
             task::on_served(&mut self.locked, self.source);
         }
         Ok(())
@@ -104,7 +105,11 @@ impl<'a> Call<'a> {
         locked.worker.uncork();
         match mode {
             WaitMode::Block(limit) => blocking::wait(locked, target, (limit, self.settings), now),
-            WaitMode::Task(task) => task::wait(locked, target, (task, self.settings.wait), now),
+            WaitMode::Task(task) => {
+                let waited = task::wait(locked, target, (task, self.settings.wait), now);
+                reactor::on_task_waiting(locked);
+                waited
+            }
             WaitMode::Try | WaitMode::TryWithNotice => self.try_once(mode, interest),
         }
     }

@@ -8,7 +8,7 @@
 //! | `policy`, `sleeps`, `spin` | Decide who polls and who sleeps, and whether to spin. They are pure state machines |
 //! | `call` | One call by the application |
 //! | `blocking`, `task`, `readiness` | How a thread, a task and a descriptor wait |
-//! | `background` | The thread that takes over |
+//! | `background`, `reactor` | The thread that takes over, and the task that spares it a server's requests |
 //! | `shared_worker`, `state`, `lock`, `flood` | The lock, and what is behind it |
 //! | `waiters`, `deferred` | Whom the worker's events wake, once the lock is released |
 //! | `exit`, `exit_handler` | Delivering what is left when the process exits |
@@ -25,6 +25,8 @@ mod lock;
 mod mode;
 mod platform;
 mod policy;
+#[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+mod reactor;
 mod readiness;
 mod shared_worker;
 mod sleeps;
@@ -37,15 +39,17 @@ mod tests;
 mod waiters;
 
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rcp_core::names::Identity;
 use rcp_core::{MachineConfig, Multicast, Nanos};
 
 pub(crate) use self::call::{Call, Length};
 pub(crate) use self::mode::{WaitError, WaitMode};
+#[cfg(feature = "tokio")]
+pub(crate) use self::reactor::Next;
 pub(crate) use self::readiness::{Direction, Signal};
 use self::shared_worker::SharedWorker;
 use self::status::StatusServer;
@@ -121,9 +125,13 @@ impl Driver {
         &self.settings
     }
 
-    /// What an application must poll to do the background thread's job.
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.shared.wakeups().descriptors()
+    /// What must be polled to do the background thread's job. It keeps no link open.
+    pub fn epoll(&self) -> io::Result<Epoll> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for descriptor in self.shared.wakeups().descriptors() {
+            epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        }
+        Ok(epoll)
     }
 
     #[inline(always)]
@@ -141,6 +149,21 @@ impl Driver {
     ) -> Result<Call<'a>, Error> {
         self.check_process()?;
         Ok(Call::new(self.shared.lock_to_send(), source, wait))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn offer_reactor(&self, starter: impl FnOnce() -> std::task::Waker) {
+        reactor::offer(&self.shared, starter);
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn begin_reactor(&self) -> reactor::Term {
+        reactor::begin(&self.shared)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn poll_in_reactor(&self, term: reactor::Term) -> Next {
+        reactor::poll(&self.shared, term)
     }
 
     /// Fails in a forked child, where the lock may belong to a thread that no longer exists.

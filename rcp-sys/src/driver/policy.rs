@@ -73,6 +73,10 @@ pub(super) struct Policy {
     /// The unbroken time for which calls have been leaving frames unsent.
     streak: Option<(Time, Time)>,
     sleeps: Sleeps,
+    /// The same for the tasks, each sleep counting from one request to the next.
+    task_sleeps: Sleeps,
+    /// Whether an asynchronous runtime watches the links, as one of the [`Poller::Callers`].
+    has_reactor: bool,
 }
 
 impl Policy {
@@ -87,6 +91,8 @@ impl Policy {
             busy_until: Time(0),
             streak: None,
             sleeps: Sleeps::default(),
+            task_sleeps: Sleeps::default(),
+            has_reactor: false,
         }
     }
 
@@ -108,6 +114,7 @@ impl Policy {
     pub fn on_backlog(&mut self, now: Time) {
         self.on_busy(now);
         self.sleeps.on_irregularity();
+        self.task_sleeps.on_irregularity();
         let unbroken = self.streak.filter(|(_, last)| now - *last < TAKEOVER);
         self.streak = Some((unbroken.map_or(now, |(first, _)| first), now));
     }
@@ -193,7 +200,40 @@ impl Policy {
     /// A task returns, and has asked to be polled again at once.
     #[inline]
     pub fn on_task_spinning(&mut self, now: Time, deadlines: Deadlines) -> Actions {
+        self.task_sleeps.on_irregularity();
         self.poll_in_call(now, now, deadlines)
+    }
+
+    /// A frame has woken a task.
+    pub fn on_task_woken(&mut self, now: Time, last_sent: Time) {
+        self.task_sleeps.on_next_request(now, last_sent);
+    }
+
+    #[inline]
+    pub fn wants_reactor(&self) -> bool {
+        !self.has_reactor && self.task_sleeps.slack().is_some()
+    }
+
+    pub fn on_reactor_started(&mut self) {
+        self.has_reactor = true;
+    }
+
+    /// Returns whether one was watching.
+    pub fn on_reactor_ended(&mut self) -> bool {
+        std::mem::take(&mut self.has_reactor)
+    }
+
+    /// How late a deadline may be, if a reactor watches the links and requests keep coming.
+    #[inline]
+    pub fn reactor_slack(&self) -> Option<Nanos> {
+        self.task_sleeps.slack().filter(|_| self.has_reactor)
+    }
+
+    pub fn on_reactor_polled(&mut self, now: Time, deadlines: Deadlines) -> Actions {
+        if self.is_background_polling() {
+            self.poller = Poller::Callers;
+        }
+        self.arm(now, now, deadlines)
     }
 
     pub fn add_external_waiter(&mut self) {
@@ -207,8 +247,8 @@ impl Policy {
     /// The application is about to wait outside any call, so no caller will be back by itself.
     pub fn on_idle(&mut self) -> Actions {
         match self.poller {
-            Poller::Callers => self.wake_background(),
-            Poller::Sleeper { .. } | Poller::Background { .. } => Actions::default(),
+            Poller::Callers if self.reactor_slack().is_none() => self.wake_background(),
+            _ => Actions::default(),
         }
     }
 
@@ -242,6 +282,10 @@ impl Policy {
     /// one of the application's threads is at it.
     pub fn on_timer(&mut self, deadlines: Deadlines) -> Actions {
         self.sleeps.on_irregularity();
+        // Without a reactor, the timer goes off for every request.
+        if self.has_reactor {
+            self.task_sleeps.on_irregularity();
+        }
         let mut actions = self.set_timer(Time::NEVER);
         match self.poller {
             Poller::Sleeper { .. } => actions.wake = self.wake_sleeper_if_late(deadlines),
@@ -315,8 +359,9 @@ impl Policy {
     #[inline]
     fn takeover_delay(&self, now: Time, deadlines: Deadlines) -> Nanos {
         match self.streak {
-            _ if deadlines.corked_since.is_some() || self.followers + self.external_waiters > 0 => {
-                QUICK_TAKEOVER
+            _ if deadlines.corked_since.is_some() || self.followers > 0 => QUICK_TAKEOVER,
+            _ if self.external_waiters > 0 => {
+                self.reactor_slack().map_or(QUICK_TAKEOVER, |slack| slack.max(TAKEOVER))
             }
             Some((first, last)) if now - last < TAKEOVER => {
                 ((now - first) / STREAK_PER_TAKEOVER).clamp(QUICK_TAKEOVER, TAKEOVER)

@@ -57,6 +57,12 @@ impl Sleeps {
         self.regular = if is_regular { self.regular.saturating_add(1) } else { 0 };
     }
 
+    /// For a waiter whose sleeps have no clear beginning: it has been woken by a frame again.
+    pub fn on_next_request(&mut self, now: Time, last_sent: Time) {
+        self.on_sleep(self.ended, last_sent);
+        self.on_woken(now, WokenBy::Link);
+    }
+
     /// A timer has gone off, or the thread has spun or sent bulk.
     #[inline]
     pub fn on_irregularity(&mut self) {

@@ -7,10 +7,8 @@ use rcp_core::{Nanos, Time};
 
 use crate::Wait;
 
-/// A wait this short costs about as much spent spinning as asleep. A task takes two wake-ups, since
-/// the background thread passes them on.
+/// A wait this short costs about as much spent spinning as asleep.
 const SHORT_WAIT: Nanos = Nanos::from_micros(40);
-const SHORT_WAIT_OF_TASK: Nanos = Nanos::from_micros(80);
 /// On a core that is shared, a spinner mostly yields to others, and so costs little.
 const SHORT_WAIT_ON_SHARED_CORE: Nanos = Nanos::from_micros(400);
 /// A frame that reached the host this soon was a prompt answer, however slowly the thread woke.
@@ -60,7 +58,6 @@ pub(super) enum Pause {
 /// What one thread has learnt about its waits.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spinner {
-    short_wait: Nanos,
     score: u32,
     near_misses: u32,
     /// When the wait began, or frames last came or went.
@@ -78,7 +75,6 @@ pub(super) struct Spinner {
 impl Spinner {
     pub const fn new() -> Self {
         Self {
-            short_wait: SHORT_WAIT,
             score: MAX_SCORE,
             near_misses: 0,
             last_progress: Time(0),
@@ -88,10 +84,6 @@ impl Spinner {
             resume_at: Time(0),
             flood: None,
         }
-    }
-
-    pub const fn for_tasks() -> Self {
-        Self { short_wait: SHORT_WAIT_OF_TASK, ..Self::new() }
     }
 
     /// A wait begins, unless frames have come or gone since `at`.
@@ -111,7 +103,7 @@ impl Spinner {
             _ if self.recent_switches.count_ones() >= 2 => SHORT_WAIT_ON_SHARED_CORE,
             // A sender in bulk would pay for each wake-up, and have less time for the next burst.
             BULK_FRAMES.. => LONGEST_SPIN,
-            _ => self.short_wait,
+            _ => SHORT_WAIT,
         };
         let is_proven = |(missing, by): &mut (u64, Time)| {
             *missing = missing.saturating_sub(frames);

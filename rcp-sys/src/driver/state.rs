@@ -1,5 +1,7 @@
 //! Everything behind a driver's lock.
 
+use std::task::Waker;
+
 use rcp_core::{Nanos, Time};
 
 use super::deferred::{Deferred, Waiter};
@@ -19,6 +21,9 @@ pub(super) struct Tasks {
     /// The links' count of frames when one went to sleep, unless one has been served since.
     pub slept_at_frame: Option<u64>,
     pub has_any_waited: bool,
+    /// Starts a task that watches the links, and counts those that have ended.
+    pub reactor_starter: Option<Waker>,
+    pub reactor_terms: u64,
 }
 
 pub(super) struct State {
@@ -39,12 +44,19 @@ pub(super) struct State {
 
 impl State {
     pub fn new(worker: Worker) -> Self {
-        let spinner = Spinner::for_tasks();
+        let tasks = Tasks {
+            spinner: Spinner::new(),
+            spinning: None,
+            slept_at_frame: None,
+            has_any_waited: false,
+            reactor_starter: None,
+            reactor_terms: 0,
+        };
         Self {
             worker,
             policy: Policy::new(),
             waiters: Waiters::default(),
-            tasks: Tasks { spinner, spinning: None, slept_at_frame: None, has_any_waited: false },
+            tasks,
             deferred: Deferred::default(),
             background_epoch: 0,
             quick_calls: 0,

@@ -108,16 +108,15 @@ impl Handle {
         }
     }
 
-    /// The same for a socket that the application has bound, perhaps without a background thread.
+    /// Comes before that for a socket that the application has bound, perhaps without a background
+    /// thread.
     #[cfg(feature = "tokio")]
     pub fn convert_to_async(&self) -> io::Result<()> {
         self.binding.driver.check_process()?;
-        self.binding.driver.start_background()?;
-        self.make_async();
-        Ok(())
+        self.binding.driver.start_background()
     }
 
-    /// Undoes that. As with Tokio's own types, the socket is left in non-blocking mode.
+    /// Undoes [`Self::make_async`]. As with Tokio's own types, the socket is left in non-blocking mode.
     #[cfg(feature = "tokio")]
     pub fn convert_to_std(&self) -> io::Result<()> {
         let mut call = self.call()?;

@@ -21,6 +21,7 @@ macro_rules! asynchronous {
         impl $socket {
             pub(super) fn of(blocking: crate::$socket) -> Self {
                 blocking.0.handle.make_async();
+                $crate::tokio::reactor::offer(&blocking.0.handle.binding.driver);
                 Self(blocking)
             }
 
@@ -48,7 +49,7 @@ macro_rules! convertible {
         impl $socket {
             /// Makes a blocking one asynchronous, whether or not it is in non-blocking mode.
             pub fn from_std(blocking: crate::$socket) -> std::io::Result<Self> {
-                blocking.0.handle.convert_to_async().map(|()| Self(blocking))
+                blocking.0.handle.convert_to_async().map(|()| Self::of(blocking))
             }
 
             /// The blocking one, in non-blocking mode.
@@ -74,6 +75,7 @@ mod axum;
 mod group;
 mod listener;
 mod messages;
+mod reactor;
 mod split;
 mod stream;
 #[cfg(feature = "tonic")]

@@ -26,7 +26,7 @@ pub(in crate::bench) struct End {
 
 impl End {
     pub(in crate::bench) fn towards(config: &Config, peer: RcpAddr) -> io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_time().build()?;
+        let runtime = Builder::new_current_thread().enable_all().build()?;
         Ok(Self { socket: runtime.block_on(RcpSocket::bind_for(config, peer))?, runtime })
     }
 

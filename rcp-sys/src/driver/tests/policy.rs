@@ -186,3 +186,38 @@ fn such_a_server_meets_its_deadline_late_only_once() {
     policy.on_woken(at(3010), WokenBy::Other);
     assert_eq!(policy.on_sleep(at(3011), Time::NEVER, due(3400)).0, at(3400));
 }
+
+/// A policy whose tasks have answered requests a millisecond apart, until a reactor is wanted.
+fn with_reactor() -> (Policy, u64) {
+    let mut policy = with_background();
+    policy.add_external_waiter();
+    let wish = (1..100).find(|request| {
+        policy.on_task_woken(at(request * 1000), at(request * 1000 - 990));
+        policy.wants_reactor()
+    });
+    policy.on_reactor_started();
+    (policy, wish.expect("the requests are regular") * 1000)
+}
+
+#[test]
+fn a_reactor_spares_the_background_thread_until_the_requests_stop() {
+    let (mut policy, now) = with_reactor();
+    assert_eq!(now, 16_000);
+    assert_eq!(policy.on_reactor_polled(at(now), IDLE), timer(at(now + 5000)));
+    assert_eq!(policy.on_return(at(now + 10), due(now + 100)), NOTHING);
+    assert_eq!(policy.on_idle(), NOTHING);
+
+    _ = policy.on_timer(IDLE);
+    assert!(policy.is_background_polling() && policy.reactor_slack().is_none());
+}
+
+#[test]
+fn a_reactor_is_not_relied_on_by_tasks_that_do_not_answer_or_send_bulk() {
+    let (mut policy, now) = with_reactor();
+    policy.on_task_woken(at(now + 1000), at(now - 990));
+    assert_eq!(policy.on_idle(), timer(Time(0)));
+
+    let (mut policy, now) = with_reactor();
+    policy.on_backlog(at(now));
+    assert_eq!(policy.on_return(at(now), IDLE), timer(at(now + 170)));
+}

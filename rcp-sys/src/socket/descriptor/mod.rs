@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::driver::{Call, Direction, Driver, Signal};
@@ -34,10 +34,8 @@ impl Descriptor {
     fn try_open(unattended: Option<&Driver>) -> io::Result<Self> {
         let pair = Arc::new(SocketPair::new()?);
         let Some(driver) = unattended else { return Ok(Self { pair, with_links: None }) };
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        for descriptor in driver.descriptors().chain([pair.polled.as_fd()]) {
-            epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        }
+        let epoll = driver.epoll()?;
+        epoll.add(&pair.polled, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         Ok(Self { pair, with_links: Some(epoll) })
     }
 

@@ -1,9 +1,9 @@
 //! What waiting costs a task and its neighbours.
 
 use std::pin::pin;
-use std::process;
 use std::sync::Arc;
 use std::task::{Context, Waker};
+use std::{process, thread};
 
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::task::coop::unconstrained;
@@ -21,6 +21,7 @@ as_tasks! { on_every_link:
     a_cancelled_call_leaves_its_task_waiting_for_the_others,
     a_task_that_reads_and_shuts_down_at_once_sleeps,
     a_task_that_always_finds_a_message_lets_others_run,
+    a_runtime_that_stops_amid_regular_requests_is_stood_in_for,
 }
 
 async fn an_idle_runtime_wakes_nobody(bed: Bed) {
@@ -75,4 +76,23 @@ async fn a_task_that_always_finds_a_message_lets_others_run(bed: Bed) {
     };
     let first_poll = pin!(drain).poll(&mut Context::from_waker(Waker::noop()));
     assert!(first_poll.is_pending(), "the task has never yielded");
+}
+
+async fn a_runtime_that_stops_amid_regular_requests_is_stood_in_for(bed: Bed) {
+    const REQUESTS: u64 = 300;
+    let ((server, to), client) = (socket(&bed.near), bed.far.socket(0));
+    let requests = thread::spawn(move || {
+        for seed in 0..REQUESTS {
+            thread::sleep(MOMENT / 200);
+            client.send_to(&payload(seed, 64), to).unwrap();
+            assert_receives(&client, &payload(seed, 64));
+        }
+        client.send_to_sync(b"acknowledged though no task runs", to).unwrap();
+    });
+    for _ in 0..REQUESTS {
+        let (request, client) = server.recv_bytes().await.unwrap();
+        server.send_to(&request, client).await.unwrap();
+    }
+    requests.join().unwrap();
+    spawn_blocking(|| assert_falls_asleep(&[process::id()])).await.unwrap();
 }

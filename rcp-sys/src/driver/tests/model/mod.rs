@@ -23,6 +23,8 @@ mod lock;
 mod mode;
 #[path = "../../policy.rs"]
 mod policy;
+#[path = "../../reactor.rs"]
+mod reactor;
 #[path = "../../readiness.rs"]
 mod readiness;
 #[path = "../../shared_worker.rs"]
