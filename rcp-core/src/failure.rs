@@ -66,6 +66,8 @@ pub enum SendError {
     Failed(Failure),
     /// The send queue is full. Wait for room and try again.
     Full,
+    /// This client has stopped taking replies, and waiting for it would hold up other peers.
+    Backlog(Addr),
     /// The endpoint has as many peers as it may have.
     TooManyPeers {
         /// How many that is.

@@ -49,7 +49,7 @@ pub use limits::{MAX_MESSAGE_LIMIT, MAX_WINDOW_FRAMES, MIN_MESSAGE_LIMIT};
 pub use link::{LinkProfile, Medium};
 pub use machine::{Machine, MachineConfig, Work};
 pub use message::{Channel, Message, SendMode};
-pub use messages::{MessageEndpoint, SendPermit};
+pub use messages::{MessageEndpoint, PeerChange, SendPermit};
 pub use pool::{Buffer, Pool};
 pub use receive::Body;
 pub use send::{Outcome, Ticket};

@@ -142,6 +142,18 @@ pub enum Error {
         /// The buffer's.
         given: usize,
     },
+    /// A reply was not queued, since waiting for room would have held up the socket's other peers.
+    #[error(
+        "{client} has stopped reading its replies, and other peers' messages wait; `disconnect` it, or `flush` and send again"
+    )]
+    #[non_exhaustive]
+    Backlog {
+        /// Whom it was for.
+        client: RcpAddr,
+    },
+    /// The call is for a connected socket.
+    #[error("the socket has no peer; call `connect` first, or use `send_to`")]
+    NotConnected,
     /// The socket has as many peers as it may have.
     #[error(
         "the socket has its limit of {0} peers; read what they have sent, or raise `Config::max_peers`"
@@ -195,7 +207,7 @@ fn explain(cause: Cause) -> String {
         Cause::Restarted => "has restarted, or had given up on this end; start again".into(),
         Cause::Closed => "has closed its socket before the end; look there for the reason".into(),
         Cause::OtherService => {
-            "refused: its port is bound by another kind of socket, or is closing; check the port"
+            "refused: its port is bound by another kind of socket, is connected to another peer, or is closing; check the port"
                 .into()
         }
         Cause::TooLong { limit } => {
@@ -250,6 +262,8 @@ impl Error {
             Self::MembersBehind { .. } | Self::MembersAbsent { .. } | Self::NoQuorum { .. } => {
                 ErrorKind::TimedOut
             }
+            Self::Backlog { .. } => ErrorKind::QuotaExceeded,
+            Self::NotConnected => ErrorKind::NotConnected,
             Self::Timeout => ErrorKind::WouldBlock,
             Self::Interrupted => ErrorKind::Interrupted,
             Self::Closed | Self::Forked => ErrorKind::BrokenPipe,

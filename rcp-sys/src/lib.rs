@@ -70,7 +70,9 @@ pub use link::{LinkCounters, LinkError, raw};
 pub use node_name::answers_to;
 pub use rcp_core::group::Slow;
 pub use rcp_core::{Cause, Channel, Counters, DropReason, Drops, Hint, Limit, Message, Outcome};
-pub use socket::{Incoming, LinkInfo, PeerStats, RcpListener, RcpSocket, RcpStream, Ticket};
+pub use socket::{
+    Incoming, LinkInfo, PeerEvent, PeerStats, RcpListener, RcpSocket, RcpStream, Received, Ticket,
+};
 pub use wait::Wait;
 #[doc(hidden)]
 pub use wording::name_flags_in_errors;

@@ -135,6 +135,7 @@ impl Handshaker {
     ) -> Result<PeerId, SendError> {
         let limit = self.settings.max_peers;
         if table.entries().len() >= limit {
+            table.reclaim_places(self.settings.peer_timeout);
             return Err(SendError::TooManyPeers { limit });
         }
         let id = table.connect(to, self.new_initiator(to, SessionId::default(), table));
@@ -176,11 +177,15 @@ impl Handshaker {
         if frame.is_keyed() && !self.half_open.may_agree_on_key(table.now()) {
             return Err(DropReason::NoRoom);
         }
-        let verdict = self.verdict(
-            Addr { host: from.host.canonical(table.links()), ..from },
-            hello.service,
-            table,
-        );
+        let source = Addr { host: from.host.canonical(table.links()), ..from };
+        let addresses = Addresses::from(&hello.addresses);
+        let others = addresses.iter().filter_map(|it| it.known_as(table.links()));
+        let mut names = [source].into_iter().chain(others.map(|host| Addr { host, ..from }));
+        let name = names.find(|addr| table.client().accepts(*addr)).unwrap_or(source);
+        let verdict = self.verdict(name, hello.service, table);
+        if verdict == Verdict::Busy {
+            table.reclaim_places(self.settings.peer_timeout);
+        }
         let parameters = self.parameters(from.host.link, table);
         let addresses = AddressList::of(table.links());
         let (is_further, hello) = (hello.is_further, digest_of(frame));
@@ -267,7 +272,7 @@ impl Handshaker {
         if ours.is_some_and(|ours| !ours.is_confirmed() && ours.local_id() > session.peer_id()) {
             return Err(DropReason::Duplicate);
         }
-        let id = table.establish(addr, session);
+        let id = table.establish(addr, session, Role::Listener);
         table.client_mut().on_accepted(id);
         Ok(id)
     }
@@ -327,8 +332,8 @@ impl Handshaker {
             _ if is_bound_to_old => table.end(id, Cause::Restarted),
             Reply::Declined(cause) => table.end(id, cause),
             Reply::Accepted(host, agreement) => {
-                _ = table
-                    .establish(addr, self.new_session(Addr { host, ..addr }, &agreement, table))
+                let session = self.new_session(Addr { host, ..addr }, &agreement, table);
+                table.establish(addr, session, Role::Connector);
             }
         }
     }
@@ -363,7 +368,8 @@ impl Handshaker {
         let old = table.entries().find(&from);
         let replaces = old.is_some_and(|old| old.session().is_none() || !old.is_referenced());
         let is_full = table.entries().len() - usize::from(replaces) >= self.settings.max_peers;
-        if service != C::SERVICE || self.role != Role::Listener || table.is_closed() {
+        let is_listening = self.role == Role::Listener && !table.is_closed();
+        if service != C::SERVICE || !is_listening || !table.client().accepts(from) {
             Verdict::OtherService
         } else if is_full || table.client().is_busy() {
             Verdict::Busy

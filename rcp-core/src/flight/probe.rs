@@ -42,6 +42,10 @@ impl ProbeTimer {
         self.deadline
     }
 
+    pub fn silence(&self) -> Nanos {
+        self.silence
+    }
+
     /// Whether an answer is overdue.
     pub fn has_fired(&self) -> bool {
         self.probes > 0

@@ -165,6 +165,24 @@ impl<S> Inbox<S> {
         self.chunks.pop_front()
     }
 
+    /// The source and the channel of the next message.
+    #[inline]
+    pub fn front(&self) -> Option<(&S, Channel)> {
+        self.chunks.front().map(|(source, chunk)| (source, chunk.channel))
+    }
+
+    /// Undoes [`Self::pop_chunk`].
+    pub fn put_back(&mut self, source: S, chunk: Chunk) {
+        self.chunks.push_front((source, chunk));
+    }
+
+    /// Takes the chunks of the chosen sources out unread.
+    pub fn extract(&mut self, is_chosen: impl Fn(&S) -> bool) -> VecDeque<(S, Chunk)> {
+        let chosen;
+        (chosen, self.chunks) = self.chunks.drain(..).partition(|(source, _)| is_chosen(source));
+        chosen
+    }
+
     pub fn shrink(&mut self) {
         self.chunks.shrink_to_fit();
         self.spare = Spare::default();

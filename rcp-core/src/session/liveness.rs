@@ -2,6 +2,7 @@
 
 use crate::flight::keepalive_interval;
 use crate::path::Load;
+use crate::wire::Control;
 use crate::{Nanos, Time};
 
 /// After this much silence the peer must answer a ping before it is trusted with more data.
@@ -33,6 +34,7 @@ pub(super) struct Liveness {
     fresh_until: Time,
     last_ack_eliciting: Time,
     last_sent: Time,
+    last_progress: Time,
     shrink_at: Time,
 }
 
@@ -45,12 +47,18 @@ impl Liveness {
             fresh_until: Time(0),
             last_ack_eliciting: now,
             last_sent: now,
+            last_progress: now,
             shrink_at: Time::NEVER,
         }
     }
 
     pub fn has_heard(&self) -> bool {
         self.last_heard.is_some()
+    }
+
+    /// When new data was last sent or offered.
+    pub fn last_progress(&self) -> Time {
+        self.last_progress
     }
 
     /// Whether the peer surely still knows the session, unless it has died.
@@ -73,6 +81,9 @@ impl Liveness {
             self.last_ack_eliciting = now;
             if load.extent().is_some() {
                 self.on_activity(now);
+            }
+            if matches!(load, Load::Data(_) | Load::Control(Control::RequestToSend(..))) {
+                self.last_progress = now;
             }
         }
     }

@@ -148,6 +148,23 @@ impl Session {
         self.paths.iter().map(Path::capacity_bytes).sum()
     }
 
+    /// For how long probes have gone unanswered.
+    pub fn silence(&self) -> Nanos {
+        self.paths.iter().map(|path| path.probe().silence()).max().unwrap_or_default()
+    }
+
+    /// When the peer last had room for more of the outbox.
+    pub fn last_progress(&self) -> Time {
+        self.liveness.last_progress()
+    }
+
+    /// Asks whether the peer lives, unless an answer is awaited anyway.
+    pub fn ping_if_idle(&mut self) {
+        if self.paths.are_idle() {
+            self.paths.lead_mut().request_ping(Ping::Probe);
+        }
+    }
+
     /// Whether an answer is overdue.
     pub fn is_overdue(&self) -> bool {
         self.paths.iter().any(|path| path.probe().has_fired())
@@ -443,8 +460,8 @@ impl Session {
         if self.lead().link() == link {
             // Until the peer has shown that it has the session, it gets only pings.
             let needs_proof = !may_carry_data && (!self.is_confirmed() || self.has_data());
-            if needs_proof && self.paths.are_idle() {
-                self.paths.lead_mut().request_ping(Ping::Probe);
+            if needs_proof {
+                self.ping_if_idle();
             }
             if self.signals.take_lost_credit_ping() {
                 self.paths.lead_mut().request_ping(Ping::Credit);

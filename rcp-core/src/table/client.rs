@@ -5,8 +5,9 @@ use std::fmt::Debug;
 use super::entry::{Entry, PeerId};
 use crate::receive::Inbox;
 use crate::send::Completion;
+use crate::session::Session;
 use crate::wire::Service;
-use crate::{Addr, Cause};
+use crate::{Addr, Cause, Role, Time};
 
 /// Who decides how long a session lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,20 @@ pub(crate) trait Client {
         false
     }
 
+    /// Whether the peer at this address may open a session at all.
+    fn accepts(&self, _: Addr) -> bool {
+        true
+    }
+
+    /// Whether what is queued at an entry, and has not left, may go by a new session with its
+    /// address. This end has had the given role in opening that.
+    fn may_inherit(_: &Entry<Self::Data>, _: &Session, _: Role) -> bool {
+        true
+    }
+
+    /// The entry has a new session, in whose opening this end has had the given role.
+    fn on_established(&mut self, _: &mut Entry<Self::Data>, _: Role) {}
+
     /// A peer has opened a session.
     fn on_accepted(&mut self, _: PeerId) {}
 
@@ -62,11 +77,14 @@ pub(crate) trait Client {
     }
 
     /// Messages to a peer have failed.
-    fn on_failure(&mut self, _: Addr, _: Completion) {}
+    fn on_failure(&mut self, _: &Entry<Self::Data>, _: Completion) {}
+
+    /// The entry's session or handshake is about to end.
+    fn on_ended(&mut self, _: Time, _: &mut Entry<Self::Data>, _: Cause) {}
 
     /// A session is idle, and should give back its spare memory.
     fn shrink_session(_: &mut Self::Data) {}
 
     /// The same for the whole port.
-    fn shrink(&mut self) {}
+    fn shrink(&mut self, _: Time) {}
 }

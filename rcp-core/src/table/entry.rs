@@ -58,9 +58,11 @@ pub(crate) struct Entry<T> {
     is_draining: bool,
     /// Whether the client has the id, and has yet to release it.
     is_held: bool,
+    /// Whether the client wants to learn of the peer's death all the same.
+    is_watched: bool,
     unread_chunks: usize,
     /// Set if data was left unacknowledged.
-    loss: Option<Failure>,
+    loss: Option<Box<Failure>>,
     /// How much of the outbox the port's total includes.
     counted_bytes: usize,
     data: T,
@@ -82,6 +84,7 @@ impl<T> Entry<T> {
             state,
             is_draining: false,
             is_held: false,
+            is_watched: false,
             unread_chunks: 0,
             loss: None,
             counted_bytes: 0,
@@ -198,7 +201,7 @@ impl<T> Entry<T> {
 
     #[inline]
     pub fn loss(&self) -> Option<Failure> {
-        self.loss
+        self.loss.as_deref().copied()
     }
 
     #[inline]
@@ -209,6 +212,18 @@ impl<T> Entry<T> {
     #[inline]
     pub fn is_held(&self) -> bool {
         self.is_held
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.is_watched
+    }
+
+    pub fn set_watched(&mut self, is_watched: bool) {
+        self.is_watched = is_watched;
+    }
+
+    pub fn unread_chunks(&self) -> usize {
+        self.unread_chunks
     }
 
     #[inline]
@@ -236,7 +251,7 @@ impl<T> Entry<T> {
     }
 
     pub(super) fn on_loss(&mut self, failure: Failure) {
-        self.loss.get_or_insert(failure);
+        self.loss.get_or_insert_with(|| failure.into());
     }
 
     pub(super) fn drain(&mut self) {
@@ -288,7 +303,7 @@ impl<T> Entry<T> {
             resources.rendezvous.release(session.reassembly_mut().undelivered_bytes());
             mem::take(session.reassembly_mut().credit_mut())
         });
-        let cause = self.loss.map_or(cause, |loss| loss.cause);
+        let cause = self.loss().map_or(cause, |loss| loss.cause);
         let former = mem::replace(&mut self.state, State::Ended(cause, credit.unwrap_or_default()));
         resources.pool.deferrer().discard(former);
     }
@@ -353,9 +368,10 @@ impl<T> Entry<T> {
             .map_or(TimeoutOutcome::Continues, |session| session.on_timeout(now, keepalive, links))
     }
 
-    /// A quiet peer's death must be noticed if the client holds its session or waits for delivery.
+    /// A quiet peer's death must be noticed if the client cares, or waits for delivery.
     #[inline]
     fn keepalive(&self) -> Keepalive {
-        if self.is_held || self.unacked_bytes() > 0 { Keepalive::On } else { Keepalive::Off }
+        let is_wanted = self.is_held || self.is_watched || self.unacked_bytes() > 0;
+        if is_wanted { Keepalive::On } else { Keepalive::Off }
     }
 }

@@ -11,10 +11,11 @@ mod scheduler;
 use std::mem;
 
 pub(crate) use self::client::{Client, Lifetime};
-use self::entries::Entries;
+pub(crate) use self::entries::Entries;
 pub(crate) use self::entry::Entry;
 pub use self::entry::PeerId;
 use self::scheduler::{Scheduler, VISITS_PER_CALL};
+use crate::flight::keepalive_interval;
 use crate::handshake::Initiator;
 use crate::receive::{Charge, CreditBudget, Decision, Progress, RendezvousQueue};
 use crate::schedule::RunQueue;
@@ -22,7 +23,9 @@ use crate::send::Framing;
 use crate::session::{IdleTimer, Resources, Session, TimeoutOutcome};
 use crate::wire::{AddressList, Record};
 use crate::{Addr, Batch, Cause, Channel, Counters, DropReason, FlowStats, Frame, Host, Limit};
-use crate::{LinkProfile, MachineConfig, Message, PathStats, Pool, SendMode, Ticket, Time, Work};
+use crate::{
+    LinkProfile, MachineConfig, Message, Nanos, PathStats, Pool, Role, SendMode, Ticket, Time, Work,
+};
 
 /// What a frame means for the layers around the table.
 pub(crate) enum FrameEvent<'a> {
@@ -42,6 +45,7 @@ pub(crate) struct SessionTable<C: Client> {
     /// The places of the entries that something has happened to.
     changed: RunQueue<usize>,
     is_closed: bool,
+    next_reclaim: Time,
     /// The time of the last event, for the calls that should not cost a look at the clock.
     now: Time,
 }
@@ -63,6 +67,7 @@ impl<C: Client> SessionTable<C> {
             },
             changed: RunQueue::default(),
             is_closed: false,
+            next_reclaim: Time(0),
             now: Time(0),
         }
     }
@@ -80,6 +85,19 @@ impl<C: Client> SessionTable<C> {
     #[inline]
     pub fn entries(&self) -> &Entries<C::Data> {
         &self.entries
+    }
+
+    #[inline]
+    pub fn client_and_entries(&mut self) -> (&mut C, &Entries<C::Data>) {
+        (&mut self.client, &self.entries)
+    }
+
+    /// Lets the client change an entry, which then has a turn at the link.
+    pub fn visit(&mut self, id: PeerId, change: impl FnOnce(&mut C, &mut Entry<C::Data>)) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            change(&mut self.client, entry);
+            self.scheduler.wake(entry);
+        }
     }
 
     /// What the client keeps with a session.
@@ -197,8 +215,12 @@ impl<C: Client> SessionTable<C> {
 
     /// A handshake with `addr` has succeeded. A confirmed session with that address ends, since the
     /// peer has restarted. An unconfirmed one has carried no data, and its entry is used again.
-    pub fn establish(&mut self, addr: Addr, session: Session) -> PeerId {
+    pub fn establish(&mut self, addr: Addr, session: Session, role: Role) -> PeerId {
         self.catch_up();
+        if let Some(old) = self.entries.find(&addr).filter(|it| !C::may_inherit(it, &session, role))
+        {
+            self.end(old.id(), Cause::Restarted);
+        }
         let limit = session.peer_max_message();
         let id = match self.entries.find(&addr).filter(|old| !old.is_confirmed()).map(Entry::id) {
             Some(id) => {
@@ -208,7 +230,8 @@ impl<C: Client> SessionTable<C> {
             None => self.insert_open(addr, session),
         };
         self.pool().deferrer().call(move || tracing::debug!(peer = ?addr, "session begins"));
-        let outbox = self.wake(id).and_then(|entry| entry.outbox());
+        self.visit(id, |client, entry| client.on_established(entry, role));
+        let outbox = self.entries.get(id).and_then(Entry::outbox);
         if outbox.is_some_and(|outbox| outbox.longest_chunk() > limit) {
             self.fail_outbox(id, Cause::TooLong { limit });
         }
@@ -235,6 +258,25 @@ impl<C: Client> SessionTable<C> {
         self.drain(id);
     }
 
+    /// The table is full. Nobody would notice if its idle peers had died, so they are pinged, and
+    /// those that have not answered for a quarter of the peer timeout give up their places.
+    pub fn reclaim_places(&mut self, peer_timeout: Nanos) {
+        if C::LIFETIME == Lifetime::Explicit || self.now < self.next_reclaim {
+            return;
+        }
+        self.next_reclaim = self.now + keepalive_interval(peer_timeout);
+        self.catch_up();
+        self.for_each(|table, id| {
+            match table.wake_session(id).filter(|it| it.outbox().is_empty()) {
+                Some(session) if session.silence() >= peer_timeout / 4 => {
+                    table.end(id, Cause::Silent)
+                }
+                Some(session) => session.ping_if_idle(),
+                None => {}
+            }
+        });
+    }
+
     /// Peers may open no more sessions.
     pub fn close(&mut self) {
         self.is_closed = true;
@@ -257,6 +299,9 @@ impl<C: Client> SessionTable<C> {
             return;
         };
         self.fail_outbox(id, cause);
+        if let Some(entry) = self.entries.get_mut(id) {
+            self.client.on_ended(self.now, entry, cause);
+        }
         self.resources.rendezvous.forget(id.place());
         self.entries.change_state(id, |entry| entry.end(cause, &mut self.resources));
         self.pool().deferrer().call(move || tracing::debug!(peer = ?addr, ?cause, "session ends"));
@@ -285,6 +330,11 @@ impl<C: Client> SessionTable<C> {
     #[inline]
     pub fn has_room(&self, entry: &Entry<C::Data>, channel: Channel) -> bool {
         self.scheduler.has_room(entry, channel)
+    }
+
+    /// Whether it takes one more from a sender that must not wait.
+    pub fn has_reserve(&self, entry: &Entry<C::Data>, channel: Channel) -> bool {
+        self.scheduler.has_reserve(entry, channel)
     }
 
     /// Adds a short message to a corked bundle, if there is one with room.
@@ -485,7 +535,7 @@ impl<C: Client> SessionTable<C> {
         }
         if self.resources.idle_timer.fire(self.now) {
             self.resources.pool.trim();
-            self.client.shrink();
+            self.client.shrink(self.now);
         }
     }
 
@@ -540,7 +590,7 @@ impl<C: Client> SessionTable<C> {
         let (failure, completion) = outbox.fail(entry.addr(), cause);
         if outbox.unacked_bytes() > C::expendable_bytes(entry.data(), cause) {
             entry.on_loss(failure);
-            self.client.on_failure(entry.addr(), completion);
+            self.client.on_failure(entry, completion);
             self.pool().deferrer().discard(outbox);
         }
     }

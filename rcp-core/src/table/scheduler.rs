@@ -18,6 +18,9 @@ const CHANNEL_QUEUE_BYTES: (usize, usize) = (4 << 20, 64 << 20);
 /// Once a port has this much unacknowledged, each channel is limited to the short queue.
 const PORT_QUEUE_BYTES: usize = 256 << 20;
 const SHORT_QUEUE_BYTES: usize = 32 << 10;
+/// How far a channel may be filled for a sender that must not wait, while the port has less than
+/// half of its limit.
+const RESERVE_BYTES: usize = 32 << 20;
 
 /// The short path: a request or reply comes, the application answers, and that frame leaves before
 /// any bookkeeping is done. One entry at a time is on it, and this has its place.
@@ -78,6 +81,12 @@ impl Scheduler {
         };
         let is_within = |bytes| bytes < SHORT_QUEUE_BYTES || bytes < limit();
         entry.outbox().is_none_or(|outbox| outbox.has_room(channel, is_within))
+    }
+
+    /// Whether it takes one more from a sender that must not wait.
+    pub fn has_reserve<T>(&self, entry: &Entry<T>, channel: Channel) -> bool {
+        self.queued_bytes < PORT_QUEUE_BYTES / 2
+            && entry.outbox().is_some_and(|it| it.has_room(channel, |bytes| bytes < RESERVE_BYTES))
     }
 
     /// A message has been queued in this mode. Returns the outbox's `work` as it is for the port.

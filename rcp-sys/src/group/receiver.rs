@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rcp_core::group::{GroupName, Interruption, Next, Receiver};
 use rcp_core::{Body, Failure, Work};
 
-use crate::driver::Call;
+use crate::driver::{Call, WaitMode};
 use crate::link::EPHEMERAL_PORTS;
 use crate::socket::{Close, Handle, Receive};
 use crate::worker::Protocol;
@@ -154,7 +154,7 @@ impl Receive for Subscriber {
     type Envelope = Origin;
 
     #[inline]
-    fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize> {
+    fn next_len(&self, call: &mut Call<'_>, _: &WaitMode<'_>, _: usize) -> io::Result<usize> {
         let (receiver, binding) = (call.protocol().receiver_mut(), &self.handle.binding);
         let interruption = match receiver.peek().ok_or(Error::Closed)? {
             Next::Message(len) => return Ok(len),

@@ -211,6 +211,7 @@ impl Binding {
             SendError::TooLong { limit } => Error::TooLong { len, limit }.into(),
             SendError::Failed(failure) => self.report(call, failure),
             SendError::Full => io::ErrorKind::WouldBlock.into(),
+            SendError::Backlog(to) => Error::Backlog { client: self.settings().show(to) }.into(),
             SendError::TooManyPeers { limit } => Error::TooManyPeers(limit).into(),
             SendError::Closed => Error::Closed.into(),
         }

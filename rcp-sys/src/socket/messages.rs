@@ -2,26 +2,31 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use rcp_core::{Addr, Body, MessageEndpoint, SendMode, Work};
+use rcp_core::SendMode;
 
 use super::binding::{Binding, Service};
 use super::close::Close;
-use super::handle::{Handle, Outgoing};
+use super::handle::Handle;
+use super::message_port::{Messages, Ticket};
 use super::receive::Receive;
-use crate::driver::{Call, Length, WaitError, WaitMode};
-use crate::worker::{Interest, Protocol};
-use crate::{Channel, Config, Error, Message, Outcome, RcpAddr, ToRcpAddr};
+use crate::driver::{WaitError, WaitMode};
+use crate::worker::Interest;
+use crate::{Channel, Config, Message, Outcome, PeerEvent, RcpAddr, Received, ToRcpAddr};
 
 /// Reliable messages of any size, to and from any peer: `UdpSocket` without the losses.
 ///
 /// A message is delivered at most once and whole, and in order on its channel. If it is not
 /// acknowledged, the failure comes out of [`flush`](Self::flush), [`close`](Self::close) or the next
-/// send to that peer, and nothing more goes to that peer until it has. A receive never reports it,
-/// so one dead client does not end a server's loop.
+/// send to that peer, and nothing more goes to that peer until it has. Only a [connected](Self::connect)
+/// socket's receive reports it, so one dead client does not end a server's loop.
 ///
-/// Dropping the socket closes it, which waits until what was sent is acknowledged.
+/// That loop needs no care for its clients. A reply to one that has died or restarted fails at
+/// once, and one that never reads or sends too much does not hold up the others.
+///
+/// Dropping the socket closes it, which in blocking mode waits until what was sent is acknowledged.
 ///
 /// ```no_run
 /// let socket = rcp_sys::RcpSocket::bind(":7000")?;
@@ -34,10 +39,6 @@ use crate::{Channel, Config, Error, Message, Outcome, RcpAddr, ToRcpAddr};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct RcpSocket(pub(crate) Arc<Messages>);
-
-/// Stands for a message that was accepted, to ask its socket what became of it.
-#[derive(Clone, Debug)]
-pub struct Ticket(pub(crate) rcp_core::Ticket);
 
 common_methods!(RcpSocket);
 receiving_methods!(RcpSocket);
@@ -69,8 +70,34 @@ impl RcpSocket {
     /// Queues a message on the default channel, waiting only if the queue to that peer is full.
     #[inline]
     pub fn send_to(&self, message: &[u8], addr: impl ToRcpAddr) -> io::Result<usize> {
-        let to = (self.0.handle.binding.route(addr.written())?, Channel::DEFAULT);
-        self.0.queue(&self.0.handle.write_mode(), to, &message.into(), None, |_| message.len())
+        let to = self.0.handle.binding.route(addr.written())?;
+        self.0.send_slice(&self.0.handle.write_mode(), to, message)
+    }
+
+    /// Like [`send_to`](Self::send_to), but fails with `WouldBlock` where that would wait.
+    pub fn try_send_to(&self, message: &[u8], addr: RcpAddr) -> io::Result<usize> {
+        let to = self.0.handle.binding.settings().route(addr)?;
+        self.0.send_slice(&WaitMode::TryWithNotice, to, message)
+    }
+
+    /// Makes `addr` the socket's one peer, and begins to call it without waiting for the answer.
+    ///
+    /// Others are refused from now on, and what they have sent is lost. When the peer closes,
+    /// restarts, dies or cannot be reached, a receive fails after its last message, and goes on
+    /// failing until there is a new session, as after the next send.
+    pub fn connect(&self, addr: impl ToRcpAddr) -> io::Result<()> {
+        self.0.connect(self.0.handle.binding.route(addr.written())?)
+    }
+
+    /// The peer that it is connected to.
+    pub fn peer_addr(&self) -> io::Result<RcpAddr> {
+        self.0.peer().map(|peer| self.0.handle.binding.settings().show(peer))
+    }
+
+    /// Queues a message for the peer that it is connected to, as `UdpSocket::send` does.
+    #[doc(alias = "send")]
+    pub fn send_to_peer(&self, message: &[u8]) -> io::Result<usize> {
+        self.0.send_slice(&self.0.handle.write_mode(), self.0.peer()?, message)
     }
 
     /// Sends a message and waits until it is acknowledged, in non-blocking mode too.
@@ -108,10 +135,26 @@ impl RcpSocket {
         self.0.wait(&self.0.handle.write_mode(), ticket)
     }
 
-    /// Receives a message. If it does not fit the buffer, that is an error and it stays queued.
+    /// Receives a message. If it does not fit the buffer, that is an error and it stays queued for a
+    /// longer one. Meanwhile the messages of other peers and channels pass it.
     #[inline]
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, RcpAddr)> {
         self.0.take_into(&self.0.handle.read_mode(), buffer).map(|(len, (from, _))| (len, from))
+    }
+
+    /// Like [`recv_from`](Self::recv_from), without the sender.
+    pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.recv_from(buffer).map(|(len, _)| len)
+    }
+
+    /// Copies as much of the next message as fits the buffer, and leaves it queued.
+    pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, RcpAddr)> {
+        self.0.peek(&self.0.handle.read_mode(), buffer)
+    }
+
+    /// Like [`peek_from`](Self::peek_from), without the sender.
+    pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.peek_from(buffer).map(|(len, _)| len)
     }
 
     /// Receives a message of any length. A long one comes in the buffer that it was assembled in.
@@ -127,6 +170,43 @@ impl RcpSocket {
         })
     }
 
+    /// Starts to keep [`PeerEvent`]s, beginning with a `Connected` for each present peer, and to
+    /// ping the peers so that a death is noticed. The calls that return events do this too.
+    /// The descriptor is readable while there is one, and the last 65,536 are kept.
+    pub fn watch_peers(&self) -> io::Result<()> {
+        self.0.watch_peers().map(drop)
+    }
+
+    /// The oldest event that has not been seen, without waiting.
+    pub fn next_event(&self) -> Option<PeerEvent> {
+        self.0.next_event(&WaitMode::Try).ok()
+    }
+
+    /// Waits for the next event, failing with `WouldBlock` if `timeout` passes first.
+    pub fn wait_event(&self, timeout: Option<Duration>) -> io::Result<PeerEvent> {
+        self.0.next_event(&WaitMode::block(timeout.map(Into::into)))
+    }
+
+    /// Receives a message or an event. A peer's messages come after its `Connected`, and before
+    /// the event that ends its session.
+    pub fn recv_or_event(&self) -> io::Result<Received> {
+        self.0.take_message_or_event(&self.0.handle.read_mode())
+    }
+
+    /// Closes the session with a peer at once, and tells it. What is unread from it or
+    /// unacknowledged to it is lost, which only tickets tell. Either end may open a new session.
+    pub fn disconnect(&self, peer: RcpAddr) -> io::Result<()> {
+        self.0.disconnect(self.0.handle.binding.settings().route(peer)?)
+    }
+
+    /// One of the failures that a later call would have reported, without waiting.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        let mut call = self.0.handle.call()?;
+        let failure = call.protocol().messages_mut().take_error();
+        call.transmit();
+        Ok(self.0.handle.binding.check(&mut call, failure).err())
+    }
+
     /// Waits until everything sent so far is acknowledged or has failed. Each call reports one
     /// peer whose messages failed, until there are no more.
     pub fn flush(&self) -> io::Result<()> {
@@ -140,140 +220,6 @@ impl RcpSocket {
     }
 
     fn on(binding: Arc<Binding>) -> Self {
-        Self(Arc::new(Messages { handle: Handle::new(binding, None) }))
-    }
-}
-
-/// The socket itself, whose operations are told how to wait.
-pub(crate) struct Messages {
-    pub handle: Handle,
-}
-
-impl Messages {
-    /// Queues a message, and returns what `then` makes of the endpoint straight afterwards.
-    #[inline(always)]
-    pub fn queue<T>(
-        &self,
-        wait: &WaitMode<'_>,
-        (to, channel): (Addr, Channel),
-        message: &Message<'_>,
-        mode: Option<SendMode>,
-        then: impl Fn(&MessageEndpoint) -> T,
-    ) -> io::Result<T> {
-        let mut call = self.handle.call_to_send(wait)?;
-        if mode.is_none() && call.protocol().messages_mut().append_corked(to, channel, message) {
-            call.withdraw_notice(|| Interest::WritableTo(to, channel));
-            return Ok(then(call.protocol().messages()));
-        }
-        self.check_and_queue(&mut call, wait, (to, channel), message, mode, then)
-    }
-
-    #[inline(never)]
-    fn check_and_queue<T>(
-        &self,
-        call: &mut Call<'_>,
-        wait: &WaitMode<'_>,
-        (to, channel): (Addr, Channel),
-        message: &Message<'_>,
-        mode: Option<SendMode>,
-        then: impl Fn(&MessageEndpoint) -> T,
-    ) -> io::Result<T> {
-        let (len, room, mut copy) = (message.len(), &Interest::WritableTo(to, channel), None);
-        let outgoing = Outgoing { len, length: Length::of(message), mode, room };
-        self.handle.send(call, wait, outgoing, |call, mode| {
-            let check =
-                |it: &mut Protocol| it.messages_mut().check_send(to, channel, len).map(drop);
-            let message = call.copy_ahead(message, &mut copy, check)?;
-            let endpoint = call.protocol().messages_mut();
-            let work = endpoint.send(to, channel, message, mode)?;
-            Ok((then(endpoint), work))
-        })
-    }
-
-    pub fn send(
-        &self,
-        wait: &WaitMode<'_>,
-        (to, channel): (Addr, Channel),
-        message: &Message<'_>,
-        mode: Option<SendMode>,
-    ) -> io::Result<Ticket> {
-        let ticket = self.queue(wait, (to, channel), message, mode, |it| it.ticket(to, channel))?;
-        Ok(Ticket(ticket.expect("the message has only just been queued")))
-    }
-
-    pub fn wait(&self, wait: &WaitMode<'_>, ticket: &Ticket) -> io::Result<()> {
-        let (mut call, settled) = (self.handle.call()?, Interest::Settled(ticket.0.clone()));
-        call.wait(wait, &settled)?;
-        call.withdraw_notice(|| settled);
-        let failure = call.protocol().messages_mut().take_failure_of(&ticket.0);
-        self.handle.binding.check(&mut call, failure)
-    }
-
-    /// Hurries everything queued, and returns tickets that stand for all of it.
-    pub fn start_flush(&self) -> io::Result<Vec<rcp_core::Ticket>> {
-        let mut call = self.handle.call()?;
-        let tickets = call.protocol().messages_mut().start_flush();
-        call.uncork();
-        call.withdraw_flush_notices();
-        Ok(tickets)
-    }
-
-    /// Waits until each ticket has an outcome, removing those that do.
-    pub fn finish_flush(
-        &self,
-        wait: &WaitMode<'_>,
-        tickets: &mut Vec<rcp_core::Ticket>,
-    ) -> io::Result<()> {
-        let mut call = self.handle.call()?;
-        while let Some(ticket) = tickets.last() {
-            call.wait(wait, &Interest::Settled(ticket.clone()))?;
-            tickets.pop();
-        }
-        self.outcome(&mut call)
-    }
-}
-
-impl Close for Messages {
-    #[inline]
-    fn handle(&self) -> &Handle {
-        &self.handle
-    }
-
-    fn begin(&self, call: &mut Call<'_>) {
-        call.protocol().messages_mut().close();
-    }
-
-    fn outcome(&self, call: &mut Call<'_>) -> io::Result<()> {
-        let failure = call.protocol().messages_mut().take_failure();
-        self.handle.binding.check(call, failure)
-    }
-
-    fn abort(&self, call: &mut Call<'_>) -> io::Result<()> {
-        call.protocol().messages_mut().abandon();
-        self.handle.binding.unbind(call);
-        self.outcome(call)
-    }
-}
-
-impl Receive for Messages {
-    type Envelope = (RcpAddr, Channel);
-
-    #[inline]
-    fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize> {
-        call.protocol().messages().next_len().ok_or_else(|| Error::Closed.into())
-    }
-
-    #[inline]
-    fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work {
-        let (endpoint, settings) = (call.protocol().messages_mut(), self.handle.binding.settings());
-        let received =
-            endpoint.receive(|body, from, channel| take(body, (settings.show(from), channel)));
-        received.map_or(Work::None, |((), work)| work)
-    }
-}
-
-impl Drop for Messages {
-    fn drop(&mut self) {
-        self.close_and_log();
+        Self(Arc::new(Messages::new(Handle::new(binding, None))))
     }
 }

@@ -9,13 +9,23 @@ use rcp_core::{Body, Buffer, Work};
 use super::close::Close;
 use crate::Error;
 use crate::driver::{Call, Length, WaitMode};
+use crate::worker::Interest;
 
 pub(crate) trait Receive: Close {
     /// What is known about a message besides its payload.
     type Envelope;
 
-    /// The length of the next message, once the handle is readable; or the error that is due.
-    fn next_len(&self, call: &mut Call<'_>) -> io::Result<usize>;
+    /// What a receive into a buffer of `room` bytes waits for.
+    #[inline(always)]
+    fn interest(_room: usize) -> Interest {
+        Interest::Readable
+    }
+
+    /// The length of the next message, once that interest is met; or the error that is due.
+    fn next_len(&self, call: &mut Call<'_>, wait: &WaitMode<'_>, room: usize) -> io::Result<usize>;
+
+    /// That message does not fit the buffer.
+    fn on_too_long(&self, _: &mut Call<'_>, _room: usize) {}
 
     /// Hands over the message that [`Receive::next_len`] has just measured.
     fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work;
@@ -27,20 +37,47 @@ pub(crate) trait Receive: Close {
         room: usize,
         take: impl FnOnce(Body<'_>) -> T,
     ) -> io::Result<(T, Self::Envelope)> {
-        /// Reading this much takes about as long as an iteration.
-        const LONG: usize = 4096;
         // Written in place: handing it up through each layer costs more than all the rest.
         let mut taken = None;
-        self.handle().receive(wait, |call| {
-            let needed = self.next_len(call)?;
-            if needed > room {
-                return Err(Error::BufferTooShort { needed, given: room }.into());
-            }
-            let work = self.pop(call, |body, envelope| taken = Some((take(body), envelope)));
-            call.after_receive(work, if needed < LONG { Length::Short } else { Length::Long });
-            Ok(())
+        self.handle().call()?.receive_when(wait, &Self::interest(room), |call| {
+            self.take_next(call, wait, room, |body, envelope| taken = Some((take(body), envelope)))
         })?;
         Ok(taken.expect("the message has just been measured"))
+    }
+
+    /// Hands the next message to `take`, once the interest is met.
+    #[inline(always)]
+    fn take_next(
+        &self,
+        call: &mut Call<'_>,
+        wait: &WaitMode<'_>,
+        room: usize,
+        take: impl FnOnce(Body<'_>, Self::Envelope),
+    ) -> io::Result<()> {
+        /// Reading this much takes about as long as an iteration.
+        const LONG: usize = 4096;
+        let needed = self.next_len(call, wait, room)?;
+        if needed > room {
+            self.on_too_long(call, room);
+            return Err(Error::BufferTooShort { needed, given: room }.into());
+        }
+        let work = self.pop(call, take);
+        call.after_receive(work, if needed < LONG { Length::Short } else { Length::Long });
+        Ok(())
+    }
+
+    /// Appends a message to a buffer, whose code runs without the lock.
+    #[cfg(feature = "tokio")]
+    fn take_into_buf(
+        &self,
+        wait: &WaitMode<'_>,
+        buffer: &mut impl bytes::BufMut,
+    ) -> io::Result<(usize, Self::Envelope)> {
+        let (taken, envelope) = self.take(wait, buffer.remaining_mut(), Taken::new)?;
+        taken.view(|payload| {
+            buffer.put_slice(payload);
+            Ok((payload.len(), envelope))
+        })
     }
 
     #[inline]

@@ -23,8 +23,17 @@ pub(crate) struct Source {
 /// not wake the threads that wait for the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Interest {
-    /// There is a message, a byte, a stream to accept or a group event.
+    /// There is a message, a byte, a stream to accept or an event.
     Readable,
+    /// A message socket has something for a buffer of this length.
+    Receivable(usize),
+    /// It has an event.
+    PeerEvent,
+    /// It has either, of any length.
+    MessageOrEvent,
+    /// It has a failure to report.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    Failed,
     /// A stream or a group sender has room for more.
     Writable,
     /// A message socket has room on this channel to this peer.
@@ -54,7 +63,11 @@ impl Interest {
     pub(super) fn is_ready(&self, port: &BoundPort, stream: Option<StreamId>) -> bool {
         use Protocol::{Messages, Receiver, Sender, Streams};
         match (self, port.protocol(), stream) {
-            (Self::Readable, Messages(it), _) => it.next_len().is_some() || it.is_closed(),
+            (Self::Readable, Messages(it), _) => it.is_readable(0) || it.has_event(),
+            (Self::Receivable(room), Messages(it), _) => it.is_readable(*room),
+            (Self::PeerEvent, Messages(it), _) => it.has_event() || it.is_closed(),
+            (Self::MessageOrEvent, Messages(it), _) => it.is_readable(usize::MAX) || it.has_event(),
+            (Self::Failed, Messages(it), _) => it.has_error(),
             (Self::Readable, Streams(it), None) => it.can_accept() || it.is_closed(),
             (Self::Readable, Streams(it), Some(id)) => it.peek(id) != Ok(None),
             (Self::Readable, Sender(it), _) => it.has_event() || it.is_closed(),

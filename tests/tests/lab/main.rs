@@ -10,10 +10,12 @@ mod support;
 
 mod binding;
 mod cables;
+mod clients;
 mod confinement;
 mod costs;
 mod dead_hosts;
 mod dissector;
+mod events;
 mod examples;
 mod exits;
 mod groups;

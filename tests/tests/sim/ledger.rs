@@ -21,6 +21,9 @@ struct Entry {
     outcome: Outcome,
     /// How many failures the sender had been told of, about this receiver, when it sent this.
     failures_seen: u32,
+    /// The life in which the sender was, and the receiver's of which it had last read a message.
+    life: u32,
+    life_heard: u32,
     is_delivered: bool,
     /// The receiver has closed since, and may have thrown the message away.
     may_be_discarded: bool,
@@ -32,6 +35,8 @@ pub struct Ledger {
     by_content: HashMap<(Flow, usize, Vec<u8>), usize>,
     last_delivered: HashMap<Flow, usize>,
     failures_seen: HashMap<(Addr, Addr), u32>,
+    deaths: HashMap<Addr, u32>,
+    lives_heard: HashMap<(Addr, Addr), u32>,
 }
 
 fn fingerprint(flow: Flow, payload: &[u8]) -> (Flow, usize, Vec<u8>) {
@@ -52,6 +57,8 @@ impl Ledger {
             ticket: Some(ticket),
             outcome: Outcome::Pending,
             failures_seen: *self.failures_seen.entry((flow.from, flow.to)).or_default(),
+            life: *self.deaths.entry(flow.from).or_default(),
+            life_heard: *self.lives_heard.entry((flow.from, flow.to)).or_default(),
             is_delivered: false,
             may_be_discarded: false,
         });
@@ -63,6 +70,7 @@ impl Ledger {
         assert!(entry.payload == payload, "message {id} was altered");
         assert!(!entry.is_delivered, "message {id} came twice");
         entry.is_delivered = true;
+        self.lives_heard.insert((flow.to, flow.from), entry.life);
         let previous = self.last_delivered.insert(flow, id);
         assert!(flow.channel == Channel::UNORDERED || previous < Some(id), "{id} is out of order");
     }
@@ -78,6 +86,7 @@ impl Ledger {
     }
 
     pub fn on_death(&mut self, from: Addr) {
+        *self.deaths.entry(from).or_default() += 1;
         self.entries.iter_mut().filter(|entry| entry.flow.from == from).for_each(|entry| {
             entry.ticket = None;
             *self.failures_seen.entry((from, entry.flow.to)).or_default() += 1;
@@ -103,7 +112,7 @@ impl Ledger {
     pub fn audit(&self, outcomes: &mut BTreeMap<String, u64>) {
         let mut gaps = HashMap::new();
         for (id, entry) in self.entries.iter().enumerate() {
-            let Entry { flow, outcome, is_delivered, failures_seen, .. } = *entry;
+            let Entry { flow, outcome, is_delivered, failures_seen, life_heard, .. } = *entry;
             *outcomes.entry(format!("{outcome:?}")).or_default() += 1;
             match outcome {
                 Outcome::Acknowledged => {
@@ -119,11 +128,12 @@ impl Ledger {
             if flow.channel == Channel::UNORDERED {
                 continue;
             }
+            // A receiver that is heard to have restarted is another peer, and has no gap.
             if is_delivered {
-                let gap = gaps.get(&(flow, failures_seen));
+                let gap = gaps.get(&(flow, failures_seen, life_heard));
                 assert_eq!(gap, None, "{id} came after a failure that the sender had not seen");
             } else if outcome != Outcome::Acknowledged && !entry.may_be_discarded {
-                gaps.insert((flow, failures_seen), id);
+                gaps.insert((flow, failures_seen, life_heard), id);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The life of a session, one situation at a time.
 
-use rcp_core::{Cause, Hint, MessageEndpoint, Nanos, Outcome, Role, Settings, Time};
+use rcp_core::{Cause, Channel, DropReason, Failure, Hint, MessageEndpoint, Nanos, Outcome, Role};
+use rcp_core::{SendError, SendMode, Settings, Time};
 use rcp_tests::sim::frames::{FIRST_FRAME, Header, kind};
 use rcp_tests::sim::{Cable, Network, Node, Packet, addr_of, keyed, open};
 
@@ -247,4 +248,54 @@ fn a_credit_update_is_repeated_though_later_frames_arrive() {
     net.send(b, a.addr(), 10);
     net.run_for(MILLISECOND);
     assert_eq!(net[a].outcome(&last.unwrap()), Outcome::Acknowledged);
+}
+
+#[test]
+fn a_reply_opens_no_session_to_a_client_that_has_closed() {
+    let mut net = Network::new(1);
+    let [client, server] = net.sockets(&keyed());
+    (0..3).for_each(|_| _ = net.send(client, server.addr(), 10));
+    let mut requests = 0;
+    net[client].close();
+    net.run_for(MILLISECOND);
+    net.capture();
+    while net.receive(server).is_some() {
+        let reply =
+            net[server].send(client.addr(), Channel::DEFAULT, &b"late".into(), SendMode::Now);
+        assert!(matches!(reply, Err(SendError::Failed(Failure { cause: Cause::Closed, .. }))));
+        requests += 1;
+    }
+    net.run_for(MILLISECOND);
+    assert_eq!((requests, net.capture().len()), (3, 0));
+}
+
+#[test]
+fn a_peer_that_only_reconnects_does_not_lift_its_failure() {
+    let mut net = Network::new(1);
+    let [client, server] = net.sockets(&keyed());
+    net.deliver(client, server, 10);
+    net.cut(server, client);
+    net.send(server, client.addr(), 10);
+    net.run_for(SECOND * 61);
+    net.heal();
+    net.deliver(client, server, 10);
+    let next = net[server].send(client.addr(), Channel::DEFAULT, &b"next".into(), SendMode::Now);
+    assert!(matches!(next, Err(SendError::Failed(_))), "the client would see a gap");
+}
+
+#[test]
+fn messages_that_fit_no_buffer_take_at_most_half_the_places() {
+    let mut net = Network::new(1);
+    let server = net.socket(Cable::default(), &Settings { max_peers: 4, ..open() });
+    for _ in 0..10 {
+        let [wordy] = net.sockets(&open());
+        let (_, ticket) = net.send(wordy, server.addr(), 5000);
+        net.settle(wordy, &ticket).unwrap();
+        assert_eq!(net[server].select(100), Ok(Some(5000)));
+        net[server].set_aside(100);
+        assert_eq!(net[server].select(100), Ok(None));
+        net.run_for(MILLISECOND);
+    }
+    assert_eq!(net[server].counters().drops.of(DropReason::NoRoom), 8);
+    assert_eq!((net[server].flows().count(), net[server].select(5000)), (2, Ok(Some(5000))));
 }

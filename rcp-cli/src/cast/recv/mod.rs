@@ -161,7 +161,9 @@ impl Receiver {
         if self.seen.is_empty() {
             note_escaped(format_args!("{name} is waiting in group '{}'", self.group));
         }
-        while let Some((sender, notice)) = self.next_notice(&group, deadline)? {
+        let mut is_new = true;
+        while let Some((sender, notice)) = self.next_notice(&group, deadline, is_new)? {
+            is_new = false;
             let hello = Hello {
                 version: VERSION,
                 transfer: notice.transfer,
@@ -185,10 +187,12 @@ impl Receiver {
         Ok(None)
     }
 
+    /// A member that `is_new` and is dropped has been taken for its former self, and joins again.
     fn next_notice(
         &mut self,
         group: &GroupReceiver,
         deadline: Option<Instant>,
+        is_new: bool,
     ) -> Result<Option<(RcpAddr, Notice)>> {
         loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -211,6 +215,9 @@ impl Receiver {
                 }
                 Err(error) if download::lost_sender(&error).is_some() => {
                     debug!("while waiting: {error}");
+                    if is_new {
+                        group.rejoin()?;
+                    }
                     continue;
                 }
                 Err(error) => return Err(error.into()),

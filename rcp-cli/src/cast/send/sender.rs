@@ -210,6 +210,8 @@ impl Sender {
     }
 }
 
+const NOTICE_GAP_PER_MEMBER: Duration = Duration::from_micros(500);
+
 /// Announces the transfer to each member that joins the group.
 fn announce_to_joiners(shared: &Shared) -> Result<()> {
     loop {
@@ -218,6 +220,8 @@ fn announce_to_joiners(shared: &Shared) -> Result<()> {
         let logged = events.inspect(|event| info!("{event:?}"));
         if logged.filter(|event| matches!(event, GroupEvent::Joined { .. })).count() > 0 {
             shared.announce()?;
+            // Each notice wakes every member, so in a crowd one must serve many joiners.
+            thread::sleep(NOTICE_GAP_PER_MEMBER * shared.group.members().len() as u32);
         }
     }
 }

@@ -76,7 +76,11 @@ fn serve(
             control.send_final(&Reply::Refused(reason), Instant::now() + CLOSE_TIMEOUT);
         }
     }
-    shared.group.evict(member);
+    // A receiver that has restarted has the same address in the group as its former self.
+    let is_successor = |it: &Connection| it.member == member && !Arc::ptr_eq(&it.control, control);
+    if !shared.state().connected.values().any(is_successor) {
+        shared.group.evict(member);
+    }
 }
 
 fn admit(
@@ -88,7 +92,7 @@ fn admit(
     if hello.transfer != shared.transfer {
         return Err("that transfer has ended".to_owned());
     }
-    let host = host_of(connection.member);
+    let (host, new_member) = (host_of(connection.member), connection.member);
     let identity = Identity { name: hello.name.clone(), host, destination: hello.destination };
     if shared.state().roster.needs_addresses_for(&identity) {
         shared.has_invited.wait();
@@ -123,7 +127,9 @@ fn admit(
         Ok((slot_key, state.connected.insert(slot_key.slot, connection)))
     })?;
     if let Some(Connection { control, member, .. }) = replaced {
-        shared.group.evict(member);
+        if member != new_member {
+            shared.group.evict(member);
+        }
         control.send_final(
             &Reply::Aborted("a new receiver took this one's place".into()),
             Instant::now(),

@@ -17,6 +17,7 @@ mod frameworks;
 mod groups;
 mod messages;
 mod streams;
+mod udp_parity;
 mod waiting;
 
 use std::io;
@@ -36,7 +37,7 @@ use crate::support::MOMENT;
 
 fn on_each_runtime<F: Future<Output = ()> + Send + 'static>(bed: &Bed, case: fn(Bed) -> F) {
     for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {
-        let runtime = builder.worker_threads(3).enable_time().build().unwrap();
+        let runtime = builder.worker_threads(3).enable_all().build().unwrap();
         let task = runtime.spawn(case(bed.clone()));
         runtime.block_on(async { timeout(2 * PATIENCE, task).await }).unwrap().unwrap();
     }
