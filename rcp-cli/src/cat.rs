@@ -59,7 +59,8 @@ pub fn run(cli: Cli) -> anyhow::Result<Status> {
     if cli.listen {
         receive(&cli.address, &config)?;
     } else {
-        let stream = RcpStream::connect_with(cli.address.as_str(), &config)?;
+        let stream =
+            RcpStream::connect_with(cli.address.as_str(), &config.wait_for_listener(true))?;
         if let Err(error) = send(&stream) {
             // Dropping the stream would tell the receiver that the data is complete.
             let _ = stream.abort();

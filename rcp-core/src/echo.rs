@@ -14,6 +14,9 @@ use crate::{ClusterKey, Frame, Hint, Host, LinkProfile, Medium, Port};
 /// The length of an echo without padding.
 pub const MIN_LEN: usize = HEADER_LEN + size_of::<Layout>() + CHECKSUM_LEN;
 
+/// What a request has in place of the longest frame, for [`Addressee::HostWithoutPort`].
+const ONLY_IF_VACANT: u16 = 1;
+
 /// The body of both frames.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
@@ -39,6 +42,8 @@ pub enum Addressee {
     Name(Topic),
     /// The host with this address.
     Host([u8; 16]),
+    /// The same, but only if none of its processes has the port. The reply then names port 0.
+    HostWithoutPort([u8; 16]),
 }
 
 /// A request for a [`Reply`].
@@ -57,9 +62,13 @@ pub struct Request {
 impl Request {
     /// The request that a frame makes, if it is one.
     pub fn made_by(frame: &Frame<'_>) -> Option<Self> {
-        let Facts { nonce, topic, host, port, .. } = body_of(frame, Kind::Echo)?.facts;
+        let Facts { nonce, topic, host, port, max_frame } = body_of(frame, Kind::Echo)?.facts;
         let is_named = topic != Topic::new_zeroed();
-        let addressee = if is_named { Addressee::Name(topic) } else { Addressee::Host(host) };
+        let addressee = match max_frame.get() {
+            _ if is_named => Addressee::Name(topic),
+            ONLY_IF_VACANT => Addressee::HostWithoutPort(host),
+            _ => Addressee::Host(host),
+        };
         Some(Self { nonce, addressee, port: Port(port.get()), len: frame.header.len.get().into() })
     }
 
@@ -70,6 +79,9 @@ impl Request {
         match self.addressee {
             Addressee::Name(topic) => body.facts.topic = topic,
             Addressee::Host(host) => body.facts.host = host,
+            Addressee::HostWithoutPort(host) => {
+                (body.facts.host, body.facts.max_frame) = (host, ONLY_IF_VACANT.into());
+            }
         }
         plain_frame(to.header(Kind::Echo, Flags::NONE, from), &self.padded(&body))
     }
@@ -82,7 +94,8 @@ impl Request {
         link: &LinkProfile,
     ) -> Option<Vec<u8>> {
         let is_other = |host| link.medium == Medium::Ethernet && host != link.source_address();
-        if matches!(self.addressee, Addressee::Host(host) if is_other(host)) {
+        if matches!(self.addressee, Addressee::Host(host) | Addressee::HostWithoutPort(host) if is_other(host))
+        {
             return None;
         }
         let facts = Facts {

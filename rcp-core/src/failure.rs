@@ -16,6 +16,8 @@ pub enum Hint {
     HasNoKey,
     /// It has as many peers as it may have.
     Busy,
+    /// Its host has no socket on that port.
+    NotListening,
 }
 
 /// Why a session ended, or never began.

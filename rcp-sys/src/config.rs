@@ -87,6 +87,7 @@ pub struct Config {
     wait: WaitSettings,
     worker: usize,
     without_background: bool,
+    waits_for_listener: bool,
 }
 
 impl Config {
@@ -189,6 +190,12 @@ impl Config {
         Self { without_background: !enabled, ..self }
     }
 
+    /// Whether `connect` keeps trying for the peer timeout when it is told that nobody has the port,
+    /// so that either end may start first. By default it is refused at once, as with TCP.
+    pub fn wait_for_listener(self, enabled: bool) -> Self {
+        Self { waits_for_listener: enabled, ..self }
+    }
+
     /// The link that a socket with these settings would use.
     #[doc(hidden)]
     pub fn chosen_link(&self) -> io::Result<LinkKind> {
@@ -258,6 +265,7 @@ impl Config {
             wait: self.wait.clone(),
             worker: self.worker,
             background: !self.without_background,
+            waits_for_listener: self.waits_for_listener,
             protocol: self.protocol_settings()?,
         })
     }
@@ -327,6 +335,7 @@ pub(crate) struct Choices {
     pub wait: WaitSettings,
     pub worker: usize,
     pub background: bool,
+    pub waits_for_listener: bool,
     pub protocol: Settings,
 }
 

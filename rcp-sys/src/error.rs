@@ -233,6 +233,9 @@ fn explain_silence(hint: Option<Hint>, otherwise: fn() -> String) -> String {
             );
         }
         Hint::HasNoKey => ": it runs open and this end has a key; give it the same key",
+        Hint::NotListening => {
+            ": nothing listens on that port; start the server first, or check the port"
+        }
         Hint::Busy => ": it has as many peers as it may have; try again later",
         _ => return format!(": {hint:?}"),
     }

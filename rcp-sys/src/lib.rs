@@ -55,6 +55,7 @@ pub mod text_file;
 mod threads;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+mod unix_server;
 mod wait;
 mod wording;
 mod worker;

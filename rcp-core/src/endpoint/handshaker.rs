@@ -68,6 +68,10 @@ impl Handshaker {
         self.port
     }
 
+    pub fn set_port(&mut self, port: Port) {
+        self.port = port;
+    }
+
     #[inline]
     pub fn settings(&self) -> &Settings {
         &self.settings

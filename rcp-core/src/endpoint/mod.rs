@@ -61,6 +61,12 @@ impl<C: Client> Endpoint<C> {
         self.handshaker.connect(to, &mut self.table)
     }
 
+    /// Gives every session another port at this end, and has them tell their peers.
+    pub fn move_to(&mut self, port: Port) {
+        self.handshaker.set_port(port);
+        self.table.for_each(|table, id| _ = table.wake_session(id).map(|it| it.move_to(port)));
+    }
+
     /// Sends a frame that belongs to no session, once.
     pub fn send_stateless(&mut self, to: Addr, frame: Vec<u8>) {
         self.handshaker.send_stateless(to, frame);

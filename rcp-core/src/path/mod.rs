@@ -223,6 +223,16 @@ impl Path {
         self.flight.couple(if carries_bulk { bulk_paths } else { 1 });
     }
 
+    /// This end's and the peer's.
+    pub fn ports(&self) -> (Port, Port) {
+        (self.route.0, self.route.1.port)
+    }
+
+    pub fn set_ports(&mut self, own: Port, peer: Port) {
+        (self.route.0, self.route.1.port) = (own, peer);
+        self.header = self.header.with_ports(own, peer);
+    }
+
     pub fn request_ping(&mut self, ping: Ping) {
         self.ping = self.ping.max(Some(ping));
     }

@@ -53,6 +53,8 @@ pub(crate) struct Session {
     peer_instance: u64,
     called: Option<Address>,
     aliases: Box<[Addr]>,
+    /// The port that the peer has last left, from which late frames may still come.
+    former_port: Option<Port>,
 }
 
 impl Session {
@@ -81,6 +83,7 @@ impl Session {
             peer_instance: agreed.peer.instance.get(),
             called: agreed.called,
             aliases: aliases.collect(),
+            former_port: None,
             paths,
         }
     }
@@ -328,6 +331,23 @@ impl Session {
             self.paths.on_addresses_changed(now, links);
             self.signals.announce_addresses();
         }
+    }
+
+    /// Its frames leave from this port from now on, and the first at once.
+    pub fn move_to(&mut self, own: Port) {
+        self.paths.iter_mut().for_each(|path| path.set_ports(own, path.ports().1));
+        self.paths.lead_mut().request_ping(Ping::Probe);
+    }
+
+    /// Its frames go to this port from now on, unless the peer has left it. Returns whether they do.
+    pub fn follow(&mut self, port: Port) -> bool {
+        let is_new = self.former_port != Some(port);
+        if is_new {
+            self.former_port = Some(self.paths.lead().ports().1);
+            self.paths.iter_mut().for_each(|path| path.set_ports(path.ports().0, port));
+            self.aliases.iter_mut().for_each(|alias| alias.port = port);
+        }
+        is_new
     }
 
     /// Makes room for a chunk that the peer has requested to send, and tells it.

@@ -6,6 +6,7 @@
 //! | `connection`, `channels` | One session as its streams share it |
 //! | `stream`, `outgoing`, `incoming` | One stream's life cycle, and its two directions |
 //! | `store`, `backlog` | All the streams, and those that wait to be accepted |
+//! | `inquiry` | Finds out that nobody listens |
 //! | `segment` | The messages |
 
 mod backlog;
@@ -14,6 +15,7 @@ mod connection;
 mod deque;
 mod id;
 mod incoming;
+mod inquiry;
 mod multiplexer;
 mod outgoing;
 mod segment;
@@ -28,8 +30,10 @@ use bytes::BufMut;
 use self::channels::Sessions;
 use self::connection::Connection;
 pub use self::id::StreamId;
+use self::inquiry::Inquiry;
 use self::multiplexer::{MAX_COPY, Multiplexer};
 use self::stream::Stream;
+use crate::Hint;
 use crate::endpoint::Endpoint;
 use crate::{Addr, Batch, Cause, Counters, Failure, FlowStats, Frame, Host, Job, JobOutput, Limit};
 use crate::{
@@ -44,6 +48,8 @@ use crate::{
 pub struct StreamEndpoint {
     endpoint: Endpoint<Sessions>,
     multiplexer: Multiplexer,
+    /// `None` if streams wait for a listener to come.
+    inquiry: Option<Inquiry>,
     /// Of the application's writes and reads.
     counters: Counters,
     /// If this is set, the endpoint closes with its last session.
@@ -56,7 +62,7 @@ impl StreamEndpoint {
         let endpoint = Endpoint::new(Sessions::default(), role, config);
         let (max_streams, pool) = (endpoint.settings().max_peers, endpoint.table().pool().clone());
         let multiplexer = Multiplexer::new(role, max_streams, pool);
-        Self { endpoint, multiplexer, counters: Counters::default(), keeper: None }
+        Self { endpoint, multiplexer, inquiry: None, counters: Counters::default(), keeper: None }
     }
 
     /// Starts to open a stream, and a session if there is none. It stays until [`Self::release`].
@@ -70,7 +76,32 @@ impl StreamEndpoint {
             Some(entry) => entry.id(),
             None => self.endpoint.connect(to)?,
         };
-        Ok(self.multiplexer.open((now, self.endpoint.port()), session, self.endpoint.table_mut()))
+        let own = self.endpoint.port();
+        let id = self.multiplexer.open((now, own), session, self.endpoint.table_mut());
+        if self.is_open(id) == Ok(false)
+            && let Some(inquiry) = &mut self.inquiry
+        {
+            inquiry.on_opened(now, id);
+        }
+        Ok(id)
+    }
+
+    /// From now on a stream is refused as soon as it is known that nobody has its listener's port.
+    /// Otherwise it waits for a listener for as long as the peer timeout.
+    pub fn heed_refusals(&mut self) {
+        self.inquiry.get_or_insert_default();
+    }
+
+    /// A link has found that nobody has this address.
+    pub fn handle_refusal(&mut self, addr: Addr) {
+        if self.inquiry.as_mut().is_some_and(|inquiry| inquiry.on_refusal(addr, &self.endpoint)) {
+            self.refuse(Some(addr));
+        }
+    }
+
+    /// Gives the sessions another port at this end. Their peers follow, and no stream notices.
+    pub fn move_to(&mut self, port: Port) {
+        self.endpoint.move_to(port);
     }
 
     /// Makes the endpoint close when it has no session any more, and then defer dropping `keeper`.
@@ -207,7 +238,7 @@ impl StreamEndpoint {
 
     /// Closes a stream now. Unless it has read a finish, the peer sees an error.
     pub fn reset(&mut self, id: StreamId) {
-        self.multiplexer.reset(id, self.endpoint.table_mut());
+        self.multiplexer.reset(id, Cause::Abandoned, self.endpoint.table_mut());
         self.close_if_unused();
     }
 
@@ -303,6 +334,17 @@ impl StreamEndpoint {
         self.close_if_unused();
     }
 
+    /// Ends the streams that wait for an address which nobody has.
+    #[cold]
+    fn refuse(&mut self, vacant: Option<Addr>) {
+        let (Some(inquiry), Some(addr)) = (&self.inquiry, vacant) else { return };
+        for id in inquiry.streams_to(addr, self.multiplexer.streams()) {
+            let cause = Cause::Unreachable(Some(Hint::NotListening));
+            self.multiplexer.reset(id, cause, self.endpoint.table_mut());
+        }
+        self.close_if_unused();
+    }
+
     #[inline]
     fn close_if_unused(&mut self) {
         if let Some(keeper) = self.keeper.take_if(|_| self.multiplexer.connections().is_empty()) {
@@ -327,6 +369,12 @@ impl StreamEndpoint {
 impl Machine for StreamEndpoint {
     #[inline]
     fn handle_frame(&mut self, now: Time, host: Host, frame: &Frame<'_>) {
+        if frame.is_echo_reply()
+            && let Some(inquiry) = &mut self.inquiry
+        {
+            let vacant = inquiry.on_reply(host, frame, &self.endpoint);
+            return self.refuse(vacant);
+        }
         self.endpoint.handle_frame(now, host, frame);
         self.dispatch();
     }
@@ -335,6 +383,10 @@ impl Machine for StreamEndpoint {
         self.endpoint.handle_timeout(now);
         self.dispatch();
         self.multiplexer.on_timeout(now, self.endpoint.table_mut());
+        if let Some(inquiry) = self.inquiry.as_mut().filter(|inquiry| inquiry.deadline() <= now) {
+            let vacant = inquiry.on_timeout(now, self.multiplexer.streams(), &mut self.endpoint);
+            self.refuse(vacant);
+        }
         self.close_if_unused();
     }
 
@@ -378,7 +430,8 @@ impl Machine for StreamEndpoint {
 
     #[inline]
     fn deadline(&self) -> Time {
-        self.endpoint.deadline().min(self.multiplexer.deadline())
+        let inquiry = self.inquiry.as_ref().map_or(Time::NEVER, Inquiry::deadline);
+        self.endpoint.deadline().min(self.multiplexer.deadline()).min(inquiry)
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use super::channels::{Channels, Priority, Table};
 use super::connection::Connection;
 use super::id::StreamId;
 use super::incoming::Memory;
-use super::segment::{Header, Rejection};
+use super::segment::{HEADER_LEN, Header, Rejection};
 use super::store::Store;
 use super::stream::Stream;
 use crate::schedule::{RunQueue, Timers};
@@ -143,7 +143,9 @@ impl Multiplexer {
             work = channels.signal(stream.outgoing.number(), Header::Credit(limit), mode);
         }
         for part in parts.iter().filter(|part| !part.is_empty()) {
-            let data = &part[..part.len().min(MAX_COPY - written)];
+            let is_cut = written + part.len() > MAX_COPY;
+            let data =
+                if is_cut { whole_segments(part, MAX_COPY - written, &channels) } else { part };
             work = work.max(
                 stream.outgoing.send_express(data, mode, &mut channels).unwrap_or_else(|| {
                     queued += data.len();
@@ -151,7 +153,7 @@ impl Multiplexer {
                 }),
             );
             written += data.len();
-            if written == MAX_COPY {
+            if is_cut || written == MAX_COPY {
                 break;
             }
         }
@@ -198,12 +200,12 @@ impl Multiplexer {
         self.advance(id, table);
     }
 
-    pub fn reset(&mut self, id: StreamId, table: &mut Table) {
+    pub fn reset(&mut self, id: StreamId, cause: Cause, table: &mut Table) {
         let Some(stream) = self.streams.get_mut(id) else { return };
         if let Some(place) = stream.connection() {
             let is_in_doubt = stream.reset(&mut self.connections[place].channels(table));
             let fate = if is_in_doubt { Outcome::InDoubt } else { Outcome::Acknowledged };
-            self.end(id, Cause::Abandoned, fate, table);
+            self.end(id, cause, fate, table);
         }
         self.disconnect(id, table);
     }
@@ -211,7 +213,7 @@ impl Multiplexer {
     pub fn release(&mut self, id: StreamId, table: &mut Table) {
         // One that the listener has yet to hear of must not keep calling.
         if self.streams.get(id).is_some_and(|stream| stream.is_open() == Ok(false)) {
-            self.reset(id, table);
+            self.reset(id, Cause::Abandoned, table);
         }
         self.disconnect(id, table);
         self.streams.get_mut(id).map(Stream::release);
@@ -552,6 +554,11 @@ fn give_credit(
         let number = stream.outgoing.number();
         connection.channels(table).signal(number, Header::Credit(limit), SendMode::Now)
     })
+}
+
+/// The segments that hold the first `len` bytes. A short one would end a run of frames.
+fn whole_segments<'a>(data: &'a [u8], len: usize, channels: &Channels<'_>) -> &'a [u8] {
+    &data[..len.next_multiple_of(channels.outbox().bundle_limit() - HEADER_LEN).min(data.len())]
 }
 
 fn check_answers(channels: &Channels<'_>) -> Result<(), DropReason> {

@@ -111,6 +111,7 @@ impl<T> Entries<T> {
             session.aliases().iter().for_each(|alias| remove_own(&mut self.by_alias, alias, place));
         }
         change(entry);
+        let port = entry.addr().port;
         self.by_peer_id.extend(entry.session().map(|session| ((port, session.peer_id()), place)));
         let aliases = entry.session().into_iter().flat_map(Session::aliases);
         self.by_alias
@@ -120,6 +121,16 @@ impl<T> Entries<T> {
             None => self.by_addr.insert(entry.addr(), id.place()),
             Some(_) => self.by_addr.remove(&entry.addr()),
         };
+    }
+
+    /// An authentic frame has come from another port of the peer's host, to which it has moved.
+    #[cold]
+    pub(super) fn follow(&mut self, id: PeerId, port: Port) {
+        let Some(old) = self.get(id).map(Entry::addr) else { return };
+        if !self.by_addr.contains_key(&Addr { port, ..old }) {
+            self.by_addr.remove(&old);
+            self.change_state(id, |entry| entry.follow(port));
+        }
     }
 
     /// Removes an entry that has ended.

@@ -8,7 +8,7 @@ use crate::receive::{CreditBudget, ReceiveCredit};
 use crate::send::Outbox;
 use crate::session::{Keepalive, Resources, Session, TimeoutOutcome};
 use crate::wire::SessionId;
-use crate::{Addr, Batch, Cause, Failure, LinkId, LinkProfile, SendMode, Time};
+use crate::{Addr, Batch, Cause, Failure, LinkId, LinkProfile, Port, SendMode, Time};
 
 /// Names one incarnation of a peer within its endpoint. It never comes to name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -276,6 +276,12 @@ impl<T> Entry<T> {
     pub(super) fn establish(&mut self, mut session: Session) {
         *session.outbox_mut() = self.outbox_mut().map(mem::take).unwrap_or_default();
         self.state = State::Open(session);
+    }
+
+    pub(super) fn follow(&mut self, port: Port) {
+        if self.session_mut().is_some_and(|session| session.follow(port)) {
+            self.addr.port = port;
+        }
     }
 
     pub(super) fn verify(&mut self, initiator: Initiator) {

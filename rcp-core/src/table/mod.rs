@@ -21,7 +21,7 @@ use crate::receive::{Charge, CreditBudget, Decision, Progress, RendezvousQueue};
 use crate::schedule::RunQueue;
 use crate::send::Framing;
 use crate::session::{IdleTimer, Resources, Session, TimeoutOutcome};
-use crate::wire::{AddressList, Record};
+use crate::wire::{AddressList, Record, Service};
 use crate::{Addr, Batch, Cause, Channel, Counters, DropReason, FlowStats, Frame, Host, Limit};
 use crate::{
     LinkProfile, MachineConfig, Message, Nanos, PathStats, Pool, Role, SendMode, Ticket, Time, Work,
@@ -430,6 +430,9 @@ impl<C: Client> SessionTable<C> {
         }
         let is_plain = entry.plain_session_mut().is_some() && self.client.is_reading(entry);
         self.mark_changed(id);
+        if C::SERVICE == Service::Stream && frame.source() != addr.port && handled.is_ok() {
+            self.entries.follow(id, frame.source());
+        }
         match (handled, &opened.record) {
             (Err(DropReason::Violation), _) => self.abort(id, Cause::Violation),
             (_, Some(Record::Close(_))) => {

@@ -113,6 +113,10 @@ impl Header {
         Self { flags, ..self }
     }
 
+    pub fn with_ports(self, from: Port, to: Port) -> Self {
+        Self { from: from.0.into(), to: to.0.into(), ..self }
+    }
+
     /// The header of a session's frames on another path.
     pub fn on_path(self, path: PathId) -> Self {
         Self { kind: Kind::Session as u8 + path.0, ..self }
@@ -210,6 +214,11 @@ impl<'a> Frame<'a> {
     #[inline]
     pub fn is_echo(&self) -> bool {
         self.kind == Kind::Echo
+    }
+
+    #[inline]
+    pub(crate) fn is_echo_reply(&self) -> bool {
+        self.kind == Kind::EchoReply
     }
 
     pub(crate) fn session(&self) -> SessionId {

@@ -44,7 +44,7 @@ use std::thread::{self, JoinHandle};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rcp_core::names::Identity;
-use rcp_core::{MachineConfig, Multicast, Nanos};
+use rcp_core::{MachineConfig, Multicast, Nanos, Port};
 
 pub(crate) use self::call::{Call, Length};
 pub(crate) use self::mode::{WaitError, WaitMode};
@@ -52,7 +52,6 @@ pub(crate) use self::mode::{WaitError, WaitMode};
 pub(crate) use self::reactor::Next;
 pub(crate) use self::readiness::{Direction, Signal};
 use self::shared_worker::SharedWorker;
-use self::status::StatusServer;
 #[cfg(feature = "tokio")]
 pub(crate) use self::waiters::TaskId;
 use crate::config::Choices;
@@ -62,6 +61,7 @@ use crate::node_name::spellings;
 use crate::os::exit::{ExitStatus, at_exit};
 use crate::os::fork::{Generation, PerProcess};
 use crate::threads::spawn_without_signals;
+use crate::unix_server::UnixServer;
 use crate::wait::WaitSettings;
 use crate::worker::{Links, NewPort, PortId, Protocol, Source, Worker};
 use crate::{Error, LinkKind, open_files};
@@ -86,7 +86,7 @@ pub(crate) struct Driver {
 #[derive(Default)]
 struct Threads {
     background: Option<JoinHandle<()>>,
-    status: Option<StatusServer>,
+    status: Option<UnixServer>,
 }
 
 impl Driver {
@@ -183,8 +183,7 @@ impl Driver {
         let (number, sockets) = self.openers.open_port(port)?;
         let set = set.map(|set| self.openers.join(set).map(|opened| (set, opened))).transpose()?;
         let (settings, seed) = (choices.protocol.clone(), rcp_core::unguessable());
-        let (key, addressing) = (settings.key.clone(), self.settings.addressing());
-        let identity = Identity::new(spellings(&choices.name), number, key, addressing);
+        let identity = self.identity(number, choices);
         let port = NewPort { number, sockets, set, identity, settings, seed };
         let mut locked = self.shared.lock();
         locked.peer_timeout = locked.peer_timeout.max(port.settings.peer_timeout);
@@ -194,6 +193,22 @@ impl Driver {
             self.start_background().inspect_err(|_| self.release(id))?;
         }
         Ok(id)
+    }
+
+    /// Moves the streams of a closed listener to any free port, and closes the one that they had.
+    pub fn vacate(&self, id: PortId, choices: &Choices) -> io::Result<()> {
+        let (number, sockets) = self.openers.open_port(0)?;
+        let identity = self.identity(number, choices);
+        let mut call = self.call(Source { port: id, stream: None }, &choices.wait)?;
+        let unused = call.worker().renumber(id, number, sockets, identity);
+        call.transmit();
+        drop(call);
+        unused.map(drop)
+    }
+
+    fn identity(&self, number: Port, choices: &Choices) -> Identity {
+        let (key, addressing) = (choices.protocol.key.clone(), self.settings.addressing());
+        Identity::new(spellings(&choices.name), number, key, addressing)
     }
 
     /// The application has done with a port. It closes when its protocol has finished, or at once
@@ -236,7 +251,7 @@ impl Driver {
         if threads.status.is_none() {
             // Not a strong reference, so that a stalled client keeps no link open.
             let driver = Arc::downgrade(self);
-            threads.status = Some(StatusServer::start(move || Some(driver.upgrade()?.status()))?);
+            threads.status = Some(status::serve(move || Some(driver.upgrade()?.status()))?);
         }
         let driver = Arc::clone(self);
         let run = move || background::run(&driver.shared, epoch, driver.idle_timeout());

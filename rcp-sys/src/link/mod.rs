@@ -21,7 +21,7 @@ use std::any::Any;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use rcp_core::{Batch, Host, LinkId, LinkProfile, Multicast, Port};
+use rcp_core::{Addr, Batch, Host, LinkId, LinkProfile, Multicast, Port};
 
 pub use error::LinkError;
 pub(crate) use local::{LocalLink, Scope, abstract_names, local_ports};
@@ -136,6 +136,20 @@ pub(crate) trait Link: Send {
     /// A second such address, for listeners that may lack the first one's version of IP.
     fn other_multicast_host(&self, _set: Multicast) -> Option<Host> {
         None
+    }
+
+    /// Has [`Link::poll_refusal`] cover this port, where that costs something.
+    fn report_refusals(&mut self, _port: Port) {}
+
+    /// A port of ours, and an address to which it has sent though nobody has it. The descriptor is
+    /// readable while there is one.
+    fn poll_refusal(&mut self) -> Option<(Port, Addr)> {
+        None
+    }
+
+    /// Whether the link is sure that no process of this host has the port, on any link.
+    fn is_vacant(&self, _port: Port) -> bool {
+        false
     }
 
     /// Something to log, which the link must not do itself: it runs under the worker's lock.

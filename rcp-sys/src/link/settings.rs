@@ -124,6 +124,10 @@ impl LinkSettings {
         })
     }
 
+    pub fn namespace(&self) -> Namespace {
+        self.identity.namespace
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         self.identity == other.identity
     }

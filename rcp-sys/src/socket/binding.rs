@@ -10,11 +10,13 @@ use rcp_core::{
 };
 
 use super::address_book::AddressBook;
+use super::handover;
 use super::resolve::find_node;
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
 use crate::driver::{Call, Driver};
 use crate::link::{LOCAL, LinkSettings, NOT_OWN, Reach};
+use crate::unix_server::UnixServer;
 use crate::worker::{PortId, Protocol, Source};
 use crate::{Config, Counters, Error, LinkInfo, RcpAddr, open_files};
 
@@ -32,6 +34,8 @@ pub(crate) struct Binding {
     pub local_addr: RcpAddr,
     pub choices: Choices,
     address_book: Mutex<AddressBook>,
+    /// Waits for a socket that wants the port, from when its listener has closed.
+    offer: Mutex<Option<UnixServer>>,
 }
 
 impl Binding {
@@ -51,7 +55,13 @@ impl Binding {
         if !is_own {
             return Err(bad_address(addr, NOT_OWN).into());
         }
-        Self::unicast(driver, port, service, choices)
+        match Self::unicast(Arc::clone(&driver), port, service, choices.clone()) {
+            Err(error) if Error::of(&error) == Some(&Error::PortInUse(port)) => {
+                handover::request(port);
+                Self::unicast(driver, port, service, choices)
+            }
+            bound => bound,
+        }
     }
 
     /// Binds any port from which `peer` can be reached.
@@ -75,7 +85,14 @@ impl Binding {
         let (local_addr, address_book) =
             (RcpAddr { node: driver.settings().own, port }, Mutex::default());
         tracing::debug!(%local_addr, "bound");
-        Ok(Arc::new(Self { driver, port: id, local_addr, choices, address_book }))
+        Ok(Arc::new(Self {
+            driver,
+            port: id,
+            local_addr,
+            choices,
+            address_book,
+            offer: Mutex::default(),
+        }))
     }
 
     pub fn call(&self) -> Result<Call<'_>, Error> {
@@ -102,6 +119,26 @@ impl Binding {
         } else {
             call.transmit();
         }
+    }
+
+    /// Its listener has closed, so any other socket may have the port.
+    pub fn offer_port(self: &Arc<Self>) {
+        let offer = handover::offer(self);
+        // A drop that does not wait leaves the streams' last bytes to the background thread.
+        if offer.is_some()
+            && let Ok(mut call) = self.call()
+        {
+            call.protocol().streams_mut().close_with_sessions(Box::new(Arc::clone(self)));
+        }
+        *self.offer.lock() = offer;
+    }
+
+    /// Moves the streams to another port.
+    pub fn vacate(&self) {
+        if let Err(error) = self.driver.vacate(self.port, &self.choices) {
+            return tracing::warn!("a closed listener keeps {}: {error}", self.local_addr);
+        }
+        self.offer.lock().take();
     }
 
     /// Closes a port that has never been used.

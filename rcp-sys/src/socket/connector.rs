@@ -134,6 +134,10 @@ impl Connector {
             }
             call = binding.call()?;
         }
+        if !binding.choices.waits_for_listener {
+            let port = call.port();
+            call.worker().heed_refusals(port);
+        }
         let now = call.read_clock();
         let endpoint = call.protocol().streams_mut();
         let opened = endpoint.connect(now, peer);

@@ -12,7 +12,8 @@ use crate::addr::{Candidates, OwnedAddr};
 use crate::driver::WaitMode;
 use crate::{Config, Error, RcpAddr, RcpStream, ToRcpAddr};
 
-/// A port that accepts [`RcpStream`]s, as `TcpListener` does. Its streams may outlive it.
+/// A port that accepts [`RcpStream`]s, as `TcpListener` does. Its streams may outlive it,
+/// and any process can bind its port meanwhile.
 ///
 /// ```no_run
 /// for stream in rcp_sys::RcpListener::bind(":7001")?.incoming() {
@@ -99,11 +100,16 @@ impl Listener {
 
     fn close(&self) -> Result<(), Error> {
         let mut call = self.handle.call()?;
+        let was_open = !call.protocol().streams().is_closed();
         call.protocol().streams_mut().close();
+        let is_in_use = call.protocol().streams().has_streams();
         self.handle.binding.unbind_if_unused(&mut call);
         // A `connect` that begins after this must not succeed. The wait is 250 us at most.
         let lease_left = call.protocol().streams().leases_end() - call.read_clock();
         drop(call);
+        if was_open && is_in_use {
+            self.handle.binding.offer_port();
+        }
         std::thread::sleep(lease_left.into());
         Ok(())
     }

@@ -10,6 +10,7 @@ mod descriptor;
 #[cfg(feature = "tokio")]
 mod full_queues;
 mod handle;
+mod handover;
 mod listener;
 mod message_port;
 mod messages;

@@ -48,7 +48,8 @@ receiving_methods!(RcpStream);
 sending_methods!(RcpStream);
 
 impl RcpStream {
-    /// Connects to a listener, trying for as long as the peer timeout.
+    /// Connects to a listener. It is refused at once if the listener's host says that nobody has the
+    /// port, unless [`Config::wait_for_listener`] is set, and else tries for the peer timeout.
     pub fn connect(addr: impl ToRcpAddr) -> io::Result<Self> {
         Self::connect_with(addr, &Config::new())
     }

@@ -91,6 +91,11 @@ impl Discovery {
             }
         }
         while let Some(Echo { request, responder, from, to }) = self.echoes.pop() {
+            if let Addressee::HostWithoutPort(_) = request.addressee
+                && !links.is_vacant(request.port)
+            {
+                continue;
+            }
             let batch = &mut links.batches()[to.host.link.index()];
             if let Some(reply) = request.reply(&responder, (from, to.port), batch.profile()) {
                 self.echoes_answered += u64::from(batch.push(from, to, &reply));
@@ -128,6 +133,19 @@ impl Discovery {
         self.echoes_answered
     }
 
+    fn on_inquiry(&mut self, request: echo::Request, to: Addr, ports: &Ports) {
+        let first = self.echoes.len();
+        for port in ports.starting_with(request.port).take(MAX_WAITING_ECHOES - first) {
+            if port.number() == request.port {
+                return;
+            }
+            let responder = Responder { port: Port(0), ..port.identity().responder() };
+            if self.echoes[first..].iter().all(|echo| echo.responder.key != responder.key) {
+                self.echoes.push(Echo { request, responder, from: Multicast::EVERYONE.port, to });
+            }
+        }
+    }
+
     /// One socket replies for the worker: the one that is asked about, or else any.
     #[cold]
     fn on_echo(&mut self, host: Host, frame: &Frame<'_>, ports: &Ports) {
@@ -135,6 +153,10 @@ impl Discovery {
         let mut identities = ports.starting_with(request.port).map(BoundPort::identity);
         let identity = match request.addressee {
             Addressee::Host(_) => identities.next(),
+            Addressee::HostWithoutPort(_) => {
+                // The asker may have any of their keys, and believes no other.
+                return self.on_inquiry(request, Addr { host, port: frame.source() }, ports);
+            }
             // Most are for other nodes, and those must not cost a walk over every port.
             Addressee::Name(name) if !self.names.has_name(name) => None,
             Addressee::Name(name) => identities.find(|identity| identity.has_name(name)),

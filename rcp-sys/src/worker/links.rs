@@ -5,7 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use foldhash::HashMap;
 use rcp_core::{
-    Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Multicast, Nanos, Port, Time,
+    Addr, Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Multicast, Nanos, Port, Time,
 };
 
 use crate::link::{Link, Listener, Log, Opened, Stamp};
@@ -226,6 +226,23 @@ impl Links {
             self.listeners.remove(&listener);
             Opened::detach(listener, &mut self.slots)
         })
+    }
+
+    pub(super) fn report_refusals(&mut self, port: Port) {
+        self.slots.iter_mut().for_each(|it| it.link.report_refusals(port));
+    }
+
+    /// A port of ours, and an address to which it has sent though nobody has it.
+    pub(super) fn poll_refusal(&mut self) -> Option<(Port, Addr)> {
+        LinkId::with(&mut self.slots).find_map(|(link, slot)| {
+            let (from, to) = slot.link.poll_refusal()?;
+            Some((from, Addr { host: Host { link, ..to.host }, ..to }))
+        })
+    }
+
+    /// Whether it is sure that no process of this host has the port.
+    pub(super) fn is_vacant(&self, port: Port) -> bool {
+        self.slots.iter().any(|it| it.link.is_vacant(port))
     }
 
     pub(super) fn poll_logs(&mut self) -> impl Iterator<Item = Log> {

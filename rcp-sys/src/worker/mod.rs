@@ -307,6 +307,33 @@ impl Worker {
         Ok(self.ports.insert(BoundPort::new(number, set, protocol, identity)))
     }
 
+    /// Has a port's streams refused as soon as it is known that nobody listens.
+    pub fn heed_refusals(&mut self, id: PortId) {
+        self.links.report_refusals(self.ports[id].number());
+        self.protocol(id).streams_mut().heed_refusals();
+    }
+
+    /// Gives a port's streams another number. Returns the sockets that are left over, to be closed.
+    pub fn renumber(
+        &mut self,
+        id: PortId,
+        number: Port,
+        sockets: Opened,
+        identity: Identity,
+    ) -> io::Result<Option<Opened>> {
+        let Some(old) = self.bound_port(id).map(BoundPort::number) else {
+            return Ok(Some(sockets));
+        };
+        self.links.attach(sockets)?;
+        self.discovery.add(&identity);
+        self.discovery.remove(self.ports[id].identity());
+        self.ports.renumber(id, number, identity);
+        let links = self.links.profiles_for(number);
+        self.protocol(id).streams_mut().move_to(number);
+        self.protocol(id).machine().handle_links(&links);
+        Ok(self.links.detach(Listener::Port(old)))
+    }
+
     /// Closes a port, whether or not its protocol has finished.
     pub fn unbind(&mut self, id: PortId) {
         let port = &self.ports[id];
@@ -432,6 +459,9 @@ impl Worker {
         }
         if self.links.have_failed() {
             self.ports.bound().into_iter().for_each(|id| self.ports.mark_changed(id));
+        }
+        while let Some((from, to)) = self.links.poll_refusal() {
+            self.ports.on_refusal(from, to);
         }
         self.jobs.extend(self.links.poll_logs().map(Job::Log));
     }

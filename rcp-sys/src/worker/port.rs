@@ -76,6 +76,10 @@ impl BoundPort {
         self.phase
     }
 
+    pub(super) fn renumber(&mut self, number: Port, identity: Identity) {
+        (self.number, self.identity) = (number, identity);
+    }
+
     pub(super) fn set_phase(&mut self, phase: Phase) {
         self.phase = phase;
     }

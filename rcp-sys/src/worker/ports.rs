@@ -3,8 +3,9 @@
 use std::ops::Index;
 
 use foldhash::HashMap;
+use rcp_core::names::Identity;
 use rcp_core::schedule::{RunQueue, Timers};
-use rcp_core::{DropReason, Drops, Frame, Host, LinkProfile, Machine, Port, Time};
+use rcp_core::{Addr, DropReason, Drops, Frame, Host, LinkProfile, Machine, Port, Time};
 use slab::Slab;
 
 use super::interest::Source;
@@ -46,6 +47,22 @@ impl Ports {
         });
         self.timers.set(id, Time::NEVER);
         self.table[id.0].set_phase(Phase::Closing);
+    }
+
+    pub fn renumber(&mut self, id: PortId, number: Port, identity: Identity) {
+        self.owners.remove(&self.table[id.0].number());
+        self.owners.insert(number, id);
+        self.table[id.0].renumber(number, identity);
+    }
+
+    /// A link has found nobody at an address to which this port has sent.
+    pub fn on_refusal(&mut self, from: Port, to: Addr) {
+        if let Some(&id) = self.owners.get(&from)
+            && let Protocol::Streams(endpoint) = self.protocol(id)
+        {
+            endpoint.handle_refusal(to);
+            self.schedule(id);
+        }
     }
 
     pub fn on_closed(&mut self, id: PortId) {

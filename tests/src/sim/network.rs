@@ -177,6 +177,11 @@ impl Network {
         self.touched.push(node.0);
     }
 
+    /// Has a host take the frames for this port, in place of those for the one that it had.
+    pub fn set_port<M>(&mut self, node: Node<M>, port: rcp_core::Port) {
+        self.stations[node.index()].addr.port = port;
+    }
+
     /// Makes a host a listener of a multicast set.
     pub fn listen<M>(&mut self, node: Node<M>, set: Multicast) {
         self.stations[node.0].listens_to = Some(set);

@@ -22,6 +22,7 @@ mod groups;
 mod host_table;
 mod keys;
 mod links;
+mod listeners;
 mod messages;
 mod names;
 mod outages;

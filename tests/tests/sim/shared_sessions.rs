@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::io::IoSlice;
 
 use bytes::Bytes;
+use rcp_core::echo::{Addressee, Request, Responder};
+use rcp_core::query::Topic;
 use rcp_core::{Cause, Hint, Machine, Nanos, Role, SendError, SendMode, Settings};
-use rcp_core::{StreamEndpoint, StreamId};
+use rcp_core::{ClusterKey, Frame, LinkProfile, Port, StreamEndpoint, StreamId};
 use rcp_tests::sim::{Cable, Network, Node, for_seeds, keyed, log_uniform, open, payload};
 
 const LONG: Nanos = Nanos::from_secs(60);
@@ -15,13 +17,19 @@ struct Pair {
     net: Network,
     client: Node<StreamEndpoint>,
     server: Node<StreamEndpoint>,
+    /// The server's.
+    link: LinkProfile,
 }
 
 impl Pair {
     fn on(mut net: Network, cables: [Cable; 2], settings: &Settings) -> Self {
         let client = net.add(cables[0], |site| site.streams(Role::Connector, settings));
-        let server = net.add(cables[1], |site| site.streams(Role::Listener, settings));
-        Self { net, client, server }
+        let mut link = None;
+        let server = net.add(cables[1], |site| {
+            link = Some(site.links[0].clone());
+            site.streams(Role::Listener, settings)
+        });
+        Self { net, client, server, link: link.unwrap() }
     }
 
     fn new(settings: &Settings) -> Self {
@@ -118,7 +126,7 @@ fn streams_of_all_sizes_share_a_faulty_link_and_never_mix() {
         let cables = [(); 2].map(|()| Cable::random(rng));
         let mut pair = Pair::on(Network::random(rng), cables, &open());
         let nears = Vec::from_iter((0..rng.usize(2..20)).map(|_| pair.start()));
-        let Pair { net, client, server } = &mut pair;
+        let Pair { net, client, server, .. } = &mut pair;
         let (client, server) = (*client, *server);
         let mut fars = HashMap::new();
         while fars.len() < nears.len() {
@@ -326,4 +334,56 @@ fn only_the_streams_that_had_bytes_under_way_report_a_loss() {
         [None, Some((Cause::Silent, true))]
     );
     assert_eq!(pair.net[client].peek(settled.0), Err(Cause::Silent));
+}
+
+#[test]
+fn streams_follow_a_listener_that_moves_to_another_port() {
+    for_seeds(40, |rng| {
+        let cables = [(); 2].map(|()| Cable::random(rng));
+        let mut pair = Pair::on(Network::random(rng), cables, &keyed());
+        let (ends, server, mut steps) = (pair.connect(), pair.server, rng.u32(1..200));
+        pair.net[server].close();
+        let mut move_when_due = |pair: &mut Pair| {
+            steps = steps.wrapping_sub(1);
+            if steps == 0 {
+                pair.net[server].move_to(Port(40_000));
+                pair.net.set_port(server, Port(40_000));
+            }
+        };
+        while pair.net[pair.client].flows().all(|flow| flow.addr.port != Port(40_000)) {
+            pair.deliver(ends, 100_000, &mut move_when_due);
+        }
+        pair.deliver(ends, 100_000, |_| {});
+        assert_eq!(pair.net[pair.client].addr_of(ends.0), server.addr());
+    });
+}
+
+#[test]
+fn only_a_reply_with_the_key_and_the_nonce_says_that_nobody_listens() {
+    let mut pair = Pair::new(&keyed());
+    let (client, server) = (pair.client, pair.server);
+    pair.net.kill(server);
+    pair.net[client].heed_refusals();
+    pair.net.capture();
+    let id = pair.start();
+    pair.net.run_for(Nanos::from_millis(2));
+    let requests = pair.net.capture();
+    let request =
+        requests.iter().find_map(|it| Request::made_by(&Frame::parse(&it.bytes).unwrap()));
+    let request = request.expect("it has asked");
+    assert_eq!(request.addressee, Addressee::HostWithoutPort(server.addr().host.bytes));
+
+    let replayed = Request { nonce: [0; 8], ..request };
+    let other_key = Some(ClusterKey::generate());
+    let replies =
+        [(request, None), (request, other_key), (replayed, keyed().key), (request, keyed().key)];
+    let outcomes = replies.map(|(request, key)| {
+        let responder = Responder { name: Topic::node("h"), port: Port(0), key };
+        let reply = request.reply(&responder, (Port(0), client.addr().port), &pair.link).unwrap();
+        let now = pair.net.now();
+        pair.net[client].handle_frame(now, server.addr().host, &Frame::parse(&reply).unwrap());
+        pair.net[client].is_open(id)
+    });
+    let refused = Err(Cause::Unreachable(Some(Hint::NotListening)));
+    assert_eq!(outcomes, [Ok(false), Ok(false), Ok(false), refused]);
 }

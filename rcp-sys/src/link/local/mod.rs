@@ -18,12 +18,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use foldhash::HashMap;
 use nix::errno::Errno;
-use nix::sys::socket::{Backlog, SockType, accept4, bind, listen};
-use rcp_core::{Batch, Host, LinkProfile, Medium, Multicast, Outgoing, Port};
+use nix::sys::socket::{Backlog, SockType, accept4, bind, connect, listen};
+use rcp_core::{Addr, Batch, Host, LinkProfile, Medium, Multicast, Outgoing, Port};
 use slab::Slab;
 
 use super::{Link, LinkCounters, Listener, Opener, Sockets, own_sockets};
 use crate::link::Stamp;
+use crate::namespace::Namespace;
 use crate::os::shared_ring::{MAX_FRAME, SLOTS};
 use address::{LocalHost, SOCKET_FLAGS, unix_socket};
 pub(crate) use address::{Scope, abstract_names, local_ports};
@@ -33,6 +34,8 @@ use multicast::MulticastSockets;
 use outbound::{Outbound, Route};
 
 const ACCEPTS_PER_CALL: usize = 16;
+/// The frames that find no room here will be sent again.
+const MAX_REFUSALS: usize = 64;
 /// Few, so that the reader works on one batch while the next is written.
 const BATCH_FRAMES: usize = 8;
 
@@ -47,6 +50,9 @@ pub(crate) struct LocalLink {
     inbound: Inbound,
     outbound: Outbound,
     multicast: MulticastSockets,
+    /// A thread of another one cannot see this one's ports.
+    namespace: Namespace,
+    refusals: Vec<(Port, Addr)>,
     counters: LinkCounters,
 }
 
@@ -60,6 +66,8 @@ impl LocalLink {
             inbound: Inbound::new(),
             outbound: Outbound::default(),
             multicast: MulticastSockets::new(scope),
+            namespace: Namespace::current(),
+            refusals: Vec::new(),
             counters: LinkCounters::default(),
         })
     }
@@ -93,7 +101,20 @@ impl LocalLink {
             }
             None => return false,
         };
-        self.outbound.send(Route { scope, port: to.port, source }, parts, &self.events)
+        let sent = self.outbound.send(Route { scope, port: to.port, source }, parts, &self.events);
+        sent.unwrap_or_else(|error| self.on_failure(&error, from, to))
+    }
+
+    #[cold]
+    fn on_failure(&mut self, error: &io::Error, from: Port, to: Addr) -> bool {
+        if error.kind() == io::ErrorKind::ConnectionRefused
+            && self.refusals.len() < MAX_REFUSALS
+            && self.namespace == Namespace::current()
+        {
+            self.refusals.push((from, to));
+            self.events.wake();
+        }
+        false
     }
 }
 
@@ -209,6 +230,21 @@ impl Link for LocalLink {
 
     fn multicast_host(&self, set: Multicast) -> Host {
         LocalHost::Set(set.selector).host()
+    }
+
+    fn poll_refusal(&mut self) -> Option<(Port, Addr)> {
+        self.refusals.pop()
+    }
+
+    fn is_vacant(&self, port: Port) -> bool {
+        let is_refused = |scope: Scope| {
+            let call =
+                || connect(unix_socket(SockType::SeqPacket)?.as_raw_fd(), &scope.port_name(port)?);
+            call() == Err(Errno::ECONNREFUSED)
+        };
+        is_refused(Scope::LOCALHOST)
+            && is_refused(self.scope)
+            && self.namespace == Namespace::current()
     }
 
     fn counters(&mut self) -> LinkCounters {

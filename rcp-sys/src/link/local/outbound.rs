@@ -62,24 +62,29 @@ pub(super) struct Outbound {
 }
 
 impl Outbound {
-    /// Returns false if nobody owns the port, or its owner is a whole ring behind.
-    pub(super) fn send(&mut self, route: Route, frame: [&[u8]; 3], events: &Events) -> bool {
+    /// Returns false if the port's owner is a whole ring behind, and fails if it cannot be reached.
+    pub(super) fn send(
+        &mut self,
+        route: Route,
+        frame: [&[u8]; 3],
+        events: &Events,
+    ) -> io::Result<bool> {
         // A wake-up that cannot be delivered means that the port may have a new owner.
         for _ in 0..2 {
             let is_same = self.connections.get(self.latest).is_some_and(|it| it.route == route);
             let known =
                 if is_same { Some(self.latest) } else { self.by_route.get(&route).copied() };
-            let Some(key) = known.or_else(|| self.connect(route, events).ok()) else { break };
+            let key = known.map_or_else(|| self.connect(route, events), Ok)?;
             let connection = &mut self.connections[key];
             (self.latest, self.frames) = (key, self.frames + 1);
             connection.last_used = self.frames;
             let pushed = connection.ring.push(frame);
             if connection.wake_reader() {
-                return pushed;
+                return Ok(pushed);
             }
             self.close(key, events);
         }
-        false
+        Ok(false)
     }
 
     /// Ends a connection. Its reader can still take what is in the ring.

@@ -4,6 +4,7 @@ mod address;
 mod confinement;
 mod neighbours;
 mod own;
+mod refusals;
 mod socket;
 mod tables;
 
@@ -14,7 +15,7 @@ use foldhash::HashMap;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rcp_core::wire::MIN_FRAME;
-use rcp_core::{Batch, Host, LinkProfile, Medium, Multicast, Outgoing, Port};
+use rcp_core::{Addr, Batch, Host, LinkProfile, Medium, Multicast, Outgoing, Port};
 use slab::Slab;
 use socket2::{Domain, Socket, Type};
 
@@ -89,6 +90,10 @@ pub(crate) struct UdpLink {
     neighbours: Neighbours,
     own: Own,
     receive_buffer_bytes: usize,
+    /// The ports whose sockets queue errors, by their keys.
+    reporting: HashMap<usize, Port>,
+    /// Those of them that [`Link::maintain`] has found ready.
+    may_have_errors: Vec<usize>,
     counters: LinkCounters,
     log: Option<Log>,
 }
@@ -122,6 +127,8 @@ impl UdpLink {
             neighbours: Neighbours::new(),
             own,
             receive_buffer_bytes: 0,
+            reporting: HashMap::default(),
+            may_have_errors: Vec::new(),
             counters: LinkCounters::default(),
             log: None,
         };
@@ -322,6 +329,8 @@ impl Link for UdpLink {
                     }
                     return;
                 }
+                // A queue has dropped some, which only a socket that queues errors is told.
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
                 Err(_) if count > 1 => {
                     singly = count;
                     continue;
@@ -340,6 +349,7 @@ impl Link for UdpLink {
         let (watches, sockets): (Vec<_>, Vec<_>) =
             self.ready_sockets().partition(|key| *key == WATCHES);
         self.saw_frames = !sockets.is_empty();
+        self.may_have_errors = sockets;
         let has_changed = !watches.is_empty() && self.own.refresh(&mut self.tables)?;
         if has_changed {
             self.placement.ipv4 = self.own.ipv4();
@@ -385,7 +395,9 @@ impl Link for UdpLink {
     }
 
     fn detach(&mut self, listener: Listener) -> Option<Sockets> {
-        let socket = self.sockets.remove(self.keys.remove(&listener)?);
+        let key = self.keys.remove(&listener)?;
+        let socket = self.sockets.remove(key);
+        self.reporting.remove(&key);
         self.counters.receive_overflows += u64::from(receive_overflows(&socket));
         // Closing is not enough: a forked child may hold the socket open.
         let _ = self.epoll.delete(&socket);
@@ -421,6 +433,26 @@ impl Link for UdpLink {
     fn other_multicast_host(&self, set: Multicast) -> Option<Host> {
         let has_both = self.placement.ipv4.is_some() && self.own.has_ipv6();
         has_both.then(|| host_of(address::ipv6_group(set).into()))
+    }
+
+    fn report_refusals(&mut self, port: Port) {
+        if let Some(&key) = self.keys.get(&Listener::Port(port)) {
+            refusals::enable(&self.sockets[key]);
+            self.reporting.insert(key, port);
+        }
+    }
+
+    fn poll_refusal(&mut self) -> Option<(Port, Addr)> {
+        loop {
+            let key = *self.may_have_errors.last()?;
+            match self.reporting.get(&key).map(|from| (*from, refusals::take(&self.sockets[key]))) {
+                Some((from, Ok(Some(to)))) => {
+                    return Some((from, Addr { host: host_of(to.ip()), port: Port(to.port()) }));
+                }
+                Some((_, Ok(None))) => {}
+                Some((_, Err(_))) | None => _ = self.may_have_errors.pop(),
+            }
+        }
     }
 
     fn poll_log(&mut self) -> Option<Log> {

@@ -108,7 +108,7 @@ async fn shutdown_and_close_wait_for_the_acknowledgement(bed: Bed) {
 }
 
 async fn a_cancelled_connect_stops_calling(bed: Bed) {
-    let (config, to) = (bed.near.settings.config(), bed.far.addr(PORT));
+    let (config, to) = (bed.near.settings.config().wait_for_listener(true), bed.far.addr(PORT));
     let mut call = Box::pin(RcpStream::connect_with(to, &config));
     assert_pending(&mut call).await;
     drop(call);
@@ -129,7 +129,7 @@ async fn a_task_that_panics_leaves_an_error_and_never_end_of_file(bed: Bed) {
 
 async fn a_dead_peer_wakes_its_reader_with_an_error(bed: Bed) {
     let (echo, to) = (bed.far.start((), peers::stream_echo), bed.far.addr(PORT));
-    let config = bed.near.impatient().settings.config();
+    let config = bed.near.impatient().settings.config().wait_for_listener(true);
     let mut near = RcpStream::connect_with(to, &config).await.unwrap();
     near.write_u8(7).await.unwrap();
     assert_eq!(near.read_u8().await.unwrap(), 7);
