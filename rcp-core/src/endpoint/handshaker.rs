@@ -276,9 +276,7 @@ impl Handshaker {
         if ours.is_some_and(|ours| !ours.is_confirmed() && ours.local_id() > session.peer_id()) {
             return Err(DropReason::Duplicate);
         }
-        let id = table.establish(addr, session, Role::Listener);
-        table.client_mut().on_accepted(id);
-        Ok(id)
+        Ok(table.establish(addr, session, Role::Listener))
     }
 
     /// A session with this peer is confirmed, so no half-open one may displace it.

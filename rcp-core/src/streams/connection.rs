@@ -57,6 +57,11 @@ impl Connection {
         self.peer
     }
 
+    /// Whether the peer has left the port at which it was called.
+    pub fn has_moved(&self, table: &Table) -> bool {
+        table.entries().get(self.session).is_some_and(|entry| entry.addr() != self.peer)
+    }
+
     #[inline]
     pub fn channels<'a>(&self, table: &'a mut Table) -> Channels<'a> {
         Channels::new(table, self.session)

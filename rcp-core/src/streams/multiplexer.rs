@@ -451,6 +451,8 @@ impl Multiplexer {
             Header::Reject(rejection) => {
                 let cause = match rejection {
                     Rejection::Cancelled => Cause::Closed,
+                    // Another listener may have the port now, so the caller should try again.
+                    Rejection::NotListening if connection.has_moved(table) => Cause::Closed,
                     Rejection::NotListening => Cause::OtherService,
                     Rejection::Busy => Cause::Unreachable(Some(Hint::Busy)),
                 };

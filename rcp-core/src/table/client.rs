@@ -53,9 +53,6 @@ pub(crate) trait Client {
     /// The entry has a new session, in whose opening this end has had the given role.
     fn on_established(&mut self, _: &mut Entry<Self::Data>, _: Role) {}
 
-    /// A peer has opened a session.
-    fn on_accepted(&mut self, _: PeerId) {}
-
     /// Where a session's chunks go once they are whole and in order. The charge of each must be
     /// given back to the table when it has been read.
     fn inbox<'a>(&'a mut self, data: &'a mut Self::Data) -> &'a mut Inbox<Self::Source>;
@@ -70,11 +67,6 @@ pub(crate) trait Client {
 
     /// Whether the entry's chunks will still be read. If not, the table discards them.
     fn is_reading(&self, entry: &Entry<Self::Data>) -> bool;
-
-    /// How many bytes may be left unacknowledged at such an end without counting as a failure.
-    fn expendable_bytes(_: &Self::Data, _: Cause) -> usize {
-        0
-    }
 
     /// Messages to a peer have failed.
     fn on_failure(&mut self, _: &Entry<Self::Data>, _: Completion) {}

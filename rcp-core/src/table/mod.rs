@@ -591,7 +591,7 @@ impl<C: Client> SessionTable<C> {
         let Some(outbox) = entry.outbox_mut().map(mem::take) else { return };
         self.scheduler.recount(entry);
         let (failure, completion) = outbox.fail(entry.addr(), cause);
-        if outbox.unacked_bytes() > C::expendable_bytes(entry.data(), cause) {
+        if !outbox.is_empty() {
             entry.on_loss(failure);
             self.client.on_failure(entry, completion);
             self.pool().deferrer().discard(outbox);

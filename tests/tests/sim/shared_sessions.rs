@@ -387,3 +387,15 @@ fn only_a_reply_with_the_key_and_the_nonce_says_that_nobody_listens() {
     let refused = Err(Cause::Unreachable(Some(Hint::NotListening)));
     assert_eq!(outcomes, [Ok(false), Ok(false), Ok(false), refused]);
 }
+
+#[test]
+fn a_connect_that_crosses_the_move_is_told_to_try_again() {
+    let mut pair = Pair::new(&open());
+    let server = pair.server;
+    pair.connect();
+    pair.net[server].close();
+    pair.net.run_for(Nanos::from_millis(1));
+    pair.net[server].move_to(Port(40_000));
+    pair.net.set_port(server, Port(40_000));
+    assert_eq!(pair.try_connect(), Err(Cause::Closed));
+}
