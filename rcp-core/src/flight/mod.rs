@@ -26,6 +26,11 @@ use crate::{Batch, DropReason, Nanos, Time};
 pub(crate) trait SentFrame {
     /// Whether the loss of this frame says anything about congestion.
     fn loss_signals_congestion(&self) -> bool;
+
+    /// Whether it only asked for a sign of life, which the answer to any other frame is too.
+    fn is_probe(&self) -> bool {
+        false
+    }
 }
 
 /// The sliding window of a session or a group, with the mechanisms that move it.
@@ -217,14 +222,21 @@ impl<T: SentFrame> Flight<T> {
         let is_window_limited = largest - self.last_well_used < acked.frames.into();
         let delivery = Delivery { frames: acked.frames, newest: largest, is_window_limited };
         self.controller.on_delivered(now, delivery, next);
+        // The delay tells a peer that was not running from a lost frame or answer.
+        self.probe.learn(now - waited, ack.delay > self.peer_ack_delay * 4);
         self.probe.on_answer();
         // A ping that a later frame has overtaken is not probed for. Otherwise, on a lossy path,
         // each lost ping would cause another.
-        if self
-            .frames
-            .outstanding()
-            .any(|(number, content)| number > largest || content.loss_signals_congestion())
-        {
+        let mut awaited = (self.frames.outstanding())
+            .filter(|(number, content)| *number > largest || content.loss_signals_congestion())
+            .peekable();
+        if awaited.peek().is_none() {
+            return Ok(());
+        }
+        // Nor is a later one, for a long while: a slow peer would always have some to answer.
+        if awaited.all(|(_, content)| content.is_probe()) {
+            self.probe.start_unhurried(now, self.probe_timeout());
+        } else {
             self.probe.start(now, self.probe_timeout());
         }
         Ok(())

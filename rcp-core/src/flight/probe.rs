@@ -23,6 +23,8 @@ pub(crate) struct ProbeTimer {
     deadline: Time,
     probes: u32,
     silence: Nanos,
+    /// How long the peer has lately kept this end waiting because it was not running.
+    slowness: Nanos,
 }
 
 impl ProbeTimer {
@@ -35,6 +37,7 @@ impl ProbeTimer {
             deadline: Time::NEVER,
             probes: 0,
             silence: Nanos::ZERO,
+            slowness: Nanos::ZERO,
         }
     }
 
@@ -66,9 +69,28 @@ impl ProbeTimer {
     pub fn start(&mut self, now: Time, probe_timeout: Nanos) {
         // A round trip that was measured across a stop of either end can be absurdly long.
         let probe_timeout = probe_timeout.min(MAX_PROBE_TIMEOUT);
-        let backed_off = probe_timeout * (1 << self.probes.min(30));
+        let mut backed_off = probe_timeout * (1 << self.probes.min(30));
+        if self.probes > 0 {
+            // A slow peer has one probe outstanding. More would only make it slower.
+            backed_off = backed_off.max(self.slowness * 2);
+        }
         self.started = self.started.min(now);
         self.deadline = now + backed_off.min(self.max_backoff.max(probe_timeout));
+    }
+
+    /// Expects an answer that nothing depends on.
+    pub fn start_unhurried(&mut self, now: Time, probe_timeout: Nanos) {
+        self.start(now, probe_timeout.max(self.max_backoff));
+    }
+
+    /// An answer has come, which the peer's own slowness may have held up.
+    #[inline]
+    pub fn learn(&mut self, now: Time, was_peer_slow: bool) {
+        self.slowness = self.slowness / 2;
+        if was_peer_slow && self.has_fired() {
+            let wait = self.silence + (now - self.started);
+            self.slowness = self.slowness.max(wait.min(MAX_BACKOFF));
+        }
     }
 
     #[inline]

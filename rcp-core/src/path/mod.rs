@@ -72,6 +72,10 @@ impl SentFrame for Sent {
     fn loss_signals_congestion(&self) -> bool {
         !matches!(self.load, Load::Ping(_) | Load::Addresses)
     }
+
+    fn is_probe(&self) -> bool {
+        matches!(self.load, Load::Ping(Ping::Probe))
+    }
 }
 
 /// An acknowledgement of all that was in flight, which has yet to be processed.

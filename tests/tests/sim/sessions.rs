@@ -251,6 +251,23 @@ fn a_credit_update_is_repeated_though_later_frames_arrive() {
 }
 
 #[test]
+fn a_slow_peer_gets_one_probe_at_a_time_and_none_for_the_probes() {
+    const MESSAGES: u64 = 20;
+    let mut net = Network::new(1);
+    let [a] = net.sockets(&open());
+    let b = net.socket(Cable { reaction: MILLISECOND * 30, ..Cable::default() }, &open());
+    (0..2).for_each(|_| _ = net.deliver(a, b, 10));
+    net.run_for(SECOND);
+    let before = net.traffic(a).frames_sent;
+    for _ in 0..MESSAGES {
+        net.deliver(a, b, 10);
+        net.run_for(SECOND);
+    }
+    let sent = net.traffic(a).frames_sent - before;
+    assert!(sent <= 2 * MESSAGES, "{sent} frames");
+}
+
+#[test]
 fn a_reply_opens_no_session_to_a_client_that_has_closed() {
     let mut net = Network::new(1);
     let [client, server] = net.sockets(&keyed());
