@@ -11,6 +11,9 @@ from .process import SCRATCH, Process
 from .session import Session
 
 MIB = 1 << 20
+#: Left to itself, glibc may give rustls's buffers back to the kernel after each write. Whether it
+#: does depends on the heap's layout, and it costs more than half of the rate.
+KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": 64 * MIB, "MALLOC_TOP_PAD_": 16 * MIB}
 
 
 @contextmanager
@@ -18,7 +21,7 @@ def measuring(
     session: Session, hosts: Bed, protocol: str, *options: str, time: float | None = None
 ) -> Iterator[Process]:
     """Yields the client, which has just started and will print JSON."""
-    program, env = session.program("bench-peer"), {"RCP_KEY_FILE": session.key}
+    program, env = session.program("bench-peer"), KEEP_HEAP | {"RCP_KEY_FILE": session.key}
     words = [protocol, f"{hosts[1].ip}:{PORT}", SCRATCH / "certificate", *options]
     words.append(f"--time={round((time or session.time) * 1e6)}us")
     with hosts[1].start(program, "server", *words, core=SERVER_CORE, env=env) as server:
