@@ -16,6 +16,9 @@ use crate::worker::{Interest, Source};
 
 /// A spinning task keeps its thread this long at a time, since it sees nothing in between.
 const TIME_SLICE: Nanos = Nanos::from_micros(2);
+/// But only if it is polled again this soon. Otherwise its thread has other work, such as the
+/// tasks that pass a request along, and a slice between each two of them would add up.
+const IDLE_RUNTIME: Nanos = Nanos(500);
 /// A task that has not spun for this long has been cancelled, or has moved on.
 const SPIN_TIMEOUT: Nanos = Nanos::from_micros(100);
 
@@ -32,7 +35,9 @@ pub(super) fn wait(
     spinner.begin(locked.worker.last_sent());
     locked.tasks.has_any_waited = true;
 
-    let (slice_ends, frames_before) = (*now + TIME_SLICE, locked.worker.links().frames_received());
+    let is_alone = locked.tasks.spinning.is_some_and(|(_, last)| *now - last < IDLE_RUNTIME);
+    let slice_ends = if is_alone { *now + TIME_SLICE } else { *now };
+    let frames_before = locked.worker.links().frames_received();
     let (has_moved, spins) = loop {
         let is_eager = spinner.is_eager(wait, *now);
         let has_moved = locked.poll_for(*now, on, interest, is_eager);
