@@ -12,6 +12,7 @@ use super::close::Close;
 use super::handle::Handle;
 use super::message_port::{Messages, Ticket};
 use super::receive::Receive;
+use crate::addr::{Candidates, OwnedAddr};
 use crate::driver::{WaitError, WaitMode};
 use crate::worker::Interest;
 use crate::{Channel, Config, Message, Outcome, PeerEvent, RcpAddr, Received, ToRcpAddr};
@@ -53,7 +54,11 @@ impl RcpSocket {
 
     /// Like [`bind`](Self::bind), with these settings.
     pub fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        Binding::at(addr.written(), Service::Messages, config).map(Self::on)
+        Self::bind_any(OwnedAddr::each(&addr), config)
+    }
+
+    pub(crate) fn bind_any(addrs: Candidates, config: &Config) -> io::Result<Self> {
+        addrs.try_each(|addr| Binding::at(addr.written(), Service::Messages, config)).map(Self::on)
     }
 
     /// Binds any free port from which `peer` can be reached: `localhost:0` or `:0`.

@@ -12,7 +12,7 @@ use tokio::io::{Interest, ReadBuf, Ready};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::{Waiting, open, poll};
-use crate::addr::Written;
+use crate::addr::{OwnedAddr, Written};
 use crate::driver::{WaitError, WaitMode};
 use crate::socket::{Binding, Close, Receive};
 use crate::{
@@ -46,8 +46,8 @@ impl RcpSocket {
 
     /// Binds with these settings.
     pub async fn bind_with(addr: impl ToRcpAddr, config: &Config) -> io::Result<Self> {
-        let addr = addr.written().to_text();
-        open(config, |config| crate::RcpSocket::bind_with(addr, config).map(Self::of)).await
+        let addrs = OwnedAddr::each(&addr);
+        open(config, |config| crate::RcpSocket::bind_any(addrs, config).map(Self::of)).await
     }
 
     /// Binds any free port from which `peer` can be reached.

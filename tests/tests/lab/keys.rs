@@ -145,7 +145,7 @@ fn an_altered_keyed_frame_is_dropped_whichever_byte_was_changed() {
 }
 
 /// Runs `case` where the folder that it is given is the user's `~/.config/rcp`, and is empty.
-fn with_key_folder(case: fn(&Path)) {
+pub fn with_key_folder(case: impl FnOnce(&Path)) {
     lab::test(|| {
         let folder = Key::default_path().unwrap().parent().unwrap().to_owned();
         // These mounts end with the test's private namespace.

@@ -26,6 +26,7 @@ mod listeners;
 mod messages;
 mod names;
 mod outages;
+mod porting;
 mod programs;
 mod readiness;
 mod reentry;
