@@ -28,7 +28,8 @@ def _cast_at_once(session: Session, bed: Bed, source: Path) -> dict[str, float]:
             fcntl.flock(gate, fcntl.LOCK_EX)
             script = 'echo ready >&2 && exec flock --shared --no-fork "$0" "$@"'
             gated = ["sh", "-c", script, gate.name]
-            started = [host.start(*gated, *command) for host, command in zip(bed.hosts, commands)]
+            pairs = zip(bed.hosts, commands, strict=True)
+            started = [host.start(*gated, *command) for host, command in pairs]
             for process in started:
                 process.wait_for_text("ready")
             start = time.monotonic()
