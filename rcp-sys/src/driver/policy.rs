@@ -137,10 +137,12 @@ impl Policy {
     }
 
     /// Whether a thread that has nothing left to do but wait should sleep on the links, and not
-    /// park. One that has led already leaves them to a busy thread, whose frames would wake it.
+    /// park. One that has led already leaves them to a busy thread or a reactor, whose frames would
+    /// wake it.
     pub fn needs_sleeper(&self, now: Time, has_led: bool) -> bool {
+        let has_other_poller = self.is_busy(now) || self.reactor_slack().is_some();
         !matches!(self.poller, Poller::Sleeper { .. })
-            && (!has_led || !self.is_busy(now) || !self.has_background)
+            && (!has_led || !has_other_poller || !self.has_background)
     }
 
     /// A thread is about to sleep on the links, as [`Policy::needs_sleeper`] asks. Its call must
@@ -359,8 +361,8 @@ impl Policy {
     #[inline]
     fn takeover_delay(&self, now: Time, deadlines: Deadlines) -> Nanos {
         match self.streak {
-            _ if deadlines.corked_since.is_some() || self.followers > 0 => QUICK_TAKEOVER,
-            _ if self.external_waiters > 0 => {
+            _ if deadlines.corked_since.is_some() => QUICK_TAKEOVER,
+            _ if self.followers + self.external_waiters > 0 => {
                 self.reactor_slack().map_or(QUICK_TAKEOVER, |slack| slack.max(TAKEOVER))
             }
             Some((first, last)) if now - last < TAKEOVER => {

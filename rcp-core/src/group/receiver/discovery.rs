@@ -6,7 +6,9 @@ use crate::group::sessions::Sessions;
 use crate::query::{Question, Target};
 use crate::{Addr, Host, MachineConfig, Nanos, Time};
 
-const FIRST_INTERVAL: Nanos = Nanos::from_millis(2);
+/// A switch may flood each query to every host, and all members may start at once. A sender that
+/// starts later announces itself, so repeats only make up for a loss.
+const FIRST_INTERVAL: Nanos = Nanos::from_millis(50);
 /// While the member has no sender.
 const MAX_INTERVAL_ALONE: Nanos = Nanos::from_secs(1);
 /// Senders announce themselves, so later queries only serve a member that gets no multicast.
@@ -55,7 +57,8 @@ impl Discovery {
         }
     }
 
-    pub fn on_joined(&mut self, now: Time) {
+    /// A sender has answered, so only others remain to be found.
+    pub fn on_found(&mut self, now: Time) {
         self.timer = Backoff::new(now + MAX_INTERVAL_ALONE, MAX_INTERVAL_ALONE);
     }
 

@@ -221,6 +221,7 @@ impl Receiver {
                 MemberSession::new((from, origin), join, &mut self.unicast)
                     .ok_or(DropReason::NoRoom)?,
             );
+            self.discovery.on_found(now);
         } else {
             self.discovery.ask(from, &mut self.unicast);
         }
@@ -249,13 +250,11 @@ impl Receiver {
             else {
                 continue;
             };
-            if self.sessions[place].read_control_messages(
+            self.sessions[place].read_control_messages(
                 now,
                 &mut self.unicast,
                 &mut self.deliveries,
-            ) {
-                self.discovery.on_joined(now);
-            }
+            );
             let Err(cause) = self.unicast.table().is_open(peer) else { continue };
             let mut session = self.sessions.swap_remove(place);
             session.end(cause, &mut self.deliveries, self.unicast.table().pool());

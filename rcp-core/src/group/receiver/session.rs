@@ -98,15 +98,13 @@ impl MemberSession {
         handled
     }
 
-    /// Returns whether a start message was among them, so that the member has joined.
     pub fn read_control_messages(
         &mut self,
         now: Time,
         sessions: &mut Sessions,
         deliveries: &mut Deliveries,
-    ) -> bool {
+    ) {
         let (pool, limits) = (sessions.table().pool().clone(), Limits::of(sessions));
-        let was_receiving = self.flow().is_some();
         while let Some(read) = sessions.pop_control(self.peer, |bytes| {
             self.on_control_message(now, ControlMessage::parse(bytes)?, limits, &pool, deliveries)
         }) {
@@ -114,7 +112,6 @@ impl MemberSession {
                 self.abort(sessions, deliveries);
             }
         }
-        !was_receiving && self.flow().is_some()
     }
 
     /// The session has ended. That is an error unless the sender has ended the flow first.

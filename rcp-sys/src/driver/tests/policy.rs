@@ -206,8 +206,10 @@ fn a_reactor_spares_the_background_thread_until_the_requests_stop() {
     assert_eq!(policy.on_reactor_polled(at(now), IDLE), timer(at(now + 5000)));
     assert_eq!(policy.on_return(at(now + 10), due(now + 100)), NOTHING);
     assert_eq!(policy.on_idle(), NOTHING);
+    assert!(!policy.needs_sleeper(at(now + 500), true), "each request would wake that thread too");
+    assert_eq!(policy.on_park(at(now + 500), IDLE), NOTHING);
 
-    _ = policy.on_timer(IDLE);
+    assert_eq!(policy.on_timer(IDLE).wake, Some(Wake::Follower));
     assert!(policy.is_background_polling() && policy.reactor_slack().is_none());
 }
 
