@@ -322,6 +322,13 @@ impl<'a> Call<'a> {
         self.on_idle();
     }
 
+    /// The same for a stream's tasks. They say when they go to sleep, and a task that has just
+    /// connected or accepted mostly does not, so the background thread is left alone.
+    #[cfg(feature = "tokio")]
+    pub fn add_busy_external_waiter(&mut self) {
+        self.locked.policy.add_external_waiter();
+    }
+
     pub fn remove_external_waiter(&mut self) {
         self.locked.policy.remove_external_waiter();
     }

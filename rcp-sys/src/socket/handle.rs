@@ -104,7 +104,10 @@ impl Handle {
         if !self.is_async.swap(true, Relaxed)
             && let Ok(mut call) = self.call()
         {
-            call.add_external_waiter();
+            match self.source.stream {
+                Some(_) => call.add_busy_external_waiter(),
+                None => call.add_external_waiter(),
+            }
         }
     }
 
