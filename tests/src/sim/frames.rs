@@ -21,6 +21,11 @@ pub mod flag {
     pub const HAS_ACK: u8 = 0x02;
 }
 
+/// The service of a message session.
+pub const MESSAGES: u8 = 1;
+/// That of a session for streams.
+pub const STREAMS: u8 = 2;
+
 /// The length of every frame's header.
 pub const HEADER_LEN: usize = 18;
 /// The number of a session's first frame.

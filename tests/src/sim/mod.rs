@@ -12,6 +12,7 @@ mod cubic;
 mod faults;
 pub mod frames;
 pub mod fuzz;
+pub mod fuzz_segments;
 mod group;
 mod impostor;
 mod network;

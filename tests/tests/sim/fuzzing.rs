@@ -1,8 +1,8 @@
 //! A short, seeded run of each fuzz target.
 
-use rcp_tests::sim::{for_seeds, fuzz, payload};
+use rcp_tests::sim::{for_seeds, fuzz, fuzz_segments, payload};
 
-fn run(seeds: u64, longest: usize, target: fn(&[u8])) {
+fn run(seeds: u64, longest: usize, mut target: impl FnMut(&[u8])) {
     for_seeds(seeds, |rng| {
         let len = rng.usize(..longest);
         let bytes = payload(rng, len);
@@ -24,4 +24,11 @@ fn endpoints_take_any_frames() {
 #[test]
 fn groups_take_any_frames() {
     run(500, 1000, fuzz::group);
+}
+
+#[test]
+fn a_listener_takes_any_messages_about_streams() {
+    let mut read = 0;
+    run(3000, 1000, |bytes| read += fuzz_segments::segments(bytes));
+    assert!(read > 0, "no script got as far as a stream's data");
 }
