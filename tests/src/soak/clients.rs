@@ -65,6 +65,8 @@ fn keep_streams(worker: &Worker, to: usize, mut rng: Rng) {
             while streams.len() < worker.streams_per_peer() {
                 streams.push(RcpStream::connect_with(address(to, ECHO_PORT), worker.config())?);
             }
+            // A restart amid the connects breaks only the earlier ones, which may not be used soon.
+            streams.iter().try_for_each(|stream| stream.take_error()?.map_or(Ok(()), Err))?;
             rng.shuffle(&mut streams);
             let used = streams.len().min(STREAMS_PER_ROUND);
             echo(worker, &streams[..used], &mut rng)?;

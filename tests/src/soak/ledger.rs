@@ -122,9 +122,9 @@ impl Ledger {
         (report.replies, report.streams_held) = (self.replies, self.streams_held.values().sum());
         for (hosts, span, error) in &self.stream_failures {
             if hosts.iter().all(|host| self.was_present(*host, span)) {
-                report
-                    .violations
-                    .push(format!("a stream between living {hosts:?} failed: {error}"));
+                report.violations.push(format!(
+                    "a stream between living {hosts:?} failed in {span:.1?}: {error}"
+                ));
             }
         }
         for (id, entry) in &self.entries {
