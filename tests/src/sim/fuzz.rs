@@ -9,10 +9,10 @@ use std::io::IoSlice;
 use bytes::Buf;
 use rcp_core::group::{Next, Slow};
 use rcp_core::query::{self, Question};
-use rcp_core::{Channel, Frame, Machine, Nanos, Role, SendMode, Settings};
+use rcp_core::{Channel, Frame, Machine, Medium, Nanos, Role, SendMode, Settings};
 
 use super::frames::{HEADER_LEN, Header};
-use super::{Bookkeeping, Cable, Network, Packet, addr_of, keyed, open, payload};
+use super::{Bookkeeping, Cable, Network, Packet, Wiring, addr_of, keyed, open, payload};
 
 /// Forged frames can keep two machines busy with each other, so a pause has only so many turns.
 const TURNS_PER_PAUSE: usize = 150;
@@ -40,8 +40,8 @@ pub fn endpoint(bytes: &[u8]) {
 }
 
 fn messages(mut script: Script<'_>) {
-    let cables = [(); 2].map(|()| script.cable());
-    let nodes = cables.map(|cable| script.net.socket(cable, &settings()));
+    let wirings = [(); 2].map(|()| script.wiring());
+    let nodes = wirings.map(|wiring| script.net.add(wiring, |site| site.messages(&settings())));
     while let Some(action) = script.next_action() {
         let (side, channel, mode, message) =
             (script.byte() % 2, script.channel(), script.mode(), script.message());
@@ -52,6 +52,7 @@ fn messages(mut script: Script<'_>) {
             13 => endpoint.uncork(),
             14 => _ = endpoint.start_flush(),
             _ if message.is_empty() => endpoint.close(),
+            _ if message.len() % 2 == 1 => script.net.change_addresses(nodes[side], 0),
             _ => {}
         }
     }
@@ -64,8 +65,8 @@ fn messages(mut script: Script<'_>) {
 
 fn streams(mut script: Script<'_>) {
     let nodes = [Role::Connector, Role::Listener].map(|role| {
-        let cable = script.cable();
-        script.net.add(cable, |site| site.streams(role, &settings()))
+        let wiring = script.wiring();
+        script.net.add(wiring, |site| site.streams(role, &settings()))
     });
     let mut streams = [vec![script.net.connect(nodes[0], nodes[1])], Vec::new()];
     while let Some(action) = script.next_action() {
@@ -99,9 +100,9 @@ fn streams(mut script: Script<'_>) {
 pub fn group(bytes: &[u8]) {
     let mut script = Script::new(bytes);
     let slow = [Slow::Wait, Slow::Drop(20_000)][script.byte() % 2];
-    let cables = [(); 3].map(|()| script.cable());
-    let sender = script.net.sender(cables[0], slow, &settings());
-    let members = [cables[1], cables[2]].map(|cable| script.net.member(cable, &settings()));
+    let [own, wirings @ ..] = [(); 3].map(|()| script.wiring());
+    let sender = script.net.sender(own, slow, &settings());
+    let members = wirings.map(|wiring| script.net.member(wiring, &settings()));
     script.pause(Nanos::from_millis(20));
     while let Some(action) = script.next_action() {
         let (member, mode, message) = (members[script.byte() % 2], script.mode(), script.message());
@@ -161,11 +162,16 @@ impl<'a> Script<'a> {
         (byte % 16) << (byte / 16)
     }
 
-    fn cable(&mut self) -> Cable {
+    /// Every other host has two cards, each with both media, so that sessions open further paths.
+    fn wiring(&mut self) -> Wiring {
         let byte = self.byte();
         let cable = Cable::megabits(1000).with_loss([0.0, 0.0, 0.03, 0.2][byte % 4]);
         let mtu = [1500, 1500, 512, 9000][byte / 4 % 4];
-        Cable { mtu, hears_multicast: byte < 224, ..cable }
+        let cable = Cable { mtu, hears_multicast: byte < 224, ..cable };
+        match byte / 16 % 2 {
+            0 => cable.into(),
+            _ => Wiring { cables: vec![cable; 2], media: vec![Medium::Ethernet, Medium::Ip] },
+        }
     }
 
     fn channel(&mut self) -> Channel {
