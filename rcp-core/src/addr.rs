@@ -81,6 +81,7 @@ impl FromIterator<LinkId> for LinkSet {
 
 /// A link's address for one host or for a multicast set. Only that link interprets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(C, align(8))] // It then moves in whole words, which every send and receive notices.
 pub struct Host {
     /// The address, padded with zeros at the end.
     pub bytes: [u8; 16],

@@ -70,3 +70,8 @@ impl LinkProfile {
         self.address.is_some_and(|own| own.bytes == address) || self.aliases.contains(&address)
     }
 }
+
+/// Whether a driver with these links has more than one way in.
+pub(crate) fn is_multihomed(links: &[LinkProfile]) -> bool {
+    links.iter().any(|link| link.interface > 0 || link.lanes > 1)
+}

@@ -395,7 +395,7 @@ impl Handshaker {
             destination: Address::new(table.links()[to.host.link.index()].medium, to.host),
             is_further: table.entries().find_by_alias(&to).is_some_and(|it| it.addr() != to),
         };
-        Initiator::new((self.port, to), hello, self.settings.peer_timeout)
+        Initiator::new((self.port, to), hello, table.links(), self.settings.peer_timeout)
     }
 
     /// `addr` is where its first path leads.

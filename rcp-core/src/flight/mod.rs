@@ -256,6 +256,10 @@ impl<T: SentFrame> Flight<T> {
         Some(content)
     }
 
+    pub fn start_probe_timer(&mut self, now: Time) {
+        self.probe.start(now, self.probe_timeout());
+    }
+
     /// Whether an answer is overdue. The caller then sends a frame that asks for one.
     pub fn wants_probe(&mut self, now: Time) -> bool {
         self.probe.fire(now)

@@ -45,8 +45,10 @@ impl Identities {
         let usual = all.clone().find(is_like_call).unwrap_or(Addr { host: source, ..offer.peer });
         // A peer that calls two of this end's addresses has two sessions, and needs a name for each.
         let stays = |old: &Session| {
-            let is_other_call =
-                offer.is_further || old.called().is_some_and(|it| Some(it) != session.called());
+            // A hello cannot tell of a session whose handshake has overlapped its own.
+            let overlaps = table.now() < old.handshakes_overlap_until();
+            let is_other_call = offer.is_further
+                || (overlaps && old.called().is_some_and(|it| Some(it) != session.called()));
             old.is_confirmed() && old.peer_instance() == session.peer_instance() && is_other_call
         };
         let preference = |addr: &Addr| match table.entries().find(addr) {

@@ -7,6 +7,7 @@ use super::exchange::{Agreement, Exchange};
 use super::job::{Job, Output};
 use crate::addr::LinkSet;
 use crate::flight::ProbeTimer;
+use crate::link::is_multihomed;
 use crate::wire::{
     AddressList, Flags, Hello, Kind, LinkTerms, Refusal, SessionId, Verdict, Welcome, with_flags,
 };
@@ -16,8 +17,12 @@ use crate::{
 
 /// The first pause between hellos. It covers the responder's key agreement.
 const FIRST_TIMEOUT: Nanos = Nanos::from_millis(1);
-/// The pauses before the first broadcast and between the last.
-const BROADCAST_PAUSES: (Nanos, Nanos) = (Nanos::from_millis(15), Nanos::from_secs(1));
+/// The pause before the first broadcast. With one interface, the peer is more likely just busy.
+const FIRST_BROADCAST_PAUSE: Nanos = Nanos::from_millis(120);
+const FIRST_BROADCAST_PAUSE_MULTIHOMED: Nanos = Nanos::from_millis(15);
+const LONGEST_BROADCAST_PAUSE: Nanos = Nanos::from_secs(1);
+/// Every host gets each broadcast, so a job whose ports all wait for each other must send few.
+const PORT_BROADCAST_GAP: Nanos = Nanos::from_millis(20);
 
 /// What a welcome means.
 #[derive(Debug)]
@@ -52,7 +57,17 @@ pub(crate) struct Initiator {
 
 impl Initiator {
     /// It sends nothing until the job of [`Self::write_hello`] is done.
-    pub fn new(route: (Port, Addr), hello: Hello, peer_timeout: Nanos) -> Self {
+    pub fn new(
+        route: (Port, Addr),
+        hello: Hello,
+        links: &[LinkProfile],
+        peer_timeout: Nanos,
+    ) -> Self {
+        let broadcast_pause = if is_multihomed(links) {
+            FIRST_BROADCAST_PAUSE_MULTIHOMED
+        } else {
+            FIRST_BROADCAST_PAUSE
+        };
         Self {
             route,
             target: route.1.host,
@@ -63,7 +78,7 @@ impl Initiator {
             broadcast_due: LinkSet::default(),
             has_gone_elsewhere: false,
             broadcast_at: Time::NEVER,
-            broadcast_pause: BROADCAST_PAUSES.0,
+            broadcast_pause,
             timer: ProbeTimer::new(peer_timeout),
             hint: None,
         }
@@ -170,18 +185,28 @@ impl Initiator {
         self.timer.deadline()
     }
 
-    pub fn on_timeout(&mut self, now: Time, links: &[LinkProfile]) -> Result<(), Cause> {
+    /// `next_broadcast` is when the port may broadcast again, for whichever peer.
+    pub fn on_timeout(
+        &mut self,
+        now: Time,
+        links: &[LinkProfile],
+        next_broadcast: &mut Time,
+    ) -> Result<(), Cause> {
         if self.timer.fire(now) {
-            self.plan_repeat(now, links);
+            self.plan_repeat(now, links, next_broadcast);
         }
         if self.timer.has_timed_out() { Err(Cause::Unreachable(self.hint)) } else { Ok(()) }
     }
 
-    fn plan_repeat(&mut self, now: Time, links: &[LinkProfile]) {
+    fn plan_repeat(&mut self, now: Time, links: &[LinkProfile], next_broadcast: &mut Time) {
         let medium = links[self.target.link.index()].medium;
         // A peer that has given a hint is where it was looked for.
-        if now >= self.broadcast_at && medium != Medium::Memory && self.hint.is_none() {
-            self.broadcast_pause = (self.broadcast_pause * 4).min(BROADCAST_PAUSES.1);
+        if now >= self.broadcast_at.max(*next_broadcast)
+            && medium != Medium::Memory
+            && self.hint.is_none()
+        {
+            *next_broadcast = now + PORT_BROADCAST_GAP;
+            self.broadcast_pause = (self.broadcast_pause * 4).min(LONGEST_BROADCAST_PAUSE);
             self.broadcast_at = now + self.broadcast_pause;
             let open = LinkId::with(links).filter(|(_, link)| link.opens_sessions);
             self.broadcast_due = open.map(|(id, _)| id).collect();
@@ -220,7 +245,8 @@ mod tests {
             destination: Address::new(Medium::Ethernet, addr(2).host),
             is_further: false,
         };
-        let mut initiator = Initiator::new((Port(1), addr(2)), hello, settings.peer_timeout);
+        let mut initiator =
+            Initiator::new((Port(1), addr(2)), hello, &links, settings.peer_timeout);
         let output = initiator.write_hello(settings.key, &links).run().into_inner();
         let Output::HelloWritten { exchange, frame, .. } = output else { panic!("{output:?}") };
         initiator.on_hello_written(exchange, frame.clone());

@@ -52,15 +52,28 @@ struct Query {
 }
 
 impl Query {
-    /// Of a host that answers on several interfaces, the address of its first is kept.
+    fn new(topic: Topic, to: Host, is_fallback: bool) -> Self {
+        Self { question: Question::new(topic), to, is_fallback, hosts: Vec::new() }
+    }
+
+    /// Of a process that answers on several interfaces, the address of its first is kept.
     fn add(&mut self, host: Host, origin: Origin) {
-        let is_same = |known: &&mut (Host, Origin)| known.0 == host || known.1.is_same_as(origin);
+        let is_same = |(known, its): &&mut (Host, Origin)| {
+            known.bytes == host.bytes
+                || (its.is_same_as(origin) && its.interface != origin.interface)
+        };
         match self.hosts.iter_mut().find(is_same) {
-            Some(known) if origin.interface <= known.1.interface => *known = (host, origin),
+            Some(known) if origin.interface < known.1.interface => *known = (host, origin),
             Some(_) => {}
             None => self.hosts.push((host, origin)),
         }
         self.hosts.truncate(2);
+    }
+
+    /// The two that have answered, unless they are processes on two interfaces of one host.
+    fn conflict(&self) -> Option<[Host; 2]> {
+        let [(one, its), (other, others)] = self.hosts[..] else { return None };
+        (!its.is_same_as(others)).then(|| [one.min(other), one.max(other)])
     }
 }
 
@@ -69,8 +82,8 @@ pub(super) struct Lookup {
     from: Port,
     key: Option<ClusterKey>,
     timeout: Nanos,
-    /// The most specific topic that it asks about.
-    topic: Topic,
+    /// Those for the node and for its port.
+    topics: [Topic; 2],
     /// The answer to an earlier one wins.
     queries: Vec<Query>,
     hint: Option<Hint>,
@@ -91,19 +104,13 @@ impl Lookup {
             (node, request.port_query_hosts, true),
         ];
         let queries = kinds.into_iter().flat_map(|(topic, hosts, is_fallback)| {
-            let query = move |&to| Query {
-                question: Question::new(topic),
-                to,
-                is_fallback,
-                hosts: Vec::new(),
-            };
-            hosts.iter().map(query)
+            hosts.iter().map(move |&to| Query::new(topic, to, is_fallback))
         });
         Self {
             from: request.from,
             key: request.key.cloned(),
             timeout: request.timeout,
-            topic: if request.port_query_hosts.is_empty() { node } else { port },
+            topics: [node, port],
             queries: queries.collect(),
             hint: None,
             is_second_try: false,
@@ -114,8 +121,16 @@ impl Lookup {
         }
     }
 
-    pub fn topic(&self) -> Topic {
-        self.topic
+    /// Under which its result may be cached: that for the node, and that for the port.
+    pub fn topics(&self) -> [Topic; 2] {
+        self.topics
+    }
+
+    /// The topic that its result holds for.
+    pub fn answered_topic(&self) -> Topic {
+        let best = self.queries.iter().find(|query| !query.hosts.is_empty());
+        let holds_for_node = |query: &&Query| !query.is_fallback && query.hosts.len() == 1;
+        best.filter(holds_for_node).map_or(self.topics[1], |query| query.question.topic)
     }
 
     pub fn key(&self) -> Option<&ClusterKey> {
@@ -176,6 +191,12 @@ impl Lookup {
     }
 
     fn start_second_try(&mut self, now: Time) {
+        // If a host has processes on two interfaces, the one with the port is wanted.
+        let [node, port] = self.topics;
+        let for_node =
+            self.queries.iter().filter(|it| !it.is_fallback && it.question.topic == node);
+        let for_port = Vec::from_iter(for_node.map(|it| Query::new(port, it.to, false)));
+        self.queries.splice(..0, for_port);
         for query in &mut self.queries {
             query.question = Question::new(query.question.topic);
             query.hosts.clear();
@@ -185,11 +206,11 @@ impl Lookup {
     }
 
     fn result(&self) -> Result<Host, LookupError> {
-        let mut answers = self.queries.iter().map(|query| &query.hosts[..]);
-        if let Some(&[(one, _), (other, _)]) = answers.clone().find(|hosts| hosts.len() == 2) {
-            return Err(LookupError::Ambiguous([one.min(other), one.max(other)]));
+        if let Some(hosts) = self.queries.iter().find_map(Query::conflict) {
+            return Err(LookupError::Ambiguous(hosts));
         }
-        answers.find_map(<[_]>::first).map(|(host, _)| *host).ok_or(LookupError::Unknown(self.hint))
+        let best = self.queries.iter().find_map(|query| query.hosts.first());
+        best.map(|(host, _)| *host).ok_or(LookupError::Unknown(self.hint))
     }
 }
 

@@ -31,7 +31,7 @@ impl Resolver {
     pub fn start(&mut self, now: Time, request: &Request<'_>) -> LookupId {
         self.last_id.0 += 1;
         let lookup = Lookup::new(now, request);
-        match self.cache.get(&lookup.topic()) {
+        match lookup.topics().iter().find_map(|topic| self.cache.get(topic)) {
             Some((host, key)) if key.as_ref() == request.key => {
                 self.results.insert(self.last_id, Ok(*host));
             }
@@ -57,7 +57,7 @@ impl Resolver {
                 if self.cache.len() >= MAX_CACHED_NAMES {
                     self.cache.clear();
                 }
-                self.cache.insert(lookup.topic(), (host, lookup.key().cloned()));
+                self.cache.insert(lookup.answered_topic(), (host, lookup.key().cloned()));
             }
             self.results.insert(*id, result);
             false

@@ -11,10 +11,8 @@ const MAX_WAITING_ANSWERS: usize = 256;
 /// What a socket's address says about the other ports of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addressing {
-    /// They all have the same, as on Ethernet. The socket answers for the node.
-    PerNode,
-    /// They may differ, as on UDP. The socket answers for its port, and for the node.
-    PerPort,
+    /// It is an address of the node. The socket answers for the node, and for its port.
+    Node,
     /// The socket is bound to an address of its own, and answers for its port alone.
     Bound,
 }
@@ -33,7 +31,7 @@ struct Node {
 pub struct Identity {
     node: Node,
     port: Port,
-    port_topics: Option<[Topic; 2]>,
+    port_topics: [Topic; 2],
 }
 
 impl Identity {
@@ -45,8 +43,7 @@ impl Identity {
         addressing: Addressing,
     ) -> Self {
         let answers_queries = addressing != Addressing::Bound;
-        let port_topics =
-            (addressing != Addressing::PerNode).then(|| names.map(|name| Topic::port(name, port)));
+        let port_topics = names.map(|name| Topic::port(name, port));
         Self {
             node: Node { topics: names.map(Topic::node), key, answers_queries },
             port,
@@ -106,7 +103,7 @@ pub struct NameServer {
 impl NameServer {
     /// Answers for a socket from now on.
     pub fn add(&mut self, Identity { node, port_topics, .. }: &Identity) {
-        self.ports.extend(port_topics.iter().flatten().map(|&topic| (topic, node.key.clone())));
+        self.ports.extend(port_topics.iter().map(|&topic| (topic, node.key.clone())));
         match self.nodes.iter_mut().find(|(known, _)| known == node) {
             Some((_, sockets)) => *sockets += 1,
             None => self.nodes.push((node.clone(), 1)),
@@ -115,7 +112,7 @@ impl NameServer {
 
     /// Undoes one [`NameServer::add`].
     pub fn remove(&mut self, Identity { node, port_topics, .. }: &Identity) {
-        port_topics.iter().flatten().for_each(|topic| _ = self.ports.remove(topic));
+        port_topics.iter().for_each(|topic| _ = self.ports.remove(topic));
         self.nodes.retain_mut(|(known, sockets)| {
             *sockets -= usize::from(known == node);
             *sockets > 0

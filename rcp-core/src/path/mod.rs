@@ -62,6 +62,15 @@ impl Contents<'_> {
     }
 }
 
+/// Why a session's paths are challenged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    /// There is traffic that more of them could carry.
+    Traffic,
+    /// An answer is overdue, and the peer has not been heard on any.
+    Silence,
+}
+
 #[derive(Debug)]
 struct Sent {
     frame_len: u16,
@@ -120,6 +129,9 @@ pub(crate) struct Path {
     deferred_ack: Option<DeferredAck>,
     deferred_departure: Option<Departure>,
     validation: Validation,
+    /// Where it led before it moved to another of the peer's addresses. It returns when it can, so
+    /// that the paths do not all end at one interface.
+    home: Option<Host>,
     /// When the first of the probes that are now unanswered fell due.
     overdue_since: Time,
     peer_timeout: Nanos,
@@ -179,6 +191,7 @@ impl Path {
             deferred_ack: None,
             deferred_departure: None,
             validation: Validation::default(),
+            home: None,
             overdue_since: Time::NEVER,
             peer_timeout,
             peer_ack_delay,
@@ -405,6 +418,11 @@ impl Path {
         has_expired
     }
 
+    /// Expects an answer as if the ping had left, which a link that pushes back may keep it from.
+    pub fn keep_probing(&mut self, now: Time) {
+        self.flight.start_probe_timer(now);
+    }
+
     /// Whether probes have gone unanswered here while the peer has been heard on `other`.
     pub fn has_failed_beside(&self, other: &Self) -> bool {
         other.id != self.id
@@ -430,23 +448,31 @@ impl Path {
         flight.min(ack).min(self.paced_until)
     }
 
-    /// When [`Self::challenge`] next has an effect.
+    /// When to challenge it next, along with the session's traffic.
     pub fn next_challenge(&self) -> Time {
-        self.validation.retry_at()
+        if self.is_valid() && self.home.is_none() {
+            Time::NEVER
+        } else {
+            self.validation.retry_at()
+        }
     }
 
-    /// Asks whether the path works, unless it is too soon. If it does not seem to, the peer's
-    /// `other_hosts` are asked too. A silent path's own address needs no more than its probes.
-    pub fn challenge(
-        &mut self,
-        now: Time,
-        other_hosts: impl Iterator<Item = Host>,
-        round_trip: Nanos,
-    ) {
-        let (own, is_silent) = (self.host(), self.probe().is_long_overdue());
-        let searches = is_silent || self.validation.should_search();
-        let others = other_hosts.filter(|host| searches && *host != own);
-        let hosts = (!is_silent).then_some(own).into_iter().chain(others);
+    /// Asks whether the path works, unless it is too soon. `hosts` are the peer's addresses.
+    pub fn challenge(&mut self, now: Time, reason: Reason, hosts: &[Host], round_trip: Nanos) {
+        let (own, is_listed) =
+            (self.host(), |host: Host| hosts.iter().any(|it| it.bytes == host.bytes));
+        self.home = self.home.filter(|home| is_listed(*home));
+        // Another address is worth trying only if this one will not do, or nothing works any more.
+        let may_move = match self.validity {
+            Validity::Unproved => true,
+            Validity::Failed => reason == Reason::Silence || !is_listed(own),
+            Validity::Valid => reason == Reason::Silence,
+        };
+        let searches = may_move && self.validation.should_search();
+        let others = hosts.iter().copied().filter(|host| searches && *host != own);
+        // A silent path's own address needs no more than its probes.
+        let asks_own = !self.is_valid() || (reason == Reason::Silence && !self.probe().has_fired());
+        let hosts = self.home.into_iter().chain(asks_own.then_some(own)).chain(others);
         self.validation.try_hosts(now, hosts, (self.validity, round_trip));
     }
 
@@ -478,6 +504,9 @@ impl Path {
         let Some((host, round_trip)) = self.validation.on_response(now, token) else { return };
         // A new port is a translator's doing, and leaves the network as it was.
         if !self.is_valid_to(Host { link_port: self.host().link_port, ..host }) {
+            let was_proved = self.validity != Validity::Unproved;
+            let home = self.home.or(was_proved.then(|| self.host()));
+            self.home = home.filter(|home| (home.link, home.bytes) != (host.link, host.bytes));
             self.fail(on_lost);
             self.start(&links[host.link.index()], terms);
             self.flight.assume_round_trip(round_trip);

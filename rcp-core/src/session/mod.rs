@@ -52,6 +52,7 @@ pub(crate) struct Session {
     reassembly: Reassembly,
     peer_instance: u64,
     called: Option<Address>,
+    handshakes_overlap_until: Time,
     aliases: Box<[Addr]>,
     /// The port that the peer has last left, from which late frames may still come.
     former_port: Option<Port>,
@@ -82,6 +83,7 @@ impl Session {
             reassembly: Reassembly::default(),
             peer_instance: agreed.peer.instance.get(),
             called: agreed.called,
+            handshakes_overlap_until: now + peer_timeout,
             aliases: aliases.collect(),
             former_port: None,
             paths,
@@ -112,6 +114,11 @@ impl Session {
     /// If the peer has opened the session, the address of this end that it named.
     pub fn called(&self) -> Option<Address> {
         self.called
+    }
+
+    /// Until when a handshake that the peer began before this session's ended may still succeed.
+    pub fn handshakes_overlap_until(&self) -> Time {
+        self.handshakes_overlap_until
     }
 
     /// The addresses that the peer had when the session began.

@@ -4,20 +4,16 @@ use std::{iter, mem};
 
 use crate::addr::LinkSet;
 use crate::handshake::Agreement;
-use crate::path::{Load, Opened, Path};
+use crate::link::is_multihomed;
+use crate::path::{Load, Opened, Path, Reason};
 use crate::wire::{AddressList, Addresses, PathId, Record};
 use crate::{Addr, Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Nanos, PathStats};
 use crate::{Port, Time};
 
 /// A session that has begun over IP and is still in use after this long looks for a raw path.
 const TRY_RAW_AFTER: Nanos = Nanos::from_millis(1);
-
-/// Which paths to challenge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Scope {
-    Invalid,
-    All,
-}
+/// If each end has one interface, a short silence is far likelier a busy peer than a broken path.
+const SILENCE_ON_ONE_CABLE: Nanos = Nanos::from_millis(100);
 
 #[derive(Debug)]
 pub(super) struct Paths {
@@ -146,11 +142,14 @@ impl Paths {
         now < self.explore_at
     }
 
-    /// The earliest deadline of the paths whose links can take frames.
+    /// A path whose link is `blocked` needs only its probes, and those only if another could take over.
     #[inline]
     pub fn deadline(&self, blocked: LinkSet) -> Time {
-        let of =
-            |path: &Path| if blocked.contains(path.link()) { Time::NEVER } else { path.deadline() };
+        let of = |path: &Path| match blocked.contains(path.link()) {
+            false => path.deadline(),
+            true if self.others.is_empty() => Time::NEVER,
+            true => path.probe().deadline(),
+        };
         self.others.iter().map(of).fold(of(&self.lead), Time::min)
     }
 
@@ -194,7 +193,7 @@ impl Paths {
     #[inline]
     pub fn on_bulk(&mut self, now: Time, links: &[LinkProfile]) {
         if !self.are_all_open || !self.are_settled(now) {
-            self.explore(now, Scope::Invalid, links);
+            self.explore(now, Reason::Traffic, links);
         }
     }
 
@@ -227,8 +226,9 @@ impl Paths {
     }
 
     pub fn on_peer_addresses(&mut self, now: Time, addresses: &AddressList, links: &[LinkProfile]) {
-        self.peer_addresses = addresses.into();
-        self.on_addresses_changed(now, links);
+        if mem::replace(&mut self.peer_addresses, addresses.into()) != self.peer_addresses {
+            self.on_addresses_changed(now, links);
+        }
     }
 
     /// Either end has gained, lost or changed an address.
@@ -242,6 +242,9 @@ impl Paths {
     /// is not. What they were to deliver goes to `on_lost`.
     pub fn on_timeout(&mut self, now: Time, links: &[LinkProfile], mut on_lost: impl FnMut(Load)) {
         let (mut has_failed, mut is_silent) = (false, false);
+        let has_choice =
+            self.is_multihomed || self.peer_addresses.on(self.lead.medium()).nth(1).is_some();
+        let least_silence = if has_choice { Nanos::ZERO } else { SILENCE_ON_ONE_CABLE };
         for index in 0..self.len() {
             if !self.at_mut(index).probe_if_overdue(now) {
                 continue;
@@ -251,14 +254,18 @@ impl Paths {
                 self.at_mut(index).fail(&mut on_lost);
                 has_failed = true;
             } else {
-                is_silent |= path.probe().is_long_overdue();
+                is_silent |=
+                    path.probe().is_long_overdue() && path.probe().silence() >= least_silence;
+                if !self.others.is_empty() {
+                    self.at_mut(index).keep_probing(now);
+                }
             }
         }
         if has_failed {
             self.assign(links);
         }
         if is_silent {
-            self.explore(now, Scope::All, links);
+            self.explore(now, Reason::Silence, links);
         }
     }
 
@@ -266,7 +273,7 @@ impl Paths {
     #[cold]
     pub fn transmit_validation(&mut self, now: Time, link: LinkId, batch: &mut Batch) {
         self.iter_mut().for_each(|path| path.transmit_validation(now, link, batch));
-        self.validation_links = self.iter().flat_map(Path::validation_links).collect();
+        self.update_validation();
     }
 
     /// Lets the next of the other paths have the first turn at a link that several share.
@@ -303,16 +310,20 @@ impl Paths {
 
     /// Opens the paths that are missing, and challenges those whose time has come.
     #[cold]
-    fn explore(&mut self, now: Time, scope: Scope, links: &[LinkProfile]) {
-        if !mem::replace(&mut self.are_all_open, true) && self.lead.medium() != Medium::Memory {
+    fn explore(&mut self, now: Time, reason: Reason, links: &[LinkProfile]) {
+        // In silence, look again: a link's only path may have followed the peer to another link.
+        let were_open = mem::replace(&mut self.are_all_open, true) && reason == Reason::Traffic;
+        if !were_open && self.lead.medium() != Medium::Memory {
             self.open_missing(links);
         }
-        let (round_trip, addresses) = (self.lead.round_trip() * 2, self.peer_addresses.clone());
-        for path in self.iter_mut().filter(|path| scope == Scope::All || !path.is_valid()) {
-            let Host { link, lane, .. } = path.host();
-            let hosts =
-                addresses.on(path.medium()).map(|address| Host { lane, ..address.via(link) });
-            path.challenge(now, hosts, round_trip);
+        let round_trip = self.lead.round_trip() * 2;
+        for path in iter::once(&mut self.lead).chain(&mut self.others) {
+            if reason == Reason::Silence || path.next_challenge() <= now {
+                let (Host { link, lane, .. }, addresses) =
+                    (path.host(), self.peer_addresses.on(path.medium()));
+                let hosts = Vec::from_iter(addresses.map(|it| Host { lane, ..it.via(link) }));
+                path.challenge(now, reason, &hosts, round_trip);
+            }
         }
         self.update_validation();
     }
@@ -362,12 +373,8 @@ impl Paths {
 
     fn update_validation(&mut self) {
         self.validation_links = self.iter().flat_map(Path::validation_links).collect();
-        let retries = self.iter().filter(|path| !path.is_valid()).map(Path::next_challenge);
+        let retries = self.iter().map(Path::next_challenge);
         let unopened = if self.are_all_open { Time::NEVER } else { self.explore_at };
         self.explore_at = retries.fold(unopened, Time::min);
     }
-}
-
-fn is_multihomed(links: &[LinkProfile]) -> bool {
-    links.iter().any(|link| link.interface > 0 || link.lanes > 1)
 }

@@ -2,7 +2,7 @@
 
 use super::idle_timer::IdleTimer;
 use crate::receive::{CreditBudget, RendezvousQueue};
-use crate::{Counters, LinkProfile, Pool};
+use crate::{Counters, LinkProfile, Pool, Time};
 
 #[derive(Debug)]
 pub(crate) struct Resources {
@@ -13,5 +13,7 @@ pub(crate) struct Resources {
     pub idle_timer: IdleTimer,
     pub credit: CreditBudget,
     pub rendezvous: RendezvousQueue,
+    /// No hello is broadcast before then.
+    pub next_broadcast: Time,
     pub counters: Counters,
 }

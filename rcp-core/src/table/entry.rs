@@ -8,7 +8,7 @@ use crate::receive::{CreditBudget, ReceiveCredit};
 use crate::send::Outbox;
 use crate::session::{Keepalive, Resources, Session, TimeoutOutcome};
 use crate::wire::SessionId;
-use crate::{Addr, Batch, Cause, Failure, LinkId, LinkProfile, Port, SendMode, Time};
+use crate::{Addr, Batch, Cause, Failure, LinkId, Port, SendMode, Time};
 
 /// Names one incarnation of a peer within its endpoint. It never comes to name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -365,8 +365,11 @@ impl<T> Entry<T> {
         session.min(self.initiator().map_or(Time::NEVER, Initiator::deadline))
     }
 
-    pub(super) fn on_timeout(&mut self, now: Time, links: &[LinkProfile]) -> TimeoutOutcome {
-        if let Some(Err(cause)) = self.initiator_mut().map(|it| it.on_timeout(now, links)) {
+    pub(super) fn on_timeout(&mut self, now: Time, resources: &mut Resources) -> TimeoutOutcome {
+        let Resources { links, next_broadcast, .. } = resources;
+        if let Some(Err(cause)) =
+            self.initiator_mut().map(|it| it.on_timeout(now, links, next_broadcast))
+        {
             return TimeoutOutcome::Ended(cause);
         }
         let (keepalive, session) = (self.keepalive(), self.session_mut());

@@ -63,6 +63,7 @@ impl<C: Client> SessionTable<C> {
                 idle_timer: IdleTimer::STOPPED,
                 credit: CreditBudget::default(),
                 rendezvous: RendezvousQueue::new(max_rendezvous),
+                next_broadcast: Time(0),
                 counters: Counters::default(),
             },
             changed: RunQueue::default(),
@@ -435,6 +436,7 @@ impl<C: Client> SessionTable<C> {
         }
         match (handled, &opened.record) {
             (Err(DropReason::Violation), _) => self.abort(id, Cause::Violation),
+            (Err(DropReason::Misdirected), _) => {}
             (_, Some(Record::Close(_))) => {
                 on_event(FrameEvent::Closed);
                 self.end(id, Cause::Closed);
@@ -522,7 +524,7 @@ impl<C: Client> SessionTable<C> {
         for _ in 0..VISITS_PER_CALL {
             let Some(place) = self.scheduler.pop_expired(self.now) else { break };
             let Some(entry) = self.entries.at_mut(place) else { continue };
-            let (id, outcome) = (entry.id(), entry.on_timeout(self.now, &self.resources.links));
+            let (id, outcome) = (entry.id(), entry.on_timeout(self.now, &mut self.resources));
             if let TimeoutOutcome::Ended(cause) = outcome {
                 self.end(id, cause);
                 continue;

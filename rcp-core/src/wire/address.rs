@@ -1,5 +1,7 @@
 //! The addresses under which an endpoint can be reached, as it tells them to its peers.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
@@ -31,10 +33,21 @@ impl Address {
         Host { link_port: self.link_port.get(), ..Host::new(link, &self.bytes) }
     }
 
-    /// The host as the first link of its medium reaches it, which is how a peer is known.
+    /// The host as an application knows it, if one could call it there.
     pub fn known_as(&self, links: &[LinkProfile]) -> Option<Host> {
-        let (link, _) = LinkId::with(links).find(|(_, link)| self.is_on(link.medium))?;
-        Some(Host::new(link, &self.bytes))
+        let suits = |link: &LinkProfile| self.is_on(link.medium) && link.opens_sessions;
+        Some(Host::new(LinkId::with(links).find(|(_, link)| suits(link))?.0, &self.bytes))
+    }
+
+    /// Whether it can be that of one other host.
+    fn is_unicast(&self) -> bool {
+        let ip = Ipv6Addr::from(self.bytes).to_canonical();
+        let is_special = ip.is_multicast()
+            || ip.is_loopback()
+            || ip.is_unspecified()
+            || ip == Ipv4Addr::BROADCAST;
+        (self.is_on(Medium::Ethernet) && self.bytes[0] & 1 == 0)
+            || (self.is_on(Medium::Ip) && !is_special)
     }
 }
 
@@ -53,13 +66,13 @@ impl AddressList {
     }
 }
 
-/// Those of a list that are used.
-#[derive(Clone, Debug)]
+/// Those of a list that are used, and make sense.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Addresses(Box<[Address]>);
 
 impl From<&AddressList> for Addresses {
     fn from(list: &AddressList) -> Self {
-        Self(list.0.iter().filter(|address| address.medium != 0).copied().collect())
+        Self(list.0.iter().copied().filter(Address::is_unicast).collect())
     }
 }
 

@@ -225,7 +225,7 @@ impl<'a> Frame<'a> {
         SessionId(self.header.session.get())
     }
 
-    /// Whether it belongs to a session that exists already.
+    /// Whether it is a session frame, which can open no session without an earlier hello.
     #[inline]
     pub fn is_in_session(&self) -> bool {
         self.kind == Kind::Session
@@ -267,8 +267,9 @@ pub(crate) fn checksum_of_parts(head: &[u8], payload: &[u8]) -> [u8; CHECKSUM_LE
 /// A whole frame under a checksum, for the rare ones that belong to no session.
 pub(crate) fn plain_frame(mut header: Header, body: &[u8]) -> Vec<u8> {
     header.len.set((HEADER_LEN + body.len() + CHECKSUM_LEN) as u16);
-    let mut frame = [header.as_bytes(), body].concat();
-    frame.extend(checksum(&frame));
+    let mut frame = [header.as_bytes(), body, &[0; CHECKSUM_LEN]].concat();
+    let (covered, trailer) = frame.split_at_mut(HEADER_LEN + body.len());
+    trailer.copy_from_slice(&checksum(covered));
     frame
 }
 

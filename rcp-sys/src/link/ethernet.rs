@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rcp_core::wire::MIN_FRAME;
 use rcp_core::{Host, LinkProfile, Medium, Multicast};
 
-use super::{LinkError, NETWORK};
-use crate::interface::{Device, DeviceWatch, Interface};
+use super::{LinkError, NETWORK, host_of};
+use crate::interface::{Device, DeviceWatch, Interface, all_ips};
 use crate::os::ethtool::Ethtool;
 
 pub(super) const HEADER_BYTES: usize = 14;
@@ -43,6 +43,8 @@ pub(super) struct Ethernet {
     ether_type: u16,
     /// The MTU for which the link's buffers were made.
     capacity: usize,
+    /// A caller has one of these from DNS if it looked the name up before this process began.
+    host_ips: Vec<[u8; 16]>,
 }
 
 impl Ethernet {
@@ -59,7 +61,8 @@ impl Ethernet {
             Some(Device { mtu: mtu @ ..MIN_FRAME, .. }) => LinkError::MtuTooSmall { name, mtu },
             Some(device) => {
                 let capacity = device.mtu.clamp(STANDARD_MTU, MAX_MTU);
-                return Ok(Self { watch, device, ether_type, capacity });
+                let host_ips = all_ips().into_iter().map(|ip| host_of(ip).bytes).collect();
+                return Ok(Self { watch, device, ether_type, capacity, host_ips });
             }
         };
         Err(error.into())
@@ -96,7 +99,7 @@ impl Ethernet {
             opens_sessions: true,
             address: Some(Host::new(NETWORK, &self.device.mac)),
             everyone: Some(Host::new(NETWORK, &BROADCAST)),
-            aliases: Vec::new(),
+            aliases: self.host_ips.clone(),
             max_frame,
             usual_frame: max_frame.min(STANDARD_MTU),
             receive_frames: receive_frames as u32,

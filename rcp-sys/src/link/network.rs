@@ -103,10 +103,9 @@ impl Network {
             return Err(error);
         }
         for interface in wanted.interfaces {
-            let purpose = match (self.raw.len(), self.udp.len()) {
-                (0, 0) => Purpose::Primary,
-                (0, _) => Purpose::Secondary,
-                _ if wanted.is_keyed => Purpose::BesideRaw,
+            let purpose = match self.raw.len() + self.udp.len() {
+                0 => Purpose::Primary,
+                _ if wanted.is_keyed => Purpose::Secondary,
                 _ => Purpose::PathsOnly,
             };
             match self.add_udp(Some(interface), wanted, purpose) {

@@ -50,8 +50,8 @@ pub(crate) enum Reach {
 struct Identity {
     namespace: Namespace,
     link: Option<LinkKind>,
-    /// Each one's index, and the address that sockets on it show.
-    interfaces: Vec<(u32, Node)>,
+    /// Each one's index, and the addresses that sockets on it may show.
+    interfaces: Vec<(u32, Node, Option<IpAddr>)>,
     address: Option<IpAddr>,
     is_confined: bool,
     ether_type: u16,
@@ -68,10 +68,11 @@ pub(crate) struct LinkSettings {
     local_host: Host,
     /// How this host is known, and how peers on it are shown.
     pub own: Node,
-    /// Its other addresses on these links.
+    /// The MACs of its interfaces, unless `own` is that.
     other_own: Vec<Node>,
-    /// The first link that carries raw frames, and the first that opens sessions by UDP.
-    raw_link: Option<LinkId>,
+    /// If so, they are on the first link.
+    has_raw: bool,
+    /// The first link that opens sessions by UDP.
     udp_link: Option<LinkId>,
     /// The links from here on are UDP.
     first_udp: LinkId,
@@ -104,7 +105,10 @@ impl LinkSettings {
         let identity = Identity {
             namespace: Namespace::current(),
             link,
-            interfaces: interfaces.iter().map(|it| (it.index, shown(it))).collect(),
+            interfaces: interfaces
+                .iter()
+                .map(|it| (it.index, shown(it), preferred_ip(&it.ips).filter(|_| is_keyed)))
+                .collect(),
             address,
             is_confined: wanted.is_some() || (link == Some(LinkKind::Auto) && address.is_none()),
             ether_type: choices.ether_type,
@@ -117,7 +121,7 @@ impl LinkSettings {
             local_host: scope.host(),
             own,
             other_own: Vec::new(),
-            raw_link: None,
+            has_raw: false,
             udp_link: None,
             first_udp: NETWORK,
             link_names: vec!["shared memory".into()],
@@ -139,7 +143,7 @@ impl LinkSettings {
 
     /// Whether it can send raw frames.
     pub fn has_raw(&self) -> bool {
-        self.raw_link.is_some()
+        self.has_raw
     }
 
     /// Whether it can open sessions by UDP.
@@ -152,16 +156,16 @@ impl LinkSettings {
         &self.link_names[link.index()]
     }
 
+    #[inline(always)]
     pub fn is_own(&self, node: Node) -> bool {
-        node == self.own || self.other_own.contains(&node)
+        node == self.own || self.other_own.iter().any(|own| *own == node)
     }
 
     /// What a socket's address says about the other ports of its node.
     pub fn addressing(&self) -> Addressing {
         match self.identity.address {
             Some(_) => Addressing::Bound,
-            None if self.has_udp() => Addressing::PerPort,
-            None => Addressing::PerNode,
+            None => Addressing::Node,
         }
     }
 
@@ -184,16 +188,14 @@ impl LinkSettings {
         })?;
         let description = network.describe(interfaces);
         self.link_names.extend(network.names(interfaces));
-        self.raw_link = network.raw.first().map(|_| NETWORK);
+        self.has_raw = !network.raw.is_empty();
         self.first_udp = LinkId(NETWORK.0 + network.raw.len() as u32);
         self.udp_link =
             network.udp.first().filter(|it| it.profile().opens_sessions).map(|_| self.first_udp);
         if kind != LinkKind::Udp && address.is_none() {
             let macs = interfaces.iter().map(|it| Node::of_mac(it.mac));
-            let ips = interfaces.iter().flat_map(|it| &it.ips).filter(|_| self.udp_link.is_some());
-            self.own = if self.raw_link.is_some() { self.own } else { own_ip(&interfaces[0]) };
-            self.other_own =
-                macs.chain(ips.copied().map(Node::of_ip)).filter(|it| *it != self.own).collect();
+            self.own = if self.has_raw { self.own } else { own_ip(&interfaces[0]) };
+            self.other_own = macs.filter(|mac| *mac != self.own).collect();
         }
         links.extend(network.raw.into_iter().chain(network.udp));
         Ok((links, description))
@@ -233,13 +235,13 @@ impl LinkSettings {
 
     #[inline(always)]
     pub fn route(&self, to: RcpAddr) -> Result<Addr, Error> {
-        let host = match (to.node, self.raw_link, self.udp_link) {
+        let host = match (to.node, self.has_raw, self.udp_link) {
             _ if to.port == 0 => {
                 return Err(bad_address(to, "name the peer's port, from 1 to 65535"));
             }
             (Node::Local(host), ..) => host,
             _ if self.is_own(to.node) => self.local_host,
-            (Node::Mac(host), Some(link), _) if host.bytes[0] & 1 == 0 => Host { link, ..host },
+            (Node::Mac(host), true, _) if host.bytes[0] & 1 == 0 => host,
             (Node::Ip(host), _, Some(link)) if self.can_send_to(ip_of(host)) => {
                 Host { link, ..host }
             }
@@ -254,6 +256,7 @@ impl LinkSettings {
         let node = match host.link {
             LOCAL if host == self.local_host => self.own,
             LOCAL => Node::Local(host),
+            NETWORK if self.has_raw => Node::Mac(host),
             link if link < self.first_udp => Node::Mac(Host { link: NETWORK, ..host }),
             _ => Node::Ip(Host { link: NETWORK, lane: 0, ..host }),
         };

@@ -73,7 +73,7 @@ impl Cable {
 pub fn bind(worker: &mut Worker, port: u16, key: Option<ClusterKey>) -> Source {
     let link = Cable::new(|| ()).end(&Queue::default(), &Queue::default());
     let (number, sockets) = Openers::of(&[link]).open_port(port).unwrap();
-    let identity = Identity::new(["node"; 2], number, None, Addressing::PerNode);
+    let identity = Identity::new(["node"; 2], number, None, Addressing::Node);
     let (settings, seed) = (Settings::new(key), u64::from(port));
     let port = NewPort { number, sockets, set: None, identity, settings, seed };
     let port = worker.bind(port, |config| Protocol::Messages(MessageEndpoint::new(config)));

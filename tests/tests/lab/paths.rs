@@ -335,6 +335,33 @@ fn a_host_that_answers_on_two_interfaces_of_one_segment_is_one_host() {
 }
 
 #[test]
+fn a_name_leads_to_the_interface_on_which_the_port_is_bound() {
+    lab::test(|| {
+        let lab = Lab::switch(2).build().unwrap();
+        lab[1].add_macvlan("eth1").unwrap();
+        let client = bind(&lab[0], Keep::NetRaw, ":0", &keyed());
+        let servers = [(7000, "eth0"), (7001, "eth1")].map(|(port, name)| {
+            bind(&lab[1], Keep::NetRaw, &format!(":{port}"), &keyed().interface(name))
+        });
+        for address in servers.iter().map(|server| server.local_addr().unwrap()) {
+            assert_eq!(client.resolve(("h1", address.port())).unwrap(), address);
+        }
+    });
+}
+
+#[test]
+fn an_ip_address_leads_to_a_peer_on_raw_frames_alone_and_to_this_host() {
+    lab::test(|| {
+        let lab = Lab::switch(2).ip(Ip::V4).build().unwrap();
+        let client = bind(&lab[0], Keep::NetRaw, ":0", &keyed());
+        for (host, config) in [(&lab[1], keyed().link(LinkKind::Packet)), (&lab[0], keyed())] {
+            let server = bind(host, Keep::NetRaw, ":7000", &config);
+            lab[0].run(|| converse(&client, &server, SocketAddr::from((host.ipv4(), 7000)).into()));
+        }
+    });
+}
+
+#[test]
 fn a_session_follows_a_new_mac_and_a_new_ip_address() {
     lab::test(|| {
         for mover in [0, 1] {

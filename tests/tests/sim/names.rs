@@ -90,7 +90,7 @@ fn host(net: &mut Network, sockets: &[Identity]) -> Node<Names> {
 fn network<const N: usize>() -> (Network, Node<Names>, [Node<Names>; N]) {
     let mut net = Network::new(1);
     let asker = host(&mut net, &[]);
-    let nodes = [(); N].map(|()| host(&mut net, &[identity(7000, None, Addressing::PerNode)]));
+    let nodes = [(); N].map(|()| host(&mut net, &[identity(7000, None, Addressing::Node)]));
     (net, asker, nodes)
 }
 
@@ -187,14 +187,14 @@ fn a_keyed_look_up_takes_only_signed_answers_and_nothing_from_an_open_one() {
     assert_eq!(look_up(&mut net, asker, request()).0, Ok(open_node.addr().host));
     let (result, _) = look_up(&mut net, asker, keyed_request);
     assert_eq!(result, Err(LookupError::Unknown(Some(Hint::HasNoKey))));
-    let keyed_node = host(&mut net, &[identity(7000, key.clone(), Addressing::PerNode)]);
+    let keyed_node = host(&mut net, &[identity(7000, key.clone(), Addressing::Node)]);
     assert_eq!(look_up(&mut net, asker, keyed_request).0, Ok(keyed_node.addr().host));
 }
 
 #[test]
 fn the_answer_for_a_port_is_waited_for_and_beats_that_for_its_node() {
     let (mut net, asker, []) = network();
-    let node = host(&mut net, &[identity(1, None, Addressing::PerPort)]);
+    let node = host(&mut net, &[identity(1, None, Addressing::Node)]);
     let bound = host(&mut net, &[identity(PORT.0, None, Addressing::Bound)]);
     net.stop(bound, MILLISECOND * 100);
     let request = Request { node_query_hosts: &[], port_query_hosts: &*EVERYONE, ..request() };
@@ -206,7 +206,7 @@ fn the_answer_for_a_port_is_waited_for_and_beats_that_for_its_node() {
 #[test]
 fn a_node_answers_once_for_all_its_sockets_until_the_last_has_gone() {
     let (mut net, asker, []) = network();
-    let sockets = [1, 2].map(|port| identity(port, None, Addressing::PerNode));
+    let sockets = [1, 2].map(|port| identity(port, None, Addressing::Node));
     let node = host(&mut net, &sockets);
     let answers = [0, 1].map(|gone| {
         let is_found = look_up(&mut net, asker, request()).0.is_ok();

@@ -150,8 +150,11 @@ fn rails_add_up() {
 
 #[test]
 fn a_pulled_cable_costs_a_short_pause_and_is_used_again_when_it_returns() {
-    for rank in [0, 1] {
+    for (rank, is_one_switch) in [(0, false), (1, false), (0, true), (1, true)] {
         let (mut net, mut transfer) = bulk_on_rails(&[Cable::megabits(1_000); 2]);
+        for node in [transfer.receiver, transfer.senders[0]].into_iter().filter(|_| is_one_switch) {
+            net.card(node, 1).rail = 0;
+        }
         transfer.run_for(&mut net, MILLISECOND * 20);
         net.card(transfer.receiver, rank).is_plugged = false;
         let pause = longest_pause(&mut net, &mut transfer, MILLISECOND * 100);
@@ -161,6 +164,36 @@ fn a_pulled_cable_costs_a_short_pause_and_is_used_again_when_it_returns() {
         transfer.run_for(&mut net, MILLISECOND * 260);
         assert!(megabits(&mut net, &mut transfer, MILLISECOND * 40) > 1_900.0);
     }
+}
+
+#[test]
+fn a_receiver_that_stops_now_and_then_keeps_all_its_cards_in_use() {
+    let (mut net, cables) = (Network::new(1), [Cable::megabits(1_000); 4]);
+    let mut transfer = Unicast::new(&mut net, wiring(&cables, &BOTH), MESSAGE_LEN);
+    transfer.add_sender(&mut net, wiring(&cables, &BOTH));
+    for millis in [6, 15, 40, 100] {
+        transfer.run_for(&mut net, MILLISECOND * 10);
+        net.stop(transfer.receiver, MILLISECOND * millis);
+        transfer.run_for(&mut net, MILLISECOND * (millis + 20));
+        assert!(megabits(&mut net, &mut transfer, MILLISECOND * 20) > 3_600.0, "{millis} ms");
+    }
+}
+
+#[test]
+fn a_card_that_takes_no_more_frames_holds_up_nothing() {
+    let (mut net, mut transfer) = bulk_on_rails(&[Cable::megabits(1_000); 2]);
+    transfer.run_for(&mut net, MILLISECOND * 20);
+    net.card(transfer.senders[0], 1).cable.bits_per_second = 1_000;
+    assert!(longest_pause(&mut net, &mut transfer, MILLISECOND * 100) < MILLISECOND * 20);
+    assert!(megabits(&mut net, &mut transfer, MILLISECOND * 100) > 950.0);
+}
+
+#[test]
+fn a_port_that_waits_for_many_peers_broadcasts_for_few() {
+    let (mut net, [caller, bystander]) = on_rails(1);
+    (10..510).for_each(|absent| _ = net.send(caller, addr_of(absent), 1));
+    net.run_for(Nanos::from_secs(1));
+    assert!((2..=100).contains(&net.traffic(bystander).frames_received));
 }
 
 #[test]

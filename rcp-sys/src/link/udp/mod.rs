@@ -23,6 +23,7 @@ use super::{Link, LinkCounters, LinkError, Listener, Log, NETWORK, Opener, Socke
 use crate::interface::{Interface, Topology};
 use crate::link::Stamp;
 use crate::namespace::Namespace;
+use crate::open_files;
 use crate::os::socket::receive_overflows;
 use address::SHARED_UDP_PORTS;
 pub(crate) use address::{host_of, ip_of, preferred_ip};
@@ -59,10 +60,9 @@ const WATCHES: usize = usize::MAX;
 pub(crate) enum Purpose {
     /// Each RCP port is the UDP port of the same number, and cannot be bound if that is taken.
     Primary,
-    /// The same on a further interface, where a port that is taken uses a common socket.
+    /// Each RCP port is the UDP port of the same number, or uses a common socket if it cannot have
+    /// that. Peers then reach it through another link.
     Secondary,
-    /// The same again, beside raw frames.
-    BesideRaw,
     /// It only carries the further paths of sessions, all on common sockets.
     PathsOnly,
 }
@@ -260,12 +260,8 @@ impl Link for UdpLink {
         let run = MAX_RUN_FRAMES.min(MAX_RUN_BYTES / max_frame);
         let address = preferred_ip(self.own.ips()).map(host_of);
         let opens_sessions = self.purpose != Purpose::PathsOnly;
-        // Beside raw frames, whoever can broadcast here could call by the MAC anyway. DNS may well
-        // have given them the address of another interface.
-        let ips =
-            if self.purpose == Purpose::BesideRaw { self.own.host_ips() } else { self.own.ips() };
         let macs = self.own.interface().map(|it| Host::new(NETWORK, &it.mac));
-        let aliases = ips.iter().copied().map(host_of).chain(macs);
+        let aliases = self.own.ips().iter().copied().map(host_of).chain(macs);
         LinkProfile {
             medium: Medium::Ip,
             interface: self.placement.interface as usize,
@@ -379,7 +375,10 @@ impl Link for UdpLink {
         Box::new(move |listener| {
             Ok(Box::new(match purpose {
                 Purpose::Primary => Some(open(listener)?),
-                Purpose::Secondary | Purpose::BesideRaw => open(listener).ok(),
+                Purpose::Secondary => match open(listener) {
+                    Err(error) if open_files::shortage_in(&error).is_some() => return Err(error),
+                    opened => opened.ok(),
+                },
                 Purpose::PathsOnly => None,
             }))
         })
