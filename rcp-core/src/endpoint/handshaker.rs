@@ -17,7 +17,7 @@ use crate::wire::{
 };
 use crate::{
     Addr, Batch, Cause, DropReason, Frame, Host, Job, JobOutput, LinkId, LinkProfile,
-    MachineConfig, Medium,
+    MachineConfig, Medium, Time,
 };
 use crate::{PeerId, Port, SendError, Settings};
 
@@ -89,6 +89,15 @@ impl Handshaker {
     /// The hellos that are under way tell of addresses that this end no longer has.
     pub fn on_addresses_changed<C: Client>(&mut self, table: &mut SessionTable<C>) {
         table.for_each(|table, id| self.write_hello(id, table));
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.half_open.deadline()
+    }
+
+    pub fn on_timeout(&mut self, now: Time) {
+        self.half_open.expire(now);
     }
 
     /// Whether it has neither a frame nor a job.
@@ -272,8 +281,13 @@ impl Handshaker {
             return Err(DropReason::NoRoom);
         }
         // In a simultaneous open, the session whose initiator has the greater id goes through.
-        let ours = table.entries().find(&addr).and_then(Entry::session);
-        if ours.is_some_and(|ours| !ours.is_confirmed() && ours.local_id() > session.peer_id()) {
+        let prevails = |ours: &Session| !ours.is_confirmed() && ours.local_id() > session.peer_id();
+        let ours = table.entries().find(&addr).filter(|it| it.session().is_some_and(prevails));
+        if let Some(id) = ours.map(Entry::id) {
+            let (now, medium) = (table.now(), table.links()[from.host.link.index()].medium);
+            if let Some(ours) = table.wake_session(id) {
+                ours.on_peer_seen_at(now, from.host, medium);
+            }
             return Err(DropReason::Duplicate);
         }
         Ok(table.establish(addr, session, Role::Listener))
@@ -303,7 +317,7 @@ impl Handshaker {
             Output::WelcomeWritten(verdict, offer) => {
                 self.send_stateless(offer.peer, offer.welcome.clone());
                 if verdict == Verdict::Accepted {
-                    self.half_open.insert(offer);
+                    self.half_open.insert(table.now(), offer);
                 }
             }
         }

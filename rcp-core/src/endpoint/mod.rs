@@ -130,6 +130,7 @@ impl<C: Client> Machine for Endpoint<C> {
     fn handle_timeout(&mut self, now: Time) {
         self.table.set_time(now);
         self.table.on_timeout();
+        self.handshaker.on_timeout(now);
     }
 
     fn handle_links(&mut self, links: &[LinkProfile]) {
@@ -174,7 +175,7 @@ impl<C: Client> Machine for Endpoint<C> {
 
     #[inline]
     fn deadline(&self) -> Time {
-        self.table.deadline()
+        self.table.deadline().min(self.handshaker.deadline())
     }
 
     #[inline]

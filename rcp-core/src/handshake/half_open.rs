@@ -11,6 +11,8 @@ use crate::wire::SessionId;
 use crate::{Addr, Frame, Nanos, Time};
 
 const CAPACITY: usize = 1024;
+/// About as long as Linux keeps a half-open TCP connection.
+const LIFETIME: Nanos = Nanos::from_secs(60);
 /// A key agreement takes about half of this, so replayed hellos cannot take the whole thread.
 const KEY_AGREEMENT_GAP: Nanos = Nanos::from_micros(150);
 
@@ -38,6 +40,7 @@ struct Key {
     instance: u64,
     peer_id: SessionId,
     local: SessionId,
+    expires: Time,
 }
 
 /// A bounded pool of offers, from which the oldest is evicted.
@@ -59,7 +62,7 @@ impl HalfOpen {
         may
     }
 
-    pub fn insert(&mut self, offer: Offer) {
+    pub fn insert(&mut self, now: Time, offer: Offer) {
         if self.order.len() == CAPACITY
             && let Some(oldest) = self.order.pop_front()
         {
@@ -67,8 +70,26 @@ impl HalfOpen {
         }
         let Agreement { local, peer, .. } = offer.agreement;
         let (instance, peer_id) = (peer.instance.get(), SessionId(peer.session.get()));
-        self.order.push_back(Key { from: offer.peer, instance, peer_id, local });
+        let expires = now + LIFETIME;
+        self.order.push_back(Key { from: offer.peer, instance, peer_id, local, expires });
         self.offers.insert(local, offer.into());
+    }
+
+    /// When the oldest offer expires.
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.order.front().map_or(Time::NEVER, |oldest| oldest.expires)
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        while self.deadline() <= now
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.offers.remove(&oldest.local);
+            if self.order.is_empty() {
+                (self.offers, self.order) = Default::default();
+            }
+        }
     }
 
     pub fn get(&self, local: SessionId) -> Option<&Offer> {

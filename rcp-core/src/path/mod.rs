@@ -485,8 +485,12 @@ impl Path {
     pub fn on_stray(&mut self, now: Time, from: Host, number: FrameNumber) {
         // An older frame may be from where the peer was before.
         if self.received.is_newest(number) {
-            self.validation.on_heard_from(now, from);
+            self.on_heard_from(now, from);
         }
+    }
+
+    pub fn on_heard_from(&mut self, now: Time, from: Host) {
+        self.validation.on_heard_from(now, from);
     }
 
     pub fn on_challenge(&mut self, from: Host, token: Token) {

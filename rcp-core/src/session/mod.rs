@@ -340,6 +340,11 @@ impl Session {
         }
     }
 
+    /// The peer has been heard from this host outside the session.
+    pub fn on_peer_seen_at(&mut self, now: Time, host: Host, medium: Medium) {
+        self.paths.on_peer_seen_at(now, host, medium);
+    }
+
     /// Its frames leave from this port from now on, and the first at once.
     pub fn move_to(&mut self, own: Port) {
         self.paths.iter_mut().for_each(|path| path.set_ports(own, path.ports().1));

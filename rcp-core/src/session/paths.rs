@@ -231,6 +231,16 @@ impl Paths {
         }
     }
 
+    /// Tries that host if nothing answers, since the peer may have lost the addresses it listed.
+    pub fn on_peer_seen_at(&mut self, now: Time, host: Host, medium: Medium) {
+        let is_stranded = self.lead.probe().is_long_overdue() && self.lead.host() != host;
+        let path = self.iter_mut().find(|path| path.medium() == medium);
+        if let Some(path) = path.filter(|_| is_stranded) {
+            path.on_heard_from(now, host);
+            self.update_validation();
+        }
+    }
+
     /// Either end has gained, lost or changed an address.
     pub fn on_addresses_changed(&mut self, now: Time, links: &[LinkProfile]) {
         self.iter_mut().for_each(Path::on_addresses_changed);

@@ -34,6 +34,8 @@ struct Scenario {
     nodes: Vec<Node<MessageEndpoint>>,
     /// How many each node has.
     cards: Vec<usize>,
+    /// The node and rank of each card whose addresses have changed.
+    renumbered: HashSet<(usize, usize)>,
     apps: Vec<App>,
     ledger: Ledger,
     /// The session, path and number of each keyed frame so far.
@@ -52,8 +54,9 @@ impl Scenario {
         );
         let apps = vec![App::Reading; nodes.len()];
         net.capture();
-        let (ledger, nonces) = Default::default();
-        let mut this = Self { net, weather, settings, nodes, cards, apps, ledger, nonces };
+        let (renumbered, ledger, nonces) = Default::default();
+        let mut this =
+            Self { net, weather, settings, nodes, cards, renumbered, apps, ledger, nonces };
         this.nodes.clone().into_iter().for_each(|node| this.look_up_peers(node));
         this
     }
@@ -65,16 +68,19 @@ impl Scenario {
     }
 
     /// Pulls or plugs in a cable, puts a firewall up or down, or changes a card's addresses. The
-    /// host keeps a card that works, and the address that its peers use.
+    /// host keeps a card that works. All but one keep a working card's first addresses, because two
+    /// that lose every address the other knows cannot find each other.
     fn disturb_card(&mut self, node: Node<MessageEndpoint>) {
         let cards = self.cards[node.index()];
         let (rank, what) = (self.net.rng.usize(..cards), self.net.rng.u8(..4));
         self.net.trace(format_args!("disturbance {what} of card {rank} of {}", node.index()));
-        let has_spare =
-            (0..cards).any(|other| other != rank && self.net.card(node, other).is_plugged);
+        let is_known = |card| node.index() == 1 || !self.renumbered.contains(&(node.index(), card));
+        let mut others = (0..cards).filter(|&other| other != rank && is_known(other));
+        let has_spare = others.any(|other| self.net.card(node, other).is_plugged);
         match what {
             0 => self.net.card(node, rank).blocks_ip ^= true,
             1 if rank > 0 && self.net.card(node, 0).is_plugged => {
+                self.renumbered.insert((node.index(), rank));
                 self.net.change_addresses(node, rank)
             }
             _ => {
