@@ -86,9 +86,7 @@ impl HalfOpen {
             && let Some(oldest) = self.order.pop_front()
         {
             self.offers.remove(&oldest.local);
-            if self.order.is_empty() {
-                (self.offers, self.order) = Default::default();
-            }
+            self.shrink_if_empty();
         }
     }
 
@@ -113,5 +111,13 @@ impl HalfOpen {
                 it.from == from || it.instance == instance || aliases.iter().any(is_at);
             !is_to_peer || self.offers.remove(&it.local).is_none()
         });
+        self.shrink_if_empty();
+    }
+
+    /// A burst of hellos must not cost memory for good.
+    fn shrink_if_empty(&mut self) {
+        if self.order.is_empty() {
+            (self.offers, self.order) = Default::default();
+        }
     }
 }
