@@ -301,6 +301,9 @@ impl<'a> Call<'a> {
     /// Makes sure that the worker is polled, should this be the last call for a long time.
     #[inline(never)]
     fn hand_over_polling(&mut self, now: Time) {
+        if self.locked.policy.must_listen(now) {
+            self.locked.worker.progress(now);
+        }
         // This thread may have been woken ahead of others that wait for the same.
         self.locked.notify(self.source);
         if self.locked.has_waited() {

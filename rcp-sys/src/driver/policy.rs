@@ -104,6 +104,15 @@ impl Policy {
         self.arm(now, now, deadlines)
     }
 
+    /// Whether a call must poll before it returns. It is about to push the timer back, on which
+    /// others rely for what has come since the last poll.
+    #[inline(always)]
+    pub fn must_listen(&self, now: Time) -> bool {
+        self.followers + self.external_waiters > 0
+            && self.allows_deferral()
+            && (Time(1)..now + QUICK_TAKEOVER / 3).contains(&self.timer)
+    }
+
     /// A call has polled, and is likely to be followed by more.
     #[inline]
     pub fn on_busy(&mut self, now: Time) {
