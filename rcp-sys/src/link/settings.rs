@@ -158,7 +158,7 @@ impl LinkSettings {
 
     #[inline(always)]
     pub fn is_own(&self, node: Node) -> bool {
-        node == self.own || self.other_own.iter().any(|own| *own == node)
+        node == self.own || self.other_own.contains(&node)
     }
 
     /// What a socket's address says about the other ports of its node.
