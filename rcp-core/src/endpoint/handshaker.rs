@@ -23,6 +23,8 @@ use crate::{PeerId, Port, SendError, Settings};
 
 /// The most frames that wait to go out on behalf of no session.
 const MAX_STATELESS_FRAMES: usize = 2048;
+/// Room for so many is kept after a burst.
+const USUAL_STATELESS_FRAMES: usize = 16;
 
 /// Which way a port's sessions are opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,6 +138,9 @@ impl Handshaker {
             && batches[to.host.link.index()].push(self.port, *to, frame)
         {
             self.stateless_frames.pop_front();
+        }
+        if self.stateless_frames.is_empty() {
+            self.stateless_frames.shrink_to(USUAL_STATELESS_FRAMES);
         }
         (waiting - self.stateless_frames.len()) as u64
     }
