@@ -4,16 +4,18 @@
 //! A path does not choose what its frames carry. It tells its session which [`Load`]s have arrived
 //! and which are lost, and a lost one could go again on any path.
 
+mod contents;
 mod load;
 mod received;
 mod validation;
 
 use std::mem;
 
+pub(crate) use self::contents::{Contents, Opened};
 pub(crate) use self::load::{Load, Ping};
 pub(crate) use self::received::ReceivedFrames;
-pub(crate) use self::validation::Validity;
-use self::validation::{Due, Validation};
+pub(crate) use self::validation::Reason;
+use self::validation::{Proof, Validation, Validity};
 use crate::crypto::{Opener, Payload, Sealer};
 use crate::flight::{AckProfile, Flight, FrameSizer, ProbeTimer, SentFrame};
 use crate::handshake::Agreement;
@@ -23,53 +25,6 @@ use crate::wire::{Ack, Flags, FragmentHead, HEADER_LEN, Header, Kind, LinkTerms,
 use crate::wire::{SessionId, Token, Writer};
 use crate::{Addr, Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Nanos, PathStats};
 use crate::{PathUse, Port, Time};
-
-/// An authentic frame that has not been seen before.
-#[derive(Debug)]
-pub(crate) struct Opened<'a> {
-    pub path: PathId,
-    pub number: FrameNumber,
-    /// Bounds on how long it has waited on this host.
-    pub waited: Nanos,
-    pub waited_at_most: Nanos,
-    pub flags: Flags,
-    pub ack: Option<Ack<'a>>,
-    pub record: Option<Record<'a>>,
-}
-
-impl Opened<'_> {
-    /// Whether it carries a chunk all by itself, as a short request or reply does.
-    #[inline(always)]
-    pub fn has_whole_chunk(&self) -> bool {
-        let Some(Record::Fragment(head, bytes)) = &self.record else { return false };
-        bytes.len() == head.len as usize
-    }
-}
-
-/// What goes into a frame besides the bytes that have been written to the batch.
-pub(crate) struct Contents<'a> {
-    pub flags: Flags,
-    pub payload: Payload<'a>,
-    /// Set if the frame is to be acknowledged.
-    pub load: Option<Load>,
-}
-
-impl Contents<'_> {
-    pub const NONE: Self = Self { flags: Flags::NONE, payload: Payload::NONE, load: None };
-
-    pub fn of(load: Load) -> Self {
-        Self { load: Some(load), ..Self::NONE }
-    }
-}
-
-/// Why a session's paths are challenged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
-    /// There is traffic that more of them could carry.
-    Traffic,
-    /// An answer is overdue, and the peer has not been heard on any.
-    Silence,
-}
 
 #[derive(Debug)]
 struct Sent {
@@ -110,7 +65,6 @@ pub(crate) struct Path {
     id: PathId,
     route: (Port, Addr),
     medium: Medium,
-    validity: Validity,
     /// Whether runs of frames go this way.
     carries_bulk: bool,
     /// It leaves whatever the window says.
@@ -129,9 +83,6 @@ pub(crate) struct Path {
     deferred_ack: Option<DeferredAck>,
     deferred_departure: Option<Departure>,
     validation: Validation,
-    /// Where it led before it moved to another of the peer's addresses. It returns when it can, so
-    /// that the paths do not all end at one interface.
-    home: Option<Host>,
     /// When the first of the probes that are now unanswered fell due.
     overdue_since: Time,
     peer_timeout: Nanos,
@@ -151,6 +102,7 @@ impl Path {
         let ciphers = (Sealer::new(sending.clone()), Opener::new(receiving.clone()));
         let times = (peer_timeout, Nanos::from_micros(peer.ack_delay_micros.get().into()));
         let mut path = Self::new(PathId::FIRST, route, header, ciphers, link, times);
+        path.validation = Validation::proved();
         path.start(link, peer.link);
         path
     }
@@ -176,7 +128,6 @@ impl Path {
             id,
             route,
             medium: link.medium,
-            validity: Validity::Unproved,
             carries_bulk: false,
             ping: None,
             header,
@@ -191,7 +142,6 @@ impl Path {
             deferred_ack: None,
             deferred_departure: None,
             validation: Validation::default(),
-            home: None,
             overdue_since: Time::NEVER,
             peer_timeout,
             peer_ack_delay,
@@ -220,7 +170,7 @@ impl Path {
 
     #[inline]
     pub fn is_valid(&self) -> bool {
-        self.validity == Validity::Valid
+        self.validation.validity() == Validity::Valid
     }
 
     /// Whether it is valid, and leads to this host.
@@ -306,7 +256,7 @@ impl Path {
     }
 
     pub fn stats(&self, is_lead: bool) -> PathStats {
-        let usage = match (self.validity, is_lead, self.carries_bulk) {
+        let usage = match (self.validation.validity(), is_lead, self.carries_bulk) {
             (Validity::Unproved, ..) => PathUse::Unproved,
             (Validity::Failed, ..) => PathUse::Failed,
             (Validity::Valid, true, true) => PathUse::All,
@@ -433,11 +383,8 @@ impl Path {
 
     /// Stops using the path until it is proved again, and hands what it was to deliver to `on_lost`.
     pub fn fail(&mut self, on_lost: impl FnMut(Load)) {
-        let fresh = self.new_flight(0);
-        let flight = mem::replace(&mut self.flight, fresh);
-        let loads = flight.into_outstanding().map(|sent| sent.load);
-        loads.chain(self.ping.take().map(Load::Ping)).for_each(on_lost);
-        (self.validity, self.paced_until, self.lone_frame) = (Validity::Failed, Time::NEVER, None);
+        self.abandon_flight(on_lost);
+        self.validation.on_failed();
     }
 
     /// When a loss may be detected, or a probe, an acknowledgement or a paced frame is due.
@@ -448,53 +395,31 @@ impl Path {
         flight.min(ack).min(self.paced_until)
     }
 
-    /// When to challenge it next, along with the session's traffic.
-    pub fn next_challenge(&self) -> Time {
-        if self.is_valid() && self.home.is_none() {
-            Time::NEVER
-        } else {
-            self.validation.retry_at()
-        }
+    pub fn validation(&self) -> &Validation {
+        &self.validation
+    }
+
+    pub fn validation_mut(&mut self) -> &mut Validation {
+        &mut self.validation
     }
 
     /// Asks whether the path works, unless it is too soon. `hosts` are the peer's addresses.
     pub fn challenge(&mut self, now: Time, reason: Reason, hosts: &[Host], round_trip: Nanos) {
-        let (own, is_listed) =
-            (self.host(), |host: Host| hosts.iter().any(|it| it.bytes == host.bytes));
-        self.home = self.home.filter(|home| is_listed(*home));
-        // Another address is worth trying only if this one will not do, or nothing works any more.
-        let may_move = match self.validity {
-            Validity::Unproved => true,
-            Validity::Failed => reason == Reason::Silence || !is_listed(own),
-            Validity::Valid => reason == Reason::Silence,
-        };
-        let searches = may_move && self.validation.should_search();
-        let others = hosts.iter().copied().filter(|host| searches && *host != own);
-        // A silent path's own address needs no more than its probes.
-        let asks_own = !self.is_valid() || (reason == Reason::Silence && !self.probe().has_fired());
-        let hosts = self.home.into_iter().chain(asks_own.then_some(own)).chain(others);
-        self.validation.try_hosts(now, hosts, (self.validity, round_trip));
-    }
-
-    /// An address has changed, so the next challenge need not wait.
-    pub fn on_addresses_changed(&mut self) {
-        self.validation.reset_pause();
+        self.validation.challenge(
+            now,
+            reason,
+            (self.host(), hosts),
+            self.flight.probe(),
+            round_trip,
+        );
     }
 
     /// An authentic frame has come from a host that the path is not known to lead to.
     pub fn on_stray(&mut self, now: Time, from: Host, number: FrameNumber) {
         // An older frame may be from where the peer was before.
         if self.received.is_newest(number) {
-            self.on_heard_from(now, from);
+            self.validation.on_heard_from(now, from);
         }
-    }
-
-    pub fn on_heard_from(&mut self, now: Time, from: Host) {
-        self.validation.on_heard_from(now, from);
-    }
-
-    pub fn on_challenge(&mut self, from: Host, token: Token) {
-        self.validation.on_challenge(from, token);
     }
 
     /// Takes the address that a response proves, if any. What is lost by that goes to `on_lost`.
@@ -505,13 +430,13 @@ impl Path {
         links: &[LinkProfile],
         on_lost: impl FnMut(Load),
     ) {
-        let Some((host, round_trip)) = self.validation.on_response(now, token) else { return };
-        // A new port is a translator's doing, and leaves the network as it was.
-        if !self.is_valid_to(Host { link_port: self.host().link_port, ..host }) {
-            let was_proved = self.validity != Validity::Unproved;
-            let home = self.home.or(was_proved.then(|| self.host()));
-            self.home = home.filter(|home| (home.link, home.bytes) != (host.link, host.bytes));
-            self.fail(on_lost);
+        let Some(Proof { host, round_trip, is_new }) =
+            self.validation.on_response(now, token, self.host())
+        else {
+            return;
+        };
+        if is_new {
+            self.abandon_flight(on_lost);
             self.start(&links[host.link.index()], terms);
             self.flight.assume_round_trip(round_trip);
         } else if !self.is_idle() {
@@ -520,20 +445,11 @@ impl Path {
         self.route.1.host = host;
     }
 
-    /// The links on which challenges or responses wait to leave.
-    pub fn validation_links(&self) -> impl Iterator<Item = LinkId> {
-        self.validation.links()
-    }
-
-    /// Sends those that wait for this link.
+    /// Sends the challenges and responses that wait for this link.
     pub fn transmit_validation(&mut self, now: Time, link: LinkId, batch: &mut Batch) {
         while !batch.is_full()
-            && let Some((host, due)) = self.validation.pop_due(link)
+            && let Some((host, record)) = self.validation.pop_record(now, link, batch.profile())
         {
-            let record = match due {
-                Due::Challenge => Record::Challenge(self.validation.new_token(now, host)),
-                Due::Response(token) => Record::Response(token, LinkTerms::of(batch.profile())),
-            };
             let mut out = Writer::body(batch.space());
             record.write(&mut out);
             let route = (self.route.0, Addr { host, ..self.route.1 });
@@ -653,7 +569,15 @@ impl Path {
         let max_frame = link.max_frame.min(terms.max_frame.get().into());
         self.sizer = FrameSizer::new(link.usual_frame, max_frame);
         self.flight = self.new_flight(terms.window_frames.get().into());
-        (self.validity, self.carries_bulk) = (Validity::Valid, true);
+        self.carries_bulk = true;
+    }
+
+    fn abandon_flight(&mut self, on_lost: impl FnMut(Load)) {
+        let fresh = self.new_flight(0);
+        let flight = mem::replace(&mut self.flight, fresh);
+        let loads = flight.into_outstanding().map(|sent| sent.load);
+        loads.chain(self.ping.take().map(Load::Ping)).for_each(on_lost);
+        (self.paced_until, self.lone_frame) = (Time::NEVER, None);
     }
 
     fn new_flight(&self, peer_queue_frames: u32) -> Flight<Sent> {

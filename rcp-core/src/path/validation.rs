@@ -3,8 +3,9 @@
 
 use std::collections::VecDeque;
 
-use crate::wire::Token;
-use crate::{Host, LinkId, Nanos, Time, unguessable};
+use crate::flight::ProbeTimer;
+use crate::wire::{LinkTerms, Record, Token};
+use crate::{Host, LinkId, LinkProfile, Nanos, Time, unguessable};
 
 const MIN_PAUSE: Nanos = Nanos::from_millis(2);
 /// The longest pause between tries of a path that has worked, and of one that never has.
@@ -16,17 +17,36 @@ const CAPACITY: usize = 32;
 const TRIES_BEFORE_SEARCH: u32 = 2;
 
 /// Whether a path works.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Validity {
+    #[default]
     Unproved,
     Valid,
     /// It has fallen silent while another path has not.
     Failed,
 }
 
+/// Why a session's paths are challenged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    /// There is traffic that more of them could carry.
+    Traffic,
+    /// An answer is overdue, and the peer has not been heard on any.
+    Silence,
+}
+
+/// What a response has shown.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Proof {
+    pub host: Host,
+    pub round_trip: Nanos,
+    /// Whether what the path had learnt of the network no longer holds.
+    pub is_new: bool,
+}
+
 /// A frame that waits to leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Due {
+enum Due {
     Challenge,
     Response(Token),
 }
@@ -39,7 +59,11 @@ struct Challenge {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Validation {
+pub(crate) struct Validation {
+    validity: Validity,
+    /// Where the path led before it moved to another of the peer's addresses. It returns when it
+    /// can, so that the paths do not all end at one interface.
+    home: Option<Host>,
     due: VecDeque<(Host, Due)>,
     unanswered: VecDeque<Challenge>,
     tries: u32,
@@ -47,32 +71,60 @@ pub(super) struct Validation {
 }
 
 impl Validation {
-    pub fn retry_at(&self) -> Time {
-        self.retry_at
+    /// For the path of a handshake.
+    pub fn proved() -> Self {
+        Self { validity: Validity::Valid, ..Self::default() }
     }
 
-    /// Whether the likeliest address has been tried often enough to try the others.
-    pub fn should_search(&self) -> bool {
-        self.tries >= TRIES_BEFORE_SEARCH
+    #[inline(always)]
+    pub fn validity(&self) -> Validity {
+        self.validity
     }
 
-    /// Challenges these addresses, unless it is too soon. The pauses double from `round_trip`.
-    pub fn try_hosts(
+    pub fn on_failed(&mut self) {
+        self.validity = Validity::Failed;
+    }
+
+    /// When to challenge the path next, along with the session's traffic.
+    pub fn next_challenge(&self) -> Time {
+        let is_settled = self.validity == Validity::Valid && self.home.is_none();
+        if is_settled { Time::NEVER } else { self.retry_at }
+    }
+
+    /// Chooses whom to challenge, unless it is too soon. The path leads to `own`, and `hosts` are
+    /// the peer's addresses. The pauses double from `round_trip`.
+    pub fn challenge(
         &mut self,
         now: Time,
-        hosts: impl IntoIterator<Item = Host>,
-        (validity, round_trip): (Validity, Nanos),
+        reason: Reason,
+        (own, hosts): (Host, &[Host]),
+        probe: &ProbeTimer,
+        round_trip: Nanos,
     ) {
+        let is_listed = |host: Host| hosts.iter().any(|it| it.bytes == host.bytes);
+        self.home = self.home.filter(|home| is_listed(*home));
         if now < self.retry_at {
             return;
         }
-        let longest = match validity {
+        // Another address is worth trying only if this one will not do, or nothing works any more.
+        let (may_move, asks_own) = match (self.validity, reason) {
+            (Validity::Unproved, _) | (Validity::Failed, Reason::Silence) => (true, true),
+            (Validity::Failed, Reason::Traffic) => (!is_listed(own), true),
+            // A silent path's own address needs no more than its probes.
+            (Validity::Valid, Reason::Silence) => (true, !probe.has_fired()),
+            (Validity::Valid, Reason::Traffic) => (false, false),
+        };
+        let searches = may_move && self.tries >= TRIES_BEFORE_SEARCH;
+        let others = hosts.iter().copied().filter(|host| searches && *host != own);
+        for host in self.home.into_iter().chain(asks_own.then_some(own)).chain(others) {
+            self.queue(host, Due::Challenge);
+        }
+        let longest = match self.validity {
             Validity::Unproved => MAX_PAUSE_UNPROVED,
             Validity::Valid | Validity::Failed => MAX_PAUSE_AFTER_FAILURE,
         };
         let pause = round_trip.max(MIN_PAUSE) * (1 << self.tries.min(16));
         (self.retry_at, self.tries) = (now + pause.min(longest), self.tries.saturating_add(1));
-        hosts.into_iter().for_each(|host| self.queue(host, Due::Challenge));
     }
 
     /// Something has changed, so the next try need not wait.
@@ -97,13 +149,22 @@ impl Validation {
         self.queue(from, Due::Response(token));
     }
 
-    /// The address that a response has proved, and the round trip there.
-    pub fn on_response(&mut self, now: Time, token: Token) -> Option<(Host, Nanos)> {
-        let &Challenge { to, at, .. } = self.unanswered.iter().find(|it| it.token == token)?;
+    /// What a response proves, if anything, about the path that leads to `own`.
+    pub fn on_response(&mut self, now: Time, token: Token, own: Host) -> Option<Proof> {
+        let &Challenge { to: host, at, .. } =
+            self.unanswered.iter().find(|it| it.token == token)?;
         self.unanswered = VecDeque::new();
         self.due.retain(|(_, due)| *due != Due::Challenge);
         self.reset_pause();
-        Some((to, now - at))
+        // A new port is a translator's doing, and leaves the network as it was.
+        let is_new =
+            self.validity != Validity::Valid || own != Host { link_port: own.link_port, ..host };
+        if is_new {
+            let home = self.home.or((self.validity != Validity::Unproved).then_some(own));
+            self.home = home.filter(|home| (home.link, home.bytes) != (host.link, host.bytes));
+        }
+        self.validity = Validity::Valid;
+        Some(Proof { host, round_trip: now - at, is_new })
     }
 
     /// The links that frames wait for.
@@ -111,13 +172,24 @@ impl Validation {
         self.due.iter().map(|(host, _)| host.link)
     }
 
-    pub fn pop_due(&mut self, link: LinkId) -> Option<(Host, Due)> {
-        self.due.remove(self.due.iter().position(|(host, _)| host.link == link)?)
+    /// The next record that waits for this link, and where it goes.
+    pub fn pop_record(
+        &mut self,
+        now: Time,
+        link: LinkId,
+        profile: &LinkProfile,
+    ) -> Option<(Host, Record<'static>)> {
+        let (to, due) = self.due.remove(self.due.iter().position(|(to, _)| to.link == link)?)?;
+        let record = match due {
+            Due::Challenge => Record::Challenge(self.new_token(now, to)),
+            Due::Response(token) => Record::Response(token, LinkTerms::of(profile)),
+        };
+        Some((to, record))
     }
 
     /// The token for a challenge that leaves now. Each has its own, so that its response proves one
     /// address and times one round trip.
-    pub fn new_token(&mut self, now: Time, to: Host) -> Token {
+    fn new_token(&mut self, now: Time, to: Host) -> Token {
         if self.unanswered.len() == CAPACITY {
             self.unanswered.pop_front();
         }
@@ -136,25 +208,26 @@ impl Validation {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{addr, micros};
+    use crate::testing::{addr, batch, micros};
 
     #[test]
     fn a_response_proves_only_the_address_that_its_token_went_to() {
         let mut validation = Validation::default();
         let [first, second] = [1, 2].map(|node| validation.new_token(micros(0), addr(node).host));
-        assert_eq!(validation.on_response(micros(9), [0; 8]), None);
-        let proved = validation.on_response(micros(9), second);
-        assert_eq!(proved, Some((addr(2).host, Nanos::from_micros(9))));
-        assert_eq!(validation.on_response(micros(10), first), None, "the first answer wins");
+        let mut proved = |token| validation.on_response(micros(9), token, addr(1).host);
+        assert_eq!(proved([0; 8]), None);
+        let round_trip = Nanos::from_micros(9);
+        assert_eq!(proved(second), Some(Proof { host: addr(2).host, round_trip, is_new: true }));
+        assert_eq!(proved(first), None, "the first answer wins");
     }
 
     #[test]
     fn an_address_that_never_answers_gets_few_frames() {
         let (mut validation, host, mut challenges) = (Validation::default(), addr(1).host, 0);
+        let (probe, batch) = (ProbeTimer::new(Nanos::from_secs(10)), batch());
         for now in (0..10_000_000).step_by(100).map(micros) {
-            validation.try_hosts(now, [host], (Validity::Unproved, Nanos::ZERO));
-            while let Some((to, _)) = validation.pop_due(host.link) {
-                validation.new_token(now, to);
+            validation.challenge(now, Reason::Traffic, (host, &[host]), &probe, Nanos::ZERO);
+            while validation.pop_record(now, host.link, batch.profile()).is_some() {
                 challenges += 1;
             }
         }

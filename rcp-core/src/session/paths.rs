@@ -216,7 +216,7 @@ impl Paths {
                 path.on_response(now - frame.waited, (token, terms), links, on_lost);
                 return self.assign(links);
             }
-            Some(Record::Challenge(token)) => path.on_challenge(from, token),
+            Some(Record::Challenge(token)) => path.validation_mut().on_challenge(from, token),
             _ => {}
         }
         if !path.is_valid_to(from) {
@@ -236,14 +236,14 @@ impl Paths {
         let is_stranded = self.lead.probe().is_long_overdue() && self.lead.host() != host;
         let path = self.iter_mut().find(|path| path.medium() == medium);
         if let Some(path) = path.filter(|_| is_stranded) {
-            path.on_heard_from(now, host);
+            path.validation_mut().on_heard_from(now, host);
             self.update_validation();
         }
     }
 
     /// Either end has gained, lost or changed an address.
     pub fn on_addresses_changed(&mut self, now: Time, links: &[LinkProfile]) {
-        self.iter_mut().for_each(Path::on_addresses_changed);
+        self.iter_mut().for_each(|path| path.validation_mut().reset_pause());
         (self.are_all_open, self.explore_at) = (false, now);
         self.is_multihomed = is_multihomed(links);
     }
@@ -328,7 +328,7 @@ impl Paths {
         }
         let round_trip = self.lead.round_trip() * 2;
         for path in iter::once(&mut self.lead).chain(&mut self.others) {
-            if reason == Reason::Silence || path.next_challenge() <= now {
+            if reason == Reason::Silence || path.validation().next_challenge() <= now {
                 let (Host { link, lane, .. }, addresses) =
                     (path.host(), self.peer_addresses.on(path.medium()));
                 let hosts = Vec::from_iter(addresses.map(|it| Host { lane, ..it.via(link) }));
@@ -382,8 +382,8 @@ impl Paths {
     }
 
     fn update_validation(&mut self) {
-        self.validation_links = self.iter().flat_map(Path::validation_links).collect();
-        let retries = self.iter().map(Path::next_challenge);
+        self.validation_links = self.iter().flat_map(|path| path.validation().links()).collect();
+        let retries = self.iter().map(|path| path.validation().next_challenge());
         let unopened = if self.are_all_open { Time::NEVER } else { self.explore_at };
         self.explore_at = retries.fold(unopened, Time::min);
     }
