@@ -91,6 +91,7 @@ bytes("nonce", "Nonce", 8)
 bytes("host", "Host", 16)
 bytes("origin", "Origin", 8)
 number("interface", "Rank of the interface", 1)
+number("multihomed", "The host has several interfaces", 1)
 bytes("signature", "Signature", 16)
 number("echo.port", "Port", 2)
 number("echo.max_frame", "Longest frame", 2)
@@ -291,7 +292,7 @@ local function handshake(rest)
     end
 end
 
-local function question(body) body:fields("topic", "nonce", "host", "origin", "interface", "signature") end
+local function question(body) body:fields("topic", "nonce", "host", "origin", "interface", "multihomed", "signature") end
 
 local function echo(body)
     body:fields("nonce", "topic", "host", "echo.port", "echo.max_frame", "signature")

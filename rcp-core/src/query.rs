@@ -50,9 +50,15 @@ pub struct Origin {
     pub id: [u8; 8],
     /// Which of its interfaces the answer has left by.
     pub interface: u8,
+    /// Not zero if the host has several interfaces, so that its ports can differ in their address.
+    pub multihomed: u8,
 }
 
 impl Origin {
+    pub(crate) fn is_multihomed(self) -> bool {
+        self.multihomed != 0
+    }
+
     pub(crate) fn is_same_as(self, other: Self) -> bool {
         self.id == other.id && self.id != [0; 8]
     }
@@ -169,7 +175,7 @@ mod tests {
     #[test]
     fn an_answer_counts_only_from_its_maker_and_under_the_same_key() {
         let (key, other_key) = (ClusterKey::generate(), ClusterKey::generate());
-        let maker = (addr(1).host.bytes, Origin { id: [3; 8], interface: 1 });
+        let maker = (addr(1).host.bytes, Origin { id: [3; 8], interface: 1, multihomed: 1 });
         let question = Question { topic: Topic::node("Node1"), nonce: [7; 8] };
         assert_eq!(question.topic, Topic::node("node1"));
         let verified = |made_with, seen_from| {

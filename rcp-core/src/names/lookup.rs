@@ -1,5 +1,7 @@
 //! One look-up: its queries, their repeats, and the wait for a second host with the same name.
 
+use std::mem;
+
 use crate::query::{self, Origin, Question, Target, Topic};
 use crate::{Addr, Batch, ClusterKey, Frame, Hint, Host, Multicast, Nanos, Port, Time};
 
@@ -24,8 +26,8 @@ pub struct Request<'a> {
     pub key: Option<&'a ClusterKey>,
     /// For how long to ask while nobody answers.
     pub timeout: Nanos,
-    /// The address for [`Multicast::EVERYONE`] on each link where a node's ports all have the same
-    /// address, as on Ethernet. The best comes first.
+    /// The address for [`Multicast::EVERYONE`] on each link where an interface's ports all have the
+    /// same address, as on Ethernet. The best comes first.
     pub node_query_hosts: &'a [Host],
     /// The same where they can differ, as on UDP. These answers count only if the others fail.
     pub port_query_hosts: &'a [Host],
@@ -68,6 +70,12 @@ impl Query {
             None => self.hosts.push((host, origin)),
         }
         self.hosts.truncate(2);
+    }
+
+    /// How many have answered, where the processes of one host count once if the port will decide.
+    fn answers(&self) -> usize {
+        let is_one_host = self.is_fallback && self.conflict().is_none();
+        self.hosts.len().min(if is_one_host { 1 } else { 2 })
     }
 
     /// The two that have answered, unless they are processes on two interfaces of one host.
@@ -128,9 +136,7 @@ impl Lookup {
 
     /// The topic that its result holds for.
     pub fn answered_topic(&self) -> Topic {
-        let best = self.queries.iter().find(|query| !query.hosts.is_empty());
-        let holds_for_node = |query: &&Query| !query.is_fallback && query.hosts.len() == 1;
-        best.filter(holds_for_node).map_or(self.topics[1], |query| query.question.topic)
+        self.best().filter(|it| !it.is_fallback).map_or(self.topics[1], |it| it.question.topic)
     }
 
     pub fn key(&self) -> Option<&ClusterKey> {
@@ -151,8 +157,11 @@ impl Lookup {
             Ok(origin) => query.add(host, origin),
             Err(hint) => self.hint = Some(hint),
         }
-        if query.hosts.len() > before {
+        if query.answers() > before {
             self.due = Time(0);
+        }
+        if query.hosts.iter().any(|(_, origin)| origin.is_multihomed()) {
+            self.ask_for_port();
         }
         true
     }
@@ -183,20 +192,29 @@ impl Lookup {
         None
     }
 
+    /// The port may belong to a process on another of the host's interfaces.
+    fn ask_for_port(&mut self) {
+        let ([node, port], mut for_port) = (self.topics, Vec::new());
+        for query in &mut self.queries {
+            if query.question.topic == node && !mem::replace(&mut query.is_fallback, true) {
+                for_port.push(Query::new(port, query.to, false));
+            }
+        }
+        self.queries.splice(..0, for_port);
+    }
+
+    /// The query whose answer would win now.
+    fn best(&self) -> Option<&Query> {
+        self.queries.iter().find(|query| !query.hosts.is_empty())
+    }
+
     fn confirmations_needed(&self) -> u32 {
         // The port's own process may be slower than another that has answered for the node.
-        let awaits_port =
-            self.queries.iter().all(|query| query.is_fallback || query.hosts.is_empty());
+        let awaits_port = self.best().is_none_or(|query| query.is_fallback);
         if awaits_port || self.is_second_try { CONFIRMATIONS_IN_DOUBT } else { CONFIRMATIONS }
     }
 
     fn start_second_try(&mut self, now: Time) {
-        // If a host has processes on two interfaces, the one with the port is wanted.
-        let [node, port] = self.topics;
-        let for_node =
-            self.queries.iter().filter(|it| !it.is_fallback && it.question.topic == node);
-        let for_port = Vec::from_iter(for_node.map(|it| Query::new(port, it.to, false)));
-        self.queries.splice(..0, for_port);
         for query in &mut self.queries {
             query.question = Question::new(query.question.topic);
             query.hosts.clear();
@@ -209,12 +227,11 @@ impl Lookup {
         if let Some(hosts) = self.queries.iter().find_map(Query::conflict) {
             return Err(LookupError::Ambiguous(hosts));
         }
-        let best = self.queries.iter().find_map(|query| query.hosts.first());
-        best.map(|(host, _)| *host).ok_or(LookupError::Unknown(self.hint))
+        self.best().map(|query| query.hosts[0].0).ok_or(LookupError::Unknown(self.hint))
     }
 }
 
 /// The most hosts that have answered any one of these.
 fn most_hosts(queries: &[Query]) -> usize {
-    queries.iter().map(|query| query.hosts.len()).max().unwrap_or(0)
+    queries.iter().map(Query::answers).max().unwrap_or(0)
 }

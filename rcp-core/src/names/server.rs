@@ -13,6 +13,8 @@ const MAX_WAITING_ANSWERS: usize = 256;
 pub enum Addressing {
     /// It is an address of the node. The socket answers for the node, and for its port.
     Node,
+    /// The same, but the node has other interfaces, so an asker must ask for the port.
+    Multihomed,
     /// The socket is bound to an address of its own, and answers for its port alone.
     Bound,
 }
@@ -23,7 +25,7 @@ struct Node {
     /// The name, and its short form.
     topics: [Topic; 2],
     key: Option<ClusterKey>,
-    answers_queries: bool,
+    addressing: Addressing,
 }
 
 /// Who a socket says it is.
@@ -42,13 +44,8 @@ impl Identity {
         key: Option<ClusterKey>,
         addressing: Addressing,
     ) -> Self {
-        let answers_queries = addressing != Addressing::Bound;
         let port_topics = names.map(|name| Topic::port(name, port));
-        Self {
-            node: Node { topics: names.map(Topic::node), key, answers_queries },
-            port,
-            port_topics,
-        }
+        Self { node: Node { topics: names.map(Topic::node), key, addressing }, port, port_topics }
     }
 
     /// Whether its node has this name.
@@ -73,6 +70,7 @@ pub struct Answer {
     to: Addr,
     question: Question,
     key: Option<ClusterKey>,
+    is_multihomed: bool,
 }
 
 impl Answer {
@@ -85,8 +83,8 @@ impl Answer {
     /// nobody can relay it. If it does not fit it is dropped, and the query will come again.
     pub fn transmit(&self, source: Host, host_id: [u8; 8], batch: &mut Batch) {
         let (from, to) = (Multicast::EVERYONE.port, Target::Owned(self.to.port));
-        let maker =
-            (source.bytes, Origin { id: host_id, interface: batch.profile().interface as u8 });
+        let (interface, multihomed) = (batch.profile().interface as u8, self.is_multihomed.into());
+        let maker = (source.bytes, Origin { id: host_id, interface, multihomed });
         batch.push(from, self.to, &self.question.answer(from, to, maker, self.key.as_ref()));
     }
 }
@@ -128,11 +126,15 @@ impl NameServer {
     pub fn handle_frame(&mut self, host: Host, frame: &Frame<'_>) {
         let Some(question) = Question::asked_by(frame) else { return };
         let nodes = self.nodes.iter().map(|(node, _)| node);
-        let nodes = nodes.filter(|it| it.answers_queries && it.topics.contains(&question.topic));
-        let keys = nodes.map(|node| &node.key).chain(self.ports.get(&question.topic));
+        let for_nodes = nodes
+            .filter(|it| it.addressing != Addressing::Bound && it.topics.contains(&question.topic))
+            .map(|node| (&node.key, node.addressing == Addressing::Multihomed));
+        let for_port = self.ports.get(&question.topic).map(|key| (key, false));
         let to = Addr { host, port: frame.source() };
         let room = MAX_WAITING_ANSWERS - self.answers.len();
-        self.answers.extend(keys.take(room).map(|key| Answer { to, question, key: key.clone() }));
+        for (key, is_multihomed) in for_nodes.chain(for_port).take(room) {
+            self.answers.push(Answer { to, question, key: key.clone(), is_multihomed });
+        }
     }
 
     /// Whether [`NameServer::poll_answer`] has one.

@@ -70,6 +70,8 @@ pub(crate) struct LinkSettings {
     pub own: Node,
     /// The MACs of its interfaces, unless `own` is that.
     other_own: Vec<Node>,
+    /// Whether the host has several interfaces, whichever of them the worker uses.
+    is_multihomed: bool,
     /// If so, they are on the first link.
     has_raw: bool,
     /// The first link that opens sessions by UDP.
@@ -121,6 +123,7 @@ impl LinkSettings {
             local_host: scope.host(),
             own,
             other_own: Vec::new(),
+            is_multihomed: false,
             has_raw: false,
             udp_link: None,
             first_udp: NETWORK,
@@ -165,6 +168,7 @@ impl LinkSettings {
     pub fn addressing(&self) -> Addressing {
         match self.identity.address {
             Some(_) => Addressing::Bound,
+            None if self.is_multihomed => Addressing::Multihomed,
             None => Addressing::Node,
         }
     }
@@ -189,6 +193,7 @@ impl LinkSettings {
         let description = network.describe(interfaces);
         self.link_names.extend(network.names(interfaces));
         self.has_raw = !network.raw.is_empty();
+        self.is_multihomed = self.has_raw && Interface::candidates()?.len() > 1;
         self.first_udp = LinkId(NETWORK.0 + network.raw.len() as u32);
         self.udp_link =
             network.udp.first().filter(|it| it.profile().opens_sessions).map(|_| self.first_udp);

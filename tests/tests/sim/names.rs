@@ -16,6 +16,7 @@ static EVERYONE: LazyLock<[Host; 1]> = LazyLock::new(|| [multicast_host(Multicas
 /// The part of a driver that deals with names.
 struct Names {
     host: Host,
+    host_id: [u8; 8],
     resolver: Resolver,
     server: NameServer,
 }
@@ -44,7 +45,7 @@ impl Machine for Names {
     fn poll_transmit(&mut self, now: Time, batches: &mut [Batch]) -> bool {
         self.resolver.poll_transmit(now, batches);
         while let Some(answer) = self.server.poll_answer() {
-            answer.transmit(self.host, [0; 8], &mut batches[0]);
+            answer.transmit(self.host, self.host_id, &mut batches[0]);
         }
         false
     }
@@ -79,6 +80,7 @@ fn host(net: &mut Network, sockets: &[Identity]) -> Node<Names> {
     sockets.iter().for_each(|socket| server.add(socket));
     let node = net.add(Cable::default(), |site| Names {
         host: site.links[0].address.unwrap(),
+        host_id: [0; 8],
         resolver: Resolver::default(),
         server,
     });
@@ -201,6 +203,21 @@ fn the_answer_for_a_port_is_waited_for_and_beats_that_for_its_node() {
     assert_eq!(look_up(&mut net, asker, request).0, Ok(bound.addr().host));
     let unbound = Request { port: Port(2), ..request };
     assert_eq!(look_up(&mut net, asker, unbound), (Ok(node.addr().host), 126));
+}
+
+#[test]
+fn a_slow_process_on_a_second_interface_is_waited_for_and_each_port_is_cached_by_itself() {
+    let (mut net, asker, []) = network();
+    let [quick, slow] = [1, PORT.0].map(|port| {
+        let node = host(&mut net, &[identity(port, None, Addressing::Multihomed)]);
+        net[node].host_id = [1; 8];
+        node
+    });
+    net.stop(slow, MILLISECOND * 50);
+    let for_quick = Request { port: Port(1), ..request() };
+    assert_eq!(look_up(&mut net, asker, for_quick), (Ok(quick.addr().host), 14));
+    assert_eq!(look_up(&mut net, asker, request()).0, Ok(slow.addr().host));
+    assert_eq!(look_up(&mut net, asker, request()), (Ok(slow.addr().host), 0));
 }
 
 #[test]

@@ -38,7 +38,10 @@ fn a_name_is_found_with_these_frames() {
     Network::new(1).add(Cable::default(), |site| {
         frames.extend([open(), keyed()].map(|settings| {
             let asker = Target::Owned(Port(40_000));
-            let maker = (site.links[0].source_address(), Origin { id: *b"abcdefgh", interface: 1 });
+            let maker = (
+                site.links[0].source_address(),
+                Origin { id: *b"abcdefgh", interface: 1, multihomed: 1 },
+            );
             question.answer(site.port, asker, maker, settings.key.as_ref())
         }));
         site.messages(&open())

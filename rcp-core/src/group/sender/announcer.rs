@@ -63,6 +63,7 @@ fn answer(question: Question, to: Addr, target: Target, sessions: &mut Sessions)
     let origin = Origin {
         id: sessions.endpoint().instance().to_be_bytes(),
         interface: link.interface as u8,
+        ..Origin::default()
     };
     let frame = question.answer(
         sessions.endpoint().port(),
