@@ -29,7 +29,7 @@ impl Cipher {
     #[inline]
     pub fn encrypt(&self, number: FrameNumber, covered: &mut [u8], trailer: &mut [u8]) {
         let (header, body) = covered.split_at_mut(HEADER_LEN);
-        trailer.copy_from_slice(&self.of_frame(number).encrypt_in_place(body, header));
+        trailer.copy_from_slice(&self.of_frame(header, number).encrypt_in_place(body, &[]));
     }
 
     #[inline]
@@ -41,15 +41,19 @@ impl Cipher {
         scratch: &'a mut Vec<u8>,
     ) -> Result<&'a [u8], DropReason> {
         frame.body.clone_into(scratch);
-        match self.of_frame(number).decrypt_in_place(scratch, tag, frame.header.as_bytes()) {
+        match self.of_frame(frame.header.as_bytes(), number).decrypt_in_place(scratch, tag, &[]) {
             Ok(()) => Ok(scratch),
             Err(_) => Err(DropReason::NotAuthentic),
         }
     }
 
+    /// The nonce authenticates the header, which as associated data would add a tenth to the time.
+    /// It leaves out the length, which the tag covers, and the session, which chooses the key.
     #[inline]
-    fn of_frame(&self, number: FrameNumber) -> Aegis128X4<TAG_LEN> {
-        let nonce = u128::from(self.path.0) << 64 | u128::from(number.0);
+    fn of_frame(&self, header: &[u8], number: FrameNumber) -> Aegis128X4<TAG_LEN> {
+        let mut start: [u8; 8] = *header.first_chunk().expect("a header is longer");
+        start[0] = self.path.0;
+        let nonce = u128::from(u64::from_be_bytes(start)) << 64 | u128::from(number.0);
         Aegis128X4::new(&self.key, &nonce.to_be_bytes())
     }
 }

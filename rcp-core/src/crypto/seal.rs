@@ -84,7 +84,7 @@ impl Sealer {
     ) -> usize {
         let Payload::Borrowed(payload) = payload else {
             let len = self.lay_out(header, head_end, payload, route, batch);
-            self.protect_newest(1, batch);
+            self.protect_recent(0, batch);
             return len;
         };
         let (number, body_end) = (self.next, head_end + payload.len());
@@ -97,8 +97,8 @@ impl Sealer {
         len
     }
 
-    /// Adds `frames` frames, each with the body that `write` begins and the payload that it
-    /// returns. All are copied before any is protected, so that their cache misses overlap.
+    /// Adds one or more frames, each with the body that `write` begins and the payload that it
+    /// returns. Each is copied before the last is protected, which hides its cache misses.
     #[inline]
     pub fn seal_run<'a>(
         &mut self,
@@ -112,8 +112,11 @@ impl Sealer {
             let mut out = Writer::body(batch.space());
             let payload = write(index, &mut out);
             self.lay_out(header, out.position(), payload, route, batch);
+            if index > 0 {
+                self.protect_recent(1, batch);
+            }
         }
-        self.protect_newest(frames, batch);
+        self.protect_recent(0, batch);
     }
 
     /// Numbers a frame and adds it to the batch, with a trailer that has yet to be filled.
@@ -144,15 +147,13 @@ impl Sealer {
         len
     }
 
+    /// Protects the frame that has been laid out before so many `newer` ones.
     #[inline(always)]
-    fn protect_newest(&mut self, frames: usize, batch: &mut Batch) {
-        let (first, may_damage) = (self.next - frames as u64, batch.profile().may_damage());
-        let (trailer_len, start) = (self.trailer_len(), batch.len() - frames);
-        for index in 0..frames {
-            let (written, spliced) = batch.frame_mut(start + index);
-            let (covered, trailer) = written.split_at_mut(written.len() - trailer_len);
-            self.protect(first + index as u64, (covered, spliced, trailer), may_damage);
-        }
+    fn protect_recent(&self, newer: usize, batch: &mut Batch) {
+        let (number, may_damage) = (self.next - 1 - newer as u64, batch.profile().may_damage());
+        let (written, spliced) = batch.frame_mut(batch.len() - 1 - newer);
+        let (covered, trailer) = written.split_at_mut(written.len() - self.trailer_len());
+        self.protect(number, (covered, spliced, trailer), may_damage);
     }
 
     /// Gives a frame of `len` bytes the next number.
@@ -253,13 +254,24 @@ mod tests {
     #[test]
     fn only_the_same_secret_opens_a_frame() {
         let secret = Some(Secret::random());
-        let mut keyed = sealed(&mut Sealer::new(secret.clone()), Payload::Borrowed(b"data"));
+        let keyed = sealed(&mut Sealer::new(secret.clone()), Payload::Borrowed(b"data"));
         let open = sealed(&mut Sealer::new(None), Payload::Borrowed(b"data"));
         let refused = Err(DropReason::NotAuthentic);
         assert_eq!(opened(&Opener::new(Some(Secret::random())), &keyed), refused);
         assert_eq!(opened(&Opener::new(None), &keyed), refused);
-        assert_eq!(opened(&Opener::new(secret.clone()), &open), refused);
-        keyed.1[crate::wire::FROM_PORT_OFFSET] ^= 1;
-        assert_eq!(opened(&Opener::new(secret), &keyed), refused);
+        assert_eq!(opened(&Opener::new(secret), &open), refused);
+    }
+
+    #[test]
+    fn no_bit_can_be_changed_but_those_that_choose_the_key_and_the_number() {
+        let secret = Some(Secret::random());
+        let (number, frame) = sealed(&mut Sealer::new(secret.clone()), Payload::Borrowed(b"data"));
+        let (opener, session_and_number) = (Opener::new(secret), HEADER_LEN - 8..HEADER_LEN);
+        for bit in (0..frame.len() * 8).filter(|bit| !session_and_number.contains(&(bit / 8))) {
+            let mut forged = frame.clone();
+            forged[bit / 8] ^= 1 << (bit % 8);
+            assert!(opened(&opener, &(number, forged)).is_err(), "bit {bit}");
+        }
+        assert_eq!(opened(&opener, &(number + 1, frame)), Err(DropReason::NotAuthentic));
     }
 }

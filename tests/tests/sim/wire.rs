@@ -74,11 +74,12 @@ fn a_group_has_these_frames() {
     assert_snapshot!(Vec::from_iter(frames.iter().map(|sent| spelt_out(&sent.bytes))).join("\n"));
 }
 
-/// The cipher for the first frame of a session's first path.
-fn first_frame_cipher(secret: &[u8; 32]) -> Aegis128X4<16> {
+/// The cipher for the first frame of a session's first path, which has this header.
+fn first_frame_cipher(secret: &[u8; 32], header: &[u8]) -> Aegis128X4<16> {
     let (secret, mut key) = (Prk::new_less_safe(HKDF_SHA256, secret), [0; 32]);
     secret.expand(&[b"rcp frames"], HKDF_SHA256).unwrap().fill(&mut key).unwrap();
-    Aegis128X4::new(key.first_chunk().unwrap(), &u128::from(FIRST_FRAME).to_be_bytes())
+    let nonce = [&[0], &header[1..8], &u64::from(FIRST_FRAME).to_be_bytes()].concat();
+    Aegis128X4::new(key.first_chunk().unwrap(), nonce.first_chunk().unwrap())
 }
 
 #[test]
@@ -110,13 +111,13 @@ fn a_second_implementation_of_the_keys_is_understood() {
     let session = (&buffer[..]).get_u32();
     let header = Header { kind: kind::SESSION, session, number: FIRST_FRAME, ..header };
     let header = header.bytes(HEADER_LEN + body.len() + 16);
-    let tag = first_frame_cipher(&sending).encrypt_in_place(&mut body, &header);
+    let tag = first_frame_cipher(&sending, &header).encrypt_in_place(&mut body, &[]);
     let answer = exchange([header, body, tag.into()].concat());
 
     let (header, sealed) = answer.split_at(HEADER_LEN);
     let (body, tag) = sealed.split_last_chunk().unwrap();
     assert_eq!(Header::of(header).flags, flag::KEYED | flag::HAS_ACK);
-    let ack = first_frame_cipher(&receiving).decrypt(body, tag, header).unwrap();
+    let ack = first_frame_cipher(&receiving, header).decrypt(body, tag, &[]).unwrap();
     assert_eq!(hex::encode(ack), "ffffff0000010002ffff800000");
     assert_eq!(net.receive(responder), Some(("hello".into(), caller)));
 }
