@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use crate::wire::{BROADCAST_FLAG, FLAGS_OFFSET, SHARED_PORT_FLAG};
 use crate::{Addr, LinkProfile, Nanos, Port};
 
 /// Fewer frames at a time would cost the link much of its speed.
 const MIN_CAPACITY: usize = 4;
+/// The flags that a link may heed, besides the address, when it chooses a frame's way.
+const ADDRESSING_FLAGS: u8 = BROADCAST_FLAG | SHARED_PORT_FLAG;
 
 /// A frame that waits in a [`Batch`].
 #[derive(Clone, Copy, Debug)]
@@ -125,6 +128,26 @@ impl Batch {
         )
     }
 
+    /// How many of the oldest frames, up to `limit`, form a run: they take the same way, and all
+    /// but the last have the same size. The batch must not be empty.
+    pub fn run_length(&self, limit: usize) -> usize {
+        let (first, rest) = self.entries[self.consumed..].split_first().expect("a frame waits");
+        let way = |it: &Entry| self.arena[it.written.start + FLAGS_OFFSET] & ADDRESSING_FLAGS;
+        let mut length = 1;
+        for frame in rest.iter().take(limit - 1) {
+            if (frame.from, &frame.to, way(frame)) != (first.from, &first.to, way(first))
+                || frame.written.len() > first.written.len()
+            {
+                break;
+            }
+            length += 1;
+            if frame.written.len() < first.written.len() {
+                break;
+            }
+        }
+        length
+    }
+
     /// The bytes of a non-empty run of waiting frames, for a link that does not gather.
     pub fn back_to_back(&self, frames: Range<usize>) -> &[u8] {
         let run = &self.entries[self.consumed..][frames];
@@ -181,6 +204,13 @@ impl Batch {
     pub(crate) fn commit(&mut self, from: Port, to: Addr, written: usize) {
         let start = self.used();
         self.entries.push(Entry { from, to, written: start..start + written, spliced: None });
+    }
+
+    /// Adds zeros to the newest frame, which is finished and has nothing spliced in.
+    pub(crate) fn pad_newest(&mut self, padding: usize) {
+        let newest = &mut self.entries.last_mut().expect("a frame has been committed").written;
+        self.arena[newest.end..][..padding].fill(0);
+        newest.end += padding;
     }
 
     /// Has a range of `buffer` follow the first `at` bytes of the newest frame, without a copy.

@@ -24,6 +24,9 @@ pub struct MachineConfig<'a> {
 pub enum Work {
     /// Nothing, as when a message joins a bundle that was corked already.
     None,
+    /// Nothing yet: a full bundle waits for the next, so that the two share a system call. The
+    /// driver checks that they have not been corked for too long.
+    KeepCorked,
     /// There may be frames to transmit.
     Transmit,
     /// The same, and nothing is corked but the bundle that has just been begun.

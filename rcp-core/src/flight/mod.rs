@@ -88,6 +88,11 @@ impl<T: SentFrame> Flight<T> {
         self.rtt.smoothed()
     }
 
+    /// The time for each frame at the rate that the window allows. It is long until that is known.
+    pub fn frame_interval(&self) -> Nanos {
+        self.controller.mean_delay() / self.window().into()
+    }
+
     pub fn probe(&self) -> &ProbeTimer {
         &self.probe
     }

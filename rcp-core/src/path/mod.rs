@@ -26,6 +26,9 @@ use crate::wire::{SessionId, Token, Writer};
 use crate::{Addr, Batch, DropReason, Frame, Host, LinkId, LinkProfile, Medium, Nanos, PathStats};
 use crate::{PathUse, Port, Time};
 
+/// At MTU 1500 this is about 15 Gb/s.
+const FAST_FRAME_INTERVAL: Nanos = Nanos(800);
+
 #[derive(Debug)]
 struct Sent {
     frame_len: u16,
@@ -524,6 +527,11 @@ impl Path {
     /// How many frames may follow the last one at once.
     pub fn run_limit(&self, now: Time, batch: &Batch) -> u32 {
         self.flight.burst_allowance(now).min(batch.room() as u64) as u32
+    }
+
+    /// Whether the link sends a run as one, and is so fast that system calls cost more than bytes.
+    pub fn gains_by_long_runs(&self) -> bool {
+        self.medium == Medium::Ip && self.flight.frame_interval() < FAST_FRAME_INTERVAL
     }
 
     /// Sends a run of full frames of one chunk, whose first fragment has `head`.

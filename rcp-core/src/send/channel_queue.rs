@@ -112,10 +112,8 @@ impl ChannelQueue {
         pool: &Pool,
     ) -> Option<usize> {
         let last = self.chunks.back_mut().filter(|last| last.stage == Stage::Queued)?;
-        let added = last
-            .content
-            .append(message, bundle_limit, pool)
-            .then(|| bundle::bundled_len(message.len()))?;
+        let added = bundle::bundled_len(message.len());
+        last.content.append(message, bundle_limit, pool).then_some(())?;
         self.unacked_bytes += added;
         Some(added)
     }

@@ -16,6 +16,11 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    /// How many of the chunk's bytes lie before it.
+    pub fn offset(&self) -> usize {
+        self.offset as usize
+    }
+
     pub(super) fn range(&self) -> Range<u32> {
         self.offset..self.offset + self.len
     }

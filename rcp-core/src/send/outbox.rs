@@ -113,7 +113,11 @@ impl Outbox {
         }
         self.unacked_bytes += self.queues[index].push(self.next_serial, message, framing, pool);
         self.next_serial += 1;
-        if self.active.len() == 1 { Work::TransmitAndCorkAnew } else { Work::Transmit }
+        match self.queues[index].unsent_chunks() {
+            _ if self.active.len() > 1 => Work::Transmit,
+            2 if was_corked && mode == SendMode::Cork => Work::KeepCorked,
+            _ => Work::TransmitAndCorkAnew,
+        }
     }
 
     /// Lets a corked bundle go, with this mode at least.
@@ -324,6 +328,17 @@ mod tests {
             Next::New(extent) | Next::Resent(extent) => Some(extent),
             Next::Request(request) => panic!("unexpected {request:?}"),
         }
+    }
+
+    #[test]
+    fn a_full_corked_bundle_waits_for_the_next() {
+        let (mut outbox, message) = (Outbox::default(), Message::Slice(&[7; 10_000]));
+        let work = [(); 5].map(|()| {
+            let (channel, pool) = (Channel::DEFAULT, Pool::default());
+            outbox.push(channel, &message, Framing::Bundled, SendMode::Cork, &pool)
+        });
+        let anew = Work::TransmitAndCorkAnew;
+        assert_eq!(work, [anew, Work::None, Work::KeepCorked, Work::None, anew]);
     }
 
     #[test]

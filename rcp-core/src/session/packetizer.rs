@@ -8,6 +8,10 @@ use crate::send::{Next, Outbox, SendCredit};
 use crate::wire::{AddressList, Flags, HEADER_LEN, Record, Writer};
 use crate::{Batch, LinkProfile, SendMode, Time};
 
+/// A chunk's short last frame would end a run, which costs UDP a system call. So it is padded, by up
+/// to this part of the chunk.
+const PADDING_DIVISOR: usize = 64;
+
 /// What a path may carry at this moment, besides its own pings and acknowledgements.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Duties {
@@ -143,6 +147,12 @@ impl Packetizer<'_> {
             if load.and_then(Load::extent).is_some() {
                 self.write_run(now, batch);
             }
+        } else if let Some(last) = load.and_then(Load::extent)
+            && frame_limit - frame_len <= last.offset() / PADDING_DIVISOR
+            && self.outbox.has_unsent()
+            && self.path.gains_by_long_runs()
+        {
+            batch.pad_newest(frame_limit - frame_len);
         }
         true
     }

@@ -364,7 +364,7 @@ impl<C: Client> SessionTable<C> {
         let outbox = entry.outbox_mut().expect("the caller has checked the session");
         self.resources.counters.count_sent(message.len());
         let work = outbox.push(channel, message, framing, mode, &self.resources.pool);
-        if work == Work::None {
+        if work < Work::Transmit {
             return work;
         }
         self.on_pool_used();

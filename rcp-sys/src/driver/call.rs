@@ -255,6 +255,9 @@ impl<'a> Call<'a> {
             self.locked.policy.on_backlog(now);
             self.locked.worker.on_corked(now, port, work);
         }
+        if work == Work::KeepCorked {
+            return;
+        }
         self.locked.worker.transmit(now, port);
         self.read_clock();
         self.run_owed_iterations(length);
@@ -365,9 +368,11 @@ impl<'a> Call<'a> {
     }
 
     /// The call that may have been given notice of `interest` has been made.
-    #[inline]
+    #[inline(always)]
     pub fn withdraw_notice(&mut self, interest: impl FnOnce() -> Interest) {
-        self.change_readiness(|readiness| readiness.withdraw(&interest()));
+        if !self.locked.waiters.is_empty() {
+            self.change_readiness(|readiness| readiness.withdraw(&interest()));
+        }
     }
 
     pub fn withdraw_flush_notices(&mut self) {

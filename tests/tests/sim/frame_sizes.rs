@@ -1,7 +1,7 @@
 //! Paths whose ends, or whose middle, differ in the longest frame that they carry.
 
-use rcp_core::{MessageEndpoint, Nanos};
-use rcp_tests::sim::{Cable, Network, Node, keyed};
+use rcp_core::{Frame, Medium, MessageEndpoint, Nanos};
+use rcp_tests::sim::{Cable, Network, Node, Wiring, keyed};
 
 const LEN: usize = 4 << 20;
 
@@ -61,4 +61,22 @@ fn a_transfer_survives_an_mtu_that_is_lowered_midway() {
         assert_eq!(net.tally.too_long > 0, is_silent);
         assert!(net.now() - started < Nanos::from_millis(100));
     }
+}
+
+#[test]
+fn a_message_s_last_frame_is_padded_only_where_a_system_call_costs_more() {
+    let (both, raw) = (&[Medium::Ethernet, Medium::Ip][..], &[Medium::Ethernet][..]);
+    let is_padded = [(both, 100_000), (both, 1_000), (raw, 100_000)].map(|(media, megabits)| {
+        let wiring = Wiring { cables: vec![Cable::megabits(megabits)], media: media.into() };
+        let mut net = Network::new(1);
+        let [from, to] = [(); 2].map(|()| net.add(wiring.clone(), |site| site.messages(&keyed())));
+        let sent = [(); 20].map(|()| net.send(from, to.addr(), 200_000).0);
+        net.capture();
+        for message in sent {
+            net.run_until(Nanos::from_secs(1), |net| net[to].next_len().is_some());
+            assert_eq!(net.receive(to).unwrap().0, message);
+        }
+        net.capture().iter().any(|it| Frame::parse(&it.bytes).unwrap().size() < it.bytes.len())
+    });
+    assert_eq!(is_padded, [true, false, false]);
 }
