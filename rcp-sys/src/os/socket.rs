@@ -1,12 +1,13 @@
 //! Socket calls that `nix` lacks, or makes with an allocation.
 
 use std::ffi::c_int;
-use std::io::IoSliceMut;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use socket2::{MsgHdr, SockRef};
 
 /// How many frames [`send_gathered`] takes in one call.
 pub(crate) const GATHERED_FRAMES: usize = 32;
@@ -106,6 +107,23 @@ pub(crate) fn send_gathered<'a>(
     // slices that outlive the call, which the kernel only reads.
     let sent = unsafe { libc::sendmmsg(socket, messages, count, libc::MSG_DONTWAIT as _) };
     Errno::result(sent).map(|sent| sent as usize)
+}
+
+/// Sends datagrams of `size` bytes, but for the last, that lie back to back, on a connected socket.
+pub(crate) fn send_segmented(socket: impl AsFd, datagrams: &[u8], size: u16) -> io::Result<()> {
+    // SAFETY: these two only compute lengths, and all zeros is a valid header.
+    let (start, len, mut header) = unsafe {
+        (libc::CMSG_LEN(0) as usize, libc::CMSG_LEN(2) as usize, mem::zeroed::<libc::cmsghdr>())
+    };
+    (header.cmsg_len, header.cmsg_level) = (len as _, libc::SOL_UDP);
+    header.cmsg_type = libc::UDP_SEGMENT;
+    let mut control = [0; 2 * size_of::<libc::cmsghdr>()];
+    // SAFETY: the array is longer than the header, which has no gaps between its fields.
+    unsafe { control.as_mut_ptr().cast::<libc::cmsghdr>().write_unaligned(header) };
+    control[start..len].copy_from_slice(&size.to_ne_bytes());
+    let parts = [IoSlice::new(datagrams)];
+    let message = MsgHdr::new().with_buffers(&parts).with_control(&control[..len]);
+    SockRef::from(&socket).sendmsg(&message, 0).map(drop)
 }
 
 /// Receives a message and the first descriptor that came with it. Any others are closed.

@@ -23,6 +23,7 @@ mod host_table;
 mod keys;
 mod links;
 mod listeners;
+mod main_flow;
 mod messages;
 mod names;
 mod outages;

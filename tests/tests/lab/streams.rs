@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 use std::thread;
 use std::time::Duration;
 
-use rcp_sys::{Cause, Error, RcpListener, RcpStream};
+use rcp_sys::{Cause, Error, LinkKind, RcpListener, RcpStream};
 
 use crate::bed::{Bed, PORT};
 use crate::peers;
@@ -170,7 +170,9 @@ fn thousands_of_streams_share_a_session_and_take_no_descriptor(bed: &Bed) {
     let (first, before) = (pair(), descriptors_and_threads());
     let pairs = Vec::from_iter(std::iter::repeat_with(pair).take(STREAMS).chain([first]));
     let now = descriptors_and_threads();
-    assert!(now[0] <= before[0] && now[1] <= before[1], "{before:?} became {now:?}");
+    // By UDP, each of the two workers has also connected one socket to the other.
+    let connected = if bed.near.settings.link() == LinkKind::Udp { 2 } else { 0 };
+    assert!(now[0] <= before[0] + connected && now[1] <= before[1], "{before:?} became {now:?}");
     assert_eq!(listener.peers().len(), 1);
 
     let ports = pairs.iter().map(|(_, far)| far.peer_addr().unwrap().port());

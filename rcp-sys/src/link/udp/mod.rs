@@ -2,6 +2,7 @@
 
 mod address;
 mod confinement;
+mod main_flow;
 mod neighbours;
 mod own;
 mod refusals;
@@ -28,6 +29,7 @@ use crate::os::socket::receive_overflows;
 use address::SHARED_UDP_PORTS;
 pub(crate) use address::{host_of, ip_of, preferred_ip};
 pub(crate) use confinement::Confinement;
+use main_flow::{Flow, MainFlow};
 use neighbours::Neighbours;
 use own::Own;
 use socket::{Buffers, DATAGRAM_BYTES, DATAGRAMS_PER_CALL, Placement, UdpSocket};
@@ -48,6 +50,8 @@ const KERNEL_BYTES_PER_DATAGRAM: usize = 384;
 const EVENTS_PER_CALL: usize = 16;
 /// A busy socket is polled alone at most this many times in a row, so that others are not starved.
 const MAX_DIRECT_POLLS: u8 = 4;
+/// The same for the connected socket, busy or not, whose port's other peers use another.
+const MAX_CONNECTED_POLLS: u8 = 16;
 
 /// With so many source ports for each member of a bond, its hash is unlikely to leave one idle.
 const LANES_PER_MEMBER: usize = 4;
@@ -74,6 +78,9 @@ pub(crate) struct UdpLink {
     keys: HashMap<Listener, usize>,
     /// The key of the common socket for each lane. A primary link has none for the first.
     lanes: Vec<Option<usize>>,
+    main_flow: MainFlow,
+    /// The flow that has a connected socket, and that socket's key.
+    connected: Option<(Flow, usize)>,
     epoll: Epoll,
     /// The socket that last had frames. Asking it directly beats asking `epoll` first.
     last_active: Option<usize>,
@@ -115,6 +122,8 @@ impl UdpLink {
             sockets: Slab::new(),
             keys: HashMap::default(),
             lanes: Vec::new(),
+            main_flow: MainFlow::default(),
+            connected: None,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             last_active: None,
             direct_polls: 0,
@@ -154,6 +163,51 @@ impl UdpLink {
         self.epoll.add(&socket, event)?;
         self.last_active = None;
         Ok(self.sockets.insert(socket))
+    }
+
+    fn remove(&mut self, key: usize) -> UdpSocket {
+        let socket = self.sockets.remove(key);
+        self.reporting.remove(&key);
+        self.counters.receive_overflows += u64::from(receive_overflows(&socket));
+        // Closing is not enough: a forked child may hold the socket open.
+        let _ = self.epoll.delete(&socket);
+        self.last_active = None;
+        socket
+    }
+
+    /// The key of the socket that is best for this flow.
+    #[inline]
+    fn carrier_of(&self, flow: Flow) -> usize {
+        let connected = self.connected.filter(|(its, _)| *its == flow).map(|(_, key)| key);
+        let owner = &self.sockets[flow.socket];
+        connected
+            .filter(|key| self.sockets[*key].can_replace(owner, flow.peer))
+            .unwrap_or(flow.socket)
+    }
+
+    /// Gives the main flow a connected socket, and no other. `ready` sockets have unread frames.
+    fn follow_main_flow(&mut self, ready: &[usize]) {
+        match (self.connected, self.main_flow.get()) {
+            (Some((flow, key)), _) if self.carrier_of(flow) != key => _ = self.disconnect(),
+            (Some((flow, key)), main) if main != Some(flow) && !ready.contains(&key) => {
+                self.disconnect();
+            }
+            // A thread of another namespace would open the socket there.
+            (None, Some(flow)) if self.namespace == Namespace::current() => {
+                match self.sockets[flow.socket].connect(flow.peer).and_then(|it| self.add(it)) {
+                    Ok(key) => self.connected = Some((flow, key)),
+                    Err(_) => self.main_flow = MainFlow::default(),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn disconnect(&mut self) -> Option<UdpSocket> {
+        self.main_flow = MainFlow::default();
+        let (_, key) = self.connected.take()?;
+        self.sockets[key].disconnect();
+        Some(self.remove(key))
     }
 
     /// Whether one socket is likely to get all but the rare frames.
@@ -230,23 +284,10 @@ fn open_port(Port(port): Port, placement: Placement) -> io::Result<UdpSocket> {
     })
 }
 
-/// How many frames from `first` on can be sent as one: they take the same way, and all but the
-/// last have the same size.
-fn run_length<'a>(first: &Outgoing<'_>, rest: impl Iterator<Item = Outgoing<'a>>) -> usize {
-    let way = |frame: &Outgoing<'_>| (frame.from, frame.to.host, address::udp_port(frame));
-    let (first_way, size) = (way(first), first.parts[0].len());
-    let limit = MAX_RUN_FRAMES.min(MAX_RUN_BYTES / size.max(1));
-    let mut length = 1;
-    for frame in rest.take(limit - 1) {
-        if way(&frame) != first_way || frame.parts[0].len() > size {
-            break;
-        }
-        length += 1;
-        if frame.parts[0].len() < size {
-            break;
-        }
-    }
-    length
+/// How many frames from the batch's `first` on can be sent as one: they take the same way, and all
+/// but the last have the same size.
+fn run_length(first: &Outgoing<'_>, batch: &Batch) -> usize {
+    batch.run_length(MAX_RUN_FRAMES.min(MAX_RUN_BYTES / first.size()))
 }
 
 impl Link for UdpLink {
@@ -290,7 +331,12 @@ impl Link for UdpLink {
         if let Some(key) = self.last_active.filter(|_| !self.saw_frames) {
             delivered = self.receive_on(key, budget, sink);
             self.direct_polls = self.direct_polls.saturating_add(1);
-            if self.is_alone_active || (delivered > 0 && self.direct_polls < MAX_DIRECT_POLLS) {
+            let is_enough = if self.is_alone_active {
+                self.connected.is_none() || self.direct_polls < MAX_CONNECTED_POLLS
+            } else {
+                delivered > 0 && self.direct_polls < MAX_DIRECT_POLLS
+            };
+            if is_enough {
                 return delivered;
             }
         }
@@ -310,11 +356,12 @@ impl Link for UdpLink {
         let mut singly: usize = 0;
         loop {
             let Some(first) = batch.frames().next() else { return };
-            let key = self.socket_for(first.from, first.to.host.lane);
+            let to = (ip_of(first.to.host), address::udp_port(&first));
+            let flow = Flow { socket: self.socket_for(first.from, first.to.host.lane), peer: to };
+            let key = self.carrier_of(flow);
             let socket = &mut self.sockets[key];
             let together = singly == 0 && socket.can_segment();
-            let count = if together { run_length(&first, batch.frames().skip(1)) } else { 1 };
-            let to = (ip_of(first.to.host), address::udp_port(&first));
+            let count = if together { run_length(&first, batch) } else { 1 };
             let frames = batch.back_to_back(0..count);
             match socket.send(to, frames, first.size()) {
                 Ok(()) => socket.send_buffer.on_sent(to.0, frames.len(), &self.neighbours),
@@ -325,6 +372,8 @@ impl Link for UdpLink {
                     }
                     return;
                 }
+                // The connected socket has been given up, and its owner tries again.
+                Err(_) if key != flow.socket => continue,
                 // A queue has dropped some, which only a socket that queues errors is told.
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
                 Err(_) if count > 1 => {
@@ -337,6 +386,7 @@ impl Link for UdpLink {
                 }
             }
             singly = singly.saturating_sub(1);
+            self.main_flow.on_send(flow);
             batch.consume(count);
         }
     }
@@ -345,9 +395,11 @@ impl Link for UdpLink {
         let (watches, sockets): (Vec<_>, Vec<_>) =
             self.ready_sockets().partition(|key| *key == WATCHES);
         self.saw_frames = !sockets.is_empty();
+        self.follow_main_flow(&sockets);
         self.may_have_errors = sockets;
         let has_changed = !watches.is_empty() && self.own.refresh(&mut self.tables)?;
         if has_changed {
+            self.disconnect();
             self.placement.ipv4 = self.own.ipv4();
             self.sockets
                 .iter_mut()
@@ -395,13 +447,9 @@ impl Link for UdpLink {
 
     fn detach(&mut self, listener: Listener) -> Option<Sockets> {
         let key = self.keys.remove(&listener)?;
-        let socket = self.sockets.remove(key);
-        self.reporting.remove(&key);
-        self.counters.receive_overflows += u64::from(receive_overflows(&socket));
-        // Closing is not enough: a forked child may hold the socket open.
-        let _ = self.epoll.delete(&socket);
-        self.last_active = None;
-        Some(Box::new(socket))
+        let flows = [self.main_flow.get(), self.connected.map(|(flow, _)| flow)];
+        let is_involved = flows.into_iter().flatten().any(|flow| flow.socket == key);
+        Some(Box::new((is_involved.then(|| self.disconnect()), self.remove(key))))
     }
 
     /// Connecting a datagram socket sends nothing, and has the routing table choose.

@@ -1,11 +1,12 @@
 //! One UDP socket for both versions of IP, with segmentation offload both ways.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use foldhash::HashMap;
+use nix::sys::socket::{setsockopt, sockopt};
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use rcp_core::{Host, Multicast};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
@@ -15,7 +16,7 @@ use super::confinement::{Confinement, Filter};
 use super::neighbours::SendBuffer;
 use super::tables::Tables;
 use crate::link::{Stamp, buffers};
-use crate::os::socket::steer_to_oldest;
+use crate::os::socket::{send_frame, send_segmented, steer_to_oldest};
 
 /// The longest datagram, and the most that the kernel makes of a run of them.
 pub(super) const DATAGRAM_BYTES: usize = 64 << 10;
@@ -61,7 +62,7 @@ enum Sharing {
     Nobody,
     /// The listeners of a set, who all get its multicast.
     Listeners,
-    /// The port's owner, for whom this socket only sends.
+    /// The port's owner, whom this socket helps.
     Owner,
 }
 
@@ -78,6 +79,10 @@ pub(super) struct UdpSocket {
     is_shared: bool,
     /// Which of the link's lanes it is.
     lane: u16,
+    /// Its own address, if it is connected.
+    connected_from: Option<IpAddr>,
+    /// Whether a call has failed. A connected socket is then given up, whatever the cause.
+    has_failed: bool,
     can_segment: bool,
     was_empty: bool,
     /// A host with several addresses must answer from the one that the peer sent to.
@@ -122,6 +127,8 @@ impl UdpSocket {
             send_buffer: SendBuffer::default(),
             filter: needs_filter.then(|| Filter::new(confinement)),
             can_segment: state.max_gso_segments() > 1,
+            connected_from: None,
+            has_failed: false,
             was_empty: true,
             local_ips: HashMap::default(),
             socket,
@@ -132,9 +139,47 @@ impl UdpSocket {
         })
     }
 
+    /// A second socket on this port, which sends to `peer` and gets all that comes from there.
+    pub(super) fn connect(&self, peer: (IpAddr, u16)) -> io::Result<Self> {
+        let own = self.source_for(peer).ok_or(ErrorKind::AddrNotAvailable)?;
+        let mut placement = self.placement;
+        placement.confinement.address = Some(own);
+        // This opens the port to the same user alone, and only for the moment.
+        self.socket.set_reuse_port(true)?;
+        let bound = self.port().and_then(|port| Self::bind(port, Sharing::Owner, placement));
+        self.socket.set_reuse_port(self.extra_sender.is_some())?;
+        let (lane, can_segment) = (self.lane, self.can_segment);
+        let mut this = Self { connected_from: Some(own), lane, can_segment, ..bound? };
+        buffers::grow_for_receiving(&this.socket);
+        this.socket.connect(&placement.socket_address(peer.0, peer.1).into())?;
+        if this.socket.device_index_v4().ok() == Some(placement.confinement.device) {
+            // The kernel now checks all that the filter would.
+            this.filter = None;
+            _ = setsockopt(&this.socket, sockopt::Ipv4PacketInfo, &false);
+            _ = setsockopt(&this.socket, sockopt::Ipv6RecvPacketInfo, &false);
+        }
+        Ok(this)
+    }
+
+    /// Leaves the peer's datagrams to the port's owner again. Closing would not, while a forked
+    /// child has the socket open, and neither would an unconnected socket.
+    pub(super) fn disconnect(&self) {
+        _ = self.socket.local_addr().and_then(|itself| self.socket.connect(&itself));
+    }
+
+    /// Whether this connected socket can send to `peer` in its owner's place.
+    #[inline]
+    pub(super) fn can_replace(&self, owner: &Self, peer: (IpAddr, u16)) -> bool {
+        !self.has_failed && self.connected_from == owner.source_for(peer)
+    }
+
     /// Sends through a new socket on the same port from now on, which has an empty buffer. What
     /// waits in the old one still leaves if its neighbour answers.
     pub(super) fn renew_send_buffer(&mut self) -> io::Result<()> {
+        if self.connected_from.is_some() {
+            self.has_failed = true;
+            return Ok(());
+        }
         self.send_buffer = SendBuffer::default();
         let port = self.port()?;
         // This opens the port to the same user alone, and the steering gives a joiner nothing.
@@ -175,13 +220,21 @@ impl UdpSocket {
         frames: &[u8],
         frame_size: usize,
     ) -> io::Result<()> {
+        if self.connected_from.is_some() {
+            let sent = if frames.len() == frame_size {
+                send_frame(&self.socket, frames).map_err(Into::into)
+            } else {
+                send_segmented(&self.socket, frames, frame_size as u16)
+            };
+            return self.note_failure(sent);
+        }
         let src_ip = match (ip, self.placement.confinement.address) {
             (_, Some(own)) => Some(own),
             // The source picks the interface, even where no route covers the address.
             (IpAddr::V4(ip), None) if ip.is_multicast() || ip.is_broadcast() => {
                 self.placement.ipv4.map(IpAddr::V4)
             }
-            _ => self.local_ips.get(&(ip, port)).copied(),
+            _ => self.source_for((ip, port)),
         };
         let destination = self.placement.socket_address(ip, port);
         let segment_size = Some(frame_size);
@@ -209,7 +262,8 @@ impl UdpSocket {
         let mut slices = buffers.each_mut().map(|buffer| IoSliceMut::new(buffer));
         // On a socket that was empty, looking for a second datagram would only delay the first.
         let slices = &mut slices[..if self.was_empty { 1 } else { DATAGRAMS_PER_CALL }];
-        let count = self.state.recv((&self.socket).into(), slices, &mut reports).unwrap_or(0);
+        let received = self.state.recv((&self.socket).into(), slices, &mut reports);
+        let count = self.note_failure(received).unwrap_or(0);
         self.was_empty = count == 0;
         for (report, buffer) in reports[..count].iter().zip(buffers) {
             if self.filter.as_mut().is_some_and(|filter| !filter.admits(report, tables)) {
@@ -229,6 +283,17 @@ impl UdpSocket {
             }
         }
         count == DATAGRAMS_PER_CALL
+    }
+
+    #[inline]
+    fn note_failure<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| self.has_failed |= error.kind() != ErrorKind::WouldBlock)
+    }
+
+    /// The local address that `peer` has last sent to.
+    #[inline]
+    fn source_for(&self, peer: (IpAddr, u16)) -> Option<IpAddr> {
+        self.local_ips.get(&peer).copied()
     }
 
     fn remember(&mut self, peer: (IpAddr, u16), own: IpAddr) {
