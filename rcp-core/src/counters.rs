@@ -3,6 +3,7 @@
 /// Why a received frame was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[repr(usize)] // As one byte, it would split the frame in each `Result` at an odd offset, and stall.
 pub enum DropReason {
     /// It is not an RCP frame, or its fields do not parse.
     Malformed,

@@ -140,7 +140,7 @@ impl Buffer {
 
     /// Lengthens the buffer and returns the new part. If it must move, it makes room to go
     /// on growing towards `final_len` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn grow(&mut self, more: usize, final_len: usize, pool: &Pool) -> &mut [u8] {
         let start = self.len;
         if start + more > self.loan.memory.len() {

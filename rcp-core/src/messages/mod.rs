@@ -133,8 +133,8 @@ impl MessageEndpoint {
     /// transmission: a failure or a close would have uncorked the bundle, and a full queue is
     /// overfilled by one bundle at most.
     #[inline(always)]
-    pub fn append_corked(&mut self, to: Addr, channel: Channel, message: &Message<'_>) -> bool {
-        message.is_bundled() && self.endpoint.table_mut().append_corked(&to, channel, message)
+    pub fn append_corked(&mut self, to: &Addr, channel: Channel, message: &Message<'_>) -> bool {
+        message.is_bundled() && self.endpoint.table_mut().append_corked(to, channel, message)
     }
 
     /// Queues a message, opening a session if there is none.
@@ -146,7 +146,7 @@ impl MessageEndpoint {
         message: &Message<'_>,
         mode: SendMode,
     ) -> Result<Work, SendError> {
-        if mode == SendMode::Cork && self.append_corked(to, channel, message) {
+        if mode == SendMode::Cork && self.append_corked(&to, channel, message) {
             return Ok(Work::None);
         }
         let permit = self.check_send(to, channel, message.len())?;

@@ -50,14 +50,15 @@ impl<T> Entries<T> {
     #[inline(always)]
     pub fn find(&self, addr: &Addr) -> Option<&Entry<T>> {
         let last = self.at(self.last_found.get());
-        last.filter(|entry| entry.addr() == *addr && entry.ending().is_none())
-            .or_else(|| self.look_up_addr(addr))
+        if last.is_some_and(|entry| entry.is_at(addr)) { last } else { self.look_up_addr(*addr) }
     }
 
     #[inline(always)]
     pub(super) fn find_mut(&mut self, addr: &Addr) -> Option<&mut Entry<T>> {
-        let place = self.find(addr)?.id().place();
-        self.at_mut(place)
+        if !self.at(self.last_found.get()).is_some_and(|entry| entry.is_at(addr)) {
+            self.look_up_addr(*addr)?;
+        }
+        self.at_mut(self.last_found.get())
     }
 
     /// The entry whose session or handshake has this id at this end.
@@ -139,8 +140,8 @@ impl<T> Entries<T> {
     }
 
     #[inline(never)]
-    fn look_up_addr(&self, addr: &Addr) -> Option<&Entry<T>> {
-        self.last_found.set(*self.by_addr.get(addr)?);
+    fn look_up_addr(&self, addr: Addr) -> Option<&Entry<T>> {
+        self.last_found.set(*self.by_addr.get(&addr)?);
         self.at(self.last_found.get())
     }
 

@@ -102,6 +102,12 @@ impl<T> Entry<T> {
         self.addr
     }
 
+    /// Whether it has this address, and has not ended.
+    #[inline(always)]
+    pub fn is_at(&self, addr: &Addr) -> bool {
+        self.addr == *addr && self.ending().is_none()
+    }
+
     /// The links that it may have frames for.
     #[inline(always)]
     pub(super) fn links(&self) -> LinkSet {

@@ -25,7 +25,7 @@ pub(crate) fn write(message: &Message<'_>, target: &mut [u8]) {
 }
 
 /// Where the payload of the message that starts at `at` lies, if a whole one starts there.
-#[inline]
+#[inline(always)]
 pub(crate) fn payload_at(bundle: &[u8], at: usize) -> Option<Range<usize>> {
     let first = *bundle.get(at)?;
     let (start, len) = match first.checked_sub(LONG_PREFIX) {

@@ -6,11 +6,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use pnet::util::MacAddr;
 use rcp_core::Host;
 
-use crate::link::{NETWORK, Scope, host_of, ip_of};
+use crate::link::{LOCAL, NETWORK, Scope, host_of, ip_of};
 
 /// A host in the form that its link uses, and how to read that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[repr(u64)] // Without padding it moves in whole words, which every send and receive notices.
 pub(crate) enum Node {
     Mac(Host),
     Ip(Host),
@@ -53,47 +52,77 @@ impl fmt::Display for Node {
 /// It parses from the forms that need no lookup: `[02:00:00:00:00:02]:7000`, `10.0.0.2:7000` and
 /// `localhost:7000`. A socket's `resolve` also takes names.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(C)]
 pub struct RcpAddr {
-    pub(crate) node: Node,
-    pub(crate) port: u16,
+    bytes: [u8; 16],
+    /// The kind of node, its link's port and the port, from the high bits down. As separate fields,
+    /// they would stall each copy of a new address, which every send and receive notices.
+    rest: u64,
 }
+
+const MAC: u64 = 0;
+const IP: u64 = 1;
+const LOCAL_HOST: u64 = 2;
 
 impl RcpAddr {
     /// The address with this IP address and port. Every loopback address means `localhost`.
     pub fn new(ip: IpAddr, port: u16) -> Self {
-        Self { node: Node::of_ip(ip), port }
+        Self::on(Node::of_ip(ip), port)
+    }
+
+    #[inline(always)]
+    pub(crate) fn on(node: Node, port: u16) -> Self {
+        let (kind, Host { bytes, link_port, .. }) = match node {
+            Node::Mac(host) => (MAC, host),
+            Node::Ip(host) => (IP, host),
+            Node::Local(host) => (LOCAL_HOST, host),
+        };
+        Self { bytes, rest: kind << 32 | u64::from(link_port) << 16 | u64::from(port) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn node(&self) -> Node {
+        let host =
+            |link| Host { bytes: self.bytes, link, lane: 0, link_port: (self.rest >> 16) as u16 };
+        match self.rest >> 32 {
+            MAC => Node::Mac(host(NETWORK)),
+            IP => Node::Ip(host(NETWORK)),
+            _ => Node::Local(host(LOCAL)),
+        }
     }
 
     /// The host's IP address, unless it is known by its MAC address. `localhost` has 127.0.0.1.
     pub fn ip(&self) -> Option<IpAddr> {
-        if self.is_local() { Some(Ipv4Addr::LOCALHOST.into()) } else { self.node.ip() }
+        if self.is_local() { Some(Ipv4Addr::LOCALHOST.into()) } else { self.node().ip() }
     }
 
     /// The port.
+    #[inline]
     pub fn port(&self) -> u16 {
-        self.port
+        self.rest as u16
     }
 
     /// Changes the port.
     pub fn set_port(&mut self, port: u16) {
-        self.port = port;
+        *self = self.with_port(port);
     }
 
     /// Another port of the same host.
+    #[inline]
     #[must_use]
     pub fn with_port(self, port: u16) -> Self {
-        Self { port, ..self }
+        Self { rest: self.rest & !u64::from(u16::MAX) | u64::from(port), ..self }
     }
 
     /// Whether the host is `localhost`.
     pub fn is_local(&self) -> bool {
-        matches!(self.node, Node::Local(_))
+        matches!(self.node(), Node::Local(_))
     }
 }
 
 impl fmt::Display for RcpAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}:{}", self.node, self.port))
+        f.pad(&format!("{}:{}", self.node(), self.port()))
     }
 }
 

@@ -15,7 +15,7 @@ impl FromStr for RcpAddr {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match Written::Text(text).parse()? {
-            (Named::Node(node), port) => Ok(Self { node, port }),
+            (Named::Node(node), port) => Ok(Self::on(node, port)),
             _ => Err(bad_address(
                 text,
                 "give a MAC or IP address, or look the name up with a socket's `resolve`",
@@ -44,12 +44,10 @@ pub(crate) enum Named<'a> {
 impl<'a> Written<'a> {
     pub(crate) fn parse(self) -> Result<(Named<'a>, u16), Error> {
         let (host, port) = match self {
-            Self::Resolved(RcpAddr { node, port })
-                if node.ip().is_some_and(|ip| ip.is_unspecified()) =>
-            {
-                return Ok((Named::Any, port));
+            Self::Resolved(addr) if addr.ip().is_some_and(|ip| ip.is_unspecified()) => {
+                return Ok((Named::Any, addr.port()));
             }
-            Self::Resolved(addr) => return Ok((Named::Node(addr.node), addr.port)),
+            Self::Resolved(addr) => return Ok((Named::Node(addr.node()), addr.port())),
             Self::HostAndPort(host, port) => (host, port),
             Self::Text(text) => {
                 let (host, port) = text

@@ -160,7 +160,7 @@ impl EndpointStatus {
             ..PeerStats::new(flow, settings).into()
         };
         Self {
-            address: RcpAddr { node: settings.own, port: port.0 }.to_string(),
+            address: RcpAddr::on(settings.own, port.0).to_string(),
             kind,
             bytes_sent: counters.bytes_sent,
             bytes_received: counters.bytes_received,

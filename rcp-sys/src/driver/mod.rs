@@ -135,7 +135,7 @@ impl Driver {
     }
 
     #[inline(always)]
-    pub fn call<'a>(&'a self, source: Source, wait: &'a WaitSettings) -> Result<Call<'a>, Error> {
+    pub fn call<'a>(&'a self, source: Source, wait: &'a WaitSettings) -> io::Result<Call<'a>> {
         self.check_process()?;
         Ok(Call::new(self.shared.lock(), source, wait))
     }
@@ -146,7 +146,7 @@ impl Driver {
         &'a self,
         source: Source,
         wait: &'a WaitSettings,
-    ) -> Result<Call<'a>, Error> {
+    ) -> io::Result<Call<'a>> {
         self.check_process()?;
         Ok(Call::new(self.shared.lock_to_send(), source, wait))
     }

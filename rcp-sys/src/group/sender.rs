@@ -170,9 +170,9 @@ impl GroupSender {
         let (binding, written) = (&self.0.handle.binding, Written::HostAndPort(host, 0));
         let found = binding.settings().look_up(written.parse()?.0, written, &binding.choices)?;
         let Some(node) = found else { return Ok(None) };
-        let host = binding.settings().route(RcpAddr { node, port: 1 })?.host;
+        let host = binding.settings().route(RcpAddr::on(node, 1))?.host;
         self.0.change(|sender| sender.invite(host))?;
-        Ok(Some(RcpAddr { node, port: 0 }))
+        Ok(Some(RcpAddr::on(node, 0)))
     }
 
     /// Caps the group's rate, in bits per second on the wire, repairs included.

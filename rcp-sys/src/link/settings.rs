@@ -161,7 +161,8 @@ impl LinkSettings {
 
     #[inline(always)]
     pub fn is_own(&self, node: Node) -> bool {
-        node == self.own || self.other_own.contains(&node)
+        let of = |node| RcpAddr::on(node, 0);
+        of(node) == of(self.own) || self.other_own.iter().any(|own| of(node) == of(*own))
     }
 
     /// What a socket's address says about the other ports of its node.
@@ -239,38 +240,40 @@ impl LinkSettings {
     }
 
     #[inline(always)]
-    pub fn route(&self, to: RcpAddr) -> Result<Addr, Error> {
-        let host = match (to.node, self.has_raw, self.udp_link) {
-            _ if to.port == 0 => {
-                return Err(bad_address(to, "name the peer's port, from 1 to 65535"));
-            }
+    pub fn route(&self, to: RcpAddr) -> io::Result<Addr> {
+        self.try_route(&to).ok_or_else(|| self.unroutable(to).into())
+    }
+
+    #[inline(always)]
+    fn try_route(&self, to: &RcpAddr) -> Option<Addr> {
+        let host = match (to.node(), self.has_raw, self.udp_link) {
+            _ if to.port() == 0 => return None,
             (Node::Local(host), ..) => host,
-            _ if self.is_own(to.node) => self.local_host,
+            _ if self.is_own(to.node()) => self.local_host,
             (Node::Mac(host), true, _) if host.bytes[0] & 1 == 0 => host,
             (Node::Ip(host), _, Some(link)) if self.can_send_to(ip_of(host)) => {
                 Host { link, ..host }
             }
-            _ => return Err(self.unroutable(to)),
+            _ => return None,
         };
-        Ok(Addr { host, port: Port(to.port) })
+        Some(Addr { host, port: Port(to.port()) })
     }
 
     /// The same host has the same address on every link of a medium, and in every worker.
-    #[inline]
+    #[inline(always)]
     pub fn show(&self, Addr { host, port }: Addr) -> RcpAddr {
-        let node = match host.link {
-            LOCAL if host == self.local_host => self.own,
-            LOCAL => Node::Local(host),
-            NETWORK if self.has_raw => Node::Mac(host),
-            link if link < self.first_udp => Node::Mac(Host { link: NETWORK, ..host }),
-            _ => Node::Ip(Host { link: NETWORK, lane: 0, ..host }),
-        };
-        RcpAddr { node, port: port.0 }
+        match host.link {
+            LOCAL if host.bytes == self.local_host.bytes => RcpAddr::on(self.own, port.0),
+            LOCAL => RcpAddr::on(Node::Local(host), port.0),
+            link if link < self.first_udp => RcpAddr::on(Node::Mac(host), port.0),
+            _ => RcpAddr::on(Node::Ip(host), port.0),
+        }
     }
 
     #[cold]
     pub fn unroutable(&self, to: RcpAddr) -> Error {
-        let remedy = match (to.node, self.link()) {
+        let remedy = match (to.node(), self.link()) {
+            _ if to.port() == 0 => "name the peer's port, from 1 to 65535",
             (_, None) => ONLY_LOCALHOST,
             (Node::Mac(_), Some(LinkKind::Udp)) => "the udp link takes IP addresses and names",
             (Node::Mac(_), _) if !self.has_raw() => {

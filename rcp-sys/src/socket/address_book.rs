@@ -41,6 +41,6 @@ impl AddressBook {
 
     /// A node has stopped answering, and its names may have moved.
     pub fn forget(&mut self, node: Node) {
-        self.by_text.retain(|_, known| known.node != node);
+        self.by_text.retain(|_, known| known.node() != node);
     }
 }

@@ -83,7 +83,7 @@ impl Binding {
         let port = call.worker().port(id).number().0;
         drop(call);
         let (local_addr, address_book) =
-            (RcpAddr { node: driver.settings().own, port }, Mutex::default());
+            (RcpAddr::on(driver.settings().own, port), Mutex::default());
         tracing::debug!(%local_addr, "bound");
         Ok(Arc::new(Self {
             driver,
@@ -95,7 +95,7 @@ impl Binding {
         }))
     }
 
-    pub fn call(&self) -> Result<Call<'_>, Error> {
+    pub fn call(&self) -> io::Result<Call<'_>> {
         self.driver.call(self.source(None), &self.choices.wait)
     }
 
@@ -161,10 +161,11 @@ impl Binding {
 
     #[inline(always)]
     pub fn route(&self, peer: Written<'_>) -> io::Result<Addr> {
-        match peer {
-            Written::Resolved(addr) => Ok(self.settings().route(addr)?),
-            _ => Ok(self.settings().route(self.resolve(peer)?)?),
-        }
+        let to = match peer {
+            Written::Resolved(addr) => addr,
+            _ => self.resolve(peer)?,
+        };
+        self.settings().route(to)
     }
 
     /// Finds a peer if that takes no waiting.
@@ -188,7 +189,7 @@ impl Binding {
             }
             (None, _) => unreachable!("only a name can be unknown"),
         };
-        let addr = self.identify(RcpAddr { node, port })?;
+        let addr = self.identify(RcpAddr::on(node, port))?;
         self.address_book.lock().insert(written, addr);
         Ok(addr)
     }
@@ -235,7 +236,7 @@ impl Binding {
         let mut book = self.address_book.lock();
         let given = book.text_of(addr).map(|text| text.escape_debug().to_string());
         if matches!(cause, Cause::Unreachable(_) | Cause::Silent) {
-            book.forget(addr.node);
+            book.forget(addr.node());
             call.worker().forget_host(peer.host);
         }
         Error::Peer { addr, name: given.unwrap_or_else(|| addr.to_string()), cause, in_doubt }

@@ -14,7 +14,7 @@ use super::descriptor::Descriptor;
 use super::options::Options;
 use crate::driver::{Call, Length, WaitMode};
 use crate::worker::{Interest, Source};
-use crate::{Error, PeerStats, RcpAddr};
+use crate::{PeerStats, RcpAddr};
 
 #[derive(Debug)]
 pub(crate) struct Handle {
@@ -45,12 +45,12 @@ impl Handle {
     }
 
     #[inline(always)]
-    pub fn call(&self) -> Result<Call<'_>, Error> {
+    pub fn call(&self) -> io::Result<Call<'_>> {
         self.binding.driver.call(self.source, &self.binding.choices.wait)
     }
 
     #[inline(always)]
-    pub fn call_to_send(&self, wait: &WaitMode<'_>) -> Result<Call<'_>, Error> {
+    pub fn call_to_send(&self, wait: &WaitMode<'_>) -> io::Result<Call<'_>> {
         let Binding { driver, choices, .. } = &*self.binding;
         match wait {
             WaitMode::Block(_) => driver.call_to_send(self.source, &choices.wait),
@@ -62,7 +62,7 @@ impl Handle {
     pub fn local_addr(&self) -> RcpAddr {
         let port = |id| Some(self.call().ok()?.protocol().streams().local_port(id).0);
         let shared = self.binding.local_addr;
-        shared.with_port(self.source.stream.and_then(port).unwrap_or(shared.port))
+        shared.with_port(self.source.stream.and_then(port).unwrap_or(shared.port()))
     }
 
     #[inline]

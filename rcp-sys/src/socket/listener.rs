@@ -65,7 +65,7 @@ impl RcpListener {
 
     /// Accepts no more streams, and makes an `accept` in another thread fail.
     pub fn close(&self) -> io::Result<()> {
-        Ok(self.0.close()?)
+        self.0.close()
     }
 }
 
@@ -98,7 +98,7 @@ impl Listener {
         Ok((RcpStream::on(Arc::clone(binding), id, peer), binding.settings().show(peer)))
     }
 
-    fn close(&self) -> Result<(), Error> {
+    fn close(&self) -> io::Result<()> {
         let mut call = self.handle.call()?;
         let was_open = !call.protocol().streams().is_closed();
         call.protocol().streams_mut().close();

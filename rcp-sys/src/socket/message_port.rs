@@ -33,17 +33,17 @@ impl Messages {
 
     /// Queues a message, and returns what `then` makes of the endpoint straight afterwards.
     #[inline(always)]
-    pub fn queue<T>(
+    fn queue<T>(
         &self,
         wait: &WaitMode<'_>,
-        (to, channel): (Addr, Channel),
+        (to, channel): (&Addr, Channel),
         message: &Message<'_>,
         mode: Option<SendMode>,
         then: impl Fn(&MessageEndpoint) -> T,
     ) -> io::Result<T> {
         let mut call = self.handle.call_to_send(wait)?;
         if mode.is_none() && call.protocol().messages_mut().append_corked(to, channel, message) {
-            call.withdraw_notice(|| Interest::WritableTo(to, channel));
+            call.withdraw_notice(|| Interest::WritableTo(*to, channel));
             return Ok(then(call.protocol().messages()));
         }
         self.check_and_queue(&mut call, wait, (to, channel), message, mode, then)
@@ -54,7 +54,7 @@ impl Messages {
         &self,
         call: &mut Call<'_>,
         wait: &WaitMode<'_>,
-        (to, channel): (Addr, Channel),
+        (&to, channel): (&Addr, Channel),
         message: &Message<'_>,
         mode: Option<SendMode>,
         then: impl Fn(&MessageEndpoint) -> T,
@@ -73,7 +73,7 @@ impl Messages {
 
     #[inline(always)]
     pub fn send_slice(&self, wait: &WaitMode<'_>, to: Addr, message: &[u8]) -> io::Result<usize> {
-        self.queue(wait, (to, Channel::DEFAULT), &message.into(), None, |_| message.len())
+        self.queue(wait, (&to, Channel::DEFAULT), &message.into(), None, |_| message.len())
     }
 
     pub fn send(
@@ -83,7 +83,8 @@ impl Messages {
         message: &Message<'_>,
         mode: Option<SendMode>,
     ) -> io::Result<Ticket> {
-        let ticket = self.queue(wait, (to, channel), message, mode, |it| it.ticket(to, channel))?;
+        let ticket =
+            self.queue(wait, (&to, channel), message, mode, |it| it.ticket(to, channel))?;
         Ok(Ticket(ticket.expect("the message has only just been queued")))
     }
 
@@ -232,11 +233,13 @@ impl Receive for Messages {
         call.transmit();
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&self, call: &mut Call<'_>, take: impl FnOnce(Body<'_>, Self::Envelope)) -> Work {
         let (endpoint, settings) = (call.protocol().messages_mut(), self.handle.binding.settings());
-        let received =
-            endpoint.receive(|body, from, channel| take(body, (settings.show(from), channel)));
+        let received = endpoint.receive(
+            #[inline(always)]
+            |body, from, channel| take(body, (settings.show(from), channel)),
+        );
         received.map_or(Work::None, |((), work)| work)
     }
 }

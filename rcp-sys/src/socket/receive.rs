@@ -39,9 +39,20 @@ pub(crate) trait Receive: Close {
     ) -> io::Result<(T, Self::Envelope)> {
         // Written in place: handing it up through each layer costs more than all the rest.
         let mut taken = None;
-        self.handle().call()?.receive_when(wait, &Self::interest(room), |call| {
-            self.take_next(call, wait, room, |body, envelope| taken = Some((take(body), envelope)))
-        })?;
+        self.handle().call()?.receive_when(
+            wait,
+            &Self::interest(room),
+            #[inline(always)]
+            |call| {
+                self.take_next(
+                    call,
+                    wait,
+                    room,
+                    #[inline(always)]
+                    |body, envelope| taken = Some((take(body), envelope)),
+                )
+            },
+        )?;
         Ok(taken.expect("the message has just been measured"))
     }
 
@@ -73,7 +84,8 @@ pub(crate) trait Receive: Close {
         wait: &WaitMode<'_>,
         buffer: &mut impl bytes::BufMut,
     ) -> io::Result<(usize, Self::Envelope)> {
-        let (taken, envelope) = self.take(wait, buffer.remaining_mut(), Taken::new)?;
+        let mut taken = Taken::NOTHING;
+        let ((), envelope) = self.take(wait, buffer.remaining_mut(), |body| taken.set(body))?;
         taken.view(|payload| {
             buffer.put_slice(payload);
             Ok((payload.len(), envelope))
@@ -105,9 +117,11 @@ pub(crate) trait Receive: Close {
         self.take(wait, usize::MAX, |body| body.into())
     }
 
-    #[inline(always)]
+    /// The same as [`Receive::take_viewed`] in two steps, so that a task need not repeat `look`.
+    #[cfg(feature = "tokio")]
     fn take_to_view(&self, wait: &WaitMode<'_>) -> io::Result<(Taken, Self::Envelope)> {
-        self.take(wait, usize::MAX, Taken::new)
+        let mut taken = Taken::NOTHING;
+        self.take(wait, usize::MAX, |body| taken.set(body)).map(|((), envelope)| (taken, envelope))
     }
 
     #[inline]
@@ -116,43 +130,60 @@ pub(crate) trait Receive: Close {
         wait: &WaitMode<'_>,
         look: impl FnOnce(&[u8], Self::Envelope) -> T,
     ) -> io::Result<T> {
-        let (taken, envelope) = self.take_to_view(wait)?;
-        Ok(taken.view(|payload| look(payload, envelope)))
+        let mut taken = Taken::NOTHING;
+        let ((), envelope) = self.take(
+            wait,
+            usize::MAX,
+            #[inline(always)]
+            |body| taken.set(body),
+        )?;
+        Ok(taken.view(
+            #[inline(always)]
+            |payload| look(payload, envelope),
+        ))
     }
 }
 
 /// A message that has been taken from its inbox, to be looked at without the lock.
-pub(crate) enum Taken {
-    Short(Vec<u8>),
-    Long(Buffer),
+pub(crate) struct Taken {
+    short: Option<Box<ShortCopy>>,
+    long: Option<Buffer>,
 }
 
+/// It is kept in a box, since moving a vector that has just been filled would stall.
+#[derive(Default)]
+struct ShortCopy(Vec<u8>);
+
 thread_local! {
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static SPARE: Cell<Option<Box<ShortCopy>>> = const { Cell::new(None) };
 }
 
 impl Taken {
-    #[inline]
-    pub fn new(body: Body<'_>) -> Self {
+    const NOTHING: Self = Self { short: None, long: None };
+
+    #[inline(always)]
+    fn set(&mut self, body: Body<'_>) {
         match body {
-            Body::Whole(buffer) => Self::Long(buffer),
+            Body::Whole(buffer) => self.long = Some(buffer),
             Body::Bundled(bytes) => {
-                let mut copy = SPARE.take();
-                bytes.clone_into(&mut copy);
-                Self::Short(copy)
+                let ShortCopy(copy) = &mut **self.short.insert(SPARE.take().unwrap_or_default());
+                copy.clear();
+                copy.extend_from_slice(bytes);
             }
         }
     }
 
-    #[inline]
-    pub fn view<T>(self, look: impl FnOnce(&[u8]) -> T) -> T {
-        match self {
-            Self::Long(buffer) => look(&buffer),
-            Self::Short(copy) => {
-                let seen = look(&copy);
-                SPARE.set(copy);
-                seen
-            }
+    #[inline(always)]
+    pub fn view<T>(&self, look: impl FnOnce(&[u8]) -> T) -> T {
+        look(self.short.as_ref().map_or_else(|| self.long.as_deref().unwrap_or(&[]), |it| &it.0))
+    }
+}
+
+impl Drop for Taken {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(copy) = self.short.take() {
+            _ = SPARE.try_with(|spare| spare.set(Some(copy)));
         }
     }
 }

@@ -19,12 +19,12 @@ const TIMEOUT_BEFORE_DNS: Nanos = Nanos::from_millis(14);
 
 /// Finds where the one node that answers to `name` has `port`. No call lasts while DNS is asked.
 pub(super) fn find_node<'a>(
-    call: impl Fn() -> Result<Call<'a>, Error>,
+    call: impl Fn() -> io::Result<Call<'a>>,
     (settings, choices): (&LinkSettings, &Choices),
     name: &str,
     port: Port,
 ) -> io::Result<Node> {
-    let node_of = |host| settings.show(Addr { host, port }).node;
+    let node_of = |host| settings.show(Addr { host, port }).node();
     // A node on the segment may have no IP address. One beyond it hears no query.
     if settings.has_raw() && settings.has_udp() {
         match ask_links(call()?, choices, name, port, TIMEOUT_BEFORE_DNS)? {

@@ -123,14 +123,14 @@ impl Prober {
         let written = if has_port { Written::Text(text) } else { Written::HostAndPort(text, 0) };
         let (host, port) = written.parse()?;
         let node = self.settings.look_up(host, written, &self.choices)?;
-        let routed = node.map(|node| self.settings.route(RcpAddr { node, port: port.max(1) }));
+        let routed = node.map(|node| self.settings.route(RcpAddr::on(node, port.max(1))));
         let is_this_host = routed.transpose()?.is_some_and(|to| to.host.link == LOCAL);
         let name = match host {
             Named::Name(name) if !is_this_host => Some(Topic::node(name)),
             _ => None,
         };
         Ok(Sought {
-            addr: node.map(|node| RcpAddr { node, port: 0 }),
+            addr: node.map(|node| RcpAddr::on(node, 0)),
             port: (port != 0).then_some(port),
             is_this_host,
             name,
@@ -152,7 +152,7 @@ impl Prober {
     /// The request that it answered before goes along as a control, so a process that is slow, or a link
     /// that loses a little, is not taken for a barrier. If neither passes, that is `TimedOut`.
     pub fn reaches(&mut self, process: &Reply, cast: Cast, len: usize) -> io::Result<bool> {
-        let port = Port(process.addr.port);
+        let port = Port(process.addr.port());
         let mut trial = match cast {
             Cast::Unicast => Probe::unicast(process.host, Target::Owned(port), port),
             Cast::Multicast => self.by_name(Multicast::ECHOES, process.name, port),
@@ -215,8 +215,8 @@ impl Prober {
     /// One probe for each way in which the host might be reached.
     fn probes(&self, sought: &Sought) -> io::Result<Vec<Probe>> {
         let port = Port(sought.port.unwrap_or(0));
-        let host_of = |node| self.settings.route(RcpAddr { node, port: 1 }).map(|to| to.host);
-        let host = sought.addr.map(|addr| host_of(addr.node)).transpose()?;
+        let host_of = |node| self.settings.route(RcpAddr::on(node, 1)).map(|to| to.host);
+        let host = sought.addr.map(|addr| host_of(addr.node())).transpose()?;
         let to_owner = |host, port| Probe::unicast(host, Target::Owned(port), port);
         if let Some(host) = host.filter(|_| sought.is_this_host) {
             // Shared memory has no port that everyone hears. `localhost` also leads to the sockets

@@ -23,18 +23,18 @@ pub struct Sought {
 impl Sought {
     /// The same name, looked for on this host, whose processes do not receive its own broadcasts.
     pub fn namesakes_here(&self) -> Option<Self> {
-        let addr = Some(RcpAddr { node: Node::localhost(), port: 0 });
+        let addr = Some(RcpAddr::on(Node::localhost(), 0));
         self.name.map(|_| Self { addr, is_this_host: true, ..*self })
     }
 
     /// Whether the reply is from where a socket would send, if that is known.
     pub fn is_source_of(&self, reply: &Reply) -> bool {
-        self.addr.is_none_or(|addr| addr.node == reply.addr.node)
+        self.addr.is_none_or(|addr| addr.node() == reply.addr.node())
     }
 
     /// Whether the process that replied has the port, if one was given.
     pub fn is_bound_by(&self, reply: &Reply) -> bool {
-        self.port.is_none_or(|port| port == reply.addr.port)
+        self.port.is_none_or(|port| port == reply.addr.port())
     }
 }
 
@@ -60,7 +60,7 @@ impl Reply {
     pub fn by_name(&self) -> Sought {
         Sought {
             addr: None,
-            port: Some(self.addr.port),
+            port: Some(self.addr.port()),
             is_this_host: false,
             name: Some(self.name),
         }
