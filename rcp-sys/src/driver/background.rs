@@ -53,8 +53,8 @@ pub(super) fn end_epoch(locked: &mut Locked<'_>) {
 
 fn take_over(locked: &mut Locked<'_>, now: Time) {
     locked.worker.uncork();
-    let has_moved = !locked.policy.is_caller_paused() && locked.worker.progress(now);
-    locked.step(|policy, deadlines| policy.on_timer(deadlines));
+    let has_moved = !locked.policy.is_caller_paused(now) && locked.worker.progress(now);
+    locked.step(|policy, deadlines| policy.on_timer(now, deadlines));
     reactor::end(locked);
     // Perhaps the application is away only because this thread has just taken its core.
     if has_moved && locked.policy.is_background_polling() {

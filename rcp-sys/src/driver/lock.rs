@@ -11,8 +11,9 @@ use rcp_core::Nanos;
 
 use super::platform::{self, AtomicUsize, Mutex, MutexGuard, thread};
 
-/// The holder waits for this many yields at most, which is ample for a waiter to wake.
-const MAX_YIELDS: usize = 200;
+/// The holder makes way for this long at most, which is ample for a waiter to wake. It is no count
+/// of yields, since on an overloaded core each costs a time slice of every other thread.
+const LONGEST_HAND_OVER: Nanos = Nanos::from_micros(200);
 /// The first waiter spins for this long before it sleeps, if the holder runs on another core.
 const LONGEST_SPIN: Nanos = Nanos::from_micros(60);
 
@@ -57,11 +58,8 @@ impl<T> Lock<T> {
     /// Lets the first waiter take the lock, which the caller has let go, and the core if need be.
     #[cold]
     pub fn make_way(&self) {
-        let turn = self.turn.load(Relaxed);
-        for _ in 0..MAX_YIELDS {
-            if turn.is_multiple_of(2) || self.turn.load(Relaxed) != turn {
-                return;
-            }
+        let (turn, until) = (self.turn.load(Relaxed), platform::now() + LONGEST_HAND_OVER);
+        while turn % 2 == 1 && self.turn.load(Relaxed) == turn && platform::now() < until {
             thread::yield_now();
         }
     }

@@ -14,6 +14,9 @@ const TAKEOVER: Nanos = Nanos::from_millis(1);
 const QUICK_TAKEOVER: Nanos = Nanos::from_micros(170);
 /// A thread that polled this recently is expected to go on.
 const RECENTLY: Nanos = Nanos::from_micros(100);
+/// A thread that has let go of the lock for a moment, and is not back after this long, is starved.
+/// Until then it may only be waiting for the end of another thread's time slice.
+const LONGEST_PAUSE: Nanos = Nanos::from_millis(10);
 /// A near timer takes microseconds to set on a virtual machine. So unsent frames may wait longer
 /// for a caller that has long kept coming back: by this share of that time.
 const STREAK_PER_TAKEOVER: u64 = 16;
@@ -141,8 +144,9 @@ impl Policy {
         self.paused -= 1;
     }
 
-    pub fn is_caller_paused(&self) -> bool {
-        self.paused > 0
+    /// Whether a thread that polls is about to go on.
+    pub fn is_caller_paused(&self, now: Time) -> bool {
+        self.paused > 0 && now < self.busy_until + LONGEST_PAUSE
     }
 
     /// Whether a thread that has nothing left to do but wait should sleep on the links, and not
@@ -291,7 +295,7 @@ impl Policy {
 
     /// The background thread has answered the timer. It polls from now on, unless
     /// one of the application's threads is at it.
-    pub fn on_timer(&mut self, deadlines: Deadlines) -> Actions {
+    pub fn on_timer(&mut self, now: Time, deadlines: Deadlines) -> Actions {
         self.sleeps.on_irregularity();
         // Without a reactor, the timer goes off for every request.
         if self.has_reactor {
@@ -300,7 +304,7 @@ impl Policy {
         let mut actions = self.set_timer(Time::NEVER);
         match self.poller {
             Poller::Sleeper { .. } => actions.wake = self.wake_sleeper_if_late(deadlines),
-            _ if self.is_caller_paused() => {}
+            _ if self.is_caller_paused(now) => actions = self.set_timer(self.busy_until + LONGEST_PAUSE),
             _ => {
                 (self.poller, self.streak) = (Poller::Background { until: Time(0) }, None);
                 // A thread that waits anyway polls better: what comes for it needs no second wake-up.

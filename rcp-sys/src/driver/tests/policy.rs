@@ -28,7 +28,7 @@ fn the_background_thread_takes_over_a_millisecond_after_the_last_call() {
     let mut policy = with_background();
     assert_eq!(policy.on_return(at(0), IDLE), timer(at(1000)));
     assert!(!policy.is_timer_due(at(999)) && policy.is_timer_due(at(1000)));
-    assert_eq!(policy.on_timer(IDLE), timer(Time::NEVER));
+    assert_eq!(policy.on_timer(at(1000), IDLE), timer(Time::NEVER));
     assert!(policy.is_background_polling());
     assert_eq!(policy.on_return(at(5000), IDLE), timer(at(6000)));
     assert!(!policy.is_background_polling());
@@ -53,7 +53,7 @@ fn a_corked_message_is_never_put_off_by_further_calls() {
 
     assert_eq!(policy.on_sleep(at(165), Time::NEVER, IDLE).1, NOTHING);
     policy.on_woken(at(166), WokenBy::Link);
-    _ = policy.on_timer(IDLE);
+    _ = policy.on_timer(at(170), IDLE);
     _ = policy.on_sleep(at(200), Time::NEVER, IDLE);
     let corked = Deadlines { corked_since: Some(at(300)), ..IDLE };
     assert_eq!(policy.on_return(at(300), corked), timer(at(470)), "a sleeper does not uncork");
@@ -102,7 +102,7 @@ fn a_follower_takes_over_soon_after_the_poller_has_left() {
     _ = policy.on_park(at(1), IDLE);
     policy.on_woken(at(100), WokenBy::Link);
     assert_eq!(policy.on_return(at(100), IDLE), timer(at(270)));
-    assert_eq!(policy.on_timer(IDLE).wake, Some(Wake::Follower));
+    assert_eq!(policy.on_timer(at(270), IDLE).wake, Some(Wake::Follower));
     assert!(policy.is_background_polling(), "it polls until the follower does");
 }
 
@@ -122,10 +122,19 @@ fn without_a_background_thread_a_follower_takes_over_at_once() {
 fn the_background_thread_leaves_the_links_to_a_spinner_that_has_lost_its_core() {
     let mut policy = with_background();
     _ = policy.on_pause(at(0), at(0), IDLE);
-    _ = policy.on_timer(IDLE);
+    _ = policy.on_timer(at(1000), IDLE);
     assert!(!policy.is_background_polling());
     policy.on_resume();
     assert_eq!(policy.on_return(at(3000), IDLE), timer(at(4000)));
+}
+
+#[test]
+fn it_takes_them_from_a_spinner_that_is_starved() {
+    let mut policy = with_background();
+    _ = policy.on_pause(at(0), at(0), IDLE);
+    assert_eq!(policy.on_timer(at(1000), IDLE), timer(at(10_100)));
+    _ = policy.on_timer(at(10_100), IDLE);
+    assert!(policy.is_background_polling());
 }
 
 #[test]
@@ -133,7 +142,7 @@ fn the_background_thread_goes_on_polling_for_descriptors_and_tasks() {
     let mut policy = with_background();
     policy.add_external_waiter();
     assert_eq!(policy.on_idle(), timer(Time(0)));
-    _ = policy.on_timer(IDLE);
+    _ = policy.on_timer(at(0), IDLE);
     policy.on_background_sleep(at(900));
     assert_eq!(policy.on_return(at(10), due(950)), NOTHING);
     assert_eq!(policy.on_return(at(20), due(200)), timer(at(200)));
@@ -182,7 +191,7 @@ fn such_a_server_meets_its_deadline_late_only_once() {
     let mut policy = with_background();
     serve(&mut policy, 100, 0..21);
     assert!(policy.is_timer_due(at(3006)));
-    assert_eq!(policy.on_timer(due(3400)).wake, Some(Wake::Sleeper));
+    assert_eq!(policy.on_timer(at(3006), due(3400)).wake, Some(Wake::Sleeper));
     policy.on_woken(at(3010), WokenBy::Other);
     assert_eq!(policy.on_sleep(at(3011), Time::NEVER, due(3400)).0, at(3400));
 }
@@ -209,7 +218,7 @@ fn a_reactor_spares_the_background_thread_until_the_requests_stop() {
     assert!(!policy.needs_sleeper(at(now + 500), true), "each request would wake that thread too");
     assert_eq!(policy.on_park(at(now + 500), IDLE), NOTHING);
 
-    assert_eq!(policy.on_timer(IDLE).wake, Some(Wake::Follower));
+    assert_eq!(policy.on_timer(at(now + 5000), IDLE).wake, Some(Wake::Follower));
     assert!(policy.is_background_polling() && policy.reactor_slack().is_none());
 }
 
