@@ -2,10 +2,10 @@
 
 use rcp_core::{Nanos, Time};
 
+use super::blocking;
 use super::platform::{self, thread};
 use super::shared_worker::{Locked, SharedWorker};
 use super::spin::Spinner;
-use super::{blocking, reactor};
 use crate::Wait;
 
 /// Runs until the worker has had no port for `idle_timeout`, or a link fails, or `epoch` is over.
@@ -55,7 +55,6 @@ fn take_over(locked: &mut Locked<'_>, now: Time) {
     locked.worker.uncork();
     let has_moved = !locked.policy.is_caller_paused(now) && locked.worker.progress(now);
     locked.step(|policy, deadlines| policy.on_timer(now, deadlines));
-    reactor::end(locked);
     // Perhaps the application is away only because this thread has just taken its core.
     if has_moved && locked.policy.is_background_polling() {
         locked.unlocked(thread::yield_now);

@@ -12,7 +12,7 @@ use super::readiness::{Readiness, Signal};
 use super::shared_worker::Locked;
 #[cfg(feature = "tokio")]
 use super::waiters::TaskId;
-use super::{blocking, reactor, task};
+use super::{blocking, task};
 use crate::wait::WaitSettings;
 use crate::worker::{Interest, PortId, Protocol, Source, Worker};
 
@@ -88,7 +88,6 @@ impl<'a> Call<'a> {
             return self.wait_until_ready(mode, interest);
         }
         if let WaitMode::Task(_) = mode {
-            reactor::on_task_served(&mut self.locked);
             task::on_served(&mut self.locked, self.source);
         }
         Ok(())
@@ -105,11 +104,7 @@ impl<'a> Call<'a> {
         locked.worker.uncork();
         match mode {
             WaitMode::Block(limit) => blocking::wait(locked, target, (limit, self.settings), now),
-            WaitMode::Task(task) => {
-                let waited = task::wait(locked, target, (task, self.settings.wait), now);
-                reactor::on_task_waiting(locked);
-                waited
-            }
+            WaitMode::Task(task) => task::wait(locked, target, (task, self.settings.wait), now),
             WaitMode::Try | WaitMode::TryWithNotice => self.try_once(mode, interest),
         }
     }
@@ -304,7 +299,7 @@ impl<'a> Call<'a> {
     /// Makes sure that the worker is polled, should this be the last call for a long time.
     #[inline(never)]
     fn hand_over_polling(&mut self, now: Time) {
-        if self.locked.policy.must_listen(now) {
+        if self.locked.must_listen(now) {
             self.locked.worker.progress(now);
         }
         // This thread may have been woken ahead of others that wait for the same.
@@ -321,23 +316,7 @@ impl<'a> Call<'a> {
         *self.now.get_or_insert_with(platform::now)
     }
 
-    // Descriptors and tasks, which wait outside any call.
-
-    pub fn add_external_waiter(&mut self) {
-        self.locked.policy.add_external_waiter();
-        self.on_idle();
-    }
-
-    /// The same for a stream's tasks. They say when they go to sleep, and a task that has just
-    /// connected or accepted mostly does not, so the background thread is left alone.
-    #[cfg(feature = "tokio")]
-    pub fn add_busy_external_waiter(&mut self) {
-        self.locked.policy.add_external_waiter();
-    }
-
-    pub fn remove_external_waiter(&mut self) {
-        self.locked.policy.remove_external_waiter();
-    }
+    // Descriptors, which wait outside any call.
 
     /// The application is about to wait outside any call, so nobody will be back by themselves.
     fn on_idle(&mut self) {
@@ -349,6 +328,12 @@ impl<'a> Call<'a> {
         let room = self.source.stream.map(|_| Interest::Writable);
         self.locked.waiters.change_readiness(self.source, |it| it.attach(signal, room));
         self.locked.notify(self.source);
+        self.locked.policy.add_descriptor();
+        self.on_idle();
+    }
+
+    pub fn detach_descriptor(&mut self) {
+        self.locked.policy.remove_descriptor();
     }
 
     /// From now on only input makes the source's descriptor readable.

@@ -8,7 +8,8 @@
 //! | `policy`, `sleeps`, `spin` | Decide who polls and who sleeps, and whether to spin. They are pure state machines |
 //! | `call` | One call by the application |
 //! | `blocking`, `task`, `readiness` | How a thread, a task and a descriptor wait |
-//! | `background`, `reactor` | The thread that takes over, and the task that spares it a server's requests |
+//! | `background` | The thread that takes over |
+//! | `reactor`, `reactor_choice` | An asynchronous runtime that watches the links for its tasks, and which one does |
 //! | `shared_worker`, `state`, `lock`, `flood` | The lock, and what is behind it |
 //! | `waiters`, `deferred` | Whom the worker's events wake, once the lock is released |
 //! | `exit`, `exit_handler` | Delivering what is left when the process exits |
@@ -27,6 +28,8 @@ mod platform;
 mod policy;
 #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
 mod reactor;
+#[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+mod reactor_choice;
 mod readiness;
 mod shared_worker;
 mod sleeps;
@@ -49,7 +52,9 @@ use rcp_core::{MachineConfig, Multicast, Nanos, Port};
 pub(crate) use self::call::{Call, Length};
 pub(crate) use self::mode::{WaitError, WaitMode};
 #[cfg(feature = "tokio")]
-pub(crate) use self::reactor::Next;
+pub(crate) use self::reactor::Event;
+#[cfg(feature = "tokio")]
+pub(crate) use self::reactor_choice::{Reactor, Starter};
 pub(crate) use self::readiness::{Direction, Signal};
 use self::shared_worker::SharedWorker;
 #[cfg(feature = "tokio")]
@@ -152,18 +157,22 @@ impl Driver {
     }
 
     #[cfg(feature = "tokio")]
-    pub fn offer_reactor(&self, starter: impl FnOnce() -> std::task::Waker) {
-        reactor::offer(&self.shared, starter);
+    pub fn offer_reactor(&self, starter: impl FnOnce() -> Starter) {
+        self.shared.lock().tasks.reactor.offer(starter);
+    }
+
+    /// What a reactor must watch, and what to report when each becomes readable.
+    #[cfg(feature = "tokio")]
+    pub fn reactor_sources(&self) -> impl Iterator<Item = (Arc<std::os::fd::OwnedFd>, Event)> {
+        let events = [Event::SameHost].into_iter().chain(std::iter::repeat(Event::Network));
+        self.shared.wakeups().links().iter().cloned().zip(events)
     }
 
     #[cfg(feature = "tokio")]
-    pub fn begin_reactor(&self) -> reactor::Term {
-        reactor::begin(&self.shared)
-    }
-
-    #[cfg(feature = "tokio")]
-    pub fn poll_in_reactor(&self, term: reactor::Term) -> Next {
-        reactor::poll(&self.shared, term)
+    pub fn on_reactor_event(&self, event: Event) {
+        if self.check_process().is_ok() {
+            reactor::on_event(&mut self.shared.lock(), event);
+        }
     }
 
     /// Fails in a forked child, where the lock may belong to a thread that no longer exists.

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 pub(super) use std::sync::atomic::AtomicUsize;
 pub(super) use std::sync::{Mutex, MutexGuard};
 pub(super) use std::{thread, thread_local};
@@ -51,7 +52,7 @@ impl AsFd for Flag {
 
 /// What the threads of one driver sleep on.
 pub(super) struct Wakeups {
-    links: Vec<OwnedFd>,
+    links: Vec<Arc<OwnedFd>>,
     /// Wakes the application's thread that sleeps on the links.
     sleeper: Flag,
     /// Wakes the background thread.
@@ -62,12 +63,18 @@ impl Wakeups {
     pub fn new(links: Vec<OwnedFd>) -> io::Result<Self> {
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
-        Ok(Self { links, sleeper: Flag::new()?, timer })
+        Ok(Self { links: links.into_iter().map(Arc::new).collect(), sleeper: Flag::new()?, timer })
     }
 
     /// What an application must poll to do the background thread's job.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.links.iter().map(AsFd::as_fd).chain([self.timer.as_fd()])
+    }
+
+    /// The same-host link's is the first.
+    #[cfg(feature = "tokio")]
+    pub fn links(&self) -> &[Arc<OwnedFd>] {
+        &self.links
     }
 
     pub fn wake_sleeper(&self) {
@@ -107,7 +114,7 @@ impl Wakeups {
 }
 
 /// Sleeps until `own` or a link is readable. Returns whether each of the two is.
-fn wait(own: BorrowedFd<'_>, links: &[OwnedFd], until: Time) -> (bool, bool) {
+fn wait(own: BorrowedFd<'_>, links: &[Arc<OwnedFd>], until: Time) -> (bool, bool) {
     let descriptor = |index: usize| {
         index.checked_sub(1).and_then(|link| links.get(link)).map_or(own, AsFd::as_fd)
     };

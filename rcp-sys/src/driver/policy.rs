@@ -33,7 +33,7 @@ enum Poller {
     Background { until: Time },
 }
 
-/// What the worker needs from whoever polls it.
+/// What the worker and its waiters need from whoever polls it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Deadlines {
     /// When it needs an iteration, if no frame comes before.
@@ -41,6 +41,7 @@ pub(super) struct Deadlines {
     /// When the oldest corked message was queued, and when the last send ended.
     pub corked_since: Option<Time>,
     pub last_sent: Time,
+    pub has_sleeping_tasks: bool,
 }
 
 /// What the driver must do after a step.
@@ -69,8 +70,10 @@ pub(super) struct Policy {
     paused: usize,
     /// Threads that are parked until the poller finds what they wait for.
     followers: usize,
-    /// Descriptors and asynchronous sockets, which the application waits on outside any call.
-    external_waiters: usize,
+    /// Those that the application waits on outside any call.
+    descriptors: usize,
+    /// The application has waited outside any call, and no call has spun or slept since.
+    waits_outside: bool,
     /// Until when a caller is expected to go on polling.
     busy_until: Time,
     /// The unbroken time for which calls have been leaving frames unsent.
@@ -90,7 +93,8 @@ impl Policy {
             has_background: false,
             paused: 0,
             followers: 0,
-            external_waiters: 0,
+            descriptors: 0,
+            waits_outside: false,
             busy_until: Time(0),
             streak: None,
             sleeps: Sleeps::default(),
@@ -107,13 +111,11 @@ impl Policy {
         self.arm(now, now, deadlines)
     }
 
-    /// Whether a call must poll before it returns. It is about to push the timer back, on which
-    /// others rely for what has come since the last poll.
-    #[inline(always)]
-    pub fn must_listen(&self, now: Time) -> bool {
-        self.followers + self.external_waiters > 0
-            && self.allows_deferral()
-            && (Time(1)..now + QUICK_TAKEOVER / 3).contains(&self.timer)
+    /// Whether [`Policy::on_return`] would push the timer back. Those who wait rely on it for what
+    /// has come since the last poll, so the call must poll first.
+    #[inline]
+    pub fn would_postpone_takeover(&self, now: Time, deadlines: Deadlines) -> bool {
+        self.allows_deferral() && self.takeover_at(now, now, deadlines) > self.timer
     }
 
     /// A call has polled, and is likely to be followed by more.
@@ -171,7 +173,7 @@ impl Policy {
         } else {
             (limit.min(deadlines.next), Actions::default())
         };
-        self.poller = Poller::Sleeper { until };
+        (self.poller, self.waits_outside) = (Poller::Sleeper { until }, false);
         (until, actions)
     }
 
@@ -224,43 +226,32 @@ impl Policy {
         self.task_sleeps.on_next_request(now, last_sent);
     }
 
-    #[inline]
-    pub fn wants_reactor(&self) -> bool {
-        !self.has_reactor && self.task_sleeps.slack().is_some()
+    pub fn set_reactor(&mut self, has_reactor: bool) {
+        self.has_reactor = has_reactor;
     }
 
-    pub fn on_reactor_started(&mut self) {
-        self.has_reactor = true;
-    }
-
-    /// Returns whether one was watching.
-    pub fn on_reactor_ended(&mut self) -> bool {
-        std::mem::take(&mut self.has_reactor)
-    }
-
-    /// How late a deadline may be, if a reactor watches the links and requests keep coming.
-    #[inline]
-    pub fn reactor_slack(&self) -> Option<Nanos> {
-        self.task_sleeps.slack().filter(|_| self.has_reactor)
-    }
-
-    pub fn on_reactor_polled(&mut self, now: Time, deadlines: Deadlines) -> Actions {
-        if self.is_background_polling() {
-            self.poller = Poller::Callers;
+    /// The reactor's runtime is running, and is about to wait for the links. [`Policy::on_return`]
+    /// must follow.
+    pub fn on_reactor_waiting(&mut self, now: Time, deadlines: Deadlines) -> Actions {
+        // Only frames wake a reactor, so what is due now needs the background thread.
+        if deadlines.next <= now && self.reactor_slack().is_none() {
+            return self.on_idle();
         }
-        self.arm(now, now, deadlines)
+        self.take_from_background();
+        Actions::default()
     }
 
-    pub fn add_external_waiter(&mut self) {
-        self.external_waiters += 1;
+    pub fn add_descriptor(&mut self) {
+        self.descriptors += 1;
     }
 
-    pub fn remove_external_waiter(&mut self) {
-        self.external_waiters -= 1;
+    pub fn remove_descriptor(&mut self) {
+        self.descriptors -= 1;
     }
 
     /// The application is about to wait outside any call, so no caller will be back by itself.
     pub fn on_idle(&mut self) -> Actions {
+        self.waits_outside = true;
         match self.poller {
             Poller::Callers if self.reactor_slack().is_none() => self.wake_background(),
             _ => Actions::default(),
@@ -280,9 +271,7 @@ impl Policy {
 
     pub fn on_background_ended(&mut self) {
         self.has_background = false;
-        if self.is_background_polling() {
-            self.poller = Poller::Callers;
-        }
+        self.take_from_background();
     }
 
     pub fn wake_background(&mut self) -> Actions {
@@ -297,14 +286,16 @@ impl Policy {
     /// one of the application's threads is at it.
     pub fn on_timer(&mut self, now: Time, deadlines: Deadlines) -> Actions {
         self.sleeps.on_irregularity();
-        // Without a reactor, the timer goes off for every request.
-        if self.has_reactor {
+        // Without slack, the timer goes off for every request.
+        if self.reactor_slack().is_some() {
             self.task_sleeps.on_irregularity();
         }
         let mut actions = self.set_timer(Time::NEVER);
         match self.poller {
             Poller::Sleeper { .. } => actions.wake = self.wake_sleeper_if_late(deadlines),
-            _ if self.is_caller_paused(now) => actions = self.set_timer(self.busy_until + LONGEST_PAUSE),
+            _ if self.is_caller_paused(now) => {
+                actions = self.set_timer(self.busy_until + LONGEST_PAUSE)
+            }
             _ => {
                 (self.poller, self.streak) = (Poller::Background { until: Time(0) }, None);
                 // A thread that waits anyway polls better: what comes for it needs no second wake-up.
@@ -323,11 +314,23 @@ impl Policy {
         self.poller = Poller::Background { until };
     }
 
+    /// How late a deadline may be, if a reactor watches the links and requests keep coming.
     #[inline]
-    fn poll_in_call(&mut self, now: Time, until: Time, deadlines: Deadlines) -> Actions {
+    fn reactor_slack(&self) -> Option<Nanos> {
+        self.task_sleeps.slack().filter(|_| self.has_reactor)
+    }
+
+    #[inline]
+    fn take_from_background(&mut self) {
+        self.waits_outside = false;
         if self.is_background_polling() {
             self.poller = Poller::Callers;
         }
+    }
+
+    #[inline]
+    fn poll_in_call(&mut self, now: Time, until: Time, deadlines: Deadlines) -> Actions {
+        self.take_from_background();
         self.on_busy(until);
         self.arm(now, until, deadlines)
     }
@@ -341,19 +344,13 @@ impl Policy {
                 wake: self.wake_sleeper_if_late(deadlines),
                 ..self.set_timer_by(uncork_at(deadlines))
             },
-            // The application may go back to its descriptors at once, so the thread goes on.
-            Poller::Background { until } if self.external_waiters > 0 => {
+            // The application may go back to waiting outside at once, so the thread goes on.
+            Poller::Background { until } if self.descriptors > 0 || self.waits_outside => {
                 self.set_timer_by(missed_by(until, deadlines).min(uncork_at(deadlines)))
             }
             Poller::Callers | Poller::Background { .. } => {
                 self.poller = Poller::Callers;
-                let delay = self.takeover_delay(now, deadlines);
-                let latest = (until + delay).min(uncork_at(deadlines));
-                // Setting it takes a system call, so it stays unless it is late or about to go off.
-                let earliest = (until + delay / 3).min(latest);
-                let is_in_order =
-                    (earliest..=latest).contains(&self.timer) || self.timer == Time(0);
-                if is_in_order { Actions::default() } else { self.set_timer(latest) }
+                self.set_timer(self.takeover_at(now, until, deadlines))
             }
         }
     }
@@ -365,20 +362,31 @@ impl Policy {
             Poller::Sleeper { .. } => self.wake_sleeper_if_late(deadlines),
             _ => (self.followers > 0).then_some(Wake::Follower),
         };
-        let is_stale =
-            self.external_waiters > 0 && (deadlines.next < self.timer || self.timer <= now);
+        let is_stale = self.descriptors > 0 && (deadlines.next < self.timer || self.timer <= now);
         let timer = is_stale.then_some(deadlines.next).inspect(|at| self.timer = *at);
         Actions { timer, wake }
     }
 
+    /// Where the timer belongs while the callers poll.
+    #[inline(always)]
+    fn takeover_at(&self, now: Time, until: Time, deadlines: Deadlines) -> Time {
+        let delay = self.takeover_delay(now, deadlines);
+        let latest = (until + delay).min(uncork_at(deadlines));
+        // Setting it takes a system call, so it stays unless it is late or about to go off.
+        let earliest = (until + delay / 3).min(latest);
+        let is_in_order = (earliest..=latest).contains(&self.timer) || self.timer == Time(0);
+        if is_in_order { self.timer } else { latest }
+    }
+
     #[inline]
     fn takeover_delay(&self, now: Time, deadlines: Deadlines) -> Nanos {
-        match self.streak {
+        match (self.reactor_slack(), self.streak) {
             _ if deadlines.corked_since.is_some() => QUICK_TAKEOVER,
-            _ if self.followers + self.external_waiters > 0 => {
-                self.reactor_slack().map_or(QUICK_TAKEOVER, |slack| slack.max(TAKEOVER))
+            (Some(slack), _) => slack.max(TAKEOVER),
+            _ if self.followers + self.descriptors > 0 || deadlines.has_sleeping_tasks => {
+                QUICK_TAKEOVER
             }
-            Some((first, last)) if now - last < TAKEOVER => {
+            (_, Some((first, last))) if now - last < TAKEOVER => {
                 ((now - first) / STREAK_PER_TAKEOVER).clamp(QUICK_TAKEOVER, TAKEOVER)
             }
             _ => self.sleeps.slack().map_or(TAKEOVER, |slack| slack.max(TAKEOVER)),

@@ -1,83 +1,90 @@
-//! Having an asynchronous runtime watch the links, for a server that sleeps between requests.
+//! Having an asynchronous runtime watch the links while its tasks sleep.
 //!
-//! Otherwise each request wakes the background thread, which then wakes the task. But a runtime may
-//! be blocked or end at any time. So it has the links only while requests keep coming, with the
-//! takeover timer behind it.
+//! Otherwise each frame wakes the background thread, which then wakes the task. The runtime counts
+//! as one more caller. It may be blocked or left at any time, so the takeover timer stands behind it.
 
-use std::task::Waker;
+use std::sync::Arc;
 
-use super::deferred::Waiter;
+use rcp_core::Time;
+
 use super::platform;
-use super::shared_worker::{Locked, SharedWorker};
+use super::reactor_choice::Reactor;
+use super::shared_worker::Locked;
 
-/// After this many iterations in a row, the runtime's other tasks get their turn.
+/// After this many iterations in a row the runtime's tasks get their turn.
 const ITERATIONS_PER_POLL: usize = 4;
 
-/// What the task that watches the links is to do next.
+/// What a reactor has seen. It is told only of new frames, as by an edge-triggered `epoll`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Next {
-    Wait,
-    Yield,
+pub(crate) enum Event {
+    Network,
+    /// That link wakes nobody again until it has been maintained.
+    SameHost,
+    /// Its runtime shuts down.
     End,
 }
 
-/// Stands for one task's time as the watcher.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Term(u64);
+/// Whether the calling task may leave the links to its runtime.
+pub(super) fn is_polling(locked: &Locked<'_>, now: Time) -> bool {
+    locked.tasks.reactor.is_current()
+        && !locked.worker.has_backlog()
+        && !locked.policy.would_postpone_takeover(now, locked.deadlines())
+}
 
-/// A task finds what it wants without polling. If it has slept for that, a request has come.
+/// A task goes to sleep while no other spins, so somebody must watch the links.
+pub(super) fn on_tasks_asleep(locked: &mut Locked<'_>, now: Time) {
+    if locked.tasks.reactor.is_current() {
+        locked.tasks.reactor.on_watched_sleep();
+        return locked.step(|policy, deadlines| policy.on_reactor_waiting(now, deadlines));
+    }
+    locked.step(|policy, _| policy.on_idle());
+    if let Some(start) = locked.tasks.reactor.on_unwatched_sleep()
+        && let Some(reactor) = locked.unlocked(|| start())
+    {
+        replace(locked, Some(reactor));
+        on_event(locked, Event::Network);
+    }
+}
+
 #[inline]
-pub(super) fn on_task_served(locked: &mut Locked<'_>) {
-    if locked.tasks.slept_at_frame.is_some_and(|it| it < locked.worker.links().frames_received()) {
-        let last_sent = locked.worker.last_sent();
-        locked.policy.on_task_woken(platform::now(), last_sent);
+pub(super) fn on_spin_paid(locked: &mut Locked<'_>) {
+    if locked.tasks.reactor.on_spin_paid() {
+        replace(locked, None);
     }
 }
 
-/// A task goes to sleep. Its thread starts a watcher on its runtime, if that would pay.
-#[inline]
-pub(super) fn on_task_waiting(locked: &mut Locked<'_>) {
-    if locked.policy.wants_reactor() {
-        let starter = locked.tasks.reactor_starter.clone().map(Waiter::Task);
-        locked.deferred.wakes.extend(starter);
-    }
-}
-
-/// Waking `starter` is to spawn a task that calls [`begin`], and then [`poll`] as it is told.
-pub(super) fn offer(shared: &SharedWorker, starter: impl FnOnce() -> Waker) {
-    shared.lock().tasks.reactor_starter.get_or_insert_with(starter);
-}
-
-pub(super) fn begin(shared: &SharedWorker) -> Term {
-    let mut locked = shared.lock();
-    end(&mut locked);
-    locked.policy.on_reactor_started();
-    locked.worker.links_mut().watch();
-    Term(locked.tasks.reactor_terms)
-}
-
-/// A link may be readable.
-pub(super) fn poll(shared: &SharedWorker, term: Term) -> Next {
-    let mut locked = shared.lock();
-    if term != Term(locked.tasks.reactor_terms) {
-        return Next::End;
-    }
-    if locked.policy.reactor_slack().is_none() {
-        end(&mut locked);
-        locked.step(|policy, _| policy.on_idle());
-        return Next::End;
+pub(super) fn on_event(locked: &mut Locked<'_>, event: Event) {
+    if event == Event::End {
+        replace(locked, None);
+        return locked.step(|policy, _| policy.on_idle());
     }
     let now = platform::now();
-    locked.worker.links_mut().on_woken(now, true);
-    let has_more = (0..ITERATIONS_PER_POLL).all(|_| locked.worker.progress(now));
-    locked.step(|policy, deadlines| policy.on_reactor_polled(now, deadlines));
-    if has_more { Next::Yield } else { Next::Wait }
+    let has_more = (0..ITERATIONS_PER_POLL).all(|iteration| {
+        if iteration == 0 || event == Event::SameHost {
+            locked.worker.links_mut().on_woken(now, true);
+        }
+        locked.worker.progress(now)
+    });
+    if has_more {
+        // No further event need come for the frames that are left.
+        locked.policy.on_backlog(now);
+        locked.step(|policy, _| policy.on_idle());
+    } else {
+        locked.step(|policy, deadlines| policy.on_reactor_waiting(now, deadlines));
+    }
+    locked.dispatch();
+    locked.step(|policy, deadlines| policy.on_return(now, deadlines));
 }
 
-/// Ends the watcher's term, if there is one. It finds that out when it next polls.
-pub(super) fn end(locked: &mut Locked<'_>) {
-    if locked.policy.on_reactor_ended() {
-        locked.tasks.reactor_terms += 1;
+#[cold]
+fn replace(locked: &mut Locked<'_>, reactor: Option<Arc<dyn Reactor>>) {
+    locked.policy.set_reactor(reactor.is_some());
+    if reactor.is_some() {
+        locked.worker.links_mut().watch();
+    }
+    if let Some(old) = locked.tasks.reactor.replace(reactor) {
         locked.worker.links_mut().unwatch();
+        // It may be the last to hold its runtime, and so the application's callbacks.
+        locked.unlocked(|| drop(old));
     }
 }

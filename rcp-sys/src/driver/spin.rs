@@ -41,6 +41,8 @@ const CONTEXT_SWITCH: Nanos = Nanos(1_500);
 /// wakes can take the core back from such a one, so spinning stops for a while.
 const LONG_YIELD: Nanos = Nanos::from_millis(1);
 const PAUSE_AFTER_LONG_YIELD: Nanos = Nanos::from_millis(20);
+/// On an overloaded core a yield takes far longer than that, and the pause is this many times as long.
+const PAUSE_PER_YIELD: u64 = 10;
 /// Unless a frame has come for every so much of that time: then the thread may well have been their
 /// sender, which a sleeper would interrupt at every frame.
 const FLOOD_FRAME_TIME: Nanos = Nanos::from_micros(8);
@@ -176,7 +178,7 @@ impl Spinner {
         self.last_yield = until;
         self.recent_switches = self.recent_switches << 1 | u8::from(away > CONTEXT_SWITCH);
         if away > LONG_YIELD {
-            self.resume_at = until + PAUSE_AFTER_LONG_YIELD;
+            self.resume_at = until + PAUSE_AFTER_LONG_YIELD.max(away * PAUSE_PER_YIELD);
             self.flood = Some((away.0 / FLOOD_FRAME_TIME.0, until + LONG_YIELD));
         }
     }

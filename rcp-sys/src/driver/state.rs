@@ -1,11 +1,10 @@
 //! Everything behind a driver's lock.
 
-use std::task::Waker;
-
 use rcp_core::{Nanos, Time};
 
 use super::deferred::{Deferred, Waiter};
 use super::policy::{Deadlines, Policy, Wake};
+use super::reactor_choice::ReactorChoice;
 use super::spin::Spinner;
 use super::waiters::{TaskId, Waiters};
 use crate::worker::{Interest, Source, Worker};
@@ -21,9 +20,9 @@ pub(super) struct Tasks {
     /// The links' count of frames when one went to sleep, unless one has been served since.
     pub slept_at_frame: Option<u64>,
     pub has_any_waited: bool,
-    /// Starts a task that watches the links, and counts those that have ended.
-    pub reactor_starter: Option<Waker>,
-    pub reactor_terms: u64,
+    /// How long it was until the one that spins was last polled again.
+    pub poll_gap: Nanos,
+    pub reactor: ReactorChoice,
 }
 
 pub(super) struct State {
@@ -49,8 +48,8 @@ impl State {
             spinning: None,
             slept_at_frame: None,
             has_any_waited: false,
-            reactor_starter: None,
-            reactor_terms: 0,
+            poll_gap: Nanos::ZERO,
+            reactor: ReactorChoice::default(),
         };
         Self {
             worker,
@@ -71,7 +70,14 @@ impl State {
             next: self.worker.deadline(),
             corked_since: self.worker.corked_since(),
             last_sent: self.worker.last_sent(),
+            has_sleeping_tasks: self.waiters.has_tasks(),
         }
+    }
+
+    /// Whether a call must poll for those who wait, before it returns.
+    #[inline(always)]
+    pub fn must_listen(&self, now: Time) -> bool {
+        !self.waiters.is_empty() && self.policy.would_postpone_takeover(now, self.deadlines())
     }
 
     /// One iteration for a caller that waits for `interest`. Returns whether any frame came or went.

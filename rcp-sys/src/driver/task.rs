@@ -1,16 +1,16 @@
 //! How an asynchronous task waits. It spins by asking to be polled again, which leaves its thread
-//! to the other tasks. When it sleeps, the background thread polls for it.
+//! to the other tasks. When it sleeps, its runtime's reactor or the background thread polls for it.
 
 use std::task::Waker;
 
 use rcp_core::{Nanos, Time};
 
-use super::blocking;
 use super::mode::WaitError;
 use super::platform;
 use super::shared_worker::Locked;
 use super::state::Tasks;
 use super::waiters::TaskId;
+use super::{blocking, reactor};
 use crate::Wait;
 use crate::worker::{Interest, Source};
 
@@ -19,6 +19,9 @@ const TIME_SLICE: Nanos = Nanos::from_micros(2);
 /// But only if it is polled again this soon. Otherwise its thread has other work, such as the
 /// tasks that pass a request along, and a slice between each two of them would add up.
 const IDLE_RUNTIME: Nanos = Nanos(500);
+/// If it takes this long, the frames are left to the runtime's reactor. A task that took them at
+/// each of its turns would merge batches that the peer could otherwise work on meanwhile.
+const BUSY_RUNTIME: Nanos = Nanos::from_micros(40);
 /// A task that has not spun for this long has been cancelled, or has moved on.
 const SPIN_TIMEOUT: Nanos = Nanos::from_micros(100);
 
@@ -31,16 +34,18 @@ pub(super) fn wait(
     now: &mut Time,
 ) -> Result<(), WaitError> {
     let (id, mut spinner) = (TaskId::of(task), locked.tasks.spinner);
+    let last_sent = locked.worker.last_sent();
     // A task's wait has no clear beginning, so it counts from the send that may be answered.
-    spinner.begin(locked.worker.last_sent());
+    spinner.begin(last_sent);
     locked.tasks.has_any_waited = true;
 
-    let is_alone = locked.tasks.spinning.is_some_and(|(_, last)| *now - last < IDLE_RUNTIME);
-    let slice_ends = if is_alone { *now + TIME_SLICE } else { *now };
+    let slice_ends = *now + time_slice(&mut locked.tasks, *now, last_sent);
+    let is_worth_polling = spinner.should_spin(wait, *now) && locked.tasks.poll_gap < BUSY_RUNTIME;
+    let polls = is_worth_polling || !reactor::is_polling(locked, *now);
     let frames_before = locked.worker.links().frames_received();
     let (has_moved, spins) = loop {
         let is_eager = spinner.is_eager(wait, *now);
-        let has_moved = locked.poll_for(*now, on, interest, is_eager);
+        let has_moved = polls && locked.poll_for(*now, on, interest, is_eager);
         if has_moved {
             let frames = locked.worker.links().frames_received() - frames_before;
             spinner.on_any_frames(*now, frames, *now);
@@ -52,6 +57,9 @@ pub(super) fn wait(
         *now = platform::now();
     };
     locked.tasks.spinner = spinner;
+    if has_moved && spins {
+        reactor::on_spin_paid(locked);
+    }
 
     let (now, is_ready) = (*now, locked.worker.is_ready(on, interest));
     if is_ready || !spins {
@@ -83,8 +91,26 @@ pub(super) fn on_served(locked: &mut Locked<'_>, on: Source) {
         let frames = locked.worker.links().frames_received() - frames_before;
         let arrived = locked.worker.port(on.port).arrivals().latest();
         locked.tasks.slept_at_frame = None;
-        locked.tasks.spinner.on_any_frames(platform::now(), frames, arrived);
+        let (now, last_sent) = (platform::now(), locked.worker.last_sent());
+        locked.tasks.spinner.on_any_frames(now, frames, arrived);
+        if frames > 0 {
+            locked.policy.on_task_woken(now, last_sent);
+        }
     }
+}
+
+/// For how long the calling task may keep its thread.
+fn time_slice(tasks: &mut Tasks, now: Time, last_sent: Time) -> Nanos {
+    if let Some((_, last)) = tasks.spinning {
+        tasks.poll_gap = now - last;
+    }
+    // Straight after a send the request has left, and even an idle runtime's turn may miss the answer.
+    let is_idle = if now - last_sent < IDLE_RUNTIME {
+        tasks.poll_gap < TIME_SLICE
+    } else {
+        tasks.poll_gap < IDLE_RUNTIME && tasks.spinning.is_some()
+    };
+    if is_idle { TIME_SLICE } else { Nanos::ZERO }
 }
 
 fn sleep(locked: &mut Locked<'_>, on: Source, interest: &Interest, task: &Waker, now: Time) {
@@ -96,7 +122,7 @@ fn sleep(locked: &mut Locked<'_>, on: Source, interest: &Interest, task: &Waker,
     }
     locked.tasks.slept_at_frame = Some(locked.worker.links().frames_received());
     if spinning(&locked.tasks, now).is_none() {
-        locked.step(|policy, _| policy.on_idle());
+        reactor::on_tasks_asleep(locked, now);
     }
 }
 

@@ -63,6 +63,7 @@ pub(super) struct Waiters {
     /// A queue stays as long as its source, so that going to sleep allocates nothing.
     queues: HashMap<Source, Queue>,
     queues_in_use: usize,
+    tasks: usize,
     followers: Vec<(Registration, Thread)>,
     registrations: u64,
 }
@@ -100,6 +101,10 @@ impl Waiters {
     /// The thread that has been parked for longest.
     pub fn first_follower(&self) -> Option<Waiter> {
         self.followers.first().map(|(_, thread)| Waiter::Follower(thread.clone()))
+    }
+
+    pub fn has_tasks(&self) -> bool {
+        self.tasks > 0
     }
 
     pub fn has_task(&self, on: Source, interest: &Interest, task: &Waker) -> bool {
@@ -162,13 +167,16 @@ impl Waiters {
     pub fn forget(&mut self, source: Source, wakes: &mut Vec<Waiter>) {
         let Some(queue) = self.queues.remove(&source) else { return };
         self.queues_in_use -= usize::from(queue.is_in_use());
+        self.tasks -= queue.tasks.len();
         wakes.extend(queue.tasks.into_iter().map(|(_, task)| Waiter::Task(task)));
     }
 
     fn change(&mut self, source: Source, change: impl FnOnce(&mut Queue)) {
         let queue = self.queues.entry(source).or_default();
         self.queues_in_use -= usize::from(queue.is_in_use());
+        self.tasks -= queue.tasks.len();
         change(queue);
+        self.tasks += queue.tasks.len();
         self.queues_in_use += usize::from(queue.is_in_use());
     }
 }

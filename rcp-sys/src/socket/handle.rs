@@ -22,7 +22,7 @@ pub(crate) struct Handle {
     pub options: Options,
     source: Source,
     descriptor: OnceLock<Descriptor>,
-    /// Tasks wait for it outside any call, and dropping it must not wait.
+    /// Dropping it must not wait.
     is_async: AtomicBool,
 }
 
@@ -101,14 +101,7 @@ impl Handle {
 
     #[cfg(feature = "tokio")]
     pub fn make_async(&self) {
-        if !self.is_async.swap(true, Relaxed)
-            && let Ok(mut call) = self.call()
-        {
-            match self.source.stream {
-                Some(_) => call.add_busy_external_waiter(),
-                None => call.add_external_waiter(),
-            }
-        }
+        self.is_async.store(true, Relaxed);
     }
 
     /// Comes before that for a socket that the application has bound, perhaps without a background
@@ -122,10 +115,8 @@ impl Handle {
     /// Undoes [`Self::make_async`]. As with Tokio's own types, the socket is left in non-blocking mode.
     #[cfg(feature = "tokio")]
     pub fn convert_to_std(&self) -> io::Result<()> {
-        let mut call = self.call()?;
-        if self.is_async.swap(false, Relaxed) {
-            call.remove_external_waiter();
-        }
+        self.binding.driver.check_process()?;
+        self.is_async.store(false, Relaxed);
         self.options.set_nonblocking(true);
         Ok(())
     }
@@ -201,9 +192,6 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         let Ok(mut call) = self.call() else { return };
-        if self.is_async.load(Relaxed) {
-            call.remove_external_waiter();
-        }
         if let Some(descriptor) = self.descriptor.get() {
             descriptor.detach(&mut call);
         }

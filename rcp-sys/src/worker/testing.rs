@@ -24,6 +24,7 @@ pub struct Queue(Arc<Mutex<QueueState>>);
 #[derive(Default)]
 struct QueueState {
     frames: VecDeque<Vec<u8>>,
+    taken: usize,
     is_watched: bool,
     is_signalled: bool,
 }
@@ -31,6 +32,12 @@ struct QueueState {
 impl Queue {
     pub fn len(&self) -> usize {
         self.0.lock().unwrap().frames.len()
+    }
+
+    /// The oldest frame's place among all that have come, if one waits.
+    pub fn oldest(&self) -> Option<usize> {
+        let queue = self.0.lock().unwrap();
+        queue.frames.front().map(|_| queue.taken)
     }
 
     /// Whether its descriptor would be. As on the same-host link, a frame that came while nobody
@@ -119,6 +126,7 @@ impl Link for End {
         let mut queue = self.inbound.0.lock().unwrap();
         let count = queue.frames.len().min(budget);
         queue.frames.drain(..count).for_each(|frame| sink(other_host(), &frame, None));
+        queue.taken += count;
         queue.is_signalled &= !queue.frames.is_empty();
         count
     }

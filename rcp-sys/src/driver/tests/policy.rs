@@ -6,7 +6,13 @@ use super::at;
 use crate::driver::policy::{Actions, Deadlines, Policy, Wake};
 use crate::driver::sleeps::WokenBy;
 
-const IDLE: Deadlines = Deadlines { next: Time::NEVER, corked_since: None, last_sent: Time(0) };
+const IDLE: Deadlines = Deadlines {
+    next: Time::NEVER,
+    corked_since: None,
+    last_sent: Time(0),
+    has_sleeping_tasks: false,
+};
+const ASLEEP: Deadlines = Deadlines { has_sleeping_tasks: true, ..IDLE };
 const NOTHING: Actions = Actions { timer: None, wake: None };
 
 fn with_background() -> Policy {
@@ -140,7 +146,6 @@ fn it_takes_them_from_a_spinner_that_is_starved() {
 #[test]
 fn the_background_thread_goes_on_polling_for_descriptors_and_tasks() {
     let mut policy = with_background();
-    policy.add_external_waiter();
     assert_eq!(policy.on_idle(), timer(Time(0)));
     _ = policy.on_timer(at(0), IDLE);
     policy.on_background_sleep(at(900));
@@ -196,39 +201,62 @@ fn such_a_server_meets_its_deadline_late_only_once() {
     assert_eq!(policy.on_sleep(at(3011), Time::NEVER, due(3400)).0, at(3400));
 }
 
-/// A policy whose tasks have answered requests a millisecond apart, until a reactor is wanted.
-fn with_reactor() -> (Policy, u64) {
+#[test]
+fn a_call_listens_for_the_waiters_whenever_it_pushes_the_timer_back() {
     let mut policy = with_background();
-    policy.add_external_waiter();
-    let wish = (1..100).find(|request| {
-        policy.on_task_woken(at(request * 1000), at(request * 1000 - 990));
-        policy.wants_reactor()
-    });
-    policy.on_reactor_started();
-    (policy, wish.expect("the requests are regular") * 1000)
+    _ = policy.on_return(at(0), ASLEEP);
+    for micros in 1..1000 {
+        let listens = policy.would_postpone_takeover(at(micros), ASLEEP);
+        assert_eq!(listens, policy.on_return(at(micros), ASLEEP).timer.is_some());
+    }
+}
+
+#[test]
+fn a_reactor_relieves_the_background_thread_unless_the_worker_is_due() {
+    let background_polls = |deadline| {
+        let mut policy = with_background();
+        policy.set_reactor(true);
+        _ = policy.on_timer(at(0), ASLEEP);
+        _ = policy.on_reactor_waiting(at(10), Deadlines { next: at(deadline), ..ASLEEP });
+        policy.is_background_polling()
+    };
+    assert_eq!([10, 100].map(background_polls), [true, false]);
+}
+
+/// A policy with a reactor, whose tasks have answered 16 requests a millisecond apart.
+fn with_regular_requests() -> (Policy, u64) {
+    let mut policy = with_background();
+    policy.set_reactor(true);
+    for now in (1000..=16_000).step_by(1000) {
+        _ = policy.on_timer(at(now - 100), ASLEEP);
+        policy.on_task_woken(at(now), at(now - 990));
+    }
+    _ = policy.on_reactor_waiting(at(16_000), ASLEEP);
+    assert_eq!(policy.on_return(at(16_000), ASLEEP), timer(at(21_000)));
+    (policy, 16_000)
 }
 
 #[test]
 fn a_reactor_spares_the_background_thread_until_the_requests_stop() {
-    let (mut policy, now) = with_reactor();
-    assert_eq!(now, 16_000);
-    assert_eq!(policy.on_reactor_polled(at(now), IDLE), timer(at(now + 5000)));
+    let (mut policy, now) = with_regular_requests();
     assert_eq!(policy.on_return(at(now + 10), due(now + 100)), NOTHING);
     assert_eq!(policy.on_idle(), NOTHING);
     assert!(!policy.needs_sleeper(at(now + 500), true), "each request would wake that thread too");
     assert_eq!(policy.on_park(at(now + 500), IDLE), NOTHING);
 
     assert_eq!(policy.on_timer(at(now + 5000), IDLE).wake, Some(Wake::Follower));
-    assert!(policy.is_background_polling() && policy.reactor_slack().is_none());
+    assert!(policy.is_background_polling());
+    _ = policy.on_reactor_waiting(at(now + 6000), ASLEEP);
+    assert_eq!(policy.on_return(at(now + 6000), ASLEEP), timer(at(now + 6170)));
 }
 
 #[test]
-fn a_reactor_is_not_relied_on_by_tasks_that_do_not_answer_or_send_bulk() {
-    let (mut policy, now) = with_reactor();
+fn there_is_no_slack_for_tasks_that_do_not_answer_or_send_bulk() {
+    let (mut policy, now) = with_regular_requests();
     policy.on_task_woken(at(now + 1000), at(now - 990));
     assert_eq!(policy.on_idle(), timer(Time(0)));
 
-    let (mut policy, now) = with_reactor();
+    let (mut policy, now) = with_regular_requests();
     policy.on_backlog(at(now));
     assert_eq!(policy.on_return(at(now), IDLE), timer(at(now + 170)));
 }

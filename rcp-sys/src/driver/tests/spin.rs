@@ -95,3 +95,14 @@ fn bursts_are_spun_for_where_lone_frames_are_not() {
     };
     assert_eq!([1, 44].map(spins_with_one_every_80_us), [false, true]);
 }
+
+#[test]
+fn an_overloaded_core_is_left_alone_for_longer() {
+    let spins_a_second_after_a_yield_of = |micros| {
+        let mut spinner = Spinner::new();
+        spinner.on_yielded(at(0), at(micros));
+        spinner.begin(at(micros + 1_000_000));
+        spinner.should_spin(Wait::Adaptive, at(micros + 1_000_000))
+    };
+    assert_eq!([3000, 300_000].map(spins_a_second_after_a_yield_of), [true, false]);
+}

@@ -44,7 +44,6 @@ impl Descriptor {
         if self.with_links.is_some() {
             call.worker().links_mut().watch();
         }
-        call.add_external_waiter();
         call.attach_descriptor(Arc::<SocketPair>::clone(&self.pair));
         call.transmit();
     }
@@ -53,7 +52,7 @@ impl Descriptor {
         if self.with_links.is_some() {
             call.worker().links_mut().unwatch();
         }
-        call.remove_external_waiter();
+        call.detach_descriptor();
     }
 }
 

@@ -16,6 +16,7 @@ macro_rules! as_tasks {
 mod frameworks;
 mod groups;
 mod messages;
+mod runtimes;
 mod streams;
 mod udp_parity;
 mod waiting;

@@ -1,5 +1,6 @@
 //! A thread of the application, which makes requests and goes away in between.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
@@ -9,7 +10,9 @@ use shuttle::rand::{Rng, thread_rng};
 use super::call::{Call, Length};
 use super::mode::WaitMode;
 use super::peer::{self, Stamped};
-use super::platform::{Flag, thread};
+use super::platform::{CABLE, Flag, thread};
+use super::reactor::{self, Event};
+use super::reactor_choice::Reactor;
 use super::readiness::{Direction, Signal};
 use super::shared_worker::SharedWorker;
 use super::{Background, world};
@@ -26,6 +29,8 @@ pub const QUICK_TAKEOVER: Nanos = Nanos::from_micros(170);
 pub enum Style {
     Blocking(Wait),
     Task,
+    /// A task whose runtime watches the links while it waits, and is blocked in between.
+    TaskWithReactor,
     Descriptor,
 }
 
@@ -55,6 +60,18 @@ impl Signal for Flag {
     }
 }
 
+shuttle::thread_local! {
+    static HAS_REACTOR: Cell<bool> = Cell::new(false);
+}
+
+struct OwnReactor;
+
+impl Reactor for OwnReactor {
+    fn is_current(&self) -> bool {
+        HAS_REACTOR.with(Cell::get)
+    }
+}
+
 /// A length of time on either side of each that the policy knows.
 fn any_delay() -> Nanos {
     Nanos::from_micros([0, 0, 20, 120, 400, 3000][thread_rng().gen_range(0..6)])
@@ -73,11 +90,11 @@ impl<'a> Client<'a> {
     }
 
     pub fn run(&self) {
-        if !matches!(self.style, Style::Blocking(_)) {
-            self.call().add_external_waiter();
-        }
         if self.style == Style::Descriptor {
             self.call().attach_descriptor(Arc::<Flag>::clone(&self.flag));
+        }
+        if self.style == Style::TaskWithReactor {
+            self.start_reactor();
         }
         // The first opens the session, for which this thread must stay.
         self.send(Nanos::ZERO, SendMode::Now);
@@ -88,6 +105,18 @@ impl<'a> Client<'a> {
             self.send(any_delay(), if corks { SendMode::Cork } else { SendMode::Now });
             thread::sleep(any_delay().into());
             self.receive();
+        }
+    }
+
+    fn start_reactor(&self) {
+        let start = || {
+            HAS_REACTOR.with(|it| it.set(true));
+            Some(Arc::new(OwnReactor) as _)
+        };
+        self.shared.lock().tasks.reactor.offer(|| Arc::new(start));
+        let waker = Waker::from(Arc::clone(&self.flag));
+        while !HAS_REACTOR.with(Cell::get) {
+            assert!(self.try_receive(&WaitMode::Task(&waker)).is_none());
         }
     }
 
@@ -104,22 +133,34 @@ impl<'a> Client<'a> {
 
     fn receive(&self) {
         let (began, waker) = (world::idle(), Waker::from(Arc::clone(&self.flag)));
-        let reply = loop {
-            let mode = match self.style {
-                Style::Blocking(_) => WaitMode::block(None),
-                Style::Task => WaitMode::Task(&waker),
-                Style::Descriptor => WaitMode::Try,
-            };
-            if let Some(reply) = self.try_receive(&mode) {
-                break reply;
-            }
-            self.flag.wait(Time::NEVER);
-            if self.style == Style::Task {
-                self.flag.lower();
-            }
+        let mode = match self.style {
+            Style::Blocking(_) => WaitMode::block(None),
+            Style::Task | Style::TaskWithReactor => WaitMode::Task(&waker),
+            Style::Descriptor => WaitMode::Try,
         };
+        let reply = world::receiving(|| {
+            loop {
+                match self.try_receive(&mode) {
+                    Some(reply) => break reply,
+                    None => self.wait_outside(),
+                }
+            }
+        });
         let left_for = world::idle() - reply.idle.max(began);
         assert!(left_for <= QUICK_TAKEOVER, "{:?} was left waiting for {left_for:?}", self.style);
+    }
+
+    fn wait_outside(&self) {
+        while !self.flag.is_raised() {
+            let has_event = || self.style == Style::TaskWithReactor && CABLE.near.is_readable();
+            world::block_until(|| world::unless(self.flag.is_raised() || has_event(), Time::NEVER));
+            if has_event() {
+                reactor::on_event(&mut self.shared.lock(), Event::Network);
+            }
+        }
+        if self.style != Style::Descriptor {
+            self.flag.lower();
+        }
     }
 
     fn try_receive(&self, mode: &WaitMode<'_>) -> Option<Stamped> {

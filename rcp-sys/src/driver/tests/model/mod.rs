@@ -25,6 +25,8 @@ mod mode;
 mod policy;
 #[path = "../../reactor.rs"]
 mod reactor;
+#[path = "../../reactor_choice.rs"]
+mod reactor_choice;
 #[path = "../../readiness.rs"]
 mod readiness;
 #[path = "../../shared_worker.rs"]
@@ -58,6 +60,7 @@ use self::shared_worker::SharedWorker;
 use crate::Wait;
 use crate::worker::testing::bind;
 
+/// For each case, unless `RCP_MODEL_SCHEDULES` asks for more.
 const SCHEDULES: usize = 400;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +73,9 @@ enum Background {
 fn check(background: Background, clients: &'static [(u16, Style)]) {
     let mut config = Config::new();
     (config.max_steps, config.stack_size) = (MaxSteps::FailAfter(2_000_000), 1 << 20);
-    Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), config).run(move || {
+    let schedules =
+        std::env::var("RCP_MODEL_SCHEDULES").map_or(SCHEDULES, |it| it.parse().unwrap());
+    Runner::new(RandomScheduler::new_from_seed(1, schedules), config).run(move || {
         let mut worker = CABLE.near_worker();
         let ports: Vec<_> = (1..=3).map(|port| bind(&mut worker, port, None)).collect();
         let shared = Arc::new(SharedWorker::new(worker).unwrap());
@@ -138,6 +143,16 @@ fn tasks_and_descriptors_are_woken_beside_a_thread() {
 #[test]
 fn tasks_share_their_spinning() {
     check(Background::On, &[(1, Style::Task), (1, Style::Task), (2, Style::Task)]);
+}
+
+#[test]
+fn a_reactor_polls_for_its_task() {
+    check(Background::On, &[(1, Style::TaskWithReactor)]);
+}
+
+#[test]
+fn a_reactor_whose_runtime_is_blocked_holds_up_nobody() {
+    check(Background::On, &[(1, Style::TaskWithReactor), (2, Style::Descriptor), (3, ADAPTIVE)]);
 }
 
 /// A thread that yields lets each other one run, as on a core that they share.

@@ -1,5 +1,7 @@
 //! The other end of the cable: a bare worker that answers each request after the delay that it names.
 
+use std::collections::HashMap;
+
 use rcp_core::{Addr, Channel, Nanos, SendMode, Ticket, Time};
 
 use super::client::QUICK_TAKEOVER;
@@ -12,6 +14,9 @@ pub const PORT: u16 = 100;
 /// A call may find a frame just before the takeover and leave its acknowledgement to the next one,
 /// which is then delayed as any is.
 const LONGEST_UNACKNOWLEDGED: Nanos = Nanos::from_micros(2050);
+
+/// A port's first requests leave once the welcome and the first acknowledgement have been polled for.
+const HANDSHAKE_FRAMES: u64 = 2;
 
 /// A message that tells how much idle time had passed when it was sent.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +44,7 @@ pub fn run(background: Background, is_over: &Flag) {
     let mut worker = CABLE.far_worker();
     let source = bind(&mut worker, PORT, None);
     worker.links_mut().watch();
+    let mut opened = HashMap::new();
     let mut owed: Vec<(Time, Addr)> = Vec::new();
     let mut unacknowledged: Vec<(Nanos, Ticket)> = Vec::new();
     while !is_over.is_raised() {
@@ -49,7 +55,15 @@ pub fn run(background: Background, is_over: &Flag) {
             messages.receive(|body, from, _| (Stamped::parse(&body), from))
         {
             let left_for = world::idle() - request.idle;
-            assert!(left_for <= QUICK_TAKEOVER, "a request was left unsent for {left_for:?}");
+            let takeovers = if request.idle <= *opened.entry(from).or_insert(world::idle()) {
+                HANDSHAKE_FRAMES
+            } else {
+                1
+            };
+            assert!(
+                left_for <= QUICK_TAKEOVER * takeovers,
+                "a request was left unsent for {left_for:?}"
+            );
             owed.push((now + request.delay, from));
         }
         for (_, to) in owed.extract_if(.., |(due, _)| *due <= now) {

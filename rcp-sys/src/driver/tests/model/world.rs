@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rcp_core::{Nanos, Time};
 use shuttle::sync::{Condvar, Mutex};
 
+use super::client::QUICK_TAKEOVER;
+use super::platform::CABLE;
+
 const TICK: Nanos = Nanos::from_micros(2);
 
 #[derive(Default)]
@@ -15,6 +18,20 @@ struct Threads {
     alive: usize,
     /// The deadlines of those that have blocked since anything last changed.
     blocked: Vec<Time>,
+    /// How many wait for a message.
+    receivers: usize,
+    /// The frame that was left in the link meanwhile, and for how long.
+    left: Option<(usize, Nanos)>,
+}
+
+impl Threads {
+    fn on_idle(&mut self, length: Nanos) {
+        let before = |frame| self.left.filter(|it| it.0 == frame).map_or(Nanos::ZERO, |it| it.1);
+        let frame = CABLE.near.oldest().filter(|_| self.receivers > 0);
+        self.left = frame.map(|frame| (frame, before(frame) + length));
+        let left_for = self.left.map_or(Nanos::ZERO, |it| it.1);
+        assert!(left_for <= QUICK_TAKEOVER, "a frame was left in the link for {left_for:?}");
+    }
 }
 
 #[derive(Default)]
@@ -47,6 +64,14 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) {
     });
 }
 
+/// While `receive` runs, the driver must poll for it.
+pub fn receiving<T>(receive: impl FnOnce() -> T) -> T {
+    WORLD.threads.lock().unwrap().receivers += 1;
+    let received = receive();
+    WORLD.threads.lock().unwrap().receivers -= 1;
+    received
+}
+
 /// Has the blocked threads look again at what they wait for.
 pub fn on_change() {
     let mut threads = WORLD.threads.lock().unwrap();
@@ -69,6 +94,7 @@ pub fn block_until(until: impl Fn() -> Time) {
         }
         let earliest = threads.blocked.drain(..).min().unwrap();
         assert_ne!(earliest, Time::NEVER, "every thread sleeps for ever");
+        threads.on_idle(earliest - now);
         WORLD.now.fetch_add((earliest - now).0, Relaxed);
         WORLD.idle.fetch_add((earliest - now).0, Relaxed);
         WORLD.changed.notify_all();
