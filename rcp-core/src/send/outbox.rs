@@ -8,7 +8,7 @@ use super::{Completion, Extent, Framing, Next, SendCredit, Ticket, bundle_limit}
 use crate::crypto::Payload;
 use crate::limits::{CHUNK_WINDOW, MAX_BUNDLE_BYTES};
 use crate::wire::{Attempt, ChunkName, FragmentHead};
-use crate::{Addr, Cause, Channel, Failure, Message, Pool, SendMode, Work};
+use crate::{Addr, Cause, Channel, Failure, Medium, Message, Pool, SendMode, Work};
 
 #[derive(Debug)]
 pub(crate) struct Outbox {
@@ -21,6 +21,8 @@ pub(crate) struct Outbox {
     /// How many bytes a fragment has in a full frame.
     fragment_room: usize,
     bundle_limit: usize,
+    /// Whether the link takes a run of frames in one system call.
+    has_offload: bool,
     mode: SendMode,
     /// Chunks with lower serial numbers have been offered to a session, and can go to no other.
     offered: u64,
@@ -37,6 +39,7 @@ impl Default for Outbox {
             unacked_bytes: 0,
             fragment_room: 0,
             bundle_limit: MAX_BUNDLE_BYTES,
+            has_offload: false,
             mode: SendMode::Now,
             offered: 0,
             completion: Completion::default(),
@@ -115,7 +118,7 @@ impl Outbox {
         self.next_serial += 1;
         match self.queues[index].unsent_chunks() {
             _ if self.active.len() > 1 => Work::Transmit,
-            2 if was_corked && mode == SendMode::Cork => Work::KeepCorked,
+            2 if was_corked && mode == SendMode::Cork && self.has_offload => Work::KeepCorked,
             _ => Work::TransmitAndCorkAnew,
         }
     }
@@ -138,9 +141,11 @@ impl Outbox {
         self.mode == SendMode::AckNow && !self.has_unsent()
     }
 
-    /// Says how many bytes a fragment has in a full frame, so that bundles end with a frame.
+    /// Says how many bytes a fragment has in a full frame, so that bundles end with a frame, and
+    /// what that travels in.
     #[inline]
-    pub fn fit_bundles_to(&mut self, room: usize) {
+    pub fn fit_bundles_to(&mut self, room: usize, medium: Medium) {
+        self.has_offload = medium == Medium::Ip;
         if room != self.fragment_room {
             (self.fragment_room, self.bundle_limit) = (room, bundle_limit(room));
         }
@@ -331,8 +336,9 @@ mod tests {
     }
 
     #[test]
-    fn a_full_corked_bundle_waits_for_the_next() {
+    fn a_full_corked_bundle_waits_for_the_next_on_udp() {
         let (mut outbox, message) = (Outbox::default(), Message::Slice(&[7; 10_000]));
+        outbox.fit_bundles_to(1424, Medium::Ip);
         let work = [(); 5].map(|()| {
             let (channel, pool) = (Channel::DEFAULT, Pool::default());
             outbox.push(channel, &message, Framing::Bundled, SendMode::Cork, &pool)

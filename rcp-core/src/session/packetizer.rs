@@ -46,7 +46,7 @@ impl Packetizer<'_> {
             Flags::NONE
         };
         let ack_now = self.path.needs_immediate_ack() || self.outbox.mode() == SendMode::AckNow;
-        self.outbox.fit_bundles_to(room);
+        self.outbox.fit_bundles_to(room, self.path.medium());
         // A full frame is left to `transmit`, which may follow it with a size probe.
         let room = room - (out.position() - HEADER_LEN) - 1;
         let Some((extent, head, bytes)) = self.outbox.take_lone(room, self.send_credit) else {
@@ -169,7 +169,7 @@ impl Packetizer<'_> {
     /// in a full frame, less the `ack_len` that this one has used.
     #[inline]
     fn next_load(&mut self, room: usize, ack_len: usize) -> Option<Load> {
-        self.outbox.fit_bundles_to(room);
+        self.outbox.fit_bundles_to(room, self.path.medium());
         if let Some(control) = self.signals.pop_control() {
             return Some(Load::Control(control));
         }
