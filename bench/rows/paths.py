@@ -114,18 +114,26 @@ def long_sharing(session: Session) -> Iterator[Line]:
         client, server = pair.hosts.hosts
 
         def share(measured: list[str], rival: list[str]) -> float:
-            """The rival starts first and is stopped last, so that the other is never alone."""
+            """The rival starts first and is stopped last, so that the other is never alone.
+
+            A CUBIC flow that comes late takes about 8 s to reach its share, beside any rival.
+            """
             with (
                 session.serving([server], keyed=True) as (sink,),
                 session.start_client(client, "bw", sink, *rival, time=60, keyed=True) as other,
             ):
                 time.sleep(1)
-                seconds = 6 * case.seconds(session)
+                seconds = 12 * case.seconds(session)
                 result = session.run_client(client, "bw", sink, *measured, time=seconds, keyed=True)
                 if not other.is_running:
                     raise Failure(f"the rival flow ended early: {other.log}")
             return 100 * 1000 * float(result["gbps"]) / case.cable.mbps
 
-        got = session.medians(rcp=lambda: share([], CUBIC), cubic=lambda: share(CUBIC, []))
+        got = session.medians(
+            rcp=lambda: share([], CUBIC),
+            cubic=lambda: share(CUBIC, []),
+            control=lambda: share(CUBIC, CUBIC),
+        )
     yield Line(f"RCP beside CUBIC: {case.title()}", "% of it", got["rcp"], None, at_least(25))
     yield Line("what CUBIC keeps beside RCP", "% of it", got["cubic"], None, at_least(25))
+    yield Line("what CUBIC keeps beside CUBIC", "% of it", got["control"])
