@@ -1,7 +1,8 @@
 -- A Wireshark dissector for RCP, wire version 2, as docs/protocol.md specifies it.
 -- Copy it to ~/.local/lib/wireshark/plugins, or run: tshark -X lua_script:rcp.lua
 --
--- It keeps no state and takes no key, so of a keyed session it shows only the headers.
+-- It takes no key, so of a keyed session it shows only the headers. It remembers only which
+-- sessions carry streams.
 
 local rcp = Proto("rcp", "Reduced Communication Protocol")
 
@@ -25,6 +26,12 @@ local RECORDS = {
 for record = FRAGMENT, LAST_FRAGMENT do RECORDS[record] = "Fragment" end
 local GROUP_TYPES = { "Data", "Last data", "Parity", "Poll", "Poll of all" }
 local SERVICES = { "Messages", "Stream", "Group" }
+local STREAM_SERVICE = 2
+local STREAM_TYPES = {
+    "Data", "Data", "Open", "Accept", "Accept", "Reject", "Finish", "Credit", "Blocked", "Release",
+    "Close", "Data", "Data",
+}
+local REJECTIONS = { [0] = "Cancelled", "Not listening", "Busy" }
 local VERDICTS = { [0] = "Accepted", "Other service", "Busy" }
 local REASONS = { "Unknown session", "Other version", "Other key", "Needs a key", "Has no key" }
 
@@ -114,6 +121,16 @@ number("chunk_len", "Chunk length", 4)
 number("offset", "Offset", 4)
 number("attempt", "Attempt", 2)
 number("released", "Credit released in all", 4)
+
+number("stream.type", "Stream message", 1, STREAM_TYPES)
+number("stream.id", "Stream", 4)
+number("stream.offset", "Offset in the stream", 4)
+number("stream.port", "Port of the initiator", 4)
+number("stream.rejection", "Reason", 4, REJECTIONS)
+number("stream.limit", "Credit mark of the stream", 4)
+number("stream.released", "Credit released in all", 4)
+number("stream.received", "Bytes received", 4)
+bytes("stream.data", "Stream data")
 
 number("group.type", "Type", 1, GROUP_TYPES)
 number("group.acker", "Acker", 2)
@@ -206,12 +223,36 @@ local function ack(body)
     body:bytes("ack.bitmap", 4 * body:uint("ack.words"))
 end
 
+-- The ids, of either end, that a handshake has given to a session for streams.
+local stream_sessions = {}
+
+function rcp.init() stream_sessions = {} end
+
+-- The field that holds each type's value. The last two types have none.
+local STREAM_VALUES = {
+    "stream.offset", "stream.offset", "stream.port", "stream.port", "stream.port", "stream.rejection",
+    "stream.offset", "stream.limit", "padding", "stream.released", "stream.received",
+}
+local STREAM_HEADER_LEN = 9
+
+-- Shows a message, or the first `len` bytes of one.
+local function stream_message(body, len)
+    local finish, at = body.to, body.at
+    body:skip(len)
+    body.at, body.to = at, at + len
+    local kind, stream = body:uint("stream.type"), body:uint("stream.id")
+    body:say("Stream=%.0f:%s", stream, STREAM_TYPES[kind] or error(MALFORMED))
+    if STREAM_VALUES[kind] then body:field(STREAM_VALUES[kind], 4) end
+    body:rest("stream.data")
+    body.to = finish
+end
+
 local function bundle(body)
     local count = 0
     while body:left() > 0 do
         local len = body:skip(1):uint()
         if len >= 0x80 then len = (len - 0x80) * 256 + body:skip(1):uint() end
-        body:bytes("message", len)
+        if body.has_streams then stream_message(body, len) else body:bytes("message", len) end
         count = count + 1
     end
     body:say("Messages=%d", count)
@@ -224,8 +265,15 @@ local function fragment(body, range, item)
     local channel, chunk = body:uint("channel"), body:uint("chunk")
     local len, offset = body:uint("chunk_len"), body:uint("offset")
     body:say("Channel=%d Chunk=%.0f Bytes=%.0f+%d/%.0f", channel, chunk, offset, body:left(), len)
-    local is_whole_bundle = has(range:uint(), BUNDLED) and body:left() == len
-    if is_whole_bundle then bundle(body) else body:rest("data") end
+    local is_bundled = has(range:uint(), BUNDLED)
+    local has_header = offset == 0 and body:left() >= math.min(len, STREAM_HEADER_LEN)
+    if is_bundled and body:left() == len then
+        bundle(body)
+    elseif body.has_streams and has_header and not is_bundled then
+        stream_message(body, body:left())
+    else
+        body:rest("data")
+    end
 end
 
 local function chunk_name(body) body:fields("unordered", "channel", "chunk") end
@@ -284,11 +332,13 @@ local function handshake(rest)
             body:field("noise_key")
             return body:rest("sealed")
         end
-        body:fields("parameters.session", "parameters.max_message")
+        local own_id = body:uint("parameters.session")
+        body:field("parameters.max_message")
         terms(body)
         body:fields("parameters.ack_delay", "parameters.instance")
         addresses(body)
         rest(body)
+        stream_sessions[own_id] = body.has_streams
     end
 end
 
@@ -305,7 +355,7 @@ local bodies = {
         if body:left() > 0 then record(body) end
     end,
     [HELLO] = handshake(function(body)
-        body:choice("service", SERVICES)
+        body.has_streams = body:choice("service", SERVICES) == STREAM_SERVICE
         body:field("previous")
         address(body)
         body:field("further")
@@ -363,7 +413,9 @@ local function header(frame)
         item:add(fields["flags." .. name], flags)
     end
     local to, from = frame:uint("dstport"), frame:uint("srcport")
-    frame:fields("len", "session")
+    frame:field("len")
+    local session = frame:uint("session")
+    frame.has_streams = kind ~= GROUP and (stream_sessions[session] or rcp.prefs.streams)
     frame:say("%d -> %d %s", from, to, KINDS[kind])
     if kind > SESSION then frame:say("Path=%d", kind - SESSION) end
     kind = math.min(kind, SESSION)
@@ -423,6 +475,7 @@ function rcp.dissector(tvb, pinfo, tree)
     return math.min(at, tvb:len())
 end
 
+rcp.prefs.streams = Pref.bool("All sessions carry streams", false, "For a capture that lacks their handshakes")
 rcp.prefs.verify = Pref.bool("Verify checksums", false, "Slow on a long capture")
 
 -- Other EtherTypes and ports are a matter of "Decode As". Wireshark takes 7000 for AFS.

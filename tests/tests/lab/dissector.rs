@@ -2,18 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{Read, Write};
 use std::process::Command;
 use std::time::Duration;
 
 use rcp_sys::diagnosis::Prober;
 use rcp_sys::lab::{self, Direction, Faults, Ip, Lab};
-use rcp_sys::{Config, GroupReceiver, GroupSender, Key, LinkKind, RcpSocket, Slow};
+use rcp_sys::{
+    Config, GroupReceiver, GroupSender, Key, LinkKind, RcpListener, RcpSocket, RcpStream, Slow,
+};
 
 const DISSECTOR: &str = include_str!("../../../wireshark/rcp.lua");
 const ETHERNET_HEADER: usize = 14;
 const UDP_HEADERS: usize = ETHERNET_HEADER + 20 + 8;
 
-/// The RCP frames, whole, of some messages, a refusal, a group with losses and an echo.
+/// The RCP frames, whole, of some messages, a stream, a refusal, a group with losses and an echo.
 fn capture(config: &Config, link: LinkKind) -> Vec<Vec<u8>> {
     let lab = Lab::switch(3).ip(Ip::V4).wire().relays([0, 1]).build().unwrap();
     let config = config.clone().link(link);
@@ -28,6 +31,17 @@ fn capture(config: &Config, link: LinkKind) -> Vec<Vec<u8>> {
         near.send_to_sync(&vec![7; 300_000], "h1:7201").unwrap();
         near.close().unwrap();
     });
+
+    let listener = lab[1].run(|| RcpListener::bind_with(":7300", &config)).unwrap();
+    let mut stream = lab[0].run(|| RcpStream::connect_with("h1:7300", &config)).unwrap();
+    let (mut accepted, _) = listener.accept().unwrap();
+    for written in [&b"a short write"[..], &[8; 20_000]] {
+        stream.write_all(written).unwrap();
+        stream.flush().unwrap();
+        accepted.read_exact(&mut vec![0; written.len()]).unwrap();
+    }
+    stream.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(accepted.read(&mut [0]).unwrap(), 0);
 
     let stranger = config.clone().key(Key::generate()).peer_timeout(Duration::from_millis(500));
     let refused = bind(0, ":7202", &stranger).send_to_sync(b"x", far[0].local_addr().unwrap());
@@ -53,6 +67,9 @@ fn capture(config: &Config, link: LinkKind) -> Vec<Vec<u8>> {
         LinkKind::Udp => frame[12..14] == [0x08, 0] && frame[23] == 17,
         _ => frame[12..14] == [0x88, 0xB5],
     });
+    // The two directions were captured apart. Hellos come first, and then welcomes.
+    let start = if link == LinkKind::Udp { UDP_HEADERS } else { ETHERNET_HEADER };
+    frames.sort_by_key(|frame| frame[start + 2].min(4));
     frames
 }
 
@@ -117,10 +134,17 @@ fn every_kind_of_frame_is_dissected_on_both_links_open_and_keyed() {
                     "Close",
                     "Report",
                     "Parity",
+                    ":Open",
+                    ":Accept",
+                    ":Finish",
                 ] {
                     assert_eq!(says(word), is_open, "{word} on {link}");
                 }
                 assert_eq!(says("Encrypted="), !is_open);
+                let writes = tshark(&frames, ["rcp.stream.data"]);
+                for start in [&b"a short write"[..], &[8; 100]].map(hex::encode) {
+                    assert_eq!(writes.iter().any(|[data]| data.starts_with(&start)), is_open);
+                }
             }
         }
     });
