@@ -1,6 +1,7 @@
 //! Receives the data: by multicast during the pass, and what was missed over the control stream.
 
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +31,8 @@ pub struct Download<'a> {
     transfer: TransferId,
     pass_is_over: bool,
     received: u64,
+    /// What the sender was last told of that.
+    reported: u64,
     total: Option<u64>,
     progress: Progress,
     next_tick: Instant,
@@ -69,6 +72,7 @@ impl<'a> Download<'a> {
             transfer: notice.transfer,
             pass_is_over: notice.pass_is_over,
             received: 0,
+            reported: 0,
             total: None,
             progress: Progress::new(),
             next_tick: Instant::now(),
@@ -123,7 +127,7 @@ impl<'a> Download<'a> {
         let (Reply::Start, _) = self.upstream.recv()? else {
             return Err(self.upstream.unexpected_reply());
         };
-        self.next_tick = Instant::now() + TICK;
+        (self.next_tick, self.reported) = (Instant::now() + TICK, 0);
         Ok(self.group.iter().try_for_each(|group| group.set_read_timeout(Some(TICK)))?)
     }
 
@@ -231,6 +235,9 @@ impl<'a> Download<'a> {
     fn tick(&mut self) -> Result<()> {
         self.next_tick = Instant::now() + TICK;
         self.progress.moving(self.received, self.total, "");
+        if mem::replace(&mut self.reported, self.received) == self.received {
+            return Ok(());
+        }
         self.upstream.send(&Request::Progress(self.received))
     }
 }
