@@ -1,5 +1,7 @@
 //! What the protocol knows about the links that it runs on.
 
+use std::ops::RangeInclusive;
+
 use crate::{Host, LinkId};
 
 /// What a link's frames travel in. Its addresses serve on every link of the same medium.
@@ -32,8 +34,11 @@ pub struct LinkProfile {
     pub medium: Medium,
     /// Which of the driver's interfaces it uses, counted from zero.
     pub interface: usize,
-    /// From how many source ports it can send. A bond may hash each to another member.
+    /// From how many source ports to send, since a bond may hash each to another member.
+    /// An IP link must serve further lanes too, for the routers on the way to hash.
     pub lanes: u16,
+    /// The IP addresses that it reaches with no router.
+    pub subnets: Vec<RangeInclusive<[u8; 16]>>,
     /// If not, it only serves as a further path of sessions that exist, and answers no stranger.
     pub opens_sessions: bool,
     /// The address that peers are told, if it has one.
@@ -55,6 +60,30 @@ pub struct LinkProfile {
 }
 
 impl LinkProfile {
+    /// A link with no address and one lane, which opens sessions and gathers frames of one size.
+    pub fn new(medium: Medium, max_frame: usize, receive_frames: u32, batch_frames: usize) -> Self {
+        Self {
+            medium,
+            interface: 0,
+            lanes: 1,
+            subnets: Vec::new(),
+            opens_sessions: true,
+            address: None,
+            everyone: None,
+            aliases: Vec::new(),
+            max_frame,
+            usual_frame: max_frame,
+            receive_frames,
+            batch_frames,
+            gathers: true,
+        }
+    }
+
+    /// Whether frames for this host cross a router.
+    pub(crate) fn routes_to(&self, host: Host) -> bool {
+        self.medium == Medium::Ip && !self.subnets.iter().any(|it| it.contains(&host.bytes))
+    }
+
     /// Whether a frame can be damaged on its way. If not, sessions and groups leave out the checksum.
     #[inline]
     pub(crate) fn may_damage(&self) -> bool {

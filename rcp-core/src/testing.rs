@@ -7,20 +7,7 @@ pub fn addr(node: u8) -> Addr {
 }
 
 pub fn batch() -> Batch {
-    Batch::new(LinkProfile {
-        medium: Medium::Ethernet,
-        interface: 0,
-        lanes: 1,
-        opens_sessions: true,
-        address: None,
-        everyone: None,
-        aliases: Vec::new(),
-        max_frame: 1500,
-        usual_frame: 1500,
-        receive_frames: 4096,
-        batch_frames: 16,
-        gathers: true,
-    })
+    Batch::new(LinkProfile::new(Medium::Ethernet, 1500, 4096, 16))
 }
 
 pub fn micros(micros: u64) -> Time {

@@ -97,6 +97,10 @@ impl<T: SentFrame> Flight<T> {
         &self.probe
     }
 
+    pub fn probe_mut(&mut self) -> &mut ProbeTimer {
+        &mut self.probe
+    }
+
     /// Takes a first measurement that no acknowledgement has brought.
     pub fn assume_round_trip(&mut self, round_trip: Nanos) {
         self.rtt.record(round_trip);

@@ -45,6 +45,10 @@ impl ProbeTimer {
         self.deadline
     }
 
+    pub fn slowness(&self) -> Nanos {
+        self.slowness
+    }
+
     pub fn silence(&self) -> Nanos {
         self.silence
     }
@@ -54,9 +58,14 @@ impl ProbeTimer {
         self.probes > 0
     }
 
-    /// Whether a probe has gone unanswered too, for longer than a busy peer takes between two links.
+    /// Whether an answer is later than a busy peer takes between two links.
+    pub fn is_briefly_overdue(&self) -> bool {
+        self.silence >= BRIEFLY_OVERDUE
+    }
+
+    /// Whether a probe has gone unanswered too.
     pub fn is_unanswered_twice(&self) -> bool {
-        self.silence >= BRIEFLY_OVERDUE && self.probes > 1
+        self.is_briefly_overdue() && self.probes > 1
     }
 
     /// Whether an answer is so late that a descheduled peer hardly explains it.
@@ -81,6 +90,11 @@ impl ProbeTimer {
     /// Expects an answer that nothing depends on.
     pub fn start_unhurried(&mut self, now: Time, probe_timeout: Nanos) {
         self.start(now, probe_timeout.max(self.max_backoff));
+    }
+
+    /// The peer has taken this long over an answer that the timer has not seen.
+    pub fn assume_slowness(&mut self, wait: Nanos) {
+        self.slowness = wait.min(MAX_BACKOFF);
     }
 
     /// An answer has come, which the peer's own slowness may have held up.

@@ -249,6 +249,10 @@ impl Path {
         self.flight.probe()
     }
 
+    pub fn probe_mut(&mut self) -> &mut ProbeTimer {
+        self.flight.probe_mut()
+    }
+
     /// Whether the window or its pacing holds data back.
     pub fn is_window_limited(&self) -> bool {
         self.flight.is_full() || self.paced_until != Time::NEVER
@@ -415,14 +419,6 @@ impl Path {
             self.flight.probe(),
             round_trip,
         );
-    }
-
-    /// An authentic frame has come from a host that the path is not known to lead to.
-    pub fn on_stray(&mut self, now: Time, from: Host, number: FrameNumber) {
-        // An older frame may be from where the peer was before.
-        if self.received.is_newest(number) {
-            self.validation.on_heard_from(now, from);
-        }
     }
 
     /// Takes the address that a response proves, if any. What is lost by that goes to `on_lost`.

@@ -61,11 +61,15 @@ struct Challenge {
 #[derive(Debug, Default)]
 pub(crate) struct Validation {
     validity: Validity,
-    /// Where the path led before it moved to another of the peer's addresses. It returns when it
-    /// can, so that the paths do not all end at one interface.
+    /// Where the path led before it moved to another of the peer's addresses. It returns
+    /// when it can, so that the paths do not all end at one interface.
     home: Option<Host>,
+    /// Whether the peer has opened the path. If both ends had their way, it might never come to
+    /// rest, so this one then follows the other.
+    is_peers: bool,
     due: VecDeque<(Host, Due)>,
     unanswered: VecDeque<Challenge>,
+    measured: Option<Nanos>,
     tries: u32,
     retry_at: Time,
 }
@@ -81,8 +85,28 @@ impl Validation {
         self.validity
     }
 
+    pub fn leave_to_peer(&mut self) {
+        self.is_peers = true;
+    }
+
     pub fn on_failed(&mut self) {
         self.validity = Validity::Failed;
+    }
+
+    /// Times one round trip to the path's own address.
+    pub fn measure(&mut self, own: Host) {
+        self.measured = None;
+        self.queue(own, Due::Challenge);
+    }
+
+    /// The round trip of the last challenge, if one has been answered since [`Self::measure`].
+    pub fn measured(&self) -> Option<Nanos> {
+        self.measured
+    }
+
+    /// When the oldest challenge left that has had no response.
+    pub fn unanswered_since(&self) -> Time {
+        self.unanswered.front().map_or(Time::NEVER, |challenge| challenge.at)
     }
 
     /// When to challenge the path next, along with the session's traffic.
@@ -110,8 +134,8 @@ impl Validation {
         let (may_move, asks_own) = match (self.validity, reason) {
             (Validity::Unproved, _) | (Validity::Failed, Reason::Silence) => (true, true),
             (Validity::Failed, Reason::Traffic) => (!is_listed(own), true),
-            // A silent path's own address needs no more than its probes.
-            (Validity::Valid, Reason::Silence) => (true, !probe.has_fired()),
+            // Its probes would do, unless an answer has to keep it from moving.
+            (Validity::Valid, Reason::Silence) => (true, !probe.has_fired() || hosts.len() > 1),
             (Validity::Valid, Reason::Traffic) => (false, false),
         };
         let searches = may_move && self.tries >= TRIES_BEFORE_SEARCH;
@@ -133,7 +157,8 @@ impl Validation {
     }
 
     /// The peer has been heard from an address that is not proved, which is challenged in turn.
-    pub fn on_heard_from(&mut self, now: Time, host: Host) {
+    /// The end that has opened a valid path asks its `own` address too, and the first answer wins.
+    pub fn on_heard_from(&mut self, now: Time, host: Host, own: Host) {
         let is_recent = |it: &Challenge| it.to == host && now - it.at < MIN_PAUSE;
         // A long path must be able to answer the first challenges before later ones displace them.
         let earlier = self
@@ -141,6 +166,9 @@ impl Validation {
             .iter()
             .filter(|it| it.to == host && now - it.at < MAX_PAUSE_AFTER_FAILURE);
         if earlier.count() < CAPACITY / 4 && !self.unanswered.iter().any(is_recent) {
+            if self.validity == Validity::Valid && !self.is_peers {
+                self.queue(own, Due::Challenge);
+            }
             self.queue(host, Due::Challenge);
         }
     }
@@ -159,11 +187,11 @@ impl Validation {
         // A new port is a translator's doing, and leaves the network as it was.
         let is_new =
             self.validity != Validity::Valid || own != Host { link_port: own.link_port, ..host };
-        if is_new {
+        if is_new && !self.is_peers {
             let home = self.home.or((self.validity != Validity::Unproved).then_some(own));
             self.home = home.filter(|home| (home.link, home.bytes) != (host.link, host.bytes));
         }
-        self.validity = Validity::Valid;
+        (self.validity, self.measured) = (Validity::Valid, Some(now - at));
         Some(Proof { host, round_trip: now - at, is_new })
     }
 

@@ -7,6 +7,7 @@ mod packetizer;
 mod paths;
 mod resources;
 mod signals;
+mod spread;
 
 pub(crate) use self::idle_timer::IdleTimer;
 pub(crate) use self::liveness::Keepalive;
@@ -166,6 +167,11 @@ impl Session {
     /// When the peer last had room for more of the outbox.
     pub fn last_progress(&self) -> Time {
         self.liveness.last_progress()
+    }
+
+    /// The peer has taken this long over the handshake, and may be as slow with the first frames.
+    pub fn assume_slowness(&mut self, wait: Nanos) {
+        self.paths.lead_mut().probe_mut().assume_slowness(wait);
     }
 
     /// Asks whether the peer lives, unless an answer is awaited anyway.
@@ -485,6 +491,9 @@ impl Session {
         let is_bulk = self.outbox.unacked_bytes() >= BULK_FRAMES * self.lead().frame_size();
         if may_carry_data && self.has_data() && (is_bulk || !self.paths.are_settled(now)) {
             self.paths.on_bulk(now, &resources.links);
+            if is_bulk {
+                self.paths.spread_bulk(now, &resources.links);
+            }
         }
         if self.pending_links().contains(link) {
             self.paths.transmit_validation(now, link, batch);
@@ -519,7 +528,7 @@ impl Session {
                 frames.probe_frame_size(now, batch);
             }
         }
-        if batch.is_full() && resources.links[link.index()].lanes > 1 {
+        if batch.is_full() {
             self.paths.rotate();
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{iter, mem};
 
+use super::spread::{ROUTED_LANES, Spread, is_faster};
 use crate::addr::LinkSet;
 use crate::handshake::Agreement;
 use crate::link::is_multihomed;
@@ -13,7 +14,21 @@ use crate::{Port, Time};
 /// A session that has begun over IP and is still in use after this long looks for a raw path.
 const TRY_RAW_AFTER: Nanos = Nanos::from_millis(1);
 /// If each end has one interface, a short silence is far likelier a busy peer than a broken path.
+/// One that has been slow before gets longer.
 const SILENCE_ON_ONE_CABLE: Nanos = Nanos::from_millis(100);
+/// Once the peer has answered on one path, it has this long for another, or that one's round trip.
+const LEAST_GRACE: Nanos = Nanos::from_millis(1);
+
+/// A path on which an answer is overdue, though the peer has answered on another.
+#[derive(Clone, Copy, Debug)]
+struct Suspect {
+    path: PathId,
+    fails_at: Time,
+}
+
+impl Suspect {
+    const NONE: Self = Self { path: PathId::FIRST, fails_at: Time::NEVER };
+}
 
 #[derive(Debug)]
 pub(super) struct Paths {
@@ -36,6 +51,11 @@ pub(super) struct Paths {
     incoming: PathId,
     next_id: PathId,
     peer_addresses: Addresses,
+    suspect: Suspect,
+    /// Set once bulk has had to cross a router.
+    spread: Option<Box<Spread>>,
+    /// Whether several paths for bulk leave by one link.
+    share_a_link: bool,
 }
 
 impl Paths {
@@ -49,8 +69,12 @@ impl Paths {
         let link = &links[route.1.host.link.index()];
         let has_raw = Medium::Ethernet.first_link(links).is_some();
         let may_gain = link.medium == Medium::Ip && has_raw;
+        let mut lead = Path::first(route, agreed, link, peer_timeout);
+        if agreed.called.is_some() {
+            lead.validation_mut().leave_to_peer();
+        }
         Self {
-            lead: Path::first(route, agreed, link, peer_timeout),
+            lead,
             others: Vec::new(),
             links: LinkSet::of(route.1.host.link),
             validation_links: LinkSet::default(),
@@ -60,6 +84,9 @@ impl Paths {
             incoming: PathId::FIRST,
             next_id: PathId(if agreed.called.is_none() { 2 } else { 1 }),
             peer_addresses: agreed.peer_addresses.clone(),
+            suspect: Suspect::NONE,
+            spread: None,
+            share_a_link: false,
         }
     }
 
@@ -150,7 +177,7 @@ impl Paths {
             true if self.others.is_empty() => Time::NEVER,
             true => path.probe().deadline(),
         };
-        self.others.iter().map(of).fold(of(&self.lead), Time::min)
+        self.others.iter().map(of).fold(of(&self.lead).min(self.suspect.fails_at), Time::min)
     }
 
     pub fn stats(&self) -> impl Iterator<Item = PathStats> {
@@ -197,6 +224,14 @@ impl Paths {
         }
     }
 
+    /// Bulk is being sent, which may gain from further source ports.
+    #[inline]
+    pub fn spread_bulk(&mut self, now: Time, links: &[LinkProfile]) {
+        if self.spread.as_ref().is_some_and(|spread| spread.is_round_due(now)) {
+            self.compare_routes(now, links);
+        }
+    }
+
     /// Acts on a challenge or a response, and on any frame from an address that is not proved.
     /// What is lost when a path moves goes to `on_lost`.
     #[cold]
@@ -214,13 +249,19 @@ impl Paths {
         match frame.record {
             Some(Record::Response(token, terms)) => {
                 path.on_response(now - frame.waited, (token, terms), links, on_lost);
-                return self.assign(links);
+                self.suspect_overdue(now, frame.path);
+                return self.assign(now, links);
             }
             Some(Record::Challenge(token)) => path.validation_mut().on_challenge(from, token),
             _ => {}
         }
-        if !path.is_valid_to(from) {
-            path.on_stray(now, from, frame.number);
+        // A challenge may be one of a search, and an older frame from where the peer was before.
+        let may_have_moved = !(path.is_valid()
+            && matches!(frame.record, Some(Record::Challenge(_))))
+            && path.received().is_newest(frame.number);
+        if may_have_moved && !path.is_valid_to(from) {
+            let own = path.host();
+            path.validation_mut().on_heard_from(now, from, own);
         }
         self.update_validation();
     }
@@ -236,7 +277,8 @@ impl Paths {
         let is_stranded = self.lead.probe().is_long_overdue() && self.lead.host() != host;
         let path = self.iter_mut().find(|path| path.medium() == medium);
         if let Some(path) = path.filter(|_| is_stranded) {
-            path.validation_mut().on_heard_from(now, host);
+            let own = path.host();
+            path.validation_mut().on_heard_from(now, host, own);
             self.update_validation();
         }
     }
@@ -251,28 +293,36 @@ impl Paths {
     /// Probes the paths whose answers are overdue, and gives up those that are silent while another
     /// is not. What they were to deliver goes to `on_lost`.
     pub fn on_timeout(&mut self, now: Time, links: &[LinkProfile], mut on_lost: impl FnMut(Load)) {
-        let (mut has_failed, mut is_silent) = (false, false);
+        if self.suspect.fails_at <= now {
+            let Suspect { path, .. } = mem::replace(&mut self.suspect, Suspect::NONE);
+            if self.of(path).probe().is_briefly_overdue() {
+                self.fail(now, path, links, &mut on_lost);
+            }
+        }
         let has_choice =
             self.is_multihomed || self.peer_addresses.on(self.lead.medium()).nth(1).is_some();
-        let least_silence = if has_choice { Nanos::ZERO } else { SILENCE_ON_ONE_CABLE };
+        let (mut failed, mut is_silent) = (Vec::new(), false);
         for index in 0..self.len() {
             if !self.at_mut(index).probe_if_overdue(now) {
                 continue;
             }
             let path = self.iter().nth(index).expect("it has just been probed");
             if self.iter().any(|other| path.has_failed_beside(other)) {
-                self.at_mut(index).fail(&mut on_lost);
-                has_failed = true;
+                failed.push(path.id());
+            } else if has_choice {
+                is_silent |= path.probe().is_briefly_overdue();
             } else {
-                is_silent |=
-                    path.probe().is_long_overdue() && path.probe().silence() >= least_silence;
-                if !self.others.is_empty() {
-                    self.at_mut(index).keep_probing(now);
-                }
+                let least = SILENCE_ON_ONE_CABLE + path.probe().slowness() * 4;
+                is_silent |= path.probe().is_long_overdue() && path.probe().silence() >= least;
+            }
+            if !self.others.is_empty() {
+                self.at_mut(index).keep_probing(now);
             }
         }
-        if has_failed {
-            self.assign(links);
+        for id in failed {
+            if self.of(id).is_valid() {
+                self.fail(now, id, links, &mut on_lost);
+            }
         }
         if is_silent {
             self.explore(now, Reason::Silence, links);
@@ -288,7 +338,7 @@ impl Paths {
 
     /// Lets the next of the other paths have the first turn at a link that several share.
     pub fn rotate(&mut self) {
-        if self.others.len() > 1 {
+        if self.share_a_link {
             self.others.rotate_left(1);
         }
     }
@@ -307,7 +357,8 @@ impl Paths {
             return Err(DropReason::UnknownSession);
         }
         self.check_source(from, links)?;
-        let path = self.lead.further(frame.path(), from, link);
+        let mut path = self.lead.further(frame.path(), from, link);
+        path.validation_mut().leave_to_peer();
         let opened = path.open(frame, scratch)?;
         self.add(path);
         Ok(opened)
@@ -325,14 +376,15 @@ impl Paths {
         let were_open = mem::replace(&mut self.are_all_open, true) && reason == Reason::Traffic;
         if !were_open && self.lead.medium() != Medium::Memory {
             self.open_missing(links);
+            self.look_for_router(now, links);
         }
-        let round_trip = self.lead.round_trip() * 2;
+        let lead_round_trip = self.lead.round_trip();
         for path in iter::once(&mut self.lead).chain(&mut self.others) {
             if reason == Reason::Silence || path.validation().next_challenge() <= now {
                 let (Host { link, lane, .. }, addresses) =
                     (path.host(), self.peer_addresses.on(path.medium()));
                 let hosts = Vec::from_iter(addresses.map(|it| Host { lane, ..it.via(link) }));
-                path.challenge(now, reason, &hosts, round_trip);
+                path.challenge(now, reason, &hosts, lead_round_trip.max(path.round_trip()) * 2);
             }
         }
         self.update_validation();
@@ -340,11 +392,17 @@ impl Paths {
 
     /// Each lane of each link gets a path, which first tries the peer's address of the same rank.
     fn open_missing(&mut self, links: &[LinkProfile]) {
-        for lane in 0..links.iter().map(|link| link.lanes).max().unwrap_or(0) {
+        let is_wide = self.spread.as_ref().is_some_and(|spread| spread.wants_lanes());
+        let lanes_of = |(id, link): (LinkId, &LinkProfile)| {
+            let is_routed = |path: &Path| path.link() == id && may_spread(path, links);
+            if is_wide && self.iter().any(is_routed) { ROUTED_LANES } else { link.lanes }
+        };
+        let lanes = Vec::from_iter(LinkId::with(links).map(lanes_of));
+        for lane in 0..lanes.iter().copied().max().unwrap_or(0) {
             for (id, link) in LinkId::with(links) {
-                let is_own = |path: &Path| (path.link(), path.host().lane) == (id, lane);
-                let is_wanted = lane < link.lanes && link.address.is_some();
-                if !is_wanted || self.next_id > PathId::LAST || self.iter().any(is_own) {
+                let has_lane = |path: &Path| (path.link(), path.host().lane) == (id, lane);
+                let is_wanted = lane < lanes[id.index()] && link.address.is_some();
+                if !is_wanted || self.next_id > PathId::LAST || self.iter().any(has_lane) {
                     continue;
                 }
                 let rank = link.medium.links(links).take_while(|other| *other != id).count();
@@ -361,7 +419,7 @@ impl Paths {
     }
 
     /// Chooses the lead, and the paths for bulk: on each interface those over IP, or else the raw ones.
-    fn assign(&mut self, links: &[LinkProfile]) {
+    fn assign(&mut self, now: Time, links: &[LinkProfile]) {
         let rank = |path: &Path| (!path.is_valid(), path.medium() != Medium::Ethernet, path.id());
         if let Some(best) = self.others.iter_mut().min_by_key(|path| rank(path))
             && rank(best) < rank(&self.lead)
@@ -371,14 +429,89 @@ impl Paths {
         let interface = |path: &Path| links[path.link().index()].interface;
         let displaces = |better: &Path, path: &Path| match (better.medium(), path.medium()) {
             (Medium::Ip, Medium::Ethernet) => interface(better) == interface(path),
+            _ if may_spread(path, links) => {
+                let [first, second] = [better, path].map(|it| (it.host().lane, it.id()));
+                is_same_way(better.host(), path.host())
+                    && first < second
+                    && !self.spread.as_ref().is_some_and(|it| it.uses(path.id()))
+            }
             _ => better.host() == path.host() && better.id() < path.id(),
         };
         let valid = self.iter().filter(|path| path.is_valid());
         let bulk = valid.clone().filter(|path| !valid.clone().any(|other| displaces(other, path)));
-        let bulk: Vec<_> = bulk.map(Path::id).collect();
+        let (bulk, bulk_links): (Vec<_>, Vec<_>) = bulk.map(|it| (it.id(), it.link())).unzip();
         self.links = valid.map(Path::link).collect();
+        self.share_a_link = LinkSet::from_iter(bulk_links).count() < bulk.len();
         self.iter_mut().for_each(|path| path.set_bulk(bulk.contains(&path.id()), bulk.len()));
+        self.look_for_router(now, links);
         self.update_validation();
+    }
+
+    fn look_for_router(&mut self, now: Time, links: &[LinkProfile]) {
+        if self.spread.is_none() {
+            let routed = self.iter().find(|path| may_spread(path, links));
+            self.spread = routed.map(|path| Box::new(Spread::new(now, path.round_trip())));
+        }
+    }
+
+    /// Judges the last round of challenges to a peer beyond a router, and starts the next.
+    #[cold]
+    fn compare_routes(&mut self, now: Time, links: &[LinkProfile]) {
+        let routed = self.iter().filter(|path| may_spread(path, links));
+        let used = routed.clone().filter(|path| path.carries_bulk());
+        let passes_by = |path: &&Path| {
+            let mut rivals = used.clone().filter(|it| is_same_way(it.host(), path.host()));
+            let own = path.validation().measured();
+            rivals
+                .all(|it| own.zip(it.validation().measured()).is_some_and(|(a, b)| is_faster(a, b)))
+        };
+        let faster = routed.filter(passes_by).map(Path::id).collect();
+        let round_trip = used.map(Path::round_trip).max();
+        let (Some(spread), Some(round_trip)) = (&mut self.spread, round_trip) else {
+            return self.spread = None;
+        };
+        spread.on_round(now, round_trip, faster);
+        if spread.wants_lanes() {
+            self.open_missing(links);
+            for path in self.iter_mut().filter(|path| may_spread(path, links)) {
+                let host = path.host();
+                path.validation_mut().measure(host);
+            }
+            self.assign(now, links);
+        }
+    }
+
+    /// The peer has answered on this path, so an answer that is overdue on another must come soon.
+    fn suspect_overdue(&mut self, now: Time, answered: PathId) {
+        let is_overdue = |path: &&Path| path.id() != answered && path.probe().is_briefly_overdue();
+        let suspect = |path: &Path| Suspect { path: path.id(), fails_at: now + grace(path) };
+        let suspects = self.iter().filter(is_overdue).map(suspect).chain([self.suspect]);
+        self.suspect = suspects.min_by_key(|it| it.fails_at).unwrap_or(Suspect::NONE);
+    }
+
+    /// Gives up a path, and the others of its interface that do not answer either, so that what it
+    /// was to deliver does not take the same cable again. The last valid path is never given up.
+    fn fail(
+        &mut self,
+        now: Time,
+        id: PathId,
+        links: &[LinkProfile],
+        mut on_lost: impl FnMut(Load),
+    ) {
+        let host = self.of(id).host();
+        let interface = |link: LinkId| links[link.index()].interface;
+        let shares_fate = |path: &&Path| {
+            let is_silent = path.probe().is_briefly_overdue()
+                || now - path.validation().unanswered_since() >= grace(path);
+            path.host() == host || (is_silent && interface(path.link()) == interface(host.link))
+        };
+        let others = self.iter().filter(|path| path.is_valid() && path.id() != id);
+        let failed = Vec::from_iter(iter::once(id).chain(others.filter(shares_fate).map(Path::id)));
+        let valid = self.iter().filter(|path| path.is_valid()).count();
+        for id in failed.into_iter().take(valid - 1) {
+            self.of(id).fail(&mut on_lost);
+        }
+        self.assign(now, links);
     }
 
     fn update_validation(&mut self) {
@@ -387,4 +520,20 @@ impl Paths {
         let unopened = if self.are_all_open { Time::NEVER } else { self.explore_at };
         self.explore_at = retries.fold(unopened, Time::min);
     }
+}
+
+/// Whether routers may hash further source ports onto other routes than this path's.
+/// A bond has those ports anyway.
+fn may_spread(path: &Path, links: &[LinkProfile]) -> bool {
+    let link = &links[path.link().index()];
+    path.is_valid() && link.lanes == 1 && link.routes_to(path.host())
+}
+
+/// Whether only their UDP ports differ.
+fn is_same_way(first: Host, second: Host) -> bool {
+    (first.link, first.bytes) == (second.link, second.bytes)
+}
+
+fn grace(path: &Path) -> Nanos {
+    path.round_trip().max(LEAST_GRACE)
 }

@@ -78,8 +78,12 @@ impl Interface {
 
 /// The IP addresses under which other hosts may know this one.
 pub(crate) fn all_ips() -> Vec<IpAddr> {
-    let networks = pnet::datalink::interfaces().into_iter().flat_map(|interface| interface.ips);
-    networks.map(|network| network.ip()).filter(|ip| !ip.is_loopback()).collect()
+    all_networks().iter().map(IpNetwork::ip).filter(|ip| !ip.is_loopback()).collect()
+}
+
+/// Every IP address of this host, with its prefix.
+pub(crate) fn all_networks() -> Vec<IpNetwork> {
+    pnet::datalink::interfaces().into_iter().flat_map(|interface| interface.ips).collect()
 }
 
 #[derive(Debug)]

@@ -1,10 +1,12 @@
 //! The kernel's routing table.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 
 use neli::consts::nl::NlmF;
 use neli::consts::rtnl::{RtAddrFamily, RtScope, RtTable, Rta, Rtm, Rtn, Rtprot};
 use neli::rtnl::{Rtmsg, RtmsgBuilder};
+use socket2::{Domain, Socket, Type};
 
 use super::netlink::{Netlink, complete};
 
@@ -19,6 +21,17 @@ pub(crate) fn route_message() -> RtmsgBuilder {
         .rtm_protocol(Rtprot::Unspec)
         .rtm_scope(RtScope::Universe)
         .rtm_type(Rtn::Unspec)
+}
+
+/// The address from which a socket would send there, after `prepare` has set its options.
+/// Connecting a datagram socket sends nothing, and has the routing table choose.
+pub(crate) fn source_towards(
+    to: SocketAddr,
+    prepare: impl FnOnce(&Socket) -> io::Result<()>,
+) -> Option<IpAddr> {
+    let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
+    prepare(&socket).and_then(|()| socket.connect(&to.into())).ok()?;
+    Some(socket.local_addr().ok()?.as_socket()?.ip().to_canonical())
 }
 
 /// The devices that have a default route, the most preferred first.

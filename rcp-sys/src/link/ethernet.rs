@@ -40,6 +40,8 @@ pub(super) fn split(frame: &[u8]) -> Option<(Host, &[u8])> {
 pub(super) struct Ethernet {
     watch: DeviceWatch,
     device: Device,
+    /// The index that it had at first, by which the worker tells its interfaces apart.
+    first_index: u32,
     ether_type: u16,
     /// The MTU for which the link's buffers were made.
     capacity: usize,
@@ -62,7 +64,14 @@ impl Ethernet {
             Some(device) => {
                 let capacity = device.mtu.clamp(STANDARD_MTU, MAX_MTU);
                 let host_ips = all_ips().into_iter().map(|ip| host_of(ip).bytes).collect();
-                return Ok(Self { watch, device, ether_type, capacity, host_ips });
+                return Ok(Self {
+                    watch,
+                    first_index: device.index,
+                    device,
+                    ether_type,
+                    capacity,
+                    host_ips,
+                });
             }
         };
         Err(error.into())
@@ -81,6 +90,11 @@ impl Ethernet {
         self.watch.take_changed()
     }
 
+    /// See [`DeviceWatch::generation`].
+    pub(super) fn generation(&self) -> u32 {
+        self.watch.generation()
+    }
+
     pub(super) fn ether_type(&self) -> u16 {
         self.ether_type
     }
@@ -93,18 +107,12 @@ impl Ethernet {
     pub(super) fn profile(&self, receive_frames: usize, batch_frames: usize) -> LinkProfile {
         let max_frame = self.device.mtu.clamp(MIN_FRAME, self.capacity);
         LinkProfile {
-            medium: Medium::Ethernet,
-            interface: self.device.index as usize,
-            lanes: 1,
-            opens_sessions: true,
+            interface: self.first_index as usize,
             address: Some(Host::new(NETWORK, &self.device.mac)),
             everyone: Some(Host::new(NETWORK, &BROADCAST)),
             aliases: self.host_ips.clone(),
-            max_frame,
             usual_frame: max_frame.min(STANDARD_MTU),
-            receive_frames: receive_frames as u32,
-            batch_frames,
-            gathers: true,
+            ..LinkProfile::new(Medium::Ethernet, max_frame, receive_frames as u32, batch_frames)
         }
     }
 

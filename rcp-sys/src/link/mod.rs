@@ -99,7 +99,7 @@ pub(crate) trait Link: Send {
 
     /// Does the work that needs system calls, such as taking new connections. The worker calls
     /// it when the descriptor woke it for no frame, and every 200 us or so while it is busy.
-    /// Returns whether the profile has changed, or the error that has ended the link for good.
+    /// Returns whether the profile has changed, or why the link does not work. It may yet return.
     fn maintain(&mut self) -> io::Result<bool>;
 
     /// Readable when there are frames or maintenance to do, provided that [`Link::set_watched`] is on.

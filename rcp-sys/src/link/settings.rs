@@ -1,7 +1,7 @@
 //! Which links a worker opens, and how addresses map onto them.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, ToSocketAddrs};
 
 use rcp_core::names::Addressing;
 use rcp_core::{Addr, Host, LinkId, Port};
@@ -10,7 +10,7 @@ use super::network::{Network, Wanted};
 use super::{LOCAL, Link, LocalLink, NETWORK, Scope, ip_of, preferred_ip};
 use crate::addr::{Named, Node, Written, bad_address};
 use crate::config::Choices;
-use crate::interface::all_ips;
+use crate::interface::{all_ips, routes};
 use crate::namespace::Namespace;
 use crate::wording::Wording;
 use crate::{Error, Interface, LinkKind, RcpAddr, open_files};
@@ -295,13 +295,9 @@ impl LinkSettings {
         if self.is_own(node) || node.ip().is_some_and(is_own_ip) { self.own } else { node }
     }
 
-    /// Connecting a datagram socket sends nothing, and has the routing table choose.
     fn is_routed_here(&self, ip: IpAddr) -> bool {
-        let any: IpAddr =
-            if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let source =
-            UdpSocket::bind((any, 0)).and_then(|it| it.connect((ip, 9)).and(it.local_addr()));
-        source.is_ok_and(|source| self.interfaces.iter().any(|it| it.ips.contains(&source.ip())))
+        let source = routes::source_towards((ip, 9).into(), |_| Ok(()));
+        source.is_some_and(|source| self.interfaces.iter().any(|it| it.ips.contains(&source)))
     }
 
     #[inline]

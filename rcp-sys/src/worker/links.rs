@@ -42,7 +42,7 @@ struct Slot {
     /// Until then it is looked at in each iteration.
     active_until: Time,
     last_polled: Time,
-    /// What has ended it for good.
+    /// Why it does not work.
     fault: Option<io::Error>,
 }
 
@@ -357,11 +357,13 @@ impl Links {
             self.batches.iter_mut().for_each(|batch| batch.limit_time(None));
         }
         let mut has_changed = false;
-        // One that has ended is still maintained, or its descriptor would stay readable.
+        // One that has failed is still maintained: it may return, and its descriptor would stay readable.
         for slot in &mut self.slots {
             match slot.link.maintain() {
-                _ if slot.fault.is_some() => {}
-                Ok(changed) => has_changed |= changed,
+                // Sockets have been told that they are dead.
+                _ if self.have_failed => {}
+                Ok(changed) => has_changed |= changed | slot.fault.take().is_some(),
+                Err(_) if slot.fault.is_some() => {}
                 Err(error) => (slot.fault, has_changed) = (Some(error), true),
             }
         }

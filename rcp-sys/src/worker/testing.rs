@@ -106,20 +106,7 @@ struct End {
 
 impl Link for End {
     fn profile(&self) -> LinkProfile {
-        LinkProfile {
-            max_frame: 1500,
-            usual_frame: 1500,
-            receive_frames: 1024,
-            batch_frames: BATCH_FRAMES,
-            gathers: true,
-            medium: Medium::Memory,
-            interface: 0,
-            lanes: 1,
-            opens_sessions: true,
-            address: None,
-            everyone: None,
-            aliases: Vec::new(),
-        }
+        LinkProfile::new(Medium::Memory, 1500, 1024, BATCH_FRAMES)
     }
 
     fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {

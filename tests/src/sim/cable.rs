@@ -17,6 +17,9 @@ pub struct Cable {
     pub delay: Nanos,
     /// Frames come to the host up to this much later, in order.
     pub jitter: Nanos,
+    /// If set, the host is beyond routers, which hash the UDP ports of what comes to it onto so many
+    /// routes. Each has the cable's rate and queue.
+    pub routes: Option<usize>,
     /// How much the switch queues for this host before it drops frames.
     pub queue_bytes: u64,
     /// Whether that is the burst of a policer, which delays no frame, and not a queue.
@@ -50,6 +53,7 @@ impl Default for Cable {
             bits_per_second: 10_000_000_000,
             delay: Nanos::from_micros(5),
             jitter: Nanos::ZERO,
+            routes: None,
             queue_bytes: 1 << 20,
             is_policed: false,
             mtu: 1500,

@@ -69,7 +69,8 @@ pub struct Card {
     /// Whether a firewall drops the UDP that comes here.
     pub blocks_ip: bool,
     pub(super) uplink_busy_until: Time,
-    pub(super) downlink: Downlink,
+    /// One for each route.
+    pub(super) downlinks: Vec<Downlink>,
     pub(super) burst_left: u32,
     node: usize,
     /// Tells its addresses from those of the node's other cards, and from its own earlier ones.
@@ -84,7 +85,7 @@ impl Card {
             is_plugged: true,
             blocks_ip: false,
             uplink_busy_until: Time(0),
-            downlink: Downlink::default(),
+            downlinks: (0..cable.routes.unwrap_or(1)).map(|_| Downlink::default()).collect(),
             burst_left: 0,
             node,
             serial: rank as u8,
@@ -100,19 +101,15 @@ impl Card {
     }
 
     pub(super) fn profile(&self, link: LinkId, medium: Medium, rank: usize) -> LinkProfile {
+        let Cable { mtu, ring_frames, gathers, routes, .. } = self.cable;
         LinkProfile {
-            medium,
             interface: rank,
-            lanes: 1,
-            opens_sessions: true,
+            subnets: Vec::from_iter(routes.is_none().then_some([0; 16]..=[0xFF; 16])),
             address: Some(Host { link, ..self.host(medium) }),
             everyone: Some(Host { link, ..set_on(medium, Multicast::EVERYONE) }),
-            aliases: Vec::new(),
-            max_frame: self.cable.mtu,
-            usual_frame: self.cable.mtu.min(1500),
-            receive_frames: self.cable.ring_frames as u32,
-            batch_frames: 8,
-            gathers: self.cable.gathers && medium == Medium::Ethernet,
+            usual_frame: mtu.min(1500),
+            gathers: gathers && medium == Medium::Ethernet,
+            ..LinkProfile::new(medium, mtu, ring_frames as u32, 8)
         }
     }
 }

@@ -11,6 +11,7 @@ pub mod kind {
     pub const HELLO: u8 = 2;
     pub const WELCOME: u8 = 3;
     pub const REFUSAL: u8 = 4;
+    pub const QUERY: u8 = 5;
     pub const GROUP: u8 = 7;
 }
 

@@ -241,8 +241,8 @@ impl Network {
     /// Has another protocol's frame of `len` bytes reach a host's switch port now.
     /// Returns when it arrives, unless the port drops it. The machine never sees it.
     pub fn cross_traffic<M>(&mut self, to: Node<M>, len: usize) -> Option<Time> {
-        let Card { cable, downlink, .. } = &mut self.stations[to.0].cards[0];
-        downlink.carry(self.now, len, cable, &mut self.rng)
+        let Card { cable, downlinks, .. } = &mut self.stations[to.0].cards[0];
+        downlinks[0].carry(self.now, len, cable, &mut self.rng)
     }
 
     /// Runs until a host has had a turn, and returns its index so that its application can act.
@@ -336,7 +336,8 @@ impl Network {
 
     /// Each host and card that a frame is for, with the frame as it arrives there.
     fn copies(&self, packet: &Packet) -> Vec<(usize, usize, Packet)> {
-        let (to, medium) = (packet.to.host, medium_of(packet.to.host));
+        let (to, lane) = (Host { link_port: 0, ..packet.to.host }, packet.to.host.link_port);
+        let medium = medium_of(to);
         let hears = |station: &Station, card: &Card| {
             let is_for = |set| set_on(medium, set) == to;
             let is_broadcast = is_for(Multicast::EVERYONE) && card.host(medium) != packet.from.host;
@@ -350,7 +351,8 @@ impl Network {
             for (rank, _) in
                 station.cards.iter().enumerate().filter(|(_, card)| hears(station, card))
             {
-                let from = |link| Addr { host: Host { link, ..packet.from.host }, ..packet.from };
+                let from =
+                    |link| Addr { host: Host { link, lane, ..packet.from.host }, ..packet.from };
                 let copy = |link| (index, rank, Packet { from: from(link), ..packet.clone() });
                 copies.extend(station.link_for(rank, to).map(copy));
             }
@@ -363,8 +365,11 @@ impl Network {
         let Card { cable, rail: from_rail, is_plugged: has_left, .. } =
             self.stations[from].cards[from_card];
         let (len, ingress_mtu) = (packet.bytes.len(), cable.port_mtu);
-        let Card { cable, downlink, burst_left, rail, is_plugged, blocks_ip, .. } =
+        let Card { cable, downlinks, burst_left, rail, is_plugged, blocks_ip, .. } =
             &mut self.stations[to].cards[to_card];
+        let ports = [packet.from, packet.to].map(|it| u64::from(it.host.link_port));
+        let downlink =
+            Rng::with_seed(ports[0] << 16 | ports[1]).choice(downlinks).expect("a route");
         let is_blocked = *blocks_ip && medium_of(packet.to.host) == Medium::Ip;
         if self.cuts.contains(&(from, to))
             || !has_left

@@ -256,8 +256,11 @@ impl Station {
                 for frame in batch.frames() {
                     self.traffic.frames_sent += 1;
                     self.traffic.bytes_sent += frame.size() as u64;
-                    let from = Addr { host: card.host(medium), port: frame.from };
-                    let to = Addr { host: Host { link: LinkId(0), ..frame.to.host }, ..frame.to };
+                    // A lane's UDP port is its number.
+                    let from = Host { link_port: frame.to.host.lane, ..card.host(medium) };
+                    let to = Host { link: LinkId(0), lane: 0, ..frame.to.host };
+                    let (from, to) =
+                        (Addr { host: from, port: frame.from }, Addr { host: to, ..frame.to });
                     let at = card.cable.carry(now, frame.size(), &mut card.uplink_busy_until);
                     send(Packet { from, to, bytes: frame.parts.concat().into() }, interface, at);
                 }

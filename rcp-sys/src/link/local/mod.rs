@@ -135,21 +135,8 @@ fn open_port(scope: Scope, port: Port) -> nix::Result<Vec<(Scope, OwnedFd)>> {
 
 impl Link for LocalLink {
     fn profile(&self) -> LinkProfile {
-        LinkProfile {
-            max_frame: MAX_FRAME,
-            usual_frame: MAX_FRAME,
-            // The rest is for acknowledgements, which need no credit.
-            receive_frames: SLOTS * 3 / 4,
-            batch_frames: BATCH_FRAMES,
-            gathers: true,
-            medium: Medium::Memory,
-            interface: 0,
-            lanes: 1,
-            opens_sessions: true,
-            address: None,
-            everyone: None,
-            aliases: Vec::new(),
-        }
+        // The other slots are for acknowledgements, which need no credit.
+        LinkProfile::new(Medium::Memory, MAX_FRAME, SLOTS * 3 / 4, BATCH_FRAMES)
     }
 
     fn receive(&mut self, budget: usize, sink: &mut dyn FnMut(Host, &[u8], Stamp)) -> usize {

@@ -34,6 +34,8 @@ pub(crate) struct PacketLink {
     socket: Arc<PacketSocket>,
     ring: ReceiveRing,
     ethernet: Ethernet,
+    /// That of the interface which the socket is bound to.
+    generation: u32,
     subscriptions: Arc<Subscriptions>,
     attached: HashMap<Listener, Subscription>,
     /// The ports of those that are attached.
@@ -61,13 +63,13 @@ impl PacketLink {
         buffers::grow_for_sending(&socket);
         let subscriptions = Subscriptions::new(Arc::clone(&socket), interface.index)?;
         let ring = ReceiveRing::attach(&socket, ethernet.capacity())?;
-        socket.set_member(interface.index, multicast_mac(Multicast::ECHOES), true)?;
         // Last, so that no frame arrives unfiltered or outside the ring.
         socket.bind(interface.index, ether_type)?;
         Ok(Self {
             socket,
             ring,
             ethernet,
+            generation: 0,
             subscriptions,
             attached: HashMap::default(),
             ports: Ports::new(),
@@ -173,7 +175,14 @@ impl Link for PacketLink {
         if getsockopt(&self.socket, sockopt::SocketError)? != 0 {
             self.ethernet.request_update()?;
         }
-        self.ethernet.refresh()
+        let has_changed = self.ethernet.refresh()?;
+        if self.generation != self.ethernet.generation() {
+            let index = self.ethernet.device().index;
+            self.subscriptions.move_to(index)?;
+            self.socket.bind(index, self.ethernet.ether_type())?;
+            self.generation = self.ethernet.generation();
+        }
+        Ok(has_changed)
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -11,6 +11,8 @@ mod tables;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use nix::errno::Errno;
@@ -18,10 +20,9 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use rcp_core::wire::MIN_FRAME;
 use rcp_core::{Addr, Batch, Host, LinkProfile, Medium, Multicast, Outgoing, Port};
 use slab::Slab;
-use socket2::{Domain, Socket, Type};
 
 use super::{Link, LinkCounters, LinkError, Listener, Log, NETWORK, Opener, Sockets, own_sockets};
-use crate::interface::{Interface, Topology};
+use crate::interface::{Interface, Topology, routes};
 use crate::link::Stamp;
 use crate::namespace::Namespace;
 use crate::open_files;
@@ -78,6 +79,8 @@ pub(crate) struct UdpLink {
     keys: HashMap<Listener, usize>,
     /// The key of the common socket for each lane. A primary link has none for the first.
     lanes: Vec<Option<usize>>,
+    /// So many serve a bond. Further ones are opened when a session first sends by them.
+    usual_lanes: u16,
     main_flow: MainFlow,
     /// The flow that has a connected socket, and that socket's key.
     connected: Option<(Flow, usize)>,
@@ -92,6 +95,12 @@ pub(crate) struct UdpLink {
     saw_frames: bool,
     buffers: Box<Buffers>,
     placement: Placement,
+    /// The index that the interface had at first, by which the worker tells its interfaces apart.
+    first_index: u32,
+    /// Its present one, for the openers.
+    index: Arc<AtomicU32>,
+    /// That of the interface which the sockets are on.
+    generation: u32,
     namespace: Namespace,
     tables: Tables,
     neighbours: Neighbours,
@@ -117,11 +126,14 @@ impl UdpLink {
             (Own::open(interface, confinement.address)?, interface.map(|it| it.index));
         let placement = Placement { interface: index.unwrap_or(0), ipv4: own.ipv4(), confinement };
         let buffers = vec![[0; DATAGRAM_BYTES]; DATAGRAMS_PER_CALL].try_into();
+        let members = index.and_then(|index| Topology::open().ok()?.bond_members(index).ok());
+        let members = members.filter(|members| *members > 1).unwrap_or(0);
         let mut link = Self {
             purpose,
             sockets: Slab::new(),
             keys: HashMap::default(),
             lanes: Vec::new(),
+            usual_lanes: (members * LANES_PER_MEMBER).clamp(1, MAX_LANES) as u16,
             main_flow: MainFlow::default(),
             connected: None,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
@@ -131,6 +143,9 @@ impl UdpLink {
             saw_frames: false,
             buffers: buffers.expect("the length is that of the array"),
             placement,
+            first_index: placement.interface,
+            index: Arc::new(placement.interface.into()),
+            generation: 0,
             namespace: Namespace::current(),
             tables: Tables::open(),
             neighbours: Neighbours::new(),
@@ -144,9 +159,7 @@ impl UdpLink {
         for watch in link.own.descriptors() {
             link.epoll.add(watch, EpollEvent::new(EpollFlags::EPOLLIN, WATCHES as u64))?;
         }
-        let members = index.and_then(|index| Topology::open().ok()?.bond_members(index).ok());
-        let members = members.filter(|members| *members > 1).unwrap_or(0);
-        for lane in 0..(members * LANES_PER_MEMBER).clamp(1, MAX_LANES) as u16 {
+        for lane in 0..link.usual_lanes {
             let is_needed = lane > 0 || purpose != Purpose::Primary;
             let key =
                 is_needed.then(|| link.add(UdpSocket::common(lane, placement)?)).transpose()?;
@@ -168,11 +181,20 @@ impl UdpLink {
     fn remove(&mut self, key: usize) -> UdpSocket {
         let socket = self.sockets.remove(key);
         self.reporting.remove(&key);
-        self.counters.receive_overflows += u64::from(receive_overflows(&socket));
-        // Closing is not enough: a forked child may hold the socket open.
-        let _ = self.epoll.delete(&socket);
-        self.last_active = None;
+        self.retire(&socket);
         socket
+    }
+
+    fn retire(&mut self, socket: &UdpSocket) {
+        self.counters.receive_overflows += u64::from(receive_overflows(socket));
+        // Closing is not enough: a forked child may hold the socket open.
+        let _ = self.epoll.delete(socket);
+        self.last_active = None;
+    }
+
+    fn count_failure(&mut self, error: io::Error) {
+        self.log = Some(Log::Debug("frame not sent", error));
+        self.counters.send_failures += 1;
     }
 
     /// The key of the socket that is best for this flow.
@@ -192,8 +214,7 @@ impl UdpLink {
             (Some((flow, key)), main) if main != Some(flow) && !ready.contains(&key) => {
                 self.disconnect();
             }
-            // A thread of another namespace would open the socket there.
-            (None, Some(flow)) if self.namespace == Namespace::current() => {
+            (None, Some(flow)) if self.check_namespace().is_ok() => {
                 match self.sockets[flow.socket].connect(flow.peer).and_then(|it| self.add(it)) {
                     Ok(key) => self.connected = Some((flow, key)),
                     Err(_) => self.main_flow = MainFlow::default(),
@@ -260,14 +281,56 @@ impl UdpLink {
         any.expect("a link without a common socket has the shared one")
     }
 
+    /// Opens a further lane, unless it is open.
+    #[cold]
+    fn open_lane(&mut self, lane: u16) -> io::Result<()> {
+        let place = usize::from(lane);
+        if self.lanes.get(place).is_none_or(Option::is_none) {
+            self.check_namespace()?;
+            let key = self.add(UdpSocket::common(lane, self.placement)?)?;
+            self.lanes.resize(self.lanes.len().max(place + 1), None);
+            self.lanes[place] = Some(key);
+        }
+        Ok(())
+    }
+
+    /// A thread of another namespace would open a socket there.
+    fn check_namespace(&self) -> io::Result<()> {
+        let is_own = self.namespace == Namespace::current();
+        if is_own { Ok(()) } else { Err(io::Error::other("the thread is in another namespace")) }
+    }
+
+    /// Puts the sockets on the interface that has replaced a removed one.
+    #[cold]
+    fn move_sockets(&mut self) -> io::Result<()> {
+        for key in Vec::from_iter(self.sockets.iter().map(|(key, _)| key)) {
+            self.move_socket(key)?;
+        }
+        self.generation = self.own.generation();
+        Ok(())
+    }
+
+    fn move_socket(&mut self, key: usize) -> io::Result<()> {
+        if self.sockets[key].move_to(self.placement) {
+            return Ok(());
+        }
+        self.check_namespace()?;
+        let new = self.sockets[key].reopen(self.placement)?;
+        self.epoll.add(&new, EpollEvent::new(EpollFlags::EPOLLIN, key as u64))?;
+        if self.reporting.contains_key(&key) {
+            refusals::enable(&new);
+        }
+        let old = std::mem::replace(&mut self.sockets[key], new);
+        self.retire(&old);
+        Ok(())
+    }
+
     /// Gives a full socket a new send buffer if dead hosts have filled it. Returns whether it did.
     #[cold]
     fn renew_if_stalled(&mut self, key: usize) -> bool {
-        let socket = &mut self.sockets[key];
-        socket.send_buffer.on_full(&mut self.neighbours, &mut self.tables)
-            // A thread of another namespace would open the new socket there.
-            && self.namespace == Namespace::current()
-            && socket
+        self.sockets[key].send_buffer.on_full(&mut self.neighbours, &mut self.tables)
+            && self.check_namespace().is_ok()
+            && self.sockets[key]
                 .renew_send_buffer()
                 .map_err(|error| self.log = Some(Log::Debug("no new send buffer", error)))
                 .is_ok()
@@ -305,8 +368,9 @@ impl Link for UdpLink {
         let aliases = self.own.ips().iter().copied().map(host_of).chain(macs);
         LinkProfile {
             medium: Medium::Ip,
-            interface: self.placement.interface as usize,
-            lanes: self.lanes.len() as u16,
+            interface: self.first_index as usize,
+            lanes: self.usual_lanes,
+            subnets: self.own.subnets().collect(),
             opens_sessions,
             address,
             everyone: address
@@ -356,6 +420,13 @@ impl Link for UdpLink {
         let mut singly: usize = 0;
         loop {
             let Some(first) = batch.frames().next() else { return };
+            if first.to.host.lane >= self.usual_lanes
+                && let Err(error) = self.open_lane(first.to.host.lane)
+            {
+                self.count_failure(error);
+                batch.consume(1);
+                continue;
+            }
             let to = (ip_of(first.to.host), address::udp_port(&first));
             let flow = Flow { socket: self.socket_for(first.from, first.to.host.lane), peer: to };
             let key = self.carrier_of(flow);
@@ -380,10 +451,7 @@ impl Link for UdpLink {
                     singly = count;
                     continue;
                 }
-                Err(error) => {
-                    self.log = Some(Log::Debug("frame not sent", error));
-                    self.counters.send_failures += 1;
-                }
+                Err(error) => self.count_failure(error),
             }
             singly = singly.saturating_sub(1);
             self.main_flow.on_send(flow);
@@ -398,16 +466,23 @@ impl Link for UdpLink {
         self.follow_main_flow(&sockets);
         self.may_have_errors = sockets;
         let has_changed = !watches.is_empty() && self.own.refresh(&mut self.tables)?;
-        if has_changed {
+        let is_replaced = self.generation != self.own.generation();
+        if has_changed || is_replaced {
             self.disconnect();
+            self.placement = self.placement.on(self.own.interface().map_or(0, |it| it.index));
+            self.index.store(self.placement.interface, Relaxed);
             self.placement.ipv4 = self.own.ipv4();
             self.sockets
                 .iter_mut()
                 .for_each(|(_, it)| it.set_multicast_source(self.placement.ipv4));
         }
+        if is_replaced && let Err(error) = self.move_sockets() {
+            self.log = Some(Log::Debug("the new interface is not used yet", error));
+        }
+        let is_away = self.own.is_removed() || self.generation != self.own.generation();
         match self.own.interface() {
             // Unless the link is confined to its interface, there may be other routes.
-            Some(it) if self.own.is_removed() && self.placement.confinement.device.is_some() => {
+            Some(it) if is_away && self.placement.confinement.device.is_some() => {
                 Err(LinkError::InterfaceRemoved { name: it.name.clone() }.into())
             }
             _ => Ok(has_changed),
@@ -419,10 +494,11 @@ impl Link for UdpLink {
     }
 
     fn opener(&self) -> Opener {
-        let (placement, purpose) = (self.placement, self.purpose);
+        let (first, index, purpose) = (self.placement, Arc::clone(&self.index), self.purpose);
+        let placement = move || first.on(index.load(Relaxed));
         let open = move |listener| match listener {
-            Listener::Port(port) => open_port(port, placement),
-            Listener::Set(set) => UdpSocket::shared(set, placement),
+            Listener::Port(port) => open_port(port, placement()),
+            Listener::Set(set) => UdpSocket::shared(set, placement()),
         };
         Box::new(move |listener| {
             Ok(Box::new(match purpose {
@@ -439,8 +515,13 @@ impl Link for UdpLink {
     fn attach(&mut self, listener: Listener, sockets: Sockets) -> io::Result<()> {
         if let Some(mut socket) = own_sockets::<Option<UdpSocket>>(sockets) {
             socket.set_multicast_source(self.placement.ipv4);
+            let is_late = socket.interface() != self.placement.interface;
             let key = self.add(socket)?;
             self.keys.insert(listener, key);
+            // The interface may have been replaced while the socket was being opened.
+            if is_late {
+                self.move_socket(key)?;
+            }
         }
         Ok(())
     }
@@ -452,17 +533,16 @@ impl Link for UdpLink {
         Some(Box::new((is_involved.then(|| self.disconnect()), self.remove(key))))
     }
 
-    /// Connecting a datagram socket sends nothing, and has the routing table choose.
     fn source_towards(&self, peer: Host) -> Option<Host> {
         let (peer, Placement { confinement, .. }) = (ip_of(peer), self.placement);
         if let Some(own) = confinement.address {
             return confinement.can_reach(peer).then(|| host_of(own));
         }
         let to = self.placement.socket_address(peer, *SHARED_UDP_PORTS.start());
-        let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
-        let is_on_device = confinement.apply(&socket, to.is_ipv6()).ok()?;
-        let routed = socket.connect(&to.into()).and_then(|()| socket.local_addr()).ok();
-        let routed = routed.and_then(|own| own.as_socket()).map(|own| own.ip().to_canonical());
+        let mut is_on_device = false;
+        let routed = routes::source_towards(to, |socket| {
+            confinement.apply(socket, to.is_ipv6()).map(|is_bound| is_on_device = is_bound)
+        });
         if is_on_device || routed.is_some_and(|own| self.own.ips().contains(&own)) {
             return routed.map(host_of);
         }

@@ -2,11 +2,14 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::address::{is_link_local, preferred_ip};
+use pnet::ipnetwork::IpNetwork;
+
+use super::address::{host_of, is_link_local, preferred_ip};
 use super::tables::Tables;
-use crate::interface::{AddressWatch, DeviceWatch, Interface, all_ips};
+use crate::interface::{AddressWatch, DeviceWatch, Interface, all_ips, all_networks};
 
 const STANDARD_MTU: usize = 1500;
 
@@ -18,6 +21,7 @@ pub(super) struct Own {
     bound: Option<IpAddr>,
     /// Those of every interface.
     host_ips: Vec<IpAddr>,
+    subnets: Vec<IpNetwork>,
     is_removed: bool,
 }
 
@@ -31,6 +35,7 @@ impl Own {
             watches,
             bound,
             host_ips: all_ips(),
+            subnets: all_networks(),
             is_removed: false,
         })
     }
@@ -47,22 +52,35 @@ impl Own {
             return Ok(false);
         };
         let before = interface.clone();
-        match device.current()? {
-            Some(device) => (interface.mtu, interface.mac) = (device.mtu, device.mac),
-            None => self.is_removed = true,
+        let now = device.current()?;
+        self.is_removed = now.is_none();
+        if let Some(now) = now {
+            (interface.index, interface.mtu, interface.mac) = (now.index, now.mtu, now.mac);
         }
-        if addresses.take_changed()
+        if (addresses.take_changed() || interface.index != before.index)
             && let Some(all) = tables.addresses()
         {
             interface.ips =
-                all.iter().filter(|it| it.0 == interface.index).map(|it| it.1).collect();
-            self.host_ips = all.into_iter().map(|it| it.1).filter(|ip| !ip.is_loopback()).collect();
+                all.iter().filter(|it| it.0 == interface.index).map(|it| it.1.ip()).collect();
+            self.subnets = all.into_iter().map(|it| it.1).collect();
+            self.host_ips =
+                self.subnets.iter().map(IpNetwork::ip).filter(|ip| !ip.is_loopback()).collect();
         }
         Ok(*interface != before)
     }
 
     pub fn interface(&self) -> Option<&Interface> {
         self.interface.as_ref()
+    }
+
+    /// See [`DeviceWatch::generation`].
+    pub fn generation(&self) -> u32 {
+        self.watches.as_ref().map_or(0, |(device, _)| device.generation())
+    }
+
+    /// The addresses that the host reaches with no router, as the protocol sees them.
+    pub fn subnets(&self) -> impl Iterator<Item = RangeInclusive<[u8; 16]>> {
+        self.subnets.iter().map(|it| host_of(it.network()).bytes..=host_of(it.broadcast()).bytes)
     }
 
     pub fn is_removed(&self) -> bool {

@@ -48,6 +48,12 @@ impl Placement {
         self
     }
 
+    /// The same on the interface that has replaced its own.
+    pub(super) fn on(mut self, interface: u32) -> Self {
+        self.confinement.device = self.confinement.device.and(NonZeroU32::new(interface));
+        Self { interface, ..self }
+    }
+
     pub(super) fn socket_address(&self, ip: IpAddr, port: u16) -> SocketAddr {
         match ip {
             IpAddr::V4(ip) => (ip, port).into(),
@@ -76,7 +82,8 @@ pub(super) struct UdpSocket {
     placement: Placement,
     /// `None` if the kernel lets in nothing that it should not.
     filter: Option<Filter>,
-    is_shared: bool,
+    /// The set that it hears, beside other processes.
+    set: Option<Multicast>,
     /// Which of the link's lanes it is.
     lane: u16,
     /// Its own address, if it is connected.
@@ -102,19 +109,56 @@ impl UdpSocket {
 
     /// A socket that hears `set`, beside those of other processes.
     pub(super) fn shared(set: Multicast, placement: Placement) -> io::Result<Self> {
-        let this =
-            Self::bind(shared_udp_port(set.port), Sharing::Listeners, placement.for_multicast())?;
-        // Where there is no multicast, senders can still reach the socket by unicast.
-        let socket = &this.socket;
-        let _ = socket.set_multicast_all_v4(false);
-        let _ = socket.set_multicast_all_v6(false);
-        let _ = socket.join_multicast_v6(&ipv6_group(set), placement.interface);
+        let (port, placement) = (shared_udp_port(set.port), placement.for_multicast());
+        let this = Self { set: Some(set), ..Self::bind(port, Sharing::Listeners, placement)? };
+        let _ = this.socket.set_multicast_all_v4(false);
+        let _ = this.socket.set_multicast_all_v6(false);
+        this.set_member(true);
+        Ok(this)
+    }
+
+    /// Follows its interface to the one that has replaced it. Returns false if that takes a new
+    /// socket: moving one from a device to another needs `CAP_NET_RAW`.
+    pub(super) fn move_to(&mut self, placement: Placement) -> bool {
+        let placement = if self.is_shared() { placement.for_multicast() } else { placement };
+        let is_ipv6 = self.socket.local_addr().is_ok_and(|own| own.is_ipv6());
+        _ = placement.confinement.apply(&self.socket, is_ipv6);
+        let device = self.socket.device_index_v4().ok().flatten();
+        if device.is_some() && device != placement.confinement.device {
+            return false;
+        }
+        let _ = self.socket.set_multicast_if_v6(placement.interface);
+        self.set_member(false);
+        (self.placement, self.extra_sender) = (placement, None);
+        self.filter = self.filter.as_ref().map(|_| Filter::new(placement.confinement));
+        self.set_member(true);
+        true
+    }
+
+    /// A socket like this one on another device, where its port is free.
+    pub(super) fn reopen(&self, placement: Placement) -> io::Result<Self> {
+        match self.set {
+            Some(set) => Self::shared(set, placement),
+            None => Ok(Self { lane: self.lane, ..Self::owned(self.port()?, placement)? }),
+        }
+    }
+
+    pub(super) fn interface(&self) -> u32 {
+        self.placement.interface
+    }
+
+    /// Where there is no multicast, senders can still reach the socket by unicast.
+    fn set_member(&self, is_member: bool) {
+        let (Some(set), socket, index) = (self.set, &self.socket, self.placement.interface) else {
+            return;
+        };
+        let v6 = if is_member { Socket::join_multicast_v6 } else { Socket::leave_multicast_v6 };
+        let v4 = if is_member { Socket::join_multicast_v4_n } else { Socket::leave_multicast_v4_n };
+        let _ = v6(socket, &ipv6_group(set), index);
         let set = if set == Multicast::EVERYONE { Multicast::ECHOES } else { set };
         if set.selector.is_some() {
-            let interface = InterfaceIndexOrAddress::Index(placement.interface);
-            let _ = socket.join_multicast_v4_n(&ipv4_group(set), &interface);
+            let _ = v4(socket, &ipv4_group(set), &InterfaceIndexOrAddress::Index(index));
         }
-        Ok(this)
     }
 
     fn bind(port: u16, sharing: Sharing, placement: Placement) -> io::Result<Self> {
@@ -134,7 +178,7 @@ impl UdpSocket {
             socket,
             state,
             placement,
-            is_shared,
+            set: None,
             lane: 0,
         })
     }
@@ -200,7 +244,7 @@ impl UdpSocket {
     }
 
     pub(super) fn is_shared(&self) -> bool {
-        self.is_shared
+        self.set.is_some()
     }
 
     /// Whether [`Self::send`] takes more than one frame.
@@ -271,7 +315,7 @@ impl UdpSocket {
             }
             let (ip, port) = (report.addr.ip().to_canonical(), report.addr.port());
             let source = Host { lane: self.lane, ..host_of(ip) };
-            if let Some(own) = report.dst_ip.filter(|_| !self.is_shared) {
+            if let Some(own) = report.dst_ip.filter(|_| self.set.is_none()) {
                 self.remember((ip, port), own.to_canonical());
             }
             for frame in buffer[..report.len].chunks(report.stride.max(1)) {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use neli::consts::nl::NlmF;
 use neli::consts::rtnl::{Nda, Nud, RtAddrFamily, Rtm, Rtn};
 use neli::rtnl::{Ndmsg, NdmsgBuilder};
+use pnet::ipnetwork::IpNetwork;
 
 use crate::interface::addresses;
 use crate::interface::netlink::{Netlink, complete, find_ip};
@@ -20,19 +21,13 @@ impl Tables {
     }
 
     /// Every address of the host, with the index of its device.
-    pub(super) fn addresses(&mut self) -> Option<Vec<(u32, IpAddr)>> {
-        let all = addresses::all(self.0.as_mut()?).ok()?;
-        Some(all.into_iter().map(|(index, network)| (index, network.ip())).collect())
+    pub(super) fn addresses(&mut self) -> Option<Vec<(u32, IpNetwork)>> {
+        addresses::all(self.0.as_mut()?).ok()
     }
 
     pub(super) fn addresses_of(&mut self, device: u32) -> Option<Vec<IpAddr>> {
-        Some(
-            self.addresses()?
-                .into_iter()
-                .filter(|&(index, _)| index == device)
-                .map(|it| it.1)
-                .collect(),
-        )
+        let own = self.addresses()?.into_iter().filter(|&(index, _)| index == device);
+        Some(own.map(|it| it.1.ip()).collect())
     }
 
     /// The neighbours that ARP or NDP is asking for, and whose packets wait meanwhile.

@@ -18,13 +18,18 @@ pub(super) enum Fallback {
     StrippedTags { name: String },
     /// The same on a veth, which passes a tag beside the frame whatever it is told.
     VethWithVlan { name: String },
+    /// Attaching anew can take seconds, which the other interfaces' sessions cannot wait. Frames
+    /// then leave through the kernel too.
+    Recreated { name: String },
 }
 
 impl Fallback {
     pub(super) fn find(ethernet: &Ethernet, topology: &mut Topology) -> io::Result<Option<Self>> {
         let device = ethernet.device();
         let name = device.name.clone();
-        let with_a_vlan = if device.is_stacked() {
+        let with_a_vlan = if ethernet.generation() > 0 {
+            return Ok(Some(Self::Recreated { name }));
+        } else if device.is_stacked() {
             return Ok(Some(Self::Stacked { name, kind: device.kind.clone() }));
         } else if device.is_veth() {
             Self::VethWithVlan { name }
@@ -40,7 +45,10 @@ impl Fallback {
 /// The cause, a semicolon and the remedy, as in an error.
 impl fmt::Display for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the xdp link only sends, and receives through the kernel, because ")?;
+        f.write_str(match self {
+            Self::Recreated { .. } => "the xdp link goes through the kernel, because ",
+            _ => "the xdp link only sends, and receives through the kernel, because ",
+        })?;
         match self {
             Self::Stacked { name, kind } => {
                 write!(f, "{name:?} ({kind}) gets its frames from another device; name a NIC, or ")
@@ -51,6 +59,9 @@ impl fmt::Display for Fallback {
                 shell_word(name)
             ),
             Self::VethWithVlan { name } => write!(f, "{name:?} has a VLAN and hides its tags; "),
+            Self::Recreated { name } => {
+                write!(f, "{name:?} has been created anew; restart the program, or ")
+            }
         }?;
         write!(f, "use {LINK_PACKET}")
     }

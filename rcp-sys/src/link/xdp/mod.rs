@@ -155,8 +155,9 @@ impl Link for XdpLink {
 
     fn send(&mut self, batch: &mut Batch) {
         let device = self.packet.ethernet().device();
-        if !(device.is_up && device.has_carrier) {
-            // The ring would fill and stay full, where the packet link drops and counts.
+        if !(device.is_up && device.has_carrier) || self.packet.ethernet().generation() > 0 {
+            // The ring would fill and stay full, where the packet link drops and counts, or has a
+            // new interface.
             return self.packet.send(batch);
         }
         while !batch.is_empty() {
