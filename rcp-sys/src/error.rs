@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use rcp_core::{Cause, Hint};
 
 use crate::RcpAddr;
-use crate::wording::{HOSTS, INTERFACE, KEY_FILE, LINK, NAME, PEER_TIMEOUT};
+use crate::wording::{HOSTS, INTERFACE, KEY_FILE, LINK, LINK_UDP, NAME, PEER_TIMEOUT};
 
 /// What went wrong with a socket. Each message names the cause and the remedy.
 ///
@@ -70,7 +70,7 @@ pub enum Error {
         second: String,
     },
     /// A peer could not be reached, or was lost.
-    #[error("{name} {}{}", explain(*cause), if *in_doubt { " (it may or may not have received the last messages)" } else { "" })]
+    #[error("{name} {}{}{}", explain(*cause), note_on_ip(*addr, *cause), if *in_doubt { " (it may or may not have received the last messages)" } else { "" })]
     #[non_exhaustive]
     Peer {
         /// Its address.
@@ -187,6 +187,16 @@ fn unreachable() -> String {
         "check that a program is bound to that port, that both ends use the same network \
          ({INTERFACE}) and link ({LINK}), and that frames pass both ways"
     )
+}
+
+/// A keyless server on the default link looks, from outside, like none.
+fn note_on_ip(addr: RcpAddr, cause: Cause) -> String {
+    match cause {
+        Cause::Unreachable(None | Some(Hint::NotListening)) if addr.node().ip().is_some() => {
+            format!(". A server with no key takes calls to its IP address only with {LINK_UDP}")
+        }
+        _ => String::new(),
+    }
 }
 
 fn quoted(names: &[String]) -> String {

@@ -9,6 +9,7 @@ use crate::handshake::{
     Agreement, HalfOpen, Identities, IncomingHello, Initiator, Offer, Output, Reply,
 };
 use crate::handshake::{digest_of, parameters, refusal};
+use crate::query::Topic;
 use crate::session::Session;
 use crate::table::{Client, Entry, Lifetime, SessionTable};
 use crate::wire::{
@@ -45,6 +46,9 @@ pub(crate) struct Handshaker {
     rng: fastrand::Rng,
     identities: Identities,
     half_open: HalfOpen,
+    /// The hellos whose welcomes are being written.
+    answering: Vec<(Addr, Topic)>,
+    address_changes: u32,
     /// An initiator has one at most, and the responder's come at a limited rate.
     jobs: VecDeque<Job>,
     stateless_frames: VecDeque<(Addr, Vec<u8>)>,
@@ -60,6 +64,8 @@ impl Handshaker {
             identities: Identities::default(),
             rng: fastrand::Rng::with_seed(seed),
             half_open: HalfOpen::default(),
+            answering: Vec::new(),
+            address_changes: 0,
             jobs: VecDeque::new(),
             stateless_frames: VecDeque::new(),
         }
@@ -88,8 +94,9 @@ impl Handshaker {
         self.identities.identify(addr, table)
     }
 
-    /// The hellos that are under way tell of addresses that this end no longer has.
+    /// The hellos and welcomes that are under way tell of addresses that this end no longer has.
     pub fn on_addresses_changed<C: Client>(&mut self, table: &mut SessionTable<C>) {
+        self.address_changes = self.address_changes.wrapping_add(1);
         table.for_each(|table, id| self.write_hello(id, table));
     }
 
@@ -168,8 +175,18 @@ impl Handshaker {
         table: &mut SessionTable<C>,
     ) -> Result<(), DropReason> {
         check_may_open(from, table)?;
-        if let Some(offer) = self.half_open.made_to(from, frame) {
-            self.send_stateless(from, offer.welcome.clone());
+        let digest = digest_of(frame);
+        if self.answering.contains(&(from, digest)) {
+            return Err(DropReason::Duplicate);
+        }
+        if let Some(offer) = self.half_open.made_to(from, frame.session(), digest) {
+            // A repeat that was here before the last welcome left does not mean that this was lost.
+            if table.now() - frame.waited < offer.welcomed_at {
+                return Err(DropReason::Duplicate);
+            }
+            offer.welcomed_at = table.now();
+            let welcome = offer.welcome.clone();
+            self.send_stateless(from, welcome);
             return Ok(());
         }
         let incoming =
@@ -206,12 +223,21 @@ impl Handshaker {
         }
         let parameters = self.parameters(from.host.link, table);
         let addresses = AddressList::of(table.links());
-        let (is_further, hello) = (hello.is_further, digest_of(frame));
+        let (is_further, address_changes) = (hello.is_further, self.address_changes);
+        self.answering.push((from, digest));
         let job = Job::new(move || {
             let (welcome, agreement) = incoming.answer(&Welcome { parameters, addresses, verdict });
             Output::WelcomeWritten(
                 verdict,
-                Offer { peer: from, is_further, agreement, hello, welcome },
+                Offer {
+                    peer: from,
+                    is_further,
+                    agreement,
+                    hello: digest,
+                    welcome,
+                    welcomed_at: Time(0),
+                    address_changes,
+                },
             )
         });
         self.submit(job, table);
@@ -226,8 +252,14 @@ impl Handshaker {
     ) -> Result<(), DropReason> {
         frame.check_version()?;
         check_may_open(from, table)?;
+        let alike = table.links()[from.host.link.index()].medium.links(table.links()).collect();
         let (_, initiator) =
             wake_initiator(table, frame.session()).ok_or(DropReason::UnknownSession)?;
+        // Without a key nothing else tells the welcome to an earlier hello, whose session would have
+        // its first path in another medium than this end's.
+        if !initiator.may_have_left_by(alike) {
+            return Err(DropReason::Duplicate);
+        }
         if frame.is_keyed() != self.settings.key.is_some() {
             return Err(DropReason::NotAuthentic);
         }
@@ -295,6 +327,9 @@ impl Handshaker {
             }
             return Err(DropReason::Duplicate);
         }
+        if offer.address_changes != self.address_changes {
+            session.on_addresses_changed(table.now(), table.links());
+        }
         Ok(table.establish(addr, session, Role::Listener))
     }
 
@@ -317,14 +352,27 @@ impl Handshaker {
                     None => table.counters_mut().drops.count(DropReason::NotAuthentic),
                 }
             }
-            // Its id was unused when the job began, and may have been drawn again since.
-            Output::WelcomeWritten(_, offer) if self.is_in_use(offer.agreement.local, table) => {}
             Output::WelcomeWritten(verdict, offer) => {
-                self.send_stateless(offer.peer, offer.welcome.clone());
-                if verdict == Verdict::Accepted {
-                    self.half_open.insert(table.now(), offer);
-                }
+                self.on_welcome_written(verdict, offer, table)
             }
+        }
+    }
+
+    fn on_welcome_written<C: Client>(
+        &mut self,
+        verdict: Verdict,
+        offer: Offer,
+        table: &SessionTable<C>,
+    ) {
+        self.answering.retain(|it| *it != (offer.peer, offer.hello));
+        self.answering.shrink_to(2 * self.answering.len());
+        // Its id was unused when the job began, and may have been drawn again since.
+        if self.is_in_use(offer.agreement.local, table) {
+            return;
+        }
+        self.send_stateless(offer.peer, offer.welcome.clone());
+        if verdict == Verdict::Accepted {
+            self.half_open.insert(table.now(), Offer { welcomed_at: table.now(), ..offer });
         }
     }
 
@@ -353,7 +401,10 @@ impl Handshaker {
             _ if is_bound_to_old => table.end(id, Cause::Restarted),
             Reply::Declined(cause) => table.end(id, cause),
             Reply::Accepted(host, agreement) => {
-                let session = self.new_session(Addr { host, ..addr }, &agreement, table);
+                let mut session = self.new_session(Addr { host, ..addr }, &agreement, table);
+                if let Some(initiator) = entry.initiator() {
+                    session.assume_slowness(table.now() - initiator.last_sent());
+                }
                 table.establish(addr, session, Role::Connector);
             }
         }

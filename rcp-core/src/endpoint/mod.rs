@@ -61,6 +61,17 @@ impl<C: Client> Endpoint<C> {
         self.handshaker.connect(to, &mut self.table)
     }
 
+    /// If a handshake with this address is under way, seeks the peer on every link at once.
+    pub fn broadcast_hello(&mut self, to: Addr) {
+        let Some(id) = self.table.entries().find(&to).map(|entry| entry.id()) else { return };
+        let links = self.links().to_vec();
+        if let Some(initiator) = self.table.wake_initiator(id) {
+            initiator.broadcast(&links);
+            // It needs turns at further links now.
+            self.table.wake_initiator(id);
+        }
+    }
+
     /// Gives every session another port at this end, and has them tell their peers.
     pub fn move_to(&mut self, port: Port) {
         self.handshaker.set_port(port);

@@ -27,6 +27,9 @@ pub(crate) struct Offer {
     pub hello: Topic,
     /// Sent again if the hello is.
     pub welcome: Vec<u8>,
+    pub welcomed_at: Time,
+    /// How often this end's addresses had changed when the welcome listed them.
+    pub address_changes: u32,
 }
 
 pub(crate) fn digest_of(hello: &Frame<'_>) -> Topic {
@@ -86,19 +89,20 @@ impl HalfOpen {
             && let Some(oldest) = self.order.pop_front()
         {
             self.offers.remove(&oldest.local);
-            self.shrink_if_empty();
         }
+        self.shrink_if_empty();
     }
 
     pub fn get(&self, local: SessionId) -> Option<&Offer> {
         self.offers.get(&local).map(Box::as_ref)
     }
 
-    /// The offer that was made to this very hello.
-    pub fn made_to(&self, peer: Addr, hello: &Frame<'_>) -> Option<&Offer> {
-        let candidates =
-            self.order.iter().filter(|it| it.peer_id == hello.session() && it.from == peer);
-        candidates.filter_map(|it| self.get(it.local)).find(|offer| offer.hello == digest_of(hello))
+    /// The offer that was made to the hello with this id and digest.
+    pub fn made_to(&mut self, peer: Addr, id: SessionId, hello: Topic) -> Option<&mut Offer> {
+        let candidates = self.order.iter().filter(|it| it.peer_id == id && it.from == peer);
+        let mut ids = candidates.map(|it| it.local);
+        let local = ids.find(|id| self.get(*id).is_some_and(|offer| offer.hello == hello))?;
+        self.offers.get_mut(&local).map(Box::as_mut)
     }
 
     /// Withdraws every offer to a peer that now has a session, so that none can displace it. Its

@@ -17,9 +17,14 @@ use crate::{
 
 /// The first pause between hellos. It covers the responder's key agreement.
 const FIRST_TIMEOUT: Nanos = Nanos::from_millis(1);
-/// The pause before the first broadcast. With one interface, the peer is more likely just busy.
-const FIRST_BROADCAST_PAUSE: Nanos = Nanos::from_millis(120);
+/// With one interface a silent peer is most likely just busy, so the pauses grow fourfold, by this
+/// doubling beside the timer's own.
+const MAX_DOUBLINGS: u32 = 4;
+/// The pause before the first broadcast: with several interfaces, to an IP address that raw frames
+/// may reach instead, and to a MAC address, where only another interface of the peer's could answer.
 const FIRST_BROADCAST_PAUSE_MULTIHOMED: Nanos = Nanos::from_millis(15);
+const FIRST_BROADCAST_PAUSE_IP: Nanos = Nanos::from_millis(120);
+const FIRST_BROADCAST_PAUSE: Nanos = Nanos::from_millis(500);
 const LONGEST_BROADCAST_PAUSE: Nanos = Nanos::from_secs(1);
 /// Every host gets each broadcast, so a job whose ports all wait for each other must send few.
 const PORT_BROADCAST_GAP: Nanos = Nanos::from_millis(20);
@@ -52,6 +57,8 @@ pub(crate) struct Initiator {
     broadcast_at: Time,
     broadcast_pause: Nanos,
     timer: ProbeTimer,
+    doublings: u32,
+    last_sent: Time,
     hint: Option<Hint>,
 }
 
@@ -63,10 +70,10 @@ impl Initiator {
         links: &[LinkProfile],
         peer_timeout: Nanos,
     ) -> Self {
-        let broadcast_pause = if is_multihomed(links) {
-            FIRST_BROADCAST_PAUSE_MULTIHOMED
-        } else {
-            FIRST_BROADCAST_PAUSE
+        let broadcast_pause = match links[route.1.host.link.index()].medium {
+            _ if is_multihomed(links) => FIRST_BROADCAST_PAUSE_MULTIHOMED,
+            Medium::Ip => FIRST_BROADCAST_PAUSE_IP,
+            Medium::Ethernet | Medium::Memory => FIRST_BROADCAST_PAUSE,
         };
         Self {
             route,
@@ -80,6 +87,8 @@ impl Initiator {
             broadcast_at: Time::NEVER,
             broadcast_pause,
             timer: ProbeTimer::new(peer_timeout),
+            doublings: 0,
+            last_sent: Time::NEVER,
             hint: None,
         }
     }
@@ -110,6 +119,11 @@ impl Initiator {
 
     pub fn on_hello_written(&mut self, exchange: Exchange, frame: Vec<u8>) {
         (self.exchange, self.frame) = (Some(exchange), Some(frame));
+    }
+
+    /// Whether the present hello may have gone out on one of these links.
+    pub fn may_have_left_by(&self, links: LinkSet) -> bool {
+        self.has_gone_elsewhere || links.contains(self.target.link)
     }
 
     /// Checks the body of a welcome, unless another is being checked.
@@ -169,7 +183,8 @@ impl Initiator {
         {
             self.due = self.due.without(link);
             self.has_gone_elsewhere |= link != self.target.link;
-            self.timer.start(now, FIRST_TIMEOUT);
+            self.last_sent = now;
+            self.timer.start(now, FIRST_TIMEOUT * (1 << self.doublings));
             self.broadcast_at = self.broadcast_at.min(now + self.broadcast_pause);
         }
         if self.broadcast_due.contains(link) && !batch.is_full() {
@@ -179,6 +194,17 @@ impl Initiator {
                 self.has_gone_elsewhere = true;
             }
         }
+    }
+
+    /// When the hello last left.
+    pub fn last_sent(&self) -> Time {
+        self.last_sent
+    }
+
+    /// Has the hello broadcast at once.
+    pub fn broadcast(&mut self, links: &[LinkProfile]) {
+        let open = LinkId::with(links).filter(|(_, link)| link.opens_sessions);
+        self.broadcast_due = open.map(|(id, _)| id).collect();
     }
 
     pub fn deadline(&self) -> Time {
@@ -193,6 +219,7 @@ impl Initiator {
         next_broadcast: &mut Time,
     ) -> Result<(), Cause> {
         if self.timer.fire(now) {
+            self.doublings = MAX_DOUBLINGS.min(self.doublings + u32::from(!is_multihomed(links)));
             self.plan_repeat(now, links, next_broadcast);
         }
         if self.timer.has_timed_out() { Err(Cause::Unreachable(self.hint)) } else { Ok(()) }
@@ -208,8 +235,7 @@ impl Initiator {
             *next_broadcast = now + PORT_BROADCAST_GAP;
             self.broadcast_pause = (self.broadcast_pause * 4).min(LONGEST_BROADCAST_PAUSE);
             self.broadcast_at = now + self.broadcast_pause;
-            let open = LinkId::with(links).filter(|(_, link)| link.opens_sessions);
-            self.broadcast_due = open.map(|(id, _)| id).collect();
+            self.broadcast(links);
             self.target = self.route.1.host;
         }
         // An address does not say which of this end's interfaces leads to it.

@@ -55,13 +55,12 @@ impl Inquiry {
     }
 
     /// A link reports that nobody has this address. Returns whether that settles it.
-    pub fn on_refusal(&mut self, addr: Addr, endpoint: &Endpoint<Sessions>) -> bool {
+    pub fn on_refusal(&mut self, addr: Addr, endpoint: &mut Endpoint<Sessions>) -> bool {
         let links = endpoint.links();
         let has_other_way = links[addr.host.link.index()].medium == Medium::Ip
             && Medium::Ethernet.first_link(links).is_some();
-        // Without a key, a listener that has raw frames never has a UDP port.
-        if has_other_way && endpoint.settings().key.is_some() {
-            self.suspected = Some(addr);
+        if has_other_way && self.suspected.replace(addr) != Some(addr) {
+            endpoint.broadcast_hello(addr);
         }
         !has_other_way
     }

@@ -94,7 +94,8 @@ impl StreamEndpoint {
 
     /// A link has found that nobody has this address.
     pub fn handle_refusal(&mut self, addr: Addr) {
-        if self.inquiry.as_mut().is_some_and(|inquiry| inquiry.on_refusal(addr, &self.endpoint)) {
+        if self.inquiry.as_mut().is_some_and(|inquiry| inquiry.on_refusal(addr, &mut self.endpoint))
+        {
             self.refuse(Some(addr));
         }
     }

@@ -1,5 +1,6 @@
 //! The default link, in each mix of privilege, addresses and firewall, and on several interfaces.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,8 +10,11 @@ use std::time::Duration;
 use pnet::ipnetwork::IpNetwork;
 use pnet::util::MacAddr;
 use rcp_sys::diagnosis::{self, PathStatus};
-use rcp_sys::lab::{self, Direction, Host, Ip, Keep, Lab};
-use rcp_sys::{Config, GroupReceiver, GroupSender, Key, LinkKind, RcpAddr, RcpSocket, Slow};
+use rcp_sys::lab::{self, Direction, Host, Ip, Keep, Lab, Rate};
+use rcp_sys::{
+    Config, GroupReceiver, GroupSender, Key, LinkKind, RcpAddr, RcpListener, RcpSocket, RcpStream,
+    Slow,
+};
 
 use crate::bed::{PATIENCE, SHORT_TIMEOUT};
 use crate::support::{
@@ -255,6 +259,46 @@ fn without_a_key_nothing_opens_a_session_over_ip() {
     });
 }
 
+#[test]
+fn a_connect_by_ip_address_that_lacks_a_key_or_the_udp_link_fails_at_once_and_says_which() {
+    lab::test(|| {
+        let lab = Lab::switch(2).ip(Ip::V4).build().unwrap();
+        let _listener = lab[1].run(|| RcpListener::bind_with(":7000", &open())).unwrap();
+        let to = SocketAddr::from((lab[1].ipv4(), 7000));
+        for (config, kind, cause) in [
+            (open(), ErrorKind::InvalidInput, "without a key, give"),
+            (open().link(LinkKind::Udp), ErrorKind::ConnectionRefused, "A server with no key"),
+            (keyed(), ErrorKind::ConnectionRefused, "A server with no key"),
+        ] {
+            let error = lab[0].run(|| RcpStream::connect_with(to, &config)).unwrap_err();
+            assert_eq!(error.kind(), kind, "{error}");
+            assert_mentions(&error, &[cause, "RCP_LINK=udp"]);
+        }
+        let socket = bind(&lab[0], Keep::NetRaw, ":0", &open());
+        assert_mentions(&socket.connect(to).unwrap_err(), &["without a key, give"]);
+    });
+}
+
+#[test]
+fn bulk_that_meets_a_queue_beyond_a_router_has_further_source_ports_proved() {
+    lab::test(|| {
+        let lab = Lab::router(2).build().unwrap();
+        lab[1]
+            .limit(Direction::ToHost, Rate { bits_per_second: 200_000_000, queue_bytes: 256 << 10 })
+            .unwrap();
+        let [client, server] =
+            [0, 1].map(|host| bind(&lab[host], Keep::Nothing, ":7000", &keyed()));
+        let to = RcpAddr::from(SocketAddr::from((lab[1].ipv4(), 7000)));
+        lab[0].run(|| {
+            eventually(|| {
+                converse(&client, &server, to);
+                let proved = paths(&lab[1]).into_iter().filter(|it| it.usage != "unproved");
+                HashSet::<String>::from_iter(proved.map(|it| it.address)).len() >= 8
+            });
+        });
+    });
+}
+
 /// Two hosts with two cables, each with a subnet.
 fn rails() -> Lab {
     let lab = Lab::pair().ip(Ip::V4).build().unwrap();
@@ -301,6 +345,64 @@ fn one_session_uses_every_interface_and_outlives_any_one() {
         check(&ON_BOTH_RAILS);
         lab[1].remove_interface().unwrap();
         check(&ON_THE_SECOND);
+    });
+}
+
+/// Removes the first cable of [`rails`], has `check` see to the rest, and lays it anew.
+fn replace_first_cable(lab: &Lab, check: impl FnOnce()) {
+    lab[1].remove_interface().unwrap();
+    check();
+    lab[0].add_cable(&lab[1], lab::INTERFACE).unwrap();
+    for host in lab.hosts() {
+        host.add_address(lab::INTERFACE, IpNetwork::new(host.ipv4().into(), 24).unwrap()).unwrap();
+    }
+}
+
+fn assert_uses_an_interface_again(link: LinkKind, keep: Keep, both: &[&str], second: &[&str]) {
+    let (lab, config) = (rails(), keyed().interface(RAILS).link(link));
+    let sockets = [0, 1].map(|host| bind(&lab[host], keep, ":7000", &config));
+    let to = by_name(&lab, &sockets[0]);
+    let caller = assert_comes_to_use(&lab, &sockets, to, both);
+    let check = |expected| assert_eq!(assert_comes_to_use(&lab, &sockets, to, expected), caller);
+    for _ in 0..2 {
+        replace_first_cable(&lab, || check(second));
+        check(both);
+    }
+}
+
+#[test]
+fn an_interface_that_is_removed_and_created_anew_is_used_again() {
+    lab::test(|| {
+        assert_uses_an_interface_again(
+            LinkKind::Auto,
+            Keep::NetRaw,
+            &ON_BOTH_RAILS,
+            &ON_THE_SECOND,
+        );
+        for (link, keep) in [(LinkKind::Packet, Keep::NetRaw), (LinkKind::Udp, Keep::Nothing)] {
+            let uses = ["eth0: all", "eth1: bulk", "eth1: all"].map(|it| format!("{link} {it}"));
+            assert_uses_an_interface_again(link, keep, &[&uses[0], &uses[1]], &[&uses[2]]);
+        }
+    });
+}
+
+#[test]
+fn a_member_hears_its_group_on_an_interface_that_has_been_created_anew() {
+    lab::test(|| {
+        for (link, keep) in [(LinkKind::Packet, Keep::NetRaw), (LinkKind::Udp, Keep::Nothing)] {
+            let (lab, config) = (rails(), keyed().link(link));
+            let both = config.clone().interface(RAILS);
+            let member = with_privilege(&lab[1], keep, || GroupReceiver::join_with("news", &both));
+            replace_first_cable(&lab, || {});
+            let first = config.interface(lab::INTERFACE);
+            let sender = lab[0].run(|| GroupSender::bind_with("news", Slow::Wait, &first)).unwrap();
+            let member = member.unwrap();
+            eventually(|| sender.members().len() == 1);
+            let message = payload(1, MIB);
+            sender.send(&message).unwrap();
+            assert_eq!(member.recv_bytes().unwrap().0, message);
+            assert!(!sender.members()[0].by_unicast, "{link}");
+        }
     });
 }
 
@@ -357,6 +459,8 @@ fn an_ip_address_leads_to_a_peer_on_raw_frames_alone_and_to_this_host() {
         for (host, config) in [(&lab[1], keyed().link(LinkKind::Packet)), (&lab[0], keyed())] {
             let server = bind(host, Keep::NetRaw, ":7000", &config);
             lab[0].run(|| converse(&client, &server, SocketAddr::from((host.ipv4(), 7000)).into()));
+            let _listener = host.run(|| RcpListener::bind_with(":7001", &config)).unwrap();
+            lab[0].run(|| RcpStream::connect_with((host.ipv4(), 7001), &keyed())).unwrap();
         }
     });
 }

@@ -9,6 +9,7 @@ use rcp_tests::sim::frames::{self, Header, kind};
 use rcp_tests::sim::{Cable, Cubic, Network, Node, Packet, Wiring, addr_of, keyed, open, payload};
 
 use crate::bulk::{PAYLOAD_SHARE, Transfer, Unicast};
+use crate::sessions::of_kind;
 
 const MILLISECOND: Nanos = Nanos::from_millis(1);
 const MESSAGE_LEN: usize = 64 << 10;
@@ -166,6 +167,72 @@ fn a_pulled_cable_costs_a_short_pause_and_is_used_again_when_it_returns() {
     }
 }
 
+/// Each echo uses both cables, and nothing else shows that one of them still works.
+#[test]
+fn an_exchange_outlives_a_cable_within_a_few_round_trips_at_each_end() {
+    let round_trip = MILLISECOND * 2;
+    let wiring = wiring(&[Cable { delay: round_trip / 4, ..Cable::megabits(1_000) }; 2], &BOTH);
+    for (rank, phase) in [0, 1].into_iter().flat_map(|rank| (0..8).map(move |phase| (rank, phase)))
+    {
+        let mut net = Network::new(1);
+        let [a, b] = [(); 2].map(|()| net.add(wiring.clone(), |site| site.messages(&keyed())));
+        lay_rails(&mut net, [a, b], 2);
+        let mut echo = |fails_after: Option<Nanos>| {
+            let started = net.now();
+            for (from, to) in [(a, b), (b, a)] {
+                net.send(from, to.addr(), 200 << 10);
+                net.run_until(Nanos::from_secs(1), |net| {
+                    if fails_after.is_some_and(|span| net.now() >= started + span) {
+                        net.card(b, rank).is_plugged = false;
+                    }
+                    net.receive(to).is_some()
+                });
+            }
+            net.now() - started
+        };
+        let usual = (0..20).map(|_| echo(None)).last().unwrap();
+        let failing = echo(Some(usual * phase / 8));
+        let slowest = (0..20).map(|_| echo(Some(Nanos::ZERO))).fold(failing, Nanos::max);
+        assert!(slowest - usual < round_trip * 9, "card {rank}, {phase}/8: {slowest:?}, {usual:?}");
+    }
+}
+
+/// A sender with a fast cable, and a receiver whose routes have 100 Mb/s each.
+fn bulk_over_routes(routes: Option<usize>, delay: Nanos) -> (Network, Unicast) {
+    let (mut net, cable) =
+        (Network::new(1), |rate| Cable { delay, routes, ..Cable::megabits(rate) });
+    let far = Cable { queue_bytes: 128 << 10, ..cable(100) };
+    let mut transfer = Unicast::new(&mut net, wiring(&[far], &BOTH), MESSAGE_LEN);
+    transfer.add_sender(&mut net, wiring(&[cable(1_000)], &BOTH));
+    (net, transfer)
+}
+
+fn count_paths(net: &Network, transfer: &Unicast, usage: PathUse) -> usize {
+    paths(net, transfer.senders[0]).iter().filter(|it| it.1 == usage).count()
+}
+
+#[test]
+fn bulk_fills_equal_cost_routes() {
+    for (routes, delay) in [(2, MILLISECOND / 100), (3, MILLISECOND)] {
+        let (mut net, mut transfer) = bulk_over_routes(Some(routes), delay);
+        transfer.run_for(&mut net, Nanos::from_secs(1));
+        let used = megabits(&mut net, &mut transfer, Nanos::from_secs(4)) / routes as f64;
+        assert!(used > 90.0, "{routes} routes: {used:.0}%");
+        assert_eq!(count_paths(&net, &transfer, PathUse::Bulk), routes);
+    }
+}
+
+#[test]
+fn further_source_ports_carry_no_data_on_one_route_and_never_tried_on_one_segment() {
+    for (routes, standby) in [(Some(1), 7), (None, 0)] {
+        let (mut net, mut transfer) = bulk_over_routes(routes, MILLISECOND / 4);
+        transfer.run_for(&mut net, MILLISECOND * 50);
+        assert!(megabits(&mut net, &mut transfer, Nanos::from_secs(1)) > 98.0);
+        let counts = [PathUse::Bulk, PathUse::Standby].map(|it| count_paths(&net, &transfer, it));
+        assert_eq!(counts, [1, standby]);
+    }
+}
+
 #[test]
 fn a_receiver_that_stops_now_and_then_keeps_all_its_cards_in_use() {
     let (mut net, cables) = (Network::new(1), [Cable::megabits(1_000); 4]);
@@ -227,13 +294,13 @@ fn either_end_may_change_its_only_addresses() {
 /// The receiver has one slow port, which the sender's paths share with a TCP flow.
 #[test]
 fn paths_through_one_bottleneck_take_the_share_of_one_flow() {
-    let share = |cards: usize, round_trip_micros: u64, seed| {
+    let share = |cards: usize, routes, round_trip_micros: u64, seed| {
         let delay = Nanos::from_micros(round_trip_micros / 4);
         let port = Cable { delay, queue_bytes: 128 << 10, ..Cable::megabits(100) };
         let mut net = Network::new(seed);
         let mut transfer = Unicast::new(&mut net, wiring(&[port], &BOTH), MESSAGE_LEN);
-        transfer
-            .add_sender(&mut net, wiring(&vec![Cable { delay, ..Cable::default() }; cards], &BOTH));
+        let cable = Cable { delay, routes, ..Cable::default() };
+        transfer.add_sender(&mut net, wiring(&vec![cable; cards], &BOTH));
         let mut cubic = Cubic::new(delay * 3);
         let [_, share] = [2, 6].map(|seconds| {
             let until = net.now() + Nanos::from_secs(seconds);
@@ -245,17 +312,19 @@ fn paths_through_one_bottleneck_take_the_share_of_one_flow() {
             let ours = transfer.received() as f64;
             ours / (ours + cubic.delivered as f64 * 1464.0)
         });
-        let bulk = paths(&net, transfer.senders[0]).into_iter().filter(|it| it.1 == PathUse::Bulk);
-        assert_eq!(bulk.count(), cards);
+        assert_eq!(count_paths(&net, &transfer, PathUse::Bulk), cards);
         share
     };
     let mut table = String::new();
     for micros in [100, 4_000] {
-        let [one, two, four] = [1, 2, 4]
-            .map(|cards| (0..5).map(|seed| share(cards, micros, seed)).sum::<f64>() * 20.0);
-        writeln!(table, "{micros:4} us: 1 path {one:.0}%, 2 paths {two:.0}%, 4 paths {four:.0}%")
-            .unwrap();
-        assert!([two, four].iter().all(|share| (one - 15.0..one + 8.0).contains(share)), "{table}");
+        let [one, two, four, routed] =
+            [(1, None), (2, None), (4, None), (1, Some(1))].map(|(cards, routes)| {
+                (0..5).map(|seed| share(cards, routes, micros, seed)).sum::<f64>() * 20.0
+            });
+        let shares = format!("1 path {one:.0}%, 2 paths {two:.0}%, 4 paths {four:.0}%");
+        writeln!(table, "{micros:4} us: {shares}, beyond a router {routed:.0}%").unwrap();
+        let is_fair = |share| (one - 15.0..one + 8.0).contains(share);
+        assert!([two, four, routed].iter().all(is_fair), "{table}");
     }
     assert_snapshot!(table);
 }
@@ -301,6 +370,21 @@ fn a_group_reaches_members_of_either_medium_once_each() {
         net[member].receive(|_, _| ());
         assert!(net[member].peek().is_none());
     }
+}
+
+#[test]
+fn a_busy_member_asks_once_and_joins_by_one_raw_path() {
+    let (mut net, wiring) = (Network::new(1), wiring(&[Cable::default()], &BOTH));
+    let member = net.member(wiring.clone(), &keyed());
+    net.capture();
+    net.run_for(MILLISECOND);
+    net.stop(member, MILLISECOND * 40);
+    let sender = net.sender(wiring, Slow::Wait, &keyed());
+    net.run_for(MILLISECOND * 500);
+    assert_eq!(net[sender].names().len(), 1);
+    let sent = Vec::from_iter(net.capture().into_iter().filter(|it| it.from == member.addr()));
+    assert_eq!(of_kind(&sent, kind::QUERY).len(), 2, "one to all, and one to the sender");
+    assert_eq!(net.traffic(member).frames_sent, sent.len() as u64, "all are raw");
 }
 
 #[test]

@@ -268,6 +268,19 @@ fn a_slow_peer_gets_one_probe_at_a_time_and_none_for_the_probes() {
 }
 
 #[test]
+fn a_slow_responder_gets_few_hellos_and_pings_and_answers_them_once() {
+    let mut net = Network::new(1);
+    let [a] = net.sockets(&keyed());
+    let b = net.socket(Cable { reaction: MILLISECOND * 60, ..Cable::default() }, &keyed());
+    net.capture();
+    net.send(a, b.addr(), 10);
+    net.run_for(MILLISECOND * 119);
+    let sent = net.capture();
+    let counts = [kind::HELLO, kind::WELCOME, kind::SESSION].map(|it| of_kind(&sent, it).len());
+    assert_eq!(counts, [4, 1, 2]);
+}
+
+#[test]
 fn a_reply_opens_no_session_to_a_client_that_has_closed() {
     let mut net = Network::new(1);
     let [client, server] = net.sockets(&keyed());

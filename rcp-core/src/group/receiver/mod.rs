@@ -223,7 +223,7 @@ impl Receiver {
             );
             self.discovery.on_found(now);
         } else {
-            self.discovery.ask(from, &mut self.unicast);
+            self.discovery.ask(now, (from, origin), &mut self.unicast);
         }
         Ok(())
     }
