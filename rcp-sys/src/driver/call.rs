@@ -185,7 +185,8 @@ impl<'a> Call<'a> {
     ) -> io::Result<T> {
         self.uncork();
         let waited = self.wait(mode, interest);
-        let has_descriptor = self.locked.waiters.has_descriptor(self.source);
+        let has_descriptor =
+            self.locked.policy.has_descriptors() && self.locked.waiters.has_descriptor(self.source);
         if has_descriptor {
             self.note_end_of_input();
         }

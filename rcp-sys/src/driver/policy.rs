@@ -241,6 +241,11 @@ impl Policy {
         Actions::default()
     }
 
+    #[inline]
+    pub fn has_descriptors(&self) -> bool {
+        self.descriptors > 0
+    }
+
     pub fn add_descriptor(&mut self) {
         self.descriptors += 1;
     }
@@ -345,7 +350,7 @@ impl Policy {
                 ..self.set_timer_by(uncork_at(deadlines))
             },
             // The application may go back to waiting outside at once, so the thread goes on.
-            Poller::Background { until } if self.descriptors > 0 || self.waits_outside => {
+            Poller::Background { until } if self.has_descriptors() || self.waits_outside => {
                 self.set_timer_by(missed_by(until, deadlines).min(uncork_at(deadlines)))
             }
             Poller::Callers | Poller::Background { .. } => {
@@ -362,7 +367,7 @@ impl Policy {
             Poller::Sleeper { .. } => self.wake_sleeper_if_late(deadlines),
             _ => (self.followers > 0).then_some(Wake::Follower),
         };
-        let is_stale = self.descriptors > 0 && (deadlines.next < self.timer || self.timer <= now);
+        let is_stale = self.has_descriptors() && (deadlines.next < self.timer || self.timer <= now);
         let timer = is_stale.then_some(deadlines.next).inspect(|at| self.timer = *at);
         Actions { timer, wake }
     }

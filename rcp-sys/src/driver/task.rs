@@ -85,17 +85,22 @@ pub(super) fn wait(
 }
 
 /// A task has found what it wanted without polling. If it slept for that, it shows how long it took.
-#[inline]
+#[inline(always)]
 pub(super) fn on_served(locked: &mut Locked<'_>, on: Source) {
     if let Some(frames_before) = locked.tasks.slept_at_frame {
-        let frames = locked.worker.links().frames_received() - frames_before;
-        let arrived = locked.worker.port(on.port).arrivals().latest();
-        locked.tasks.slept_at_frame = None;
-        let (now, last_sent) = (platform::now(), locked.worker.last_sent());
-        locked.tasks.spinner.on_any_frames(now, frames, arrived);
-        if frames > 0 {
-            locked.policy.on_task_woken(now, last_sent);
-        }
+        on_served_after_sleep(locked, on, frames_before);
+    }
+}
+
+#[inline(never)]
+fn on_served_after_sleep(locked: &mut Locked<'_>, on: Source, frames_before: u64) {
+    let frames = locked.worker.links().frames_received() - frames_before;
+    let arrived = locked.worker.port(on.port).arrivals().latest();
+    let (now, last_sent) = (platform::now(), locked.worker.last_sent());
+    locked.tasks.slept_at_frame = None;
+    locked.tasks.spinner.on_any_frames(now, frames, arrived);
+    if frames > 0 {
+        locked.policy.on_task_woken(now, last_sent);
     }
 }
 

@@ -363,12 +363,10 @@ impl RcpSocket {
             #[inline(always)]
             move |context| {
                 let to = match addr.written() {
-                    Written::Resolved(to) => handle.binding.settings().route(to)?,
-                    text => {
-                        let to = ready!(lookup.poll(context, &handle.binding, text))?;
-                        handle.binding.settings().route(to)?
-                    }
+                    Written::Resolved(to) => to,
+                    text => ready!(lookup.poll(context, &handle.binding, text))?,
                 };
+                let to = handle.binding.settings().route(to)?;
                 waiting.poll(context, |wait| operation(wait, to))
             },
         )

@@ -79,18 +79,6 @@ struct Sender {
     size: usize,
 }
 
-impl Sender {
-    #[inline]
-    async fn queue(&self, payload: Payload<'_>) -> Result<()> {
-        if payload.is_worth_sharing() {
-            self.end.socket.send(payload.shared(), self.peer, DATA).await?;
-        } else {
-            self.end.socket.send_to(&payload, self.peer).await?;
-        }
-        Ok(())
-    }
-}
-
 impl SendHalf for Sender {
     fn send(&mut self, message: &[u8]) -> Result<()> {
         self.end.runtime.block_on(self.end.socket.send_to(message, self.peer))?;
@@ -98,14 +86,23 @@ impl SendHalf for Sender {
     }
 
     fn send_payload(&mut self, payload: Payload<'_>) -> Result<()> {
-        self.end.runtime.block_on(self.queue(payload))
+        if !payload.is_worth_sharing() {
+            return self.send(&payload);
+        }
+        self.end.runtime.block_on(self.end.socket.send(payload.shared(), self.peer, DATA))?;
+        Ok(())
     }
 
     /// A program does not enter its runtime anew for each message.
     fn send_several(&mut self, payloads: &mut Payloads, count: usize) -> Result<()> {
         self.end.runtime.block_on(async {
             for _ in 0..count {
-                self.queue(payloads.next()).await?;
+                let payload = payloads.next();
+                if payload.is_worth_sharing() {
+                    self.end.socket.send(payload.shared(), self.peer, DATA).await?;
+                } else {
+                    self.end.socket.send_to(&payload, self.peer).await?;
+                }
             }
             Ok(())
         })

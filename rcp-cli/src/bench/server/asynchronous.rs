@@ -30,19 +30,22 @@ pub(super) fn serve(server: &Shared, client: RcpAddr, run: &Run) -> Result<Recei
 }
 
 async fn serve_messages(socket: &RcpSocket, run: &Run) -> Result<Receipt> {
-    let (mut verifier, mut echo) = (Verifier::new(run)?, Vec::new());
+    let (mut verifier, mut echo, mut echo_to) = (Verifier::new(run)?, Vec::new(), None);
     loop {
         let take = |message: &[u8], client, _| {
             if message.len() == end_marker(run.size).len() {
-                return Ok(None);
+                return Ok(false);
             }
             if run.work == Work::Echo {
                 message.clone_into(&mut echo);
+                echo_to = Some(client);
             }
-            verifier.add(message).map(|()| Some(client))
+            verifier.add(message).map(|()| true)
         };
-        let Some(client) = socket.recv_with(take).await?? else { return verifier.receipt() };
-        if run.work == Work::Echo {
+        if !socket.recv_with(take).await?? {
+            return verifier.receipt();
+        }
+        if let Some(client) = echo_to {
             socket.send_to(&echo, client).await?;
         }
     }
