@@ -2,10 +2,10 @@
 
 use rcp_core::{Nanos, Time};
 
-use super::blocking;
 use super::platform::{self, thread};
 use super::shared_worker::{Locked, SharedWorker};
 use super::spin::Spinner;
+use super::{blocking, reactor};
 use crate::Wait;
 
 /// Runs until the worker has had no port for `idle_timeout`, or a link fails, or `epoch` is over.
@@ -78,7 +78,9 @@ fn poll_and_sleep(locked: &mut Locked<'_>, spinner: &mut Spinner, now: Time, lea
     } else {
         let until = leave_at.min(locked.worker.deadline());
         locked.policy.on_background_sleep(until);
-        locked.sleep_on_links(|wakeups| wakeups.wait_as_background(until));
+        if let (now, true) = locked.sleep_on_links(|wakeups| wakeups.wait_as_background(until)) {
+            reactor::on_background_woken(locked, now);
+        }
     }
     locked.worker.links_mut().unwatch();
 }

@@ -26,7 +26,6 @@ mod lock;
 mod mode;
 mod platform;
 mod policy;
-#[cfg_attr(not(feature = "tokio"), expect(dead_code))]
 mod reactor;
 #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
 mod reactor_choice;

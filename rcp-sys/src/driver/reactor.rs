@@ -48,16 +48,27 @@ pub(super) fn on_tasks_asleep(locked: &mut Locked<'_>, now: Time) {
 
 #[inline]
 pub(super) fn on_spin_paid(locked: &mut Locked<'_>) {
-    if locked.tasks.reactor.on_spin_paid() {
+    if locked.tasks.reactor.on_frames() {
         replace(locked, None);
     }
 }
 
+/// Frames have woken the background thread. If the reactor is likely to come for them, they are left
+/// to it until the next takeover. A task that another thread wakes jumps its runtime's queue, and
+/// merges batches that the peer could otherwise work on meanwhile.
+pub(super) fn on_background_woken(locked: &mut Locked<'_>, now: Time) {
+    if locked.policy.is_background_polling() && locked.tasks.reactor.take_has_run() {
+        locked.step(|policy, deadlines| policy.on_reactor_waiting(now, deadlines));
+        locked.step(|policy, deadlines| policy.on_return(now, deadlines));
+    }
+}
+
 pub(super) fn on_event(locked: &mut Locked<'_>, event: Event) {
-    if event == Event::End {
+    if event == Event::End || locked.tasks.reactor.on_frames() {
         replace(locked, None);
         return locked.step(|policy, _| policy.on_idle());
     }
+    locked.tasks.reactor.on_event();
     let now = platform::now();
     let has_more = (0..ITERATIONS_PER_POLL).all(|iteration| {
         if iteration == 0 || event == Event::SameHost {

@@ -1,11 +1,11 @@
 //! Which asynchronous runtime watches the links, if any.
 //!
-//! Watching costs each frame's sender a little, which a task that spins would pay for nothing. So a
-//! runtime gets the links when its tasks keep going to sleep, and loses them when spinning pays.
+//! Watching costs each frame a little, and may wake the runtime, which a task or a thread that polls
+//! for itself would pay for nothing. So a runtime has the links only while its tasks keep sleeping.
 
 use std::sync::Arc;
 
-/// How many waits in a row must end in the same way for either to happen.
+/// After this many sleeps a runtime gets the links, and after this many polls without one it loses them.
 const STREAK: u32 = 16;
 
 /// A runtime's event loop, which has the links' descriptors until this is dropped.
@@ -21,10 +21,12 @@ pub(crate) type Starter = Arc<dyn Fn() -> Option<Arc<dyn Reactor>> + Send + Sync
 pub(super) struct ReactorChoice {
     starter: Option<Starter>,
     reactor: Option<Arc<dyn Reactor>>,
+    /// Whether its runtime has been seen running since that was last asked.
+    has_run: bool,
     /// How many tasks in a row have gone to sleep on a runtime that does not watch.
     sleeps: u32,
-    /// How many times in a row a spinning task has found frames.
-    spins: u32,
+    /// How many times frames have been polled for since a task last went to sleep.
+    polls: u32,
 }
 
 impl ReactorChoice {
@@ -40,20 +42,29 @@ impl ReactorChoice {
 
     /// A task goes to sleep on a runtime that watches.
     pub fn on_watched_sleep(&mut self) {
-        (self.sleeps, self.spins) = (0, 0);
+        (self.sleeps, self.polls, self.has_run) = (0, 0, true);
     }
 
     /// The same on one that does not. Returns the starter if it should from now on.
     pub fn on_unwatched_sleep(&mut self) -> Option<Starter> {
-        (self.sleeps, self.spins) = ((self.sleeps + 1) % STREAK, 0);
+        (self.sleeps, self.polls) = ((self.sleeps + 1) % STREAK, 0);
         self.starter.as_ref().filter(|_| self.sleeps == 0).cloned()
     }
 
-    /// A spinning task has found frames. Returns whether the reactor should go.
+    /// A spinning task or the reactor has found frames. Returns whether the reactor should go.
     #[inline]
-    pub fn on_spin_paid(&mut self) -> bool {
-        (self.sleeps, self.spins) = (0, self.spins.saturating_add(1));
-        self.spins >= STREAK && self.reactor.is_some()
+    pub fn on_frames(&mut self) -> bool {
+        (self.sleeps, self.polls) = (0, self.polls.saturating_add(1));
+        self.polls >= STREAK && self.reactor.is_some()
+    }
+
+    pub fn on_event(&mut self) {
+        self.has_run = true;
+    }
+
+    /// Whether there is a reactor whose runtime has been seen running since this was last asked.
+    pub fn take_has_run(&mut self) -> bool {
+        std::mem::take(&mut self.has_run) && self.reactor.is_some()
     }
 
     pub fn replace(&mut self, reactor: Option<Arc<dyn Reactor>>) -> Option<Arc<dyn Reactor>> {

@@ -19,8 +19,7 @@ const TIME_SLICE: Nanos = Nanos::from_micros(2);
 /// But only if it is polled again this soon. Otherwise its thread has other work, such as the
 /// tasks that pass a request along, and a slice between each two of them would add up.
 const IDLE_RUNTIME: Nanos = Nanos(500);
-/// If it takes this long, the frames are left to the runtime's reactor. A task that took them at
-/// each of its turns would merge batches that the peer could otherwise work on meanwhile.
+/// If it takes this long, the frames are left to the runtime's reactor, which takes them in batches.
 const BUSY_RUNTIME: Nanos = Nanos::from_micros(40);
 /// A task that has not spun for this long has been cancelled, or has moved on.
 const SPIN_TIMEOUT: Nanos = Nanos::from_micros(100);

@@ -2,7 +2,11 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
+
+use nix::sys::signal::Signal;
 
 use super::Report;
 use super::event::{Event, Id, Incarnation, Service, now};
@@ -24,12 +28,6 @@ struct Sending {
     service: Service,
     bytes: usize,
     at: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Killed,
-    ByItself,
 }
 
 /// What the sender was told.
@@ -109,10 +107,10 @@ impl Ledger {
     }
 
     /// Records a worker's death, which is a violation unless the test killed it.
-    pub fn end(&mut self, incarnation: Incarnation, exit: Exit) {
+    pub fn end(&mut self, incarnation: Incarnation, status: ExitStatus) {
         self.deaths.push((incarnation, now()));
-        if exit == Exit::ByItself {
-            self.violations.push(format!("{incarnation:?} ended by itself"));
+        if status.signal() != Some(Signal::SIGKILL as i32) {
+            self.violations.push(format!("{incarnation:?} ended by itself, with {status}"));
         }
     }
 
@@ -205,7 +203,7 @@ mod tests {
         let (service, at) = (Service::Messages, Duration::from_nanos(1));
         ledger.record(RECEIVER, Event::Sending { id: ID, to: 1, service, bytes: 1, at });
         events.into_iter().for_each(|event| ledger.record(RECEIVER, event));
-        ledger.end(RECEIVER, Exit::Killed);
+        ledger.end(RECEIVER, ExitStatus::from_raw(Signal::SIGKILL as i32));
         ledger.check(&mut report);
         report.violations.concat()
     }

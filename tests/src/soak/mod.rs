@@ -10,18 +10,16 @@ mod report;
 mod starvation;
 mod worker;
 
-use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use fastrand::Rng;
-use nix::sys::signal::Signal;
 use rcp_sys::Key;
 use rcp_sys::lab::{Direction, Faults, Host, Lab, Process};
 
 use self::event::Incarnation;
-use self::ledger::{Exit, Ledger};
+use self::ledger::Ledger;
 pub use self::report::Report;
 use self::worker::{PEER_TIMEOUT, WorkerPlan};
 
@@ -170,9 +168,8 @@ impl Run {
     fn kill(&mut self, node: &mut Node) -> io::Result<()> {
         self.ledger.lock().unwrap().begin_absence(node.incarnation.host);
         node.process.kill()?;
-        let was_alive = node.process.wait()?.signal() == Some(Signal::SIGKILL as i32);
-        let exit = if was_alive { Exit::Killed } else { Exit::ByItself };
-        self.ledger.lock().unwrap().end(node.incarnation, exit);
+        let status = node.process.wait()?;
+        self.ledger.lock().unwrap().end(node.incarnation, status);
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 mod model;
 mod policy;
+mod reactor_choice;
 mod spin;
 
 use rcp_core::{Nanos, Time};
