@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = rcp_fuzz::sim::fuzz_segments::segments(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    rcp_fuzz::sim::fuzz_segments::segments(bytes);
+});

@@ -1,6 +1,7 @@
 //! One incarnation of a peer, from the end of the handshake on: its liveness, its paths, what is
 //! queued for it and what has come from it.
 
+mod failover;
 mod idle_timer;
 mod liveness;
 mod packetizer;

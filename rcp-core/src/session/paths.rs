@@ -2,7 +2,8 @@
 
 use std::{iter, mem};
 
-use super::spread::{ROUTED_LANES, Spread, is_faster};
+use super::failover::{Suspect, is_long_silent, shares_fate};
+use super::spread::{ROUTED_LANES, Spread, is_same_way, may_spread, passes_by};
 use crate::addr::LinkSet;
 use crate::handshake::Agreement;
 use crate::link::is_multihomed;
@@ -13,22 +14,6 @@ use crate::{Port, Time};
 
 /// A session that has begun over IP and is still in use after this long looks for a raw path.
 const TRY_RAW_AFTER: Nanos = Nanos::from_millis(1);
-/// If each end has one interface, a short silence is far likelier a busy peer than a broken path.
-/// One that has been slow before gets longer.
-const SILENCE_ON_ONE_CABLE: Nanos = Nanos::from_millis(100);
-/// Once the peer has answered on one path, it has this long for another, or that one's round trip.
-const LEAST_GRACE: Nanos = Nanos::from_millis(1);
-
-/// A path on which an answer is overdue, though the peer has answered on another.
-#[derive(Clone, Copy, Debug)]
-struct Suspect {
-    path: PathId,
-    fails_at: Time,
-}
-
-impl Suspect {
-    const NONE: Self = Self { path: PathId::FIRST, fails_at: Time::NEVER };
-}
 
 #[derive(Debug)]
 pub(super) struct Paths {
@@ -177,7 +162,7 @@ impl Paths {
             true if self.others.is_empty() => Time::NEVER,
             true => path.probe().deadline(),
         };
-        self.others.iter().map(of).fold(of(&self.lead).min(self.suspect.fails_at), Time::min)
+        self.others.iter().map(of).fold(of(&self.lead).min(self.suspect.deadline()), Time::min)
     }
 
     pub fn stats(&self) -> impl Iterator<Item = PathStats> {
@@ -249,7 +234,8 @@ impl Paths {
         match frame.record {
             Some(Record::Response(token, terms)) => {
                 path.on_response(now - frame.waited, (token, terms), links, on_lost);
-                self.suspect_overdue(now, frame.path);
+                let others = self.iter().filter(|path| path.id() != frame.path);
+                self.suspect = self.suspect.or_any_of(now, others);
                 return self.assign(now, links);
             }
             Some(Record::Challenge(token)) => path.validation_mut().on_challenge(from, token),
@@ -293,11 +279,10 @@ impl Paths {
     /// Probes the paths whose answers are overdue, and gives up those that are silent while another
     /// is not. What they were to deliver goes to `on_lost`.
     pub fn on_timeout(&mut self, now: Time, links: &[LinkProfile], mut on_lost: impl FnMut(Load)) {
-        if self.suspect.fails_at <= now {
-            let Suspect { path, .. } = mem::replace(&mut self.suspect, Suspect::NONE);
-            if self.of(path).probe().is_briefly_overdue() {
-                self.fail(now, path, links, &mut on_lost);
-            }
+        if let Some(id) = self.suspect.take_if_due(now)
+            && self.of(id).probe().is_briefly_overdue()
+        {
+            self.fail(now, id, links, &mut on_lost);
         }
         let has_choice =
             self.is_multihomed || self.peer_addresses.on(self.lead.medium()).nth(1).is_some();
@@ -312,17 +297,14 @@ impl Paths {
             } else if has_choice {
                 is_silent |= path.probe().is_briefly_overdue();
             } else {
-                let least = SILENCE_ON_ONE_CABLE + path.probe().slowness() * 4;
-                is_silent |= path.probe().is_long_overdue() && path.probe().silence() >= least;
+                is_silent |= is_long_silent(path);
             }
             if !self.others.is_empty() {
                 self.at_mut(index).keep_probing(now);
             }
         }
         for id in failed {
-            if self.of(id).is_valid() {
-                self.fail(now, id, links, &mut on_lost);
-            }
+            self.fail(now, id, links, &mut on_lost);
         }
         if is_silent {
             self.explore(now, Reason::Silence, links);
@@ -459,13 +441,7 @@ impl Paths {
     fn compare_routes(&mut self, now: Time, links: &[LinkProfile]) {
         let routed = self.iter().filter(|path| may_spread(path, links));
         let used = routed.clone().filter(|path| path.carries_bulk());
-        let passes_by = |path: &&Path| {
-            let mut rivals = used.clone().filter(|it| is_same_way(it.host(), path.host()));
-            let own = path.validation().measured();
-            rivals
-                .all(|it| own.zip(it.validation().measured()).is_some_and(|(a, b)| is_faster(a, b)))
-        };
-        let faster = routed.filter(passes_by).map(Path::id).collect();
+        let faster = routed.filter(|path| passes_by(path, used.clone())).map(Path::id).collect();
         let round_trip = used.map(Path::round_trip).max();
         let (Some(spread), Some(round_trip)) = (&mut self.spread, round_trip) else {
             return self.spread = None;
@@ -481,16 +457,7 @@ impl Paths {
         }
     }
 
-    /// The peer has answered on this path, so an answer that is overdue on another must come soon.
-    fn suspect_overdue(&mut self, now: Time, answered: PathId) {
-        let is_overdue = |path: &&Path| path.id() != answered && path.probe().is_briefly_overdue();
-        let suspect = |path: &Path| Suspect { path: path.id(), fails_at: now + grace(path) };
-        let suspects = self.iter().filter(is_overdue).map(suspect).chain([self.suspect]);
-        self.suspect = suspects.min_by_key(|it| it.fails_at).unwrap_or(Suspect::NONE);
-    }
-
-    /// Gives up a path, and the others of its interface that do not answer either, so that what it
-    /// was to deliver does not take the same cable again. The last valid path is never given up.
+    /// Gives up a path, and those that share its fate, but never the last valid one.
     fn fail(
         &mut self,
         now: Time,
@@ -498,17 +465,11 @@ impl Paths {
         links: &[LinkProfile],
         mut on_lost: impl FnMut(Load),
     ) {
-        let host = self.of(id).host();
-        let interface = |link: LinkId| links[link.index()].interface;
-        let shares_fate = |path: &&Path| {
-            let is_silent = path.probe().is_briefly_overdue()
-                || now - path.validation().unanswered_since() >= grace(path);
-            path.host() == host || (is_silent && interface(path.link()) == interface(host.link))
-        };
-        let others = self.iter().filter(|path| path.is_valid() && path.id() != id);
-        let failed = Vec::from_iter(iter::once(id).chain(others.filter(shares_fate).map(Path::id)));
-        let valid = self.iter().filter(|path| path.is_valid()).count();
-        for id in failed.into_iter().take(valid - 1) {
+        let valid = self.iter().filter(|path| path.is_valid());
+        let Some(first) = valid.clone().find(|path| path.id() == id) else { return };
+        let others = valid.clone().filter(|it| it.id() != id && shares_fate(now, it, first, links));
+        let failed = iter::once(id).chain(others.map(Path::id)).take(valid.count() - 1);
+        for id in Vec::from_iter(failed) {
             self.of(id).fail(&mut on_lost);
         }
         self.assign(now, links);
@@ -520,20 +481,4 @@ impl Paths {
         let unopened = if self.are_all_open { Time::NEVER } else { self.explore_at };
         self.explore_at = retries.fold(unopened, Time::min);
     }
-}
-
-/// Whether routers may hash further source ports onto other routes than this path's.
-/// A bond has those ports anyway.
-fn may_spread(path: &Path, links: &[LinkProfile]) -> bool {
-    let link = &links[path.link().index()];
-    path.is_valid() && link.lanes == 1 && link.routes_to(path.host())
-}
-
-/// Whether only their UDP ports differ.
-fn is_same_way(first: Host, second: Host) -> bool {
-    (first.link, first.bytes) == (second.link, second.bytes)
-}
-
-fn grace(path: &Path) -> Nanos {
-    path.round_trip().max(LEAST_GRACE)
 }

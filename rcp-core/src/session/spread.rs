@@ -7,8 +7,9 @@
 
 use std::collections::VecDeque;
 
+use crate::path::Path;
 use crate::wire::PathId;
-use crate::{Nanos, Time};
+use crate::{Host, LinkProfile, Nanos, Time};
 
 /// With so many source ports, two routes are both found 99 times in 100, and of four, 3.6 are.
 pub(super) const ROUTED_LANES: u16 = 8;
@@ -64,7 +65,7 @@ impl Spread {
         self.further.contains(&path)
     }
 
-    /// Ends a round, in which these unused paths were [faster](is_faster) than all in use.
+    /// Ends a round, in which these unused paths were [faster](passes_by) than all in use.
     /// `round_trip` is that of bulk.
     pub fn on_round(&mut self, now: Time, round_trip: Nanos, mut faster: Vec<PathId>) {
         self.least_round_trip = self.least_round_trip.min(round_trip);
@@ -85,8 +86,27 @@ impl Spread {
     }
 }
 
+/// Whether routers may hash further source ports onto other routes than this path's.
+/// A bond has those ports anyway.
+pub(super) fn may_spread(path: &Path, links: &[LinkProfile]) -> bool {
+    let link = &links[path.link().index()];
+    path.is_valid() && link.lanes == 1 && link.routes_to(path.host())
+}
+
+/// Whether only their UDP ports differ.
+pub(super) fn is_same_way(first: Host, second: Host) -> bool {
+    (first.link, first.bytes) == (second.link, second.bytes)
+}
+
+/// Whether a path's last challenge has been faster than those of all the `used` ones on its way.
+pub(super) fn passes_by<'a>(path: &Path, used: impl Iterator<Item = &'a Path>) -> bool {
+    let rivals = used.filter(|it| is_same_way(it.host(), path.host()));
+    let mut pairs = rivals.map(|it| path.validation().measured().zip(it.validation().measured()));
+    pairs.all(|pair| pair.is_some_and(|(own, other)| is_faster(own, other)))
+}
+
 /// Whether a round trip lacks a queue that the other has.
-pub(super) fn is_faster(round_trip: Nanos, other: Nanos) -> bool {
+fn is_faster(round_trip: Nanos, other: Nanos) -> bool {
     other - round_trip > LEAST_QUEUE.max(other / 8)
 }
 

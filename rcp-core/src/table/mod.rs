@@ -6,6 +6,7 @@
 mod client;
 mod entries;
 mod entry;
+mod rendezvous;
 mod scheduler;
 
 use std::mem;
@@ -17,7 +18,7 @@ pub use self::entry::PeerId;
 use self::scheduler::{Scheduler, VISITS_PER_CALL};
 use crate::flight::keepalive_interval;
 use crate::handshake::Initiator;
-use crate::receive::{Charge, CreditBudget, Decision, Progress, RendezvousQueue};
+use crate::receive::{Charge, CreditBudget, RendezvousQueue};
 use crate::schedule::RunQueue;
 use crate::send::Framing;
 use crate::session::{IdleTimer, Resources, Session, TimeoutOutcome};
@@ -494,7 +495,12 @@ impl<C: Client> SessionTable<C> {
     #[inline(always)]
     pub fn transmit(&mut self, batches: &mut [Batch]) -> bool {
         if self.resources.rendezvous.has_changed() {
-            self.clear_waiting_requests();
+            rendezvous::clear_waiting(
+                self.now,
+                &mut self.entries,
+                &mut self.scheduler,
+                &mut self.resources,
+            );
         }
         let Self { scheduler, entries, resources, now, .. } = self;
         resources.idle_timer.start(*now);
@@ -536,7 +542,12 @@ impl<C: Client> SessionTable<C> {
             }
         }
         if self.resources.rendezvous.deadline() <= self.now {
-            self.revoke_stalled();
+            rendezvous::revoke_stalled(
+                self.now,
+                &mut self.entries,
+                &mut self.scheduler,
+                &mut self.resources,
+            );
         }
         if self.resources.idle_timer.fire(self.now) {
             self.resources.pool.trim();
@@ -604,33 +615,5 @@ impl<C: Client> SessionTable<C> {
         if self.entries.get(id).is_some_and(|it| it.ending().is_some() && !it.is_referenced()) {
             self.entries.remove(id).repay(&mut self.resources.credit);
         }
-    }
-
-    fn clear_waiting_requests(&mut self) {
-        let Resources { rendezvous, pool, .. } = &mut self.resources;
-        rendezvous.review(self.now, |rendezvous, request| {
-            let entry = self.entries.at_mut(request.peer).expect("requests end with their session");
-            let session = entry.session_mut().expect("requests end with their session");
-            let decision = rendezvous.decide(request.len, session.reassembly_mut().usage(request));
-            if decision == Decision::Clear {
-                session.clear_to_send(self.now, request, pool);
-                self.scheduler.wake(entry);
-            }
-            decision
-        });
-    }
-
-    fn revoke_stalled(&mut self) {
-        let Resources { rendezvous, pool, .. } = &mut self.resources;
-        rendezvous.check_for_stalls(|place| {
-            let Some(entry) = self.entries.at_mut(place) else { return Progress::Finished };
-            let progress = entry.session_mut().map(|it| it.revoke_if_stalled(self.now, pool));
-            if let Some(Progress::Revoked(bytes)) = progress {
-                let peer = entry.addr();
-                pool.deferrer().call(move || tracing::debug!(?peer, bytes, "a sender has stalled"));
-                self.scheduler.wake(entry);
-            }
-            progress.unwrap_or(Progress::Finished)
-        });
     }
 }

@@ -53,7 +53,7 @@ fn messages(mut script: Script<'_>) {
             14 => _ = endpoint.start_flush(),
             _ if message.is_empty() => endpoint.close(),
             _ if message.len() % 2 == 1 => script.net.change_addresses(nodes[side], 0),
-            _ => {}
+            _ => script.net.card(nodes[side], 0).is_plugged ^= true,
         }
     }
     for node in nodes {
@@ -163,11 +163,13 @@ impl<'a> Script<'a> {
     }
 
     /// Every other host has two cards, each with both media, so that sessions open further paths.
+    /// Half of those are beyond routers.
     fn wiring(&mut self) -> Wiring {
         let byte = self.byte();
         let cable = Cable::megabits(1000).with_loss([0.0, 0.0, 0.03, 0.2][byte % 4]);
         let mtu = [1500, 1500, 512, 9000][byte / 4 % 4];
-        let cable = Cable { mtu, hears_multicast: byte < 224, ..cable };
+        let routes = (byte / 32 % 2 == 1).then_some(2);
+        let cable = Cable { mtu, routes, hears_multicast: byte < 224, ..cable };
         match byte / 16 % 2 {
             0 => cable.into(),
             _ => Wiring { cables: vec![cable; 2], media: vec![Medium::Ethernet, Medium::Ip] },
