@@ -27,6 +27,11 @@ impl ControlStream {
         Self { stream, writing: Mutex::new(()) }
     }
 
+    /// For the bare bytes that follow a `Subscribe`.
+    pub fn stream(&self) -> &RcpStream {
+        &self.stream
+    }
+
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
         self.send_with(message, &[])
     }

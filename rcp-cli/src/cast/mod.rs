@@ -15,6 +15,7 @@ mod progress;
 mod protocol;
 mod push;
 mod recv;
+mod relay;
 mod send;
 mod stamp;
 mod threads;

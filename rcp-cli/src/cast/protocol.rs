@@ -1,7 +1,11 @@
 //! What senders and receivers say to each other.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+
+use super::relay::Site;
 
 /// Changes with anything here, in the manifest, or in the way that files are cut into pieces.
 pub const VERSION: u32 = 2;
@@ -86,6 +90,64 @@ pub enum PipeEnd {
 pub const UNVERIFIED_PIPE: &str = "a device takes no bare pipe, which would pass for complete if \
     its producer failed; send with --exec COMMAND, or give the length with --size";
 
+/// An Ed25519 key.
+pub type PublicKey = [u8; 32];
+
+/// Names one receiver among those that relay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ticket(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RackId(pub u128);
+
+/// How a receiver takes part in a pass that is relayed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RelayTerms {
+    pub ticket: Ticket,
+    /// Of the sender's signatures.
+    pub key: PublicKey,
+    /// How many of the latest bytes it must keep.
+    pub history: u64,
+    /// The least time between two reports of its position.
+    pub report_gap: Duration,
+}
+
+/// How far a node has come in the pass.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Position {
+    pub received: u64,
+    pub consumed: u64,
+    /// It cannot reach its parent, or has been given wrong bytes.
+    pub needs_sender: bool,
+    pub hears_rack: bool,
+}
+
+/// Where a node gets the pass from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub parent: Parent,
+    /// If it has come less far, it must skip to here.
+    pub start: u64,
+    pub rack: Option<(RackId, RackRole)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Parent {
+    Sender,
+    /// The address at which it listens.
+    Relay(String),
+    /// It has yet to say where it listens.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RackRole {
+    /// It multicasts to the others.
+    Head,
+    /// It needs no parent while it hears the head.
+    Member,
+}
+
 /// From a receiver to the sender.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -108,6 +170,10 @@ pub enum Request {
     Fetch(Vec<usize>),
     /// Everything is verified and stored, with these remarks for the user.
     Done(Vec<String>),
+    /// Opens a further stream, on which the receiver sends [`Position`]s and gets [`Route`]s.
+    Relay { transfer: TransferId, ticket: Ticket, port: u16, site: Option<Site> },
+    /// Opens a stream, to the sender or a relay, that then carries the pass from this offset on.
+    Subscribe { transfer: TransferId, offset: u64 },
 }
 
 /// From the sender to a receiver.
@@ -124,7 +190,8 @@ pub enum Reply {
     Same(Vec<bool>),
     /// Up to [`HEAD_BYTES`] are attached.
     Head,
-    Start,
+    /// The pass comes from the group, unless it is relayed.
+    Start(Option<RelayTerms>),
     /// Fetching has to wait until the pass is over. If most receivers have been dropped, the
     /// cause is not this one, and it should rejoin at once.
     StillCasting {

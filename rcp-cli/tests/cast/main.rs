@@ -1,5 +1,6 @@
 //! `rcp-cast` as real processes, on hosts of the lab that have no IP address.
 
+mod compression;
 mod devices;
 mod disturbances;
 mod failures;
@@ -11,6 +12,7 @@ mod permissions;
 mod pipes;
 mod push;
 mod rack;
+mod relays;
 mod service;
 mod sources;
 mod stragglers;

@@ -1,4 +1,5 @@
-//! Receives the data: by multicast during the pass, and what was missed over the control stream.
+//! Receives the data: during the pass by multicast or from a relay, and what was missed over the
+//! control stream.
 
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -10,6 +11,7 @@ use rcp_sys::{GroupReceiver, RcpAddr};
 use tracing::info;
 
 use super::gaps::Gaps;
+use super::relay::{self, Next};
 use super::store::{Sink, Store};
 use super::upstream::Upstream;
 use crate::cast::batch::Batch;
@@ -25,8 +27,7 @@ const FETCH_BYTES: usize = 4 << 20;
 
 pub struct Download<'a> {
     upstream: &'a Upstream,
-    /// The group is left as soon as no more is needed from it, so that this node slows nobody.
-    group: Option<GroupReceiver>,
+    inflow: Inflow,
     sender: RcpAddr,
     transfer: TransferId,
     pass_is_over: bool,
@@ -45,9 +46,17 @@ pub struct Stored {
     pub remarks: Vec<String>,
 }
 
-/// What came from the group.
-enum GroupInput {
-    Batch(Bytes),
+/// Where the pass comes from.
+enum Inflow {
+    Group(GroupReceiver),
+    Relay(relay::Reader),
+    /// It is left as soon as no more is needed from it, so that this node slows nobody.
+    Left,
+}
+
+/// What came of the pass.
+enum Input<T> {
+    Batch(T),
     PassIsOver,
     /// The sender has dropped this member, or seems to have died.
     CutOff(io::Error),
@@ -67,7 +76,7 @@ impl<'a> Download<'a> {
     ) -> Self {
         Self {
             upstream,
-            group: Some(group),
+            inflow: Inflow::Group(group),
             sender,
             transfer: notice.transfer,
             pass_is_over: notice.pass_is_over,
@@ -103,48 +112,56 @@ impl<'a> Download<'a> {
     pub fn pipe(mut self, sink: &mut impl Sink) -> Result<Stored> {
         self.await_start(&[])?;
         for number in 0.. {
-            let encoded = match self.recv_group()? {
-                GroupInput::Batch(encoded) => encoded,
-                GroupInput::PassIsOver => return Err(self.upstream.unexpected_reply()),
-                GroupInput::CutOff(cause) => {
-                    return self.upstream.check().and(Err(self.upstream.lost(cause)));
+            let offset = self.received;
+            let write = |Batch { numbers, data }: Batch| {
+                ensure!(numbers == [number], "part of the pipe did not arrive");
+                if data.is_empty() {
+                    Ok(0)
+                } else {
+                    sink.write_at(offset, &data).map(|()| data.len())
                 }
             };
-            let batch = Batch::verify(self.transfer, &encoded)?;
-            ensure!(batch.numbers == [number], "part of the pipe did not arrive");
-            if batch.data.is_empty() {
-                break;
+            match self.recv_batch(write)? {
+                Input::Batch(0) => break,
+                Input::Batch(len) => self.received += len as u64,
+                Input::PassIsOver => return Err(self.upstream.unexpected_reply()),
+                Input::CutOff(cause) => {
+                    return self.upstream.check().and(Err(self.upstream.lost(cause)));
+                }
             }
-            sink.write_at(self.received, batch.data)?;
-            self.received += batch.data.len() as u64;
         }
-        self.group = None;
+        self.inflow = Inflow::Left;
         sink.close().map(|remarks| Stored { bytes: self.received, remarks })
     }
 
     fn await_start(&mut self, lacking: &[u8]) -> Result<()> {
         self.upstream.send_with(&Request::Ready, lacking)?;
-        let (Reply::Start, _) = self.upstream.recv()? else {
+        let (Reply::Start(terms), _) = self.upstream.recv()? else {
             return Err(self.upstream.unexpected_reply());
         };
         (self.next_tick, self.reported) = (Instant::now() + TICK, 0);
-        Ok(self.group.iter().try_for_each(|group| group.set_read_timeout(Some(TICK)))?)
+        match (terms, &self.inflow) {
+            (Some(terms), _) => {
+                self.inflow = Inflow::Relay(self.upstream.relay(self.transfer, terms)?)
+            }
+            (None, Inflow::Group(group)) => group.set_read_timeout(Some(TICK))?,
+            (None, _) => {}
+        }
+        Ok(())
     }
 
     fn fill(&mut self, gaps: &mut Gaps) -> Result<()> {
         if gaps.is_closed() {
-            self.group = None;
+            self.inflow = Inflow::Left;
         }
         self.await_start(gaps.encoded())?;
         gaps.begin()?;
         let (mut backoff_seconds, mut joined) = (1, Instant::now());
         while !self.pass_is_over && !gaps.is_closed() {
-            match self.recv_group()? {
-                GroupInput::Batch(batch) => {
-                    self.received += gaps.take(self.transfer, &batch)?.bytes
-                }
-                GroupInput::PassIsOver => self.pass_is_over = true,
-                GroupInput::CutOff(cause) => {
+            match self.recv_batch(|batch| gaps.take(batch))? {
+                Input::Batch(taken) => self.received += taken.bytes,
+                Input::PassIsOver => self.pass_is_over = true,
+                Input::CutOff(cause) => {
                     info!("what is missed will be fetched afterwards: {cause}");
                     // After a short stall it pays to rejoin. A node that keeps falling behind
                     // costs the others repairs, so it backs off exponentially.
@@ -156,7 +173,7 @@ impl<'a> Download<'a> {
                 }
             }
         }
-        self.group = None;
+        self.inflow = Inflow::Left;
         while !gaps.is_closed() {
             self.fetch(gaps)?;
         }
@@ -175,30 +192,57 @@ impl<'a> Download<'a> {
                 Fetched::NotYet { most_have_left: false } => {}
             }
         }
-        Ok(self.group.iter().try_for_each(GroupReceiver::rejoin)?)
+        match &self.inflow {
+            Inflow::Group(group) => group.rejoin()?,
+            _ => self.inflow = Inflow::Left,
+        }
+        Ok(())
     }
 
-    fn recv_group(&mut self) -> Result<GroupInput> {
+    /// Waits for the next batch of the pass, verifies it, and gives it to `take`.
+    fn recv_batch<T>(&mut self, take: impl FnOnce(Batch) -> Result<T>) -> Result<Input<T>> {
         loop {
             self.tick_if_due()?;
-            let Some(group) = &self.group else { return Ok(GroupInput::PassIsOver) };
-            match group.recv_bytes() {
-                Ok((message, origin)) if origin.sender == self.sender => {
-                    match Notice::decode(&message) {
-                        None => return Ok(GroupInput::Batch(message)),
-                        Some(notice) if notice.pass_is_over => return Ok(GroupInput::PassIsOver),
-                        Some(_) => {}
-                    }
-                }
-                Ok(_) => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => match lost_sender(&error) {
-                    Some(sender) if sender == self.sender => return Ok(GroupInput::CutOff(error)),
-                    Some(_) => {}
-                    None => return Err(error).context("cannot receive from the group"),
-                },
+            let encoded = match self.recv_encoded()? {
+                Some(Input::Batch(encoded)) => encoded,
+                Some(Input::PassIsOver) => return Ok(Input::PassIsOver),
+                Some(Input::CutOff(cause)) => return Ok(Input::CutOff(cause)),
+                None => continue,
+            };
+            match (Batch::verify(self.transfer, &encoded), &mut self.inflow) {
+                (Err(_), Inflow::Relay(reader)) => reader.reject()?,
+                (Ok(batch), _) if batch.numbers.is_empty() => return Ok(Input::PassIsOver),
+                (batch, _) => return take(batch?).map(Input::Batch),
             }
         }
+    }
+
+    /// Waits for one tick at most.
+    fn recv_encoded(&mut self) -> Result<Option<Input<Bytes>>> {
+        Ok(match &mut self.inflow {
+            Inflow::Left => Some(Input::PassIsOver),
+            Inflow::Relay(reader) => match reader.next(TICK)? {
+                Next::Batch(batch) => Some(Input::Batch(batch.into())),
+                Next::NothingYet => None,
+                Next::CutOff => {
+                    Some(Input::CutOff(io::Error::other("it guides this relay no more")))
+                }
+            },
+            Inflow::Group(group) => match group.recv_bytes() {
+                Ok((message, origin)) if origin.sender == self.sender => {
+                    match Notice::decode(&message) {
+                        None => Some(Input::Batch(message)),
+                        Some(notice) => notice.pass_is_over.then_some(Input::PassIsOver),
+                    }
+                }
+                Ok(_) => None,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+                Err(error) => match lost_sender(&error) {
+                    Some(sender) => (sender == self.sender).then_some(Input::CutOff(error)),
+                    None => return Err(error).context("cannot receive from the group"),
+                },
+            },
+        })
     }
 
     /// Asks for some of the lacking pieces. The sender serves none while the pass lasts, and
@@ -214,7 +258,7 @@ impl<'a> Download<'a> {
                     return Ok(Fetched::NotYet { most_have_left });
                 }
                 (Reply::Batch, batch) => {
-                    let taken = gaps.take(self.transfer, &batch)?;
+                    let taken = gaps.take(Batch::verify(self.transfer, &batch)?)?;
                     awaited = awaited.saturating_sub(taken.pieces);
                     self.received += taken.bytes;
                 }

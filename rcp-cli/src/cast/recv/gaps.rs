@@ -1,11 +1,11 @@
-//! Tracks the pieces that a store still lacks, and verifies and stores those that arrive.
+//! Tracks the pieces that a store still lacks, and stores those that arrive.
 
 use anyhow::{Context, Result, ensure};
 
 use super::store::Store;
 use crate::cast::batch::Batch;
 use crate::cast::pieces::{Layout, PieceSet, numbers_from};
-use crate::cast::protocol::{MAX_REQUEST_PIECES, TransferId};
+use crate::cast::protocol::MAX_REQUEST_PIECES;
 
 pub struct Gaps<'a> {
     layout: &'a Layout,
@@ -47,10 +47,9 @@ impl<'a> Gaps<'a> {
         self.store.begin()
     }
 
-    /// Verifies a batch, and stores what it can use of it.
-    pub fn take(&mut self, transfer: TransferId, encoded: &[u8]) -> Result<Taken> {
-        let Batch { numbers, mut data } = Batch::verify(transfer, encoded)?;
-        let mut taken = Taken::default();
+    /// Stores what it can use of a batch.
+    pub fn take(&mut self, Batch { numbers, data }: Batch) -> Result<Taken> {
+        let (mut data, mut taken) = (&*data, Taken::default());
         for number in numbers {
             ensure!(number < self.layout.count(), "the sender sent a piece that it never offered");
             let piece = self.layout.piece(number);
@@ -73,13 +72,9 @@ impl<'a> Gaps<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
-
     use super::*;
     use crate::cast::manifest::tests::{entry, file, manifest};
     use crate::cast::recv::store::Sink;
-
-    const TRANSFER: TransferId = TransferId([1; 32]);
 
     /// Keeps what is written, in the order of writing.
     #[derive(Default)]
@@ -103,8 +98,7 @@ mod tests {
         let layout = Layout::of(&manifest([entry(None, "file", file(5, &[(1, 2), (3, 4)]))]))?;
         let mut gaps = Gaps::new(&layout, !layout.no_pieces(), store);
         for (numbers, data) in batches {
-            let fill = |room: &mut [u8]| Ok(data.as_bytes().read_exact(room)?);
-            gaps.take(TRANSFER, &Batch::build(TRANSFER, numbers, data.len(), fill)?)?;
+            gaps.take(Batch { numbers: numbers.to_vec(), data: data.as_bytes().into() })?;
         }
         let left = gaps.leading(usize::MAX);
         assert_eq!(gaps.is_closed(), left.is_empty());

@@ -7,6 +7,7 @@ mod download;
 mod exit;
 mod gaps;
 mod network;
+mod relay;
 mod stdout;
 mod store;
 mod tree;

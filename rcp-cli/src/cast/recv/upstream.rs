@@ -12,8 +12,9 @@ use parking_lot::Mutex;
 use rcp_sys::{Config, RcpAddr, RcpStream};
 
 use super::compare::DigestPeer;
+use super::relay::{self, Relay};
 use crate::cast::control::{ControlStream, protocol_error};
-use crate::cast::protocol::{Digest, Hello, PipeEnd, Reply, Request};
+use crate::cast::protocol::{Digest, Hello, PipeEnd, RelayTerms, Reply, Request, TransferId};
 use crate::output::printable;
 
 /// More than the batches that answer one `Fetch`.
@@ -29,6 +30,9 @@ pub enum Offer {
 pub struct Upstream {
     control: Arc<ControlStream>,
     sender: RcpAddr,
+    config: Config,
+    /// It outlasts the download, for the nodes that this one feeds.
+    relay: Mutex<Option<Relay>>,
     /// Replies that [`check`](Self::check) has read ahead. Reading the stream requires this lock.
     unread: Mutex<VecDeque<(Reply, Vec<u8>)>>,
     /// The first failure. Later errors of the stream only follow from it.
@@ -46,13 +50,26 @@ impl Upstream {
         let stream =
             RcpStream::connect_with(sender, config).context("cannot connect to the sender")?;
         let control = Arc::new(ControlStream::new(stream));
-        let upstream = Self { control, sender, unread: Mutex::default(), failure: OnceLock::new() };
+        let upstream = Self {
+            control,
+            sender,
+            config: config.clone(),
+            relay: Mutex::default(),
+            unread: Mutex::default(),
+            failure: OnceLock::new(),
+        };
         upstream.send_with(&Request::Hello(hello), expected.unwrap_or_default().as_bytes())?;
         match upstream.recv()? {
             (Reply::Files, manifest) => Ok((upstream, Offer::Files(manifest))),
             (Reply::Pipe(end), _) => Ok((upstream, Offer::Pipe(end))),
             _ => Err(upstream.unexpected_reply()),
         }
+    }
+
+    /// Takes part in a pass that is relayed.
+    pub fn relay(&self, transfer: TransferId, terms: RelayTerms) -> Result<relay::Reader> {
+        let relay = Relay::start(self.sender, transfer, terms, &self.config)?;
+        Ok(self.relay.lock().insert(relay).reader())
     }
 
     pub fn control(&self) -> Arc<ControlStream> {

@@ -1,5 +1,7 @@
 //! `rcp-cast send`, and the sending half of `push`.
 
+mod chain;
+mod compression;
 mod display;
 mod exclude;
 mod extended;

@@ -1,4 +1,4 @@
-//! The one pass over the data that goes to the whole group.
+//! The one pass over the data that goes to all the receivers, by the group or down the chain.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -6,56 +6,93 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use zstd::bulk::Compressor;
 
+use super::compression::Compression;
 use super::pipe::Pipe;
 use super::shared::{Payload, Phase, Shared};
 use super::source::Source;
-use crate::cast::batch::Batch;
+use crate::cast::batch::{Batch, Encoded};
 use crate::cast::pieces::numbers_from;
 
 /// How long the pass waits in an empty group, before it leaves the rest to be fetched.
 const EMPTY_GROUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn cast(shared: &Shared) -> Result<()> {
+    let mut pass = Pass { shared, compression: Compression::default() };
     match &shared.payload {
-        Payload::Files(source) => cast_files(shared, source)?,
-        Payload::Pipe(pipe) => cast_pipe(shared, pipe)?,
+        Payload::Files(source) => pass.cast_files(source)?,
+        Payload::Pipe(pipe) => pass.cast_pipe(pipe)?,
     }
-    shared.state().phase = Phase::CatchingUp;
+    let mut state = shared.state();
+    (state.phase, state.compression_level) = (Phase::CatchingUp, pass.compression.level());
+    drop(state);
     shared.next_phase.notify_all();
     shared.announce()
 }
 
-/// Sends the wanted pieces in order. A late receiver's pieces count from the current position.
-fn cast_files(shared: &Shared, source: &Source) -> Result<()> {
-    let mut reader = source.reader();
-    let mut next = 0;
-    loop {
-        let numbers = source.next_batch(numbers_from(&shared.state().wanted, next));
-        let Some(&last) = numbers.last() else { return Ok(()) };
-        // If every disk stalls at once, all members are dropped. Each would have to fetch whatever
-        // was multicast meanwhile, so the pass waits for one to rejoin.
-        if shared.group.wait_for_count(1, EMPTY_GROUP_TIMEOUT).is_err() {
-            return Ok(());
-        }
-        send(shared, reader.batch(shared.transfer, &numbers)?, source.layout.bytes_of(numbers))?;
-        next = last + 1;
-    }
+struct Pass<'a> {
+    shared: &'a Shared,
+    compression: Compression,
 }
 
-/// The empty batch that ends a pipe goes out only if the pipe was complete.
-fn cast_pipe(shared: &Shared, pipe: &Pipe) -> Result<()> {
-    evict_unadmitted(shared);
-    let mut number = 0;
-    let mut send_next = |mut data: &[u8]| {
-        let len = data.len();
-        let batch =
-            Batch::build(shared.transfer, &[number], len, |room| Ok(data.read_exact(room)?))?;
-        number += 1;
-        send(shared, batch, len as u64)
-    };
-    pipe.drain(&mut send_next)?;
-    send_next(&[])
+impl Pass<'_> {
+    /// Sends the wanted pieces in order. A late receiver's pieces count from the current position.
+    fn cast_files(&mut self, source: &Source) -> Result<()> {
+        let (shared, mut reader, mut next) = (self.shared, source.reader(), 0);
+        let is_relayed = shared.chain.get().is_some();
+        loop {
+            let numbers = source.next_batch(numbers_from(&shared.state().wanted, next));
+            // If every disk stalls at once, all members are dropped. Each would have to fetch whatever
+            // was multicast meanwhile, so the pass waits for one to rejoin.
+            if !is_relayed
+                && (numbers.is_empty()
+                    || shared.group.wait_for_count(1, EMPTY_GROUP_TIMEOUT).is_err())
+            {
+                return Ok(());
+            }
+            // Relays have left the group, so a batch with no pieces tells them of the end.
+            let bytes = source.layout.bytes_of(numbers.iter().copied());
+            self.send(bytes, |compressor| reader.batch(shared.transfer, &numbers, compressor))?;
+            let Some(last) = numbers.last() else { return Ok(()) };
+            next = last + 1;
+        }
+    }
+
+    /// The empty batch that ends a pipe goes out only if the pipe was complete.
+    fn cast_pipe(&mut self, pipe: &Pipe) -> Result<()> {
+        evict_unadmitted(self.shared);
+        let (transfer, mut numbers) = (self.shared.transfer, 0..);
+        let mut send_next = |mut data: &[u8]| {
+            let (len, number) = (data.len(), numbers.next());
+            let fill = |room: &mut [u8]| Ok(data.read_exact(room)?);
+            self.send(len as u64, |compressor| {
+                Batch::build(transfer, number.as_slice(), len, compressor, fill)
+            })
+        };
+        pipe.drain(&mut send_next)?;
+        send_next(&[])
+    }
+
+    fn send(
+        &mut self,
+        data_bytes: u64,
+        encode: impl FnOnce(Option<&mut Compressor>) -> Result<Encoded>,
+    ) -> Result<()> {
+        let shared = self.shared;
+        self.compression.send(encode, |batch| {
+            shared.state().pass_bytes += data_bytes;
+            if let Some(chain) = shared.chain.get() {
+                shared.pace(batch.len());
+                return Ok(chain.send(batch));
+            }
+            let mut state = shared.state();
+            state.sent_bytes += (batch.len() * state.audience.copies().max(1)) as u64;
+            drop(state);
+            shared.group.send(Bytes::from(batch)).context("cannot send to the group")?;
+            Ok(!shared.state().audience.is_busy)
+        })
+    }
 }
 
 /// A pipe waits for every member, even one that is busy with another sender.
@@ -63,10 +100,4 @@ fn evict_unadmitted(shared: &Shared) {
     let admitted: HashSet<_> = shared.state().connected.values().map(|it| it.member).collect();
     let members = shared.group.members().into_iter().map(|member| member.addr);
     members.filter(|addr| !admitted.contains(addr)).for_each(|addr| shared.group.evict(addr));
-}
-
-fn send(shared: &Shared, batch: Vec<u8>, data_bytes: u64) -> Result<()> {
-    shared.state().multicast_bytes += data_bytes;
-    shared.group.send(Bytes::from(batch)).context("cannot send to the group")?;
-    Ok(())
 }

@@ -17,9 +17,35 @@ pub struct Report {
     pub total_bytes: u64,
     /// What was sent to single receivers, because they missed it.
     pub catch_up_bytes: u64,
+    /// What the sender has put on the network: every copy, as compressed, without headers and repairs.
+    pub sent_bytes: u64,
+    pub travel: Option<Travel>,
     pub seconds: f64,
     /// Why the whole transfer ended early.
     pub error: Option<String>,
+}
+
+/// How the pass has reached the nodes.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Travel {
+    Multicast,
+    Unicast,
+    MulticastAndUnicast,
+    Relay,
+    RelayAndMulticast,
+}
+
+impl Travel {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Multicast => "by multicast",
+            Self::Unicast => "by unicast",
+            Self::MulticastAndUnicast => "by multicast, and by unicast to some",
+            Self::Relay => "from node to node",
+            Self::RelayAndMulticast => "from node to node, and by multicast within racks",
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -75,13 +101,17 @@ impl Report {
             };
             text += &format!("{name:width$}  {}\n", printable(&result));
         }
+        let travel = self.travel.map(|it| {
+            format!("; it went {}, and {} left this host", it.words(), Size(self.sent_bytes))
+        });
         text + &format!(
-            "{served} of {} nodes have the data; sent {} of {} in {:.2} s ({})",
+            "{served} of {} nodes have the data; sent {} of {} in {:.2} s ({}){}",
             self.receivers.len(),
             Size(self.bytes),
             Size(self.total_bytes),
             self.seconds,
-            Rate(8.0 * self.bytes as f64 / self.seconds)
+            Rate(8.0 * self.bytes as f64 / self.seconds),
+            travel.unwrap_or_default()
         )
     }
 }

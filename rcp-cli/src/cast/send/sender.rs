@@ -1,21 +1,22 @@
 //! One transfer from the sender's side: gather the receivers, start the pass, collect results.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::{Condvar, Mutex};
-use rcp_sys::{Config, GroupEvent, GroupSender, RcpListener, Slow};
+use rcp_sys::{Config, GroupEvent, GroupSender, Limit, RcpListener, Slow};
 use tracing::info;
 
+use super::chain::{Chain, Reach};
 use super::display::Display;
 use super::pass;
-use super::report::{NodeResult, Report};
+use super::report::{NodeResult, Report, Travel};
 use super::roster::{ReceiverState, Recipients, Roster, Slot};
 use super::serve::{CLOSE_TIMEOUT, answer};
-use super::shared::{Payload, Phase, Shared, TransferState};
+use super::shared::{Audience, Payload, Phase, Shared, TransferState};
 use crate::addresses::host_of;
 use crate::cast::args::SendOptions;
 use crate::cast::pieces::PieceSet;
@@ -30,6 +31,7 @@ const REFRESH: Duration = Duration::from_millis(100);
 pub struct Sender {
     shared: Arc<Shared>,
     options: SendOptions,
+    config: Config,
     began: Instant,
 }
 
@@ -55,9 +57,12 @@ impl Sender {
             roster: Roster::new(recipients.clone(), began + options.max_wait),
             connected: HashMap::new(),
             wanted,
-            multicast_bytes: 0,
+            pass_bytes: 0,
             catch_up_bytes: 0,
-            next_catch_up: began,
+            sent_bytes: 0,
+            audience: Audience::default(),
+            compression_level: None,
+            next_paced: began,
             fault: None,
             has_changed: false,
         };
@@ -65,6 +70,7 @@ impl Sender {
             transfer: TransferId::random()?,
             payload,
             group,
+            chain: OnceLock::new(),
             port: listener.local_addr()?.port(),
             max_rate: options.max_rate,
             state: Mutex::new(state),
@@ -87,7 +93,7 @@ impl Sender {
             invite(shared, &recipients);
             Ok(())
         })?;
-        Ok(Self { shared, options, began })
+        Ok(Self { shared, options, config: config.clone(), began })
     }
 
     /// Returns a function by which any thread can report that a slot's receiver will never connect.
@@ -108,7 +114,7 @@ impl Sender {
     }
 
     fn supervise(&self) -> Result<()> {
-        let mut display = Display::new();
+        let (mut display, mut next_review) = (Display::new(), Instant::now());
         loop {
             let mut state = self.shared.await_change(REFRESH);
             if let Some(fault) = &state.fault {
@@ -125,6 +131,10 @@ impl Sender {
             if state.phase > Phase::Gathering && state.roster.busy() == 0 {
                 return Ok(());
             }
+            if state.phase > Phase::Gathering && Instant::now() >= next_review {
+                next_review = Instant::now() + REFRESH / 2;
+                self.review(&mut state);
+            }
             display.update(state);
         }
     }
@@ -136,9 +146,40 @@ impl Sender {
             ready >= needed,
             "nothing was sent, because --min-receivers is {needed} and only {ready} are ready"
         );
+        self.choose_way(state)?;
         state.phase = Phase::Casting;
         self.shared.next_phase.notify_all();
         self.shared.spawn("pass", |shared| pass::cast(shared))
+    }
+
+    /// Has the receivers relay the pass, if the group would send more than one copy.
+    fn choose_way(&self, state: &mut TransferState) -> Result<()> {
+        let reaches = self.shared.reaches();
+        let is_waiting = |slot: usize| matches!(state.roster.slots()[slot].state, ReceiverState::Receiving { wanted, .. } if wanted != Some(0));
+        let members = state.connected.iter().filter(|(slot, _)| is_waiting(**slot));
+        let members = members
+            .map(|(_, it)| (reaches.get(&it.member).copied().unwrap_or(Reach::Unicast), it.member));
+        let members = Vec::from_iter(members);
+        state.audience.update(members.iter().map(|(reach, _)| *reach));
+        if state.audience.copies() > 1 {
+            let length = match &self.shared.payload {
+                Payload::Files(source) => Some(source.layout.bytes_of(state.wanted.iter_ones())),
+                Payload::Pipe(_) => None,
+            };
+            let chain = Chain::new(self.shared.transfer, members, length, &self.config)?;
+            self.shared.chain.get_or_init(|| chain);
+        }
+        Ok(())
+    }
+
+    fn review(&self, state: &mut TransferState) {
+        if let Some(chain) = self.shared.chain.get() {
+            chain.review();
+        } else if state.phase == Phase::Casting {
+            state.audience.update(self.shared.reaches().into_values());
+            let multicast = self.shared.group.peers().into_iter().next();
+            state.audience.is_busy = multicast.is_some_and(|flow| flow.limit == Limit::Credit);
+        }
     }
 
     fn report(&self, error: Option<String>, absence: &str) -> Report {
@@ -162,7 +203,7 @@ impl Sender {
                 )
             }
         };
-        let sent = state.multicast_bytes + state.catch_up_bytes;
+        let sent = state.pass_bytes + state.catch_up_bytes;
         let (bytes, total_bytes) = match &self.shared.payload {
             Payload::Files(source) => (
                 source.layout.bytes_of(state.wanted.iter_ones()).min(sent),
@@ -170,7 +211,17 @@ impl Sender {
             ),
             Payload::Pipe(_) => (sent, sent),
         };
+        let chain = self.shared.chain.get();
+        let travel = match (chain.map(Chain::multicast_nodes), state.audience) {
+            (Some(0), _) => Travel::Relay,
+            (Some(_), _) => Travel::RelayAndMulticast,
+            (None, Audience { by_multicast: false, .. }) => Travel::Unicast,
+            (None, Audience { by_unicast: 0, .. }) => Travel::Multicast,
+            (None, _) => Travel::MulticastAndUnicast,
+        };
         Report {
+            travel: (sent > 0).then_some(travel),
+            sent_bytes: state.sent_bytes + chain.map_or(0, |chain| chain.feeds.sent_bytes()),
             receivers: state.roster.slots().iter().enumerate().map(result).collect(),
             bytes,
             total_bytes,
@@ -183,6 +234,7 @@ impl Sender {
     /// Aborts the unfinished receivers, so that none has to wait for a timeout.
     fn close(&self, reason: &str) {
         let deadline = Instant::now() + CLOSE_TIMEOUT;
+        self.shared.chain.get().inspect(|chain| chain.close());
         let state = self.shared.state();
         let unfinished = (state.connected.iter()).filter(|&(&slot, _)| {
             !matches!(state.roster.slots()[slot].state, ReceiverState::Done { .. })

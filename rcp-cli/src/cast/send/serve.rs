@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rcp_sys::{RcpAddr, RcpStream};
 use tracing::{debug, info};
+use zstd::bulk::Compressor;
 
+use super::chain::Reach;
 use super::roster::{Identity, ReceiverState, SlotKey};
 use super::shared::{Connection, Payload, Phase, Shared};
 use super::source::Source;
@@ -17,7 +19,7 @@ use crate::addresses::host_of;
 use crate::cast::control::{ControlStream, protocol_error};
 use crate::cast::manifest::is_allowed_name;
 use crate::cast::pieces::PieceSet;
-use crate::cast::protocol::{Digest, Hello, Reply, Request, VERSION};
+use crate::cast::protocol::{Digest, Hello, RelayTerms, Reply, Request, Ticket, VERSION};
 use crate::output::printable;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,21 +32,35 @@ pub const CLOSE_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub fn answer(shared: &Shared, stream: RcpStream, peer: RcpAddr) {
     let control = Arc::new(ControlStream::new(stream));
-    match read_hello(&control) {
-        Ok((hello, expected)) => serve(shared, &control, peer, hello, expected.as_deref()),
-        Err(error) => debug!("{peer} connected, but {error}"),
+    if let Err(error) = open(shared, &control, peer) {
+        debug!("{peer} connected, but {error}");
     }
     control.close(Instant::now() + CLOSE_TIMEOUT);
     shared
         .update(|state| state.connected.retain(|_, other| !Arc::ptr_eq(&other.control, &control)));
 }
 
-/// The receiver's identity, and the name of the transfer that it waits for.
-fn read_hello(control: &ControlStream) -> io::Result<(Hello, Option<OsString>)> {
+/// Serves a stream in the way that its first request asks for.
+fn open(shared: &Shared, control: &Arc<ControlStream>, peer: RcpAddr) -> io::Result<()> {
     control.set_read_timeout(Some(HELLO_TIMEOUT))?;
-    let (Request::Hello(hello), attached) = control.recv()? else { return Err(protocol_error()) };
-    let expected = Some(OsString::from_vec(attached)).filter(|name| is_allowed_name(name));
-    control.set_read_timeout(None).map(|()| (hello, expected))
+    let (request, attached) = control.recv()?;
+    control.set_read_timeout(None)?;
+    match (request, shared.chain.get()) {
+        (Request::Hello(hello), _) => {
+            let expected = Some(OsString::from_vec(attached)).filter(|name| is_allowed_name(name));
+            serve(shared, control, peer, hello, expected.as_deref());
+            Ok(())
+        }
+        (Request::Relay { transfer, ticket, port, site }, Some(chain))
+            if transfer == shared.transfer =>
+        {
+            chain.guide(control, ticket, peer.with_port(port), site)
+        }
+        (Request::Subscribe { transfer, offset }, Some(chain)) if transfer == shared.transfer => {
+            chain.feeds.to_stream(control, offset)
+        }
+        _ => Err(protocol_error()),
+    }
 }
 
 fn serve(
@@ -62,14 +78,27 @@ fn serve(
     };
     match admit(shared, connection, &hello, expected) {
         Ok(slot_key) => {
-            let mut service =
-                Service { shared, control, slot_key, wanted_bytes: None, compared: Vec::new() };
+            let mut service = Service {
+                shared,
+                control,
+                slot_key,
+                member,
+                ticket: None,
+                wanted_bytes: None,
+                compared: Vec::new(),
+            };
             let result = service.run().unwrap_or_else(|error| {
                 let damage =
                     shared.state().device_warning(&shared.payload, hello.overwrites_device);
                 ReceiverState::Failed(format!("{error:#}{damage}"))
             });
+            let has_finished = matches!(result, ReceiverState::Done { .. });
             shared.update(|state| state.roster.update(slot_key, result));
+            match (shared.chain.get(), service.ticket) {
+                (Some(chain), Some(ticket)) => chain.release(ticket, has_finished),
+                (Some(chain), None) => chain.forget(member),
+                (None, _) => {}
+            }
         }
         Err(reason) => {
             info!("turned {} away: {reason}", printable(&hello.name));
@@ -142,6 +171,10 @@ struct Service<'a> {
     shared: &'a Shared,
     control: &'a ControlStream,
     slot_key: SlotKey,
+    /// Its address in the group.
+    member: RcpAddr,
+    /// Its place in the chain, once it has been given one.
+    ticket: Option<Ticket>,
     wanted_bytes: Option<u64>,
     /// The hashes of the pieces that the receiver last announced.
     compared: Vec<Digest>,
@@ -210,7 +243,7 @@ impl Service<'_> {
         }
     }
 
-    fn start(&self) -> Result<()> {
+    fn start(&mut self) -> Result<()> {
         let ready = ReceiverState::Receiving { received: 0, wanted: self.wanted_bytes };
         self.shared.update(|state| state.roster.update(self.slot_key, ready));
         while !self.shared.await_phase(Phase::Casting, START_POLL) {
@@ -218,7 +251,22 @@ impl Service<'_> {
                 return Ok(());
             }
         }
-        self.control.send(&Reply::Start).map_err(lost)
+        let terms = self.join_chain();
+        self.control.send(&Reply::Start(terms)).map_err(lost)
+    }
+
+    /// Gives the receiver a place, if the pass is relayed and may still bring it something.
+    fn join_chain(&mut self) -> Option<RelayTerms> {
+        let chain = self
+            .shared
+            .chain
+            .get()
+            .filter(|_| self.ticket.is_none() && self.wanted_bytes != Some(0))?;
+        let reach = || self.shared.reaches().get(&self.member).copied().unwrap_or(Reach::Unicast);
+        let is_over = self.shared.state().phase == Phase::CatchingUp;
+        let terms = chain.admit(self.member, || (!is_over).then(reach))?;
+        self.ticket = Some(terms.ticket);
+        Some(terms)
     }
 
     fn fetch(&self, source: &Source, mut numbers: &[usize]) -> Result<()> {
@@ -228,12 +276,20 @@ impl Service<'_> {
             let most_have_left = 2 * present < self.shared.state().roster.busy();
             return self.control.send(&Reply::StillCasting { most_have_left }).map_err(lost);
         }
-        let mut reader = source.reader();
+        let level = self.shared.state().compression_level;
+        let (mut reader, mut compressor) =
+            (source.reader(), level.map(Compressor::new).transpose()?);
         while !numbers.is_empty() {
             let next = source.next_batch(numbers.iter().copied());
             numbers = &numbers[next.len()..];
-            let batch = self.or_abort(reader.batch(self.shared.transfer, &next))?;
-            self.shared.pace_catch_up(source.layout.bytes_of(next));
+            let batch = self
+                .or_abort(reader.batch(self.shared.transfer, &next, compressor.as_mut()))?
+                .bytes;
+            let mut state = self.shared.state();
+            state.catch_up_bytes += source.layout.bytes_of(next);
+            state.sent_bytes += batch.len() as u64;
+            drop(state);
+            self.shared.pace(batch.len());
             self.control.send_with(&Reply::Batch, &batch).map_err(lost)?;
         }
         Ok(())

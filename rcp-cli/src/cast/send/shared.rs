@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rcp_sys::{GroupSender, RcpAddr};
+use rcp_sys::{GroupSender, Member, RcpAddr};
 
+use super::chain::{Chain, Reach};
 use super::pipe::Pipe;
 use super::roster::Roster;
 use super::source::Source;
+use crate::addresses::host_of;
 use crate::cast::control::ControlStream;
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Notice, TransferId, VERSION};
@@ -47,6 +49,8 @@ pub struct Shared {
     pub transfer: TransferId,
     pub payload: Payload,
     pub group: GroupSender,
+    /// Set at the start, if the receivers relay the pass.
+    pub chain: OnceLock<Chain>,
     /// The port that receivers connect to.
     pub port: u16,
     pub max_rate: Option<u64>,
@@ -67,10 +71,16 @@ pub struct TransferState {
     pub connected: HashMap<usize, Connection>,
     /// The pieces that some receiver has asked for.
     pub wanted: PieceSet,
-    pub multicast_bytes: u64,
+    /// The data that has gone into the pass, and to single receivers.
+    pub pass_bytes: u64,
     pub catch_up_bytes: u64,
-    /// When `--max-rate` allows the next batch of catching up.
-    pub next_catch_up: Instant,
+    /// What those have put on the network, but for a pass that is relayed.
+    pub sent_bytes: u64,
+    pub audience: Audience,
+    /// That of the pass, as it ended.
+    pub compression_level: Option<i32>,
+    /// When `--max-rate` allows the next batch that does not go to the group.
+    pub next_paced: Instant,
     /// Why the whole transfer must end.
     pub fault: Option<String>,
     pub has_changed: bool,
@@ -82,9 +92,34 @@ impl TransferState {
         let has_begun = match payload {
             // A receiver zeroes an image's holes without being sent anything.
             Payload::Files(_) => self.phase > Phase::Gathering,
-            Payload::Pipe(_) => self.multicast_bytes > 0,
+            Payload::Pipe(_) => self.pass_bytes > 0,
         };
         if overwrites_device && has_begun { "; its device may be partly overwritten" } else { "" }
+    }
+}
+
+/// The group's members on other hosts, as they have lately been.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Audience {
+    /// Whether multicast has reached any.
+    pub by_multicast: bool,
+    pub by_unicast: usize,
+    /// Whether they, and not the network, hold the group up.
+    pub is_busy: bool,
+}
+
+impl Audience {
+    pub fn update(&mut self, reaches: impl Iterator<Item = Reach>) {
+        self.by_unicast = 0;
+        for reach in reaches {
+            self.by_multicast |= reach == Reach::Multicast;
+            self.by_unicast += usize::from(reach == Reach::Unicast);
+        }
+    }
+
+    /// How many copies of each batch the group puts on the network.
+    pub fn copies(&self) -> usize {
+        usize::from(self.by_multicast) + self.by_unicast
     }
 }
 
@@ -151,14 +186,24 @@ impl Shared {
         Ok(())
     }
 
-    /// Counts a batch for a single receiver, and holds it back as `--max-rate` demands.
-    pub fn pace_catch_up(&self, bytes: u64) {
-        let mut state = self.state();
-        state.catch_up_bytes += bytes;
+    /// How the group reaches each of its members.
+    pub fn reaches(&self) -> HashMap<RcpAddr, Reach> {
+        let own = self.group.local_addr().map(host_of).unwrap_or_default();
+        let reach = |member: &Member| match member.by_unicast {
+            false => Reach::Multicast,
+            true if member.addr.is_local() || host_of(member.addr) == own => Reach::Local,
+            true => Reach::Unicast,
+        };
+        self.group.members().iter().map(|member| (member.addr, reach(member))).collect()
+    }
+
+    /// Holds a batch that does not go to the group back, as `--max-rate` demands.
+    pub fn pace(&self, len: usize) {
         let Some(bits_per_second) = self.max_rate else { return };
-        let turn = state.next_catch_up.max(Instant::now());
-        state.next_catch_up =
-            turn + Duration::from_secs_f64(8.0 * bytes as f64 / bits_per_second as f64);
+        let mut state = self.state();
+        let turn = state.next_paced.max(Instant::now());
+        state.next_paced =
+            turn + Duration::from_secs_f64(8.0 * len as f64 / bits_per_second as f64);
         drop(state);
         thread::sleep(turn.saturating_duration_since(Instant::now()));
     }

@@ -9,11 +9,12 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
+use zstd::bulk::Compressor;
 
 use super::fingerprints::Fingerprints;
 use super::generated;
 use super::scan::{Scan, cannot_read, changed};
-use crate::cast::batch::{Batch, MAX_BATCH_PIECES};
+use crate::cast::batch::{Batch, Encoded, MAX_BATCH_PIECES};
 use crate::cast::manifest::{Content, EntryId, Kind};
 use crate::cast::pieces::{Layout, PIECE_BYTES, is_zero_in};
 use crate::cast::protocol::{Digest, HEAD_BYTES, TransferId};
@@ -129,10 +130,15 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    pub fn batch(&mut self, transfer: TransferId, numbers: &[usize]) -> Result<Vec<u8>> {
+    pub fn batch(
+        &mut self,
+        transfer: TransferId,
+        numbers: &[usize],
+        compressor: Option<&mut Compressor>,
+    ) -> Result<Encoded> {
         let layout = &self.source.layout;
         let bytes = layout.bytes_of(numbers.iter().copied()) as usize;
-        Batch::build(transfer, numbers, bytes, |mut room| {
+        Batch::build(transfer, numbers, bytes, compressor, |mut room| {
             for &number in numbers {
                 let (buffer, rest) = room.split_at_mut(layout.piece(number).len);
                 self.read(number, buffer)?;

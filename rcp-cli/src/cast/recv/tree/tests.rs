@@ -60,9 +60,9 @@ impl Offer {
     fn write(&self, tree: &mut Tree, numbers: impl Iterator<Item = usize>) {
         tree.begin().unwrap();
         for number in numbers {
-            let encoded = self.source.reader().batch(TRANSFER, &[number]).unwrap();
+            let encoded = self.source.reader().batch(TRANSFER, &[number], None).unwrap().bytes;
             let data = Batch::verify(TRANSFER, &encoded).unwrap().data;
-            tree.write(self.source.layout.piece(number), data).unwrap();
+            tree.write(self.source.layout.piece(number), &data).unwrap();
         }
     }
 
@@ -371,7 +371,7 @@ fn a_changed_source_is_named_whether_or_not_it_has_data() {
     fs::write(top.join("empty"), "not now").unwrap();
     fs::write(top.join("full"), "d").unwrap();
     assert!(offer.source.check_unread().unwrap_err().to_string().contains("top/empty changed"));
-    let read = offer.source.reader().batch(TRANSFER, &[0]);
+    let read = offer.source.reader().batch(TRANSFER, &[0], None);
     assert!(read.unwrap_err().to_string().contains("top/full changed"));
 }
 

@@ -1,0 +1,34 @@
+//! Data that shrinks is compressed when the network is the limit.
+
+use std::fmt::Write;
+
+use rcp_sys::lab::{Direction, Rate};
+
+use crate::rack::{self, MIB};
+
+#[test]
+fn text_is_compressed_behind_a_slow_link_and_noise_is_not() {
+    rack::test(2, |rack| {
+        rack.host(0)
+            .limit(
+                Direction::FromHost,
+                Rate { bits_per_second: 50_000_000, queue_bytes: 256 << 10 },
+            )
+            .unwrap();
+        let mut text = String::new();
+        (0..2_000_000).for_each(|number| writeln!(text, "this is line {number}").unwrap());
+        rack.write("text", &text);
+        let sent = rack.cast("text", "");
+        assert_eq!(
+            (sent.number("bytes"), &sent.json()["travel"]),
+            (text.len(), &"multicast".into())
+        );
+        assert!(
+            sent.number("sent_bytes").max(rack.bytes_on_the_wire()) < text.len() / 2,
+            "{sent:?}"
+        );
+
+        rack.write_noise("noise", 8 * MIB);
+        assert!((8 * MIB..8 * MIB + 10_000).contains(&rack.cast("noise", "").number("sent_bytes")));
+    });
+}
