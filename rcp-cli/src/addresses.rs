@@ -1,6 +1,6 @@
 //! Several addresses in one word: `node[1-8]:7000`.
 
-use rcp_sys::RcpAddr;
+use rcp_sys::{Config, Interface, RcpAddr};
 
 use crate::host_list::HostList;
 
@@ -37,6 +37,11 @@ impl Addresses {
 /// The host part of an address, as text.
 pub fn host_of(addr: RcpAddr) -> String {
     addr.with_port(0).to_string().trim_end_matches(":0").into()
+}
+
+/// The interface that RCP uses, or the first of them, unless it goes by the routes alone.
+pub fn own_interface(config: &Config) -> Option<Interface> {
+    Interface::choose(config.wanted_interface().ok()?.as_deref()).ok()
 }
 
 #[cfg(test)]

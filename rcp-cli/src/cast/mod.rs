@@ -6,6 +6,7 @@
 //! `docs/cast-format.md` has the details.
 
 mod acl;
+mod anchor;
 mod args;
 mod batch;
 mod control;

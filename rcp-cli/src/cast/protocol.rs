@@ -1,10 +1,13 @@
 //! What senders and receivers say to each other.
 
+use std::ffi::OsString;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::anchor::Anchor;
 use super::relay::Site;
 
 /// Changes with anything here, in the manifest, or in the way that files are cut into pieces.
@@ -73,6 +76,15 @@ pub struct Hello {
     /// A hash of its destination, by which it is recognised after a restart.
     pub destination: Digest,
     pub overwrites_device: bool,
+}
+
+/// The rest of a receiver's introduction, which may differ between versions.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Particulars {
+    /// The name that the transfer must have, if it must have one.
+    pub expected: Option<OsString>,
+    /// Those of its interface, by which the sender's list may name it.
+    pub ips: Vec<IpAddr>,
 }
 
 /// How the sender tells a pipe that is complete from one that was cut short.
@@ -151,7 +163,7 @@ pub enum RackRole {
 /// From a receiver to the sender.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// The name that the transfer must have is attached, if it must have one.
+    /// Its [`Particulars`] are attached.
     Hello(Hello),
     /// The receiver gives up, for this reason.
     Failed(String),
@@ -159,6 +171,8 @@ pub enum Request {
     Compare(Vec<usize>),
     /// The receiver's hashes, or `None` where it could not read. Answered by `Same`.
     Digests(Vec<Option<Digest>>),
+    /// The receiver has an old version of these pieces' file. Answered by `Anchors`.
+    Anchors(Vec<usize>),
     /// Asks for the start of the first file. Answered by `Head`.
     Head,
     /// The receiver can store the transfer, and attaches the set of pieces that it lacks.
@@ -188,6 +202,7 @@ pub enum Reply {
     /// The receiver is admitted to a pipe: batches numbered from 0, the last of them empty.
     Pipe(PipeEnd),
     Same(Vec<bool>),
+    Anchors(Vec<Anchor>),
     /// Up to [`HEAD_BYTES`] are attached.
     Head,
     /// The pass comes from the group, unless it is relayed.

@@ -1,6 +1,7 @@
 //! `rcp-cast` as real processes, on hosts of the lab that have no IP address.
 
 mod compression;
+mod deltas;
 mod devices;
 mod disturbances;
 mod failures;

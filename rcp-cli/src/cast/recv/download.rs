@@ -10,6 +10,7 @@ use bytes::Bytes;
 use rcp_sys::{GroupReceiver, RcpAddr};
 use tracing::info;
 
+use super::delta::{self, Copier, Reusable};
 use super::gaps::Gaps;
 use super::relay::{self, Next};
 use super::store::{Sink, Store};
@@ -92,11 +93,12 @@ impl<'a> Download<'a> {
     pub fn files(
         &mut self,
         layout: &Layout,
-        lacking: PieceSet,
+        mut lacking: PieceSet,
         store: &mut dyn Store,
     ) -> Result<Stored> {
+        let reusable = delta::find(layout, &mut lacking, store, self.upstream)?;
         self.total = Some(self.received + layout.bytes_of(lacking.iter_ones()));
-        let filled = self.fill(&mut Gaps::new(layout, lacking, store));
+        let filled = self.fill(&mut Gaps::new(layout, lacking, store), &reusable);
         (filled.and_then(|()| store.finish()))
             .map(|remarks| Stored { bytes: self.received, remarks })
             .inspect_err(|error| store.abandon(error))
@@ -150,7 +152,7 @@ impl<'a> Download<'a> {
         Ok(())
     }
 
-    fn fill(&mut self, gaps: &mut Gaps) -> Result<()> {
+    fn fill(&mut self, gaps: &mut Gaps, reusable: &[Reusable]) -> Result<()> {
         if gaps.is_closed() {
             self.inflow = Inflow::Left;
         }
@@ -174,6 +176,13 @@ impl<'a> Download<'a> {
             }
         }
         self.inflow = Inflow::Left;
+        // Only now, since the pass would not wait for it.
+        let mut copier = Copier::default();
+        for piece in reusable {
+            self.tick_if_due()?;
+            let lost = gaps.reuse(&mut copier, piece)?;
+            self.total = self.total.map(|total| total + lost);
+        }
         while !gaps.is_closed() {
             self.fetch(gaps)?;
         }

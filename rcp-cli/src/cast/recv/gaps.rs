@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::delta::{Copier, Reusable};
 use super::store::Store;
 use crate::cast::batch::Batch;
 use crate::cast::pieces::{Layout, PieceSet, numbers_from};
@@ -45,6 +46,17 @@ impl<'a> Gaps<'a> {
     /// Tells the store that the sender goes ahead.
     pub fn begin(&mut self) -> Result<()> {
         self.store.begin()
+    }
+
+    /// Stores a piece from an old file. Returns how many more bytes are lacking if that has changed.
+    pub fn reuse(&mut self, copier: &mut Copier, reusable: &Reusable) -> Result<u64> {
+        let (number, piece) = (reusable.number, self.layout.piece(reusable.number));
+        if copier.copy(piece, reusable, self.store)? {
+            return Ok(0);
+        }
+        self.lacking.set(number, true);
+        self.first = Some(self.first.map_or(number, |first| first.min(number)));
+        Ok(piece.len as u64)
     }
 
     /// Stores what it can use of a batch.

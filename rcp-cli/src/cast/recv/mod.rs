@@ -1,6 +1,7 @@
 //! `rcp-cast recv`: waits for a sender, and takes its transfer.
 
 mod compare;
+mod delta;
 mod destination;
 mod device;
 mod download;

@@ -6,6 +6,7 @@ use std::ops::Range;
 use anyhow::{Error, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
+use crate::cast::manifest::EntryId;
 use crate::cast::pieces::Piece;
 
 /// A folder, a device, or standard output.
@@ -18,6 +19,11 @@ pub trait Store {
     /// Whether pieces must come in the order of their numbers.
     fn needs_order(&self) -> bool {
         false
+    }
+
+    /// The file that this one is to replace, from which pieces may be taken.
+    fn old_version(&mut self, _file: EntryId) -> Option<File> {
+        None
     }
 
     /// Stores a verified piece. Each wanted piece comes once.

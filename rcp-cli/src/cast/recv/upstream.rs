@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -13,8 +12,12 @@ use rcp_sys::{Config, RcpAddr, RcpStream};
 
 use super::compare::DigestPeer;
 use super::relay::{self, Relay};
+use crate::addresses::own_interface;
+use crate::cast::anchor::Anchor;
 use crate::cast::control::{ControlStream, protocol_error};
-use crate::cast::protocol::{Digest, Hello, PipeEnd, RelayTerms, Reply, Request, TransferId};
+use crate::cast::protocol::{
+    Digest, Hello, Particulars, PipeEnd, RelayTerms, Reply, Request, TransferId,
+};
 use crate::output::printable;
 
 /// More than the batches that answer one `Fetch`.
@@ -58,7 +61,9 @@ impl Upstream {
             unread: Mutex::default(),
             failure: OnceLock::new(),
         };
-        upstream.send_with(&Request::Hello(hello), expected.unwrap_or_default().as_bytes())?;
+        let ips = own_interface(config).map(|it| it.ips).unwrap_or_default();
+        let particulars = Particulars { expected: expected.map(Into::into), ips };
+        upstream.send_with(&Request::Hello(hello), &postcard::to_stdvec(&particulars)?)?;
         match upstream.recv()? {
             (Reply::Files, manifest) => Ok((upstream, Offer::Files(manifest))),
             (Reply::Pipe(end), _) => Ok((upstream, Offer::Pipe(end))),
@@ -98,6 +103,14 @@ impl Upstream {
         self.send(&Request::Head)?;
         let (Reply::Head, head) = self.recv()? else { return Err(self.unexpected_reply()) };
         Ok(head)
+    }
+
+    pub fn anchors(&self, numbers: &[usize]) -> Result<Vec<Anchor>> {
+        self.send(&Request::Anchors(numbers.to_vec()))?;
+        match self.recv()? {
+            (Reply::Anchors(anchors), _) if anchors.len() == numbers.len() => Ok(anchors),
+            _ => Err(self.unexpected_reply()),
+        }
     }
 
     /// Fails if the sender has given up or died. Any thread may ask.

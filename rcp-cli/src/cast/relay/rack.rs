@@ -4,9 +4,10 @@ use std::net::IpAddr;
 
 use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::SockaddrStorage;
-use rcp_sys::{Config, Interface};
+use rcp_sys::Config;
 use serde::{Deserialize, Serialize};
 
+use crate::addresses::own_interface;
 use crate::cast::protocol::{RackId, TransferId, group_name};
 
 /// Where a node is.
@@ -19,7 +20,7 @@ pub struct Site {
 impl Site {
     /// That of the interface which RCP uses, if it has an address. IPv4 is preferred.
     pub fn of_this_node(config: &Config) -> Option<Self> {
-        let interface = Interface::choose(config.wanted_interface().ok()?.as_deref()).ok()?;
+        let interface = own_interface(config)?;
         let own = getifaddrs().ok()?.filter(|it| it.interface_name == interface.name);
         let sites =
             own.filter_map(|it| Some(Self { ip: ip(it.address?)?, netmask: ip(it.netmask?)? }));

@@ -1,9 +1,11 @@
 //! Who is expected, who has come, and how each is doing.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use rcp_sys::answers_to;
 
+use crate::addresses::host_of;
 use crate::cast::protocol::Digest;
 use crate::host_list::HostList;
 
@@ -61,6 +63,7 @@ pub struct Identity {
     pub name: String,
     /// Its address without the port.
     pub host: String,
+    pub ips: Vec<IpAddr>,
     pub destination: Digest,
 }
 
@@ -181,6 +184,11 @@ impl Roster {
             };
             find(&|slot| slot.name.eq_ignore_ascii_case(&identity.name))
                 .or_else(|| find(&|slot| slot.host.as_ref() == Some(&identity.host)))
+                .or_else(|| {
+                    find(&|slot| {
+                        identity.ips.iter().any(|ip| slot.host == Some(host_of((*ip, 0).into())))
+                    })
+                })
                 .or_else(|| find(&differs_by_domain))
                 .ok_or_else(|| format!("{} is not on its list", identity.name))
         } else {
@@ -261,7 +269,12 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn identity(name: &str, host: &str, destination: u8) -> Identity {
-        Identity { name: name.into(), host: host.into(), destination: [destination; 32] }
+        Identity {
+            name: name.into(),
+            host: host.into(),
+            ips: Vec::new(),
+            destination: [destination; 32],
+        }
     }
 
     fn named(names: &[&str], deadline: Instant) -> Roster {

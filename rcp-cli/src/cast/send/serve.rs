@@ -1,8 +1,6 @@
 //! Serves one receiver's control stream. Each has a thread, so none waits for another.
 
-use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,9 +15,10 @@ use super::shared::{Connection, Payload, Phase, Shared};
 use super::source::Source;
 use crate::addresses::host_of;
 use crate::cast::control::{ControlStream, protocol_error};
-use crate::cast::manifest::is_allowed_name;
 use crate::cast::pieces::PieceSet;
-use crate::cast::protocol::{Digest, Hello, RelayTerms, Reply, Request, Ticket, VERSION};
+use crate::cast::protocol::{
+    Digest, Hello, Particulars, RelayTerms, Reply, Request, Ticket, VERSION,
+};
 use crate::output::printable;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -47,8 +46,14 @@ fn open(shared: &Shared, control: &Arc<ControlStream>, peer: RcpAddr) -> io::Res
     control.set_read_timeout(None)?;
     match (request, shared.chain.get()) {
         (Request::Hello(hello), _) => {
-            let expected = Some(OsString::from_vec(attached)).filter(|name| is_allowed_name(name));
-            serve(shared, control, peer, hello, expected.as_deref());
+            // A receiver of another version is told so.
+            serve(
+                shared,
+                control,
+                peer,
+                hello,
+                postcard::from_bytes(&attached).unwrap_or_default(),
+            );
             Ok(())
         }
         (Request::Relay { transfer, ticket, port, site }, Some(chain))
@@ -68,7 +73,7 @@ fn serve(
     control: &Arc<ControlStream>,
     peer: RcpAddr,
     hello: Hello,
-    expected: Option<&OsStr>,
+    particulars: Particulars,
 ) {
     let member = peer.with_port(hello.member_port);
     let connection = Connection {
@@ -76,7 +81,7 @@ fn serve(
         member,
         overwrites_device: hello.overwrites_device,
     };
-    match admit(shared, connection, &hello, expected) {
+    match admit(shared, connection, &hello, particulars) {
         Ok(slot_key) => {
             let mut service = Service {
                 shared,
@@ -116,17 +121,17 @@ fn admit(
     shared: &Shared,
     connection: Connection,
     hello: &Hello,
-    expected: Option<&OsStr>,
+    Particulars { expected, ips }: Particulars,
 ) -> Result<SlotKey, String> {
     if hello.transfer != shared.transfer {
         return Err("that transfer has ended".to_owned());
     }
     let (host, new_member) = (host_of(connection.member), connection.member);
-    let identity = Identity { name: hello.name.clone(), host, destination: hello.destination };
+    let identity = Identity { name: hello.name.clone(), host, ips, destination: hello.destination };
     if shared.state().roster.needs_addresses_for(&identity) {
         shared.has_invited.wait();
     }
-    if let Some(expected) = expected.filter(|&name| Some(name) != shared.payload.name()) {
+    if let Some(expected) = expected.filter(|name| Some(&**name) != shared.payload.name()) {
         let offered = match shared.payload.name() {
             Some(name) => format!("is '{}'", name.display()),
             None => "has no name; send one source, or a pipe with --as".to_owned(),
@@ -217,6 +222,9 @@ impl Service<'_> {
                 let same =
                     self.compared.iter().zip(theirs).map(|(ours, theirs)| Some(*ours) == theirs);
                 self.control.send(&Reply::Same(same.collect())).map_err(lost)
+            }
+            (Request::Anchors(numbers), Payload::Files(source)) if are_pieces(source, &numbers) => {
+                self.control.send(&Reply::Anchors(source.reader().anchors(&numbers))).map_err(lost)
             }
             (Request::Head, Payload::Files(source)) => {
                 let head = self.or_abort(source.reader().head())?;

@@ -14,6 +14,7 @@ use zstd::bulk::Compressor;
 use super::fingerprints::Fingerprints;
 use super::generated;
 use super::scan::{Scan, cannot_read, changed};
+use crate::cast::anchor::{ANCHOR_BYTES, Anchor};
 use crate::cast::batch::{Batch, Encoded, MAX_BATCH_PIECES};
 use crate::cast::manifest::{Content, EntryId, Kind};
 use crate::cast::pieces::{Layout, PIECE_BYTES, is_zero_in};
@@ -162,6 +163,17 @@ impl Reader<'_> {
         }
         head.truncate(content.size.min(HEAD_BYTES as u64) as usize);
         Ok(head)
+    }
+
+    /// They are only hints, so a piece that cannot be read has any, and fails when it is sent.
+    pub fn anchors(&mut self, numbers: &[usize]) -> Vec<Anchor> {
+        let anchor = |&number: &usize| {
+            let (piece, mut start) = (self.source.layout.piece(number), [0; ANCHOR_BYTES]);
+            let start = &mut start[..piece.len.min(ANCHOR_BYTES)];
+            _ = self.open(piece.file).and_then(|file| file.read_exact_at(start, piece.offset));
+            Anchor::of(start)
+        };
+        numbers.iter().map(anchor).collect()
     }
 
     pub fn digests(&mut self, numbers: &[usize]) -> Result<Vec<Digest>> {

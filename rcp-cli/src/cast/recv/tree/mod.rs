@@ -156,6 +156,10 @@ impl Store for Tree<'_> {
         })
     }
 
+    fn old_version(&mut self, file: EntryId) -> Option<std::fs::File> {
+        self.builder.staging.old_version(file)
+    }
+
     fn write(&mut self, piece: Piece, data: &[u8]) -> Result<()> {
         self.worth_resuming = true;
         self.builder.write(piece, data).map_err(|error| self.explain(piece.file, error))

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use nix::sys::stat::{Mode, fstat};
+use nix::fcntl::OFlag;
+use nix::sys::stat::{Mode, SFlag, fstat};
 
 use super::attributes::{Effective, Policy};
-use super::dirent::{Dirent, mode_of};
+use super::dirent::{Dirent, file_type, mode_of};
 use super::inode::Inode;
 use super::resume::ResumeState;
 use super::verified::Verified;
@@ -97,6 +98,13 @@ impl<'a> Staging<'a> {
     pub fn final_dirent(&mut self, id: EntryId) -> io::Result<Dirent> {
         let entry = &self.manifest[id];
         Ok(Dirent { folder: self.folder(entry.parent)?, name: entry.name.clone() })
+    }
+
+    /// The regular file that a staged one is to replace, if it can be read.
+    pub fn old_version(&mut self, id: EntryId) -> Option<File> {
+        let dirent = (self.place(id) == Place::Staged).then(|| self.final_dirent(id).ok())??;
+        dirent.stat().ok()?.filter(|stat| file_type(stat) == SFlag::S_IFREG)?;
+        dirent.open(OFlag::O_RDONLY).ok()
     }
 
     /// The open folder. `None` is DIR.

@@ -244,13 +244,15 @@ impl Plan {
         });
         let (&child, &Node { parent, .. }) =
             self.nodes.get_index(place).expect("it has been found");
-        // Either end of the hop may be slow, and so may the node that takes the child's place.
-        let suspect = match (search.suspects.len(), parent) {
-            _ if self.nodes.get_index(1).is_none_or(|(_, it)| it.standing != Standing::Sound) => {
-                None
-            }
-            (1, Some(parent)) => Some(parent),
-            (0 | 1, _) | (2, Some(_)) => Some(child),
+        let is_sound = |place| {
+            self.nodes.get_index(place).is_some_and(|(_, it)| it.standing == Standing::Sound)
+        };
+        // Either end of the hop may be slow, and so may the node that takes the child's place. The
+        // last child would keep its parent, so there the parent is tried first.
+        let suspect = match (search.suspects.len(), parent, is_sound(place + 1)) {
+            _ if !is_sound(1) => None,
+            (0, Some(parent), false) | (1, Some(parent), true) => Some(parent),
+            (0 | 1, ..) | (2, Some(_), _) => Some(child),
             _ => None,
         };
         let Some(suspect) = suspect else {

@@ -12,7 +12,7 @@ const MIB: u64 = 1 << 20;
 const STEP: Duration = Duration::from_micros(983);
 const STEPS_PER_REPORT: usize = 100;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     /// It neither reports nor forwards, from this step on.
     Stops(usize),
@@ -87,7 +87,7 @@ fn copies(count: usize, length: u64, faults: &[(usize, Fault)]) -> f64 {
             || nodes.iter().filter(|it| it.fault.is_none()),
             (step as u64 * SEGMENT) as f64 / length as f64,
         );
-        assert!(sound().all(|it| !it.has_skipped), "a sound node has lost data");
+        assert!(sound().all(|it| !it.has_skipped), "a sound node has lost data: {faults:?}");
         if sound().all(|it| it.received == length) {
             return copies;
         }
