@@ -1,7 +1,9 @@
 //! Host lists as pdsh and Slurm write them: `node[01-16,20],login1`, or `@FILE`.
+//! A file may also be in the form of Open MPI (`node1 slots=4`) or MPICH (`node1:4`).
 
+use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
@@ -31,6 +33,7 @@ impl HostList {
         if hosts.logins.is_empty() {
             return Err("the list names no host".to_owned());
         }
+        hosts.merge_spellings();
         Ok(Self(hosts.logins.into_values().collect()))
     }
 
@@ -60,6 +63,26 @@ impl Gathered {
         ensure!(self.mentions <= MAX_MENTIONS, "with its repeats it has over {MAX_MENTIONS} names");
         Ok(())
     }
+
+    /// Keeps the earlier of `node1` and `node1.cluster`. Beside `node1.east` and `node1.west`,
+    /// `node1` may be either, so those two are kept.
+    fn merge_spellings(&mut self) {
+        let mut full_names: HashMap<usize, Vec<usize>> = HashMap::new();
+        for (at, name) in self.logins.keys().enumerate() {
+            if let Some((label, _)) = name.split_once('.')
+                && name.parse::<IpAddr>().is_err()
+                && let Some(short) = self.logins.get_index_of(label)
+            {
+                full_names.entry(short).or_default().push(at);
+            }
+        }
+        let mut is_kept = vec![true; self.logins.len()];
+        for (short, full) in full_names {
+            is_kept[if let [only] = full[..] { only.max(short) } else { short }] = false;
+        }
+        let mut is_kept = is_kept.into_iter();
+        self.logins.retain(|_, _| is_kept.next() == Some(true));
+    }
 }
 
 fn without_user(login: &str) -> &str {
@@ -81,10 +104,42 @@ fn read_file(path: &str, hosts: &mut Gathered) -> Result<()> {
             ErrorKind::FileTooLarge => anyhow!("{path} is over 1 MiB, too long for a host list"),
             _ => anyhow!("cannot read {path}: {error}"),
         })?;
-    for (number, list) in text_file::lines(&text) {
-        read_list(list, hosts).with_context(|| format!("{path}, line {number}"))?;
+    for (number, line) in text_file::lines(&text) {
+        (without_mpi_settings(line).and_then(|list| read_list(list, hosts)))
+            .with_context(|| format!("{path}, line {number}"))?;
     }
     Ok(())
+}
+
+/// The hosts of a line such as `node1 slots=4 max_slots=8` or `node1:4 binding=rr`.
+fn without_mpi_settings(line: &str) -> Result<&str> {
+    let mut hosts = line;
+    if let Some((before, _)) = line.split_once('=') {
+        let split = before.trim_end().rsplit_once([' ', '\t']);
+        hosts = split.with_context(|| format!("'{line}' does not begin with a host"))?.0;
+        let settings = line[hosts.len()..].replace('=', " = ");
+        let words: Vec<_> = settings.split_whitespace().collect();
+        for setting in words.chunks(3) {
+            match setting {
+                // To pass over these would log in as someone else, or somewhere else.
+                [key @ ("user" | "username" | "user-name" | "user_name" | "port"), "=", _] => {
+                    bail!("'{key}' is not taken from a host file; write USER@HOST, or use --rsh")
+                }
+                [_, "=", _] => {}
+                _ => bail!("'{}' is not a setting like slots=4", setting.join(" ")),
+            }
+        }
+    }
+    let hosts = hosts.trim_end();
+    Ok(match hosts.rsplit_once(':') {
+        // Any other colon belongs to an IPv6 address.
+        Some((host, count))
+            if count.parse::<u32>().is_ok() && (!host.contains(':') || host.ends_with(']')) =>
+        {
+            host
+        }
+        _ => hosts,
+    })
 }
 
 fn read_list(mut list: &str, hosts: &mut Gathered) -> Result<()> {
@@ -168,6 +223,33 @@ mod tests {
     }
 
     #[test]
+    fn a_short_name_and_its_full_name_count_once() {
+        assert_eq!(expanded("n1,n2.cluster,N1.cluster,root@n2"), "n1 n2.cluster");
+        assert_eq!(expanded("a,a.east,a.west"), "a.east a.west");
+        assert_eq!(expanded("10,10.0.0.1"), "10 10.0.0.1");
+    }
+
+    #[test]
+    fn a_file_may_be_in_mpis_forms() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let argument = format!("@{}", file.path().display());
+        let lines = "a slots=4 max_slots=8\nb\tslots = 2\nc:4\nd:2 binding=user:0,1\n\
+                     fd00::1 slots=1\nfd00::2:4\n[fd00::3]:4";
+        fs::write(&file, lines).unwrap();
+        assert_eq!(expanded(&argument), "a b c d fd00::1 fd00::2:4 fd00::3");
+        for (line, complaint) in [
+            ("slots=4", "does not begin with a host"),
+            ("a slots=4 b", "'b' is not a setting"),
+            ("a slots=", "not a setting"),
+            ("a username=bob", "USER@HOST"),
+        ] {
+            fs::write(&file, line).unwrap();
+            let error = HostList::parse(&argument).unwrap_err();
+            assert!(error.contains(complaint), "{line}: {error}");
+        }
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (text, complaint) in [
             ("node[1-4", "never closed"),
@@ -195,8 +277,8 @@ mod tests {
         fs::write(&file, "\u{feff}n[1-2] # rack 1\r\n\r\n\tn7, n8 \r\n#n9").unwrap();
         assert_eq!(expanded(&argument), "n1 n2 n7 n8");
 
-        fs::write(&file, "n1\nn2 slots=4\n").unwrap();
-        assert!(HostList::parse(&argument).unwrap_err().contains("line 2: 'slots=4'"));
+        fs::write(&file, "n1\nn2 n3!\n").unwrap();
+        assert!(HostList::parse(&argument).unwrap_err().contains("line 2: 'n3!'"));
     }
 
     #[test]
@@ -214,8 +296,8 @@ mod tests {
             fs::write(&file, ["n1 # rack 1", "n2"].join(end)).unwrap();
             assert_eq!(expanded(&argument), "n1 n2");
 
-            fs::write(&file, ["n1", "", "n2 slots=4"].join(end)).unwrap();
-            assert!(HostList::parse(&argument).unwrap_err().contains("line 3: 'slots=4'"));
+            fs::write(&file, ["n1", "", "n2 n3!"].join(end)).unwrap();
+            assert!(HostList::parse(&argument).unwrap_err().contains("line 3: 'n3!'"));
         }
     }
 }

@@ -36,6 +36,11 @@ pub fn note_escaped(text: impl Display) {
     note(printable(&text.to_string()));
 }
 
+/// Names the first of `count` things, and counts the others.
+pub fn and_more(first: impl Display, count: usize) -> String {
+    if count > 1 { format!("{first} and {} more", count - 1) } else { first.to_string() }
+}
+
 /// Escapes what would steer a terminal, break the line or reverse the direction of writing.
 pub fn printable(text: &str) -> String {
     escape_steering(text, |character| character.escape_default().collect())

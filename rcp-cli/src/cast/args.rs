@@ -30,7 +30,7 @@ Examples:
   rcp-cast send --to 'node[01-16]' weights
 
 Exit codes: 0 every node has verified and stored the data, 1 failure, 2 wrong usage,
-3 some nodes have it and others do not.";
+3 some nodes have it and others do not, or --skip-unreadable has left something out.";
 
 #[derive(Debug, Subcommand)]
 pub enum Action {
@@ -58,7 +58,8 @@ pub struct SendArgs {
     #[arg(conflicts_with = "to", requires = "group")]
     pub receivers: Option<usize>,
 
-    /// List what would be sent, without using the network
+    /// List what would be sent, without using the network; with --delete, also ask the nodes
+    /// what they would remove
     #[arg(long, group = "recipients")]
     pub dry_run: bool,
 
@@ -95,6 +96,10 @@ pub struct RecvArgs {
     #[arg(long)]
     pub keep_running: bool,
 
+    /// With --keep-running: take transfers that have --delete
+    #[arg(long, conflicts_with = "device")]
+    pub allow_delete: bool,
+
     /// Give up if no transfer begins for this long [default: never]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub max_wait: Option<Duration>,
@@ -122,7 +127,7 @@ pub struct PushArgs {
     pub operands: Vec<PathBuf>,
 
     /// DIR is a block device or disk image to overwrite
-    #[arg(long, conflicts_with_all = ["owners", "special_files"])]
+    #[arg(long, conflicts_with_all = ["owners", "special_files", "contents", "delete"])]
     pub device: bool,
 
     /// With --device: write even an image that cannot work on the disk, such as qcow2 or gzip
@@ -138,7 +143,8 @@ pub struct PushArgs {
     #[arg(long, value_name = "COMMAND")]
     pub remote_command: Option<String>,
 
-    /// List what would be sent, without using the network
+    /// List what would be sent, without using the network; with --delete, also ask the nodes
+    /// what they would remove
     #[arg(long)]
     pub dry_run: bool,
 
@@ -207,7 +213,21 @@ pub struct Selection {
     #[arg(long = "as", value_name = "NAME", value_parser = file_name())]
     pub rename: Option<OsString>,
 
-    /// Where a symbolic link would arrive dangling, send what it points to
+    /// Send what is in the one folder, straight into DIR
+    #[arg(long, conflicts_with_all = ["rename", "exec"])]
+    pub contents: bool,
+
+    /// Once all else has arrived, remove from the sent folders what the source lacks, unless it
+    /// is excluded; with --contents, that is from all of DIR
+    #[arg(long, conflicts_with = "exec")]
+    pub delete: bool,
+
+    /// Send the rest if some files cannot be read; the exit code is then 3
+    #[arg(long)]
+    pub skip_unreadable: bool,
+
+    /// Where a symbolic link points outside what is sent, send what it points to; the links of a
+    /// root file system, and a virtualenv's interpreter, stay links
     #[arg(long, conflicts_with = "keep_links")]
     pub follow_links: bool,
 

@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::stat::FileStat;
 use serde::{Deserialize, Serialize};
 
 use super::xattrs::{Xattr, XattrSet};
@@ -102,12 +103,36 @@ pub struct FollowedLink {
     pub changed: Time,
 }
 
+/// Something at the source that has no entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub parent: Option<EntryId>,
+    pub name: OsString,
+}
+
+/// What `--delete` asks of a receiver: to remove from the manifest's folders all that the source
+/// lacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deletion {
+    /// Whether DIR stands for a folder of the source, so that its own entries may go too.
+    pub covers_dir: bool,
+    /// The patterns of `--exclude`. What they match stays.
+    pub excludes: Vec<String>,
+    /// What the source has, and leaves out on purpose. It stays, whatever its type is here.
+    pub spared: Vec<LeftOut>,
+    /// The receiver only says what it would remove, and changes nothing.
+    pub is_dry_run: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     entries: Vec<Entry>,
     pub followed: HashMap<EntryId, FollowedLink>,
     /// Each different set once, since whole trees tend to share one ACL or label.
     xattr_sets: Vec<XattrSet>,
+    /// What `--skip-unreadable` has left out.
+    pub unreadable: Vec<LeftOut>,
+    pub deletion: Option<Deletion>,
 }
 
 /// Finds an entry by its parent and name.
@@ -172,6 +197,22 @@ impl Manifest {
         lineage.into_iter().rev().map(|id| &self[id].name).collect()
     }
 
+    /// Where something of this name in this folder arrives. `None` is DIR.
+    pub fn path_in(&self, folder: Option<EntryId>, name: &OsStr) -> PathBuf {
+        folder.map(|id| self.path(id)).unwrap_or_default().join(name)
+    }
+
+    /// Whether `stat` describes the very link at the source through which the entry was read.
+    pub fn is_senders_link(&self, id: EntryId, stat: &FileStat) -> bool {
+        let changed = Time(stat.st_ctime, stat.st_ctime_nsec);
+        self.followed.get(&id) == Some(&FollowedLink { inode: stat.st_ino, changed })
+    }
+
+    /// What is unreadable, and what a deletion spares.
+    pub fn left_out(&self) -> impl Iterator<Item = &LeftOut> {
+        self.unreadable.iter().chain(self.deletion.iter().flat_map(|it| &it.spared))
+    }
+
     pub fn names(&self) -> Names<'_> {
         self.iter().map(|(id, entry)| ((entry.parent, entry.name.as_os_str()), id)).collect()
     }
@@ -195,6 +236,10 @@ impl Manifest {
             manifest.check(id).with_context(|| format!("'{}'", entry.name.display()))?;
         }
         ensure!(manifest.names().len() == count, "it has a name twice in one folder");
+        ensure!(
+            manifest.left_out().filter_map(|it| it.parent).all(|parent| parent.index() < count),
+            "it leaves something out of a folder that it lacks"
+        );
         Ok(manifest)
     }
 
@@ -310,6 +355,9 @@ pub mod tests {
         assert!(
             refusal([Entry { attributes, ..entry(None, "a", Kind::Fifo) }]).contains("missing")
         );
+        let unreadable = vec![LeftOut { parent: Some(EntryId(0)), name: "a".into() }];
+        let stray = Manifest { unreadable, ..Manifest::default() }.encode().unwrap();
+        assert!(Manifest::decode(&stray).unwrap_err().to_string().contains("that it lacks"));
         for kind in [file(u64::MAX, &[]), file(9, &[(5, 10)]), file(9, &[(4, 6), (5, 7)])] {
             assert!(refusal([entry(None, "a", kind)]).contains("impossible"));
         }

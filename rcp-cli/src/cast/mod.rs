@@ -10,6 +10,8 @@ mod anchor;
 mod args;
 mod batch;
 mod control;
+mod doomed;
+mod exclude;
 mod manifest;
 mod pieces;
 mod progress;

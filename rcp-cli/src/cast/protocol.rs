@@ -182,6 +182,8 @@ pub enum Request {
     Progress(u64),
     /// It missed these pieces. Answered by batches, or by `StillCasting`.
     Fetch(Vec<usize>),
+    /// In a dry run, what `--delete` would remove.
+    WouldDelete(super::doomed::Doomed),
     /// Everything is verified and stored, with these remarks for the user.
     Done(Vec<String>),
     /// Opens a further stream, on which the receiver sends [`Position`]s and gets [`Route`]s.

@@ -103,3 +103,8 @@ pub fn run(command: &mut Command) {
     let ended = command.output().unwrap();
     assert!(ended.status.success(), "{command:?}: {ended:?}");
 }
+
+/// The sorted paths of everything under `top`.
+pub fn names_under(top: &Path) -> Vec<String> {
+    snapshot(top).keys().skip(1).map(|path| path.display().to_string()).collect()
+}

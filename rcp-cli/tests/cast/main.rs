@@ -1,12 +1,14 @@
 //! `rcp-cast` as real processes, on hosts of the lab that have no IP address.
 
 mod compression;
+mod deletion;
 mod deltas;
 mod devices;
 mod disturbances;
 mod failures;
 mod files;
 mod images;
+mod links;
 mod membership;
 mod old_systems;
 mod permissions;
@@ -14,6 +16,7 @@ mod pipes;
 mod push;
 mod rack;
 mod relays;
+mod selection;
 mod service;
 mod sources;
 mod stragglers;

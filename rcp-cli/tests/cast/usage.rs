@@ -28,6 +28,11 @@ fn mistakes_get_one_error_and_the_right_exit_code() {
             ("send --to h1 --size 4 file", 2, "--size is for"),
             ("send --to h1 --as new file other", 2, "--as names one"),
             ("send --to h1 --as a/b file", 2, "without a /"),
+            ("send --to h1 --contents other other", 2, "takes one folder"),
+            ("send --to h1 --contents --as new other", 2, "cannot be used with"),
+            ("send --to h1 --contents file", 1, "takes a folder"),
+            ("send --to h1 --delete -", 2, "are for folders"),
+            ("send --dry-run --delete other", 2, "--to"),
             ("recv --force in", 2, "cannot be used with"),
             ("push h1:in", 2, "nothing to send"),
             ("push --exec true h1:in", 2, "only with --device"),
@@ -80,6 +85,16 @@ fn a_node_file_with_a_line_for_each_core_counts_its_nodes() {
         rack.write("nodes", ["n1\n", "n2\n"].map(|line| line.repeat(4096)).concat());
         let listed = rack.start(0, "send --dry-run --to @nodes -").ends_with(0);
         assert_eq!(listed.output, "would send standard input to n1,n2\n");
+    });
+}
+
+#[test]
+fn an_mpi_host_file_that_spells_a_node_in_two_ways_reaches_it_once() {
+    rack::test(2, |rack| {
+        rack.write("nodes", "h1 slots=4 max_slots=8\nh2:4\nh1.cluster slots=4\n");
+        rack.write("file", "text");
+        let _receivers = rack.receivers(1..=2, "");
+        assert_eq!(rack.send("--to @nodes file").ends_with(0).served(), ["h1", "h2"]);
     });
 }
 

@@ -19,7 +19,7 @@ use self::script::remote_script;
 use self::shells::{Shells, last_error_line};
 use super::args::PushArgs;
 use super::protocol::{PipeEnd, TransferId, UNVERIFIED_PIPE};
-use super::send::{self, Payload, Recipients, Sender};
+use super::send::{self, Job, Payload, Recipients, Report, Sender};
 use crate::cast::threads;
 use crate::command::{Misuse, Status};
 use crate::host_list::{HostList, find_outside_brackets};
@@ -32,14 +32,26 @@ pub fn run(args: PushArgs) -> Result<Status> {
     let Some(rsh) = shlex::split(&args.rsh).filter(|words| !words.is_empty()) else {
         bail!(Misuse(format!("--rsh '{}' is not a command", args.rsh)));
     };
-    if args.dry_run {
-        return send::dry_run(paths, &args.selection, Some(&hosts), args.sending);
-    }
-    if !args.device && send::is_pipe(paths, &args.selection) {
+    if !args.device && !args.dry_run && send::is_pipe(paths, &args.selection) {
         bail!(Misuse("standard input (-) and --exec can be pushed only with --device".into()));
     }
-    let recipients = Recipients::of(&hosts);
-    let payload = send::prepare(paths, &args.selection, &recipients, args.sending)?;
+    let job = Job {
+        paths,
+        selection: &args.selection,
+        recipients: &Recipients::of(&hosts),
+        options: args.sending,
+        is_dry_run: args.dry_run,
+    };
+    job.run(|payload| transfer(payload, &args, &rsh, &hosts, dir))
+}
+
+fn transfer(
+    payload: Payload,
+    args: &PushArgs,
+    rsh: &[String],
+    hosts: &HostList,
+    dir: &Path,
+) -> Result<Report> {
     if matches!(&payload, Payload::Pipe(pipe) if pipe.end == PipeEnd::Unverified) {
         bail!(Misuse(UNVERIFIED_PIPE.into()));
     }
@@ -48,14 +60,14 @@ pub fn run(args: PushArgs) -> Result<Status> {
     let group = format!("push-{}", hex::encode(&TransferId::random()?.0[..8]));
     let config =
         Settings { key: None, open: false, ..args.settings.clone() }.config().key(key.clone());
-    let sender = Sender::open(payload, recipients, &group, args.sending, &config)?;
+    let sender = Sender::open(payload, Recipients::of(hosts), &group, args.sending, &config)?;
 
     // Each shell takes two descriptors.
     allow_many_files()?;
     let mut shells = Shells::default();
     for (slot, (login, name)) in hosts.logins().iter().zip(hosts.names()).enumerate() {
         let mut command = Command::new(&rsh[0]);
-        command.args(&rsh[1..]).arg(login).arg(remote_script(&args, &group, name, dir)?);
+        command.args(&rsh[1..]).arg(login).arg(remote_script(args, &group, name, dir)?);
         let errors =
             shells.start(command, &key).with_context(|| format!("cannot run {}", rsh[0]))?;
         let (report_absence, name) = (sender.absence_reporter(), name.to_owned());
@@ -74,7 +86,7 @@ pub fn run(args: PushArgs) -> Result<Status> {
     );
     let report = sender.run(&absence);
     drop(shells);
-    report.print(args.sending.json)
+    Ok(report)
 }
 
 fn split_destination(destination: &OsStr) -> Result<(HostList, &Path), Misuse> {

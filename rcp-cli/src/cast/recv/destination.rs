@@ -11,21 +11,33 @@ use super::compare::Comparison;
 use super::device::{Device, Images};
 use super::download::{Download, Stored};
 use super::stdout::Stdout;
-use super::tree::{Disturbed, Tree};
+use super::store::Store;
+use super::tree::{Disturbed, Surplus, Tree};
 use super::upstream::Upstream;
 use crate::cast::args::{Privileges, RecvArgs};
 use crate::cast::manifest::{Content, Manifest};
-use crate::cast::pieces::{Layout, PieceSet};
-use crate::cast::protocol::{Digest, PipeEnd, UNVERIFIED_PIPE};
+use crate::cast::pieces::{Layout, Piece, PieceSet};
+use crate::cast::protocol::{Digest, PipeEnd, Request, UNVERIFIED_PIPE};
 use crate::command::Misuse;
+use crate::output::and_more;
 
 /// How often a tree that another program changes is repaired before the transfer fails.
 const MAX_REPAIRS: usize = 2;
 
 pub enum Destination {
-    Folder(PathBuf, Privileges),
+    Folder { dir: PathBuf, privileges: Privileges, may_delete: bool },
     Device(PathBuf, Images),
     Stdout,
+}
+
+/// What a transfer that did not fail has brought.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Complete,
+    /// All but what the sender could not read.
+    Incomplete,
+    /// Nothing: the sender only asked what would be deleted.
+    DryRun,
 }
 
 impl Destination {
@@ -53,13 +65,21 @@ impl Destination {
                 dir.display()
             );
         }
-        fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-        Ok(Self::Folder(std::path::absolute(dir)?.components().collect(), args.privileges))
+        // For `push` the transfer follows at once, and may be a dry run.
+        if args.pushed_as.is_none() {
+            fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        }
+        Ok(Self::Folder {
+            dir: std::path::absolute(dir)?.components().collect(),
+            privileges: args.privileges,
+            // Whoever set a service up is not there when a transfer comes.
+            may_delete: args.allow_delete || !args.keep_running,
+        })
     }
 
     pub fn shown(&self) -> &Path {
         match self {
-            Self::Folder(path, _) | Self::Device(path, _) => path,
+            Self::Folder { dir: path, .. } | Self::Device(path, _) => path,
             Self::Stdout => Path::new("standard output"),
         }
     }
@@ -78,13 +98,22 @@ impl Destination {
         encoded: Vec<u8>,
         node: &str,
         half_written: &AtomicBool,
-    ) -> Result<Stored> {
+    ) -> Result<(Stored, Outcome)> {
         let manifest = Manifest::decode(&encoded).context("the sender's manifest is refused")?;
         drop(encoded);
         let layout = Layout::of(&manifest)?;
         let comparison = Comparison { layout: &layout, peer: upstream };
-        match self {
-            Self::Folder(dir, privileges) => fill_tree(download, &layout, || {
+        if let Some(deletion) = &manifest.deletion {
+            let dir = self.folder_to_delete_in()?;
+            if deletion.is_dry_run {
+                let surplus = Surplus::find(dir, &manifest)?;
+                upstream.send(&Request::WouldDelete(surplus.listed().clone()))?;
+                let stored = download.files(&layout, layout.no_pieces(), &mut DryRun(surplus))?;
+                return Ok((stored, Outcome::DryRun));
+            }
+        }
+        let mut stored = match self {
+            Self::Folder { dir, privileges, .. } => fill_tree(download, &layout, || {
                 Tree::plan(dir, node, &manifest, *privileges, comparison)
             }),
             Self::Device(path, images) => {
@@ -97,6 +126,24 @@ impl Destination {
                 let mut stdout = Stdout::open(self.only_file(&manifest)?.size)?;
                 download.files(&layout, !layout.no_pieces(), &mut stdout)
             }
+        }?;
+        let Some(first) = manifest.unreadable.first() else {
+            return Ok((stored, Outcome::Complete));
+        };
+        let first = manifest.path_in(first.parent, &first.name);
+        let paths = and_more(first.display(), manifest.unreadable.len());
+        stored.remarks.push(format!("left out, being unreadable at the sender: {paths}"));
+        Ok((stored, Outcome::Incomplete))
+    }
+
+    fn folder_to_delete_in(&self) -> Result<&Path> {
+        match self {
+            Self::Folder { dir, may_delete: true, .. } => Ok(dir),
+            Self::Folder { .. } => bail!(
+                "a receiver with --keep-running takes --delete only if it has --allow-delete; add \
+                 that there, or send without --delete"
+            ),
+            _ => bail!("--delete is for folders, and {} is none", self.shown().display()),
         }
     }
 
@@ -107,7 +154,7 @@ impl Destination {
         half_written: &AtomicBool,
     ) -> Result<Stored> {
         match self {
-            Self::Folder(..) => {
+            Self::Folder { .. } => {
                 bail!("a pipe has no name to store it under; receive it with - or --device")
             }
             Self::Device(path, images) => {
@@ -127,6 +174,19 @@ impl Destination {
         manifest
             .only_file()
             .with_context(|| format!("{shown} takes one file, not several or a tree"))
+    }
+}
+
+/// It wants no pieces, and only passes its remarks on.
+struct DryRun<'a>(Surplus<'a>);
+
+impl Store for DryRun<'_> {
+    fn write(&mut self, _: Piece, _: &[u8]) -> Result<()> {
+        bail!("a dry run stores nothing")
+    }
+
+    fn finish(&mut self) -> Result<Vec<String>> {
+        self.0.remarks()
     }
 }
 

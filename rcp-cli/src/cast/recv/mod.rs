@@ -27,7 +27,7 @@ use nix::unistd::gethostname;
 use rcp_sys::{Config, GroupReceiver, RcpAddr};
 use tracing::debug;
 
-use self::destination::Destination;
+use self::destination::{Destination, Outcome};
 use self::download::{Download, Stored};
 use self::exit::Exit;
 use self::network::{NetworkState, is_outage};
@@ -72,8 +72,13 @@ pub fn run(args: RecvArgs) -> Result<Status> {
     let mut status = None;
     while let Some(result) = receiver.take_one(args.max_wait)? {
         match result {
-            _ if !args.keep_running => return result.map(|()| Status::Success),
-            Ok(()) => status = status.or(Some(Status::Success)),
+            Ok(Outcome::DryRun) if receiver.pushed_as.is_none() => {}
+            Ok(Outcome::Incomplete) if !args.keep_running => return Ok(Status::Partial),
+            _ if !args.keep_running => return result.map(|_| Status::Success),
+            Ok(Outcome::Incomplete) if status != Some(Status::Failure) => {
+                status = Some(Status::Partial);
+            }
+            Ok(_) => status = status.or(Some(Status::Success)),
             Err(error) => {
                 note_escaped(format_args!("rcp-cast: {error:#}"));
                 status = Some(Status::Failure);
@@ -126,7 +131,7 @@ struct Receiver {
 
 impl Receiver {
     /// The result of the next transfer, or `None` if none began within `max_wait`.
-    fn take_one(&mut self, max_wait: Option<Duration>) -> Result<Option<Result<()>>> {
+    fn take_one(&mut self, max_wait: Option<Duration>) -> Result<Option<Result<Outcome>>> {
         let deadline = max_wait.map(|wait| Instant::now() + wait);
         let mut reported = String::new();
         loop {
@@ -150,7 +155,7 @@ impl Receiver {
     }
 
     /// Joins the group until a transfer comes, `deadline` passes, or a service's network changes.
-    fn listen(&mut self, deadline: Option<Instant>) -> Result<Option<Result<()>>> {
+    fn listen(&mut self, deadline: Option<Instant>) -> Result<Option<Result<Outcome>>> {
         let network = self.is_service.then(|| NetworkState::now(&self.config));
         if self.network != network {
             // A transfer that the change cut off may still be going on.
@@ -241,7 +246,7 @@ impl Receiver {
         upstream: &Upstream,
         download: Download,
         offer: Offer,
-    ) -> Result<()> {
+    ) -> Result<Outcome> {
         let node = format!("{name} on {}", gethostname()?.to_string_lossy());
         *self.exit.control.lock() = Some(upstream.control());
         let half_written = &self.exit.half_written;
@@ -249,27 +254,32 @@ impl Receiver {
             Offer::Files(encoded) => {
                 self.destination.take_files(upstream, download, encoded, &node, half_written)
             }
-            Offer::Pipe(end) => self.destination.take_pipe(download, end, half_written),
+            Offer::Pipe(end) => {
+                Ok((self.destination.take_pipe(download, end, half_written)?, Outcome::Complete))
+            }
         };
         let result = match self.destination {
             // A write to a pipe can block for ever, so a thread exits if the sender goes. Writes to
             // a disk end by themselves, and a service must outlive its sender.
             Destination::Stdout => self.exit.watching(upstream, store),
-            Destination::Folder(..) | Destination::Device(..) => store(),
+            Destination::Folder { .. } | Destination::Device(..) => store(),
         };
         let result = result.map_err(|error| self.exit.explain(error));
         let last = match &result {
-            Ok(stored) => Request::Done(stored.remarks.clone()),
+            Ok((stored, _)) => Request::Done(stored.remarks.clone()),
             Err(error) => Request::Failed(format!("{error:#}")),
         };
         // From here on the result stands, and an interruption has to wait for it.
         let mut control = self.exit.control.lock();
         upstream.end(&last, Instant::now() + CLOSE_TIMEOUT);
         *control = None;
-        let Stored { bytes, remarks } = result?;
+        let (Stored { bytes, remarks }, outcome) = result?;
         remarks.iter().for_each(note_escaped);
         let shown = self.destination.shown().display();
-        note_escaped(format_args!("received {} into {shown}", Size(bytes)));
-        Ok(())
+        note_escaped(match outcome {
+            Outcome::DryRun => format!("told a dry run what it would delete in {shown}"),
+            _ => format!("received {} into {shown}", Size(bytes)),
+        });
+        Ok(outcome)
     }
 }

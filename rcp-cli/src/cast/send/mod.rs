@@ -3,13 +3,13 @@
 mod chain;
 mod compression;
 mod display;
-mod exclude;
 mod extended;
 mod fingerprints;
 mod generated;
 mod links;
 mod pass;
 mod pipe;
+mod preview;
 mod report;
 mod roster;
 mod scan;
@@ -23,54 +23,77 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use humantime::format_duration;
-use serde_json::json;
 
 use self::pipe::Pipe;
+use self::preview::Preview;
+pub use self::report::Report;
 pub use self::roster::Recipients;
 use self::scan::Scan;
 pub use self::sender::Sender;
 pub use self::shared::Payload;
 use self::source::Source;
 use super::args::{Selection, SendArgs, SendOptions};
-use super::manifest::Kind;
-use super::pieces::Layout;
 use crate::command::{Misuse, Status};
-use crate::host_list::HostList;
-use crate::output::{self, printable};
-use crate::units::Size;
 
 pub fn run(args: SendArgs) -> Result<Status> {
-    if args.dry_run {
-        return dry_run(&args.paths, &args.selection, args.to.as_ref(), args.sending);
+    if args.selection.delete && args.to.is_none() && args.receivers.is_none() {
+        bail!(Misuse("only the nodes know what --delete would remove; name them with --to".into()));
     }
     let recipients =
         args.to.as_ref().map_or(Recipients::Any(args.receivers.unwrap_or(1)), Recipients::of);
-    let payload = prepare(&args.paths, &args.selection, &recipients, args.sending)?;
-    let group = args.group.name();
-    let sender = Sender::open(payload, recipients, &group, args.sending, &args.settings.config())?;
-    let absence = format!(
-        "did not come within {}; is `rcp-cast recv` running there, in group '{group}', with the \
-         same key, link and network?",
-        format_duration(args.sending.max_wait)
-    );
-    sender.run(&absence).print(args.sending.json)
+    let job = Job {
+        paths: &args.paths,
+        selection: &args.selection,
+        recipients: &recipients,
+        options: args.sending,
+        is_dry_run: args.dry_run,
+    };
+    job.run(|payload| {
+        let (group, config) = (args.group.name(), args.settings.config());
+        let sender = Sender::open(payload, recipients.clone(), &group, args.sending, &config)?;
+        Ok(sender.run(&format!(
+            "did not come within {}; is `rcp-cast recv` running there, in group '{group}', with \
+             the same key, link and network?",
+            format_duration(args.sending.max_wait)
+        )))
+    })
 }
 
-/// Does all that can be done, and can fail, before the network is used.
-pub fn prepare(
-    paths: &[PathBuf],
-    selection: &Selection,
-    recipients: &Recipients,
-    options: SendOptions,
-) -> Result<Payload> {
-    let (needed, expected) = (options.min_receivers, recipients.size());
-    if needed > expected {
-        bail!(Misuse(format!("--min-receivers is {needed}, but only {expected} are expected")));
+/// What `send` or `push` has been told to do.
+pub struct Job<'a> {
+    pub paths: &'a [PathBuf],
+    pub selection: &'a Selection,
+    pub recipients: &'a Recipients,
+    pub options: SendOptions,
+    pub is_dry_run: bool,
+}
+
+impl Job<'_> {
+    /// Does all that can be done, and can fail, without the network. Then it calls `transfer` if
+    /// the nodes are needed, and prints the result.
+    pub fn run(&self, transfer: impl FnOnce(Payload) -> Result<Report>) -> Result<Status> {
+        let (needed, expected) = (self.options.min_receivers, self.recipients.size());
+        if needed > expected && !self.is_dry_run {
+            bail!(Misuse(format!("--min-receivers is {needed}, but only {expected} are expected")));
+        }
+        let (hosts, json) = (self.recipients.names(), self.options.json);
+        let Some(mut scan) = scan(self.paths, self.selection)? else {
+            let pipe = Pipe::new(self.selection)?;
+            return match self.is_dry_run {
+                true => Preview::of_pipe(&pipe, hosts).print(None, json),
+                false => transfer(Payload::Pipe(pipe))?.print(&[], json),
+            };
+        };
+        let send = |scan| transfer(Payload::Files(Box::new(Source::new(scan)?)));
+        if !self.is_dry_run {
+            let unreadable = std::mem::take(&mut scan.unreadable);
+            return send(scan)?.print(&unreadable, json);
+        }
+        let preview = Preview::of_files(&scan, hosts)?;
+        let Some(deletion) = &mut scan.manifest.deletion else { return preview.print(None, json) };
+        deletion.is_dry_run = true;
+        preview.print(Some(&send(scan)?), json)
     }
-    Ok(match scan(paths, selection)? {
-        Some(scan) => Payload::Files(Box::new(Source::new(scan)?)),
-        None => Payload::Pipe(Pipe::new(selection)?),
-    })
 }
 
 /// Whether a pipe is sent, and not files.
@@ -86,40 +109,13 @@ fn scan(paths: &[PathBuf], selection: &Selection) -> Result<Option<Scan>> {
         0 if !is_pipe => "there is nothing to send; give a PATH, or --exec",
         2.. if is_pipe => "standard input (-) cannot be sent with other paths",
         2.. if selection.rename.is_some() => "--as names one source, and there are several",
+        2.. if selection.contents => "--contents takes one folder, and there are several paths",
+        _ if is_pipe && (selection.contents || selection.delete) => {
+            "--contents and --delete are for folders, not for standard input (-)"
+        }
         _ if is_pipe => return Ok(None),
         _ if selection.size.is_some() => "--size is for standard input (-) or --exec",
         _ => return scanner::scan(paths, selection).map(Some),
     };
     bail!(Misuse(mistake.into()))
-}
-
-/// Lists what would be sent, and to whom.
-pub fn dry_run(
-    paths: &[PathBuf],
-    selection: &Selection,
-    hosts: Option<&HostList>,
-    options: SendOptions,
-) -> Result<Status> {
-    let manifest = scan(paths, selection)?.map(|scan| scan.manifest).unwrap_or_default();
-    let total_bytes = Layout::of(&manifest)?.total_bytes();
-    let hosts: Vec<_> = hosts.iter().flat_map(|hosts| hosts.names()).collect();
-    let listing = manifest.iter().map(|(id, entry)| {
-        let slash = if entry.kind == Kind::Folder { "/" } else { "" };
-        format!("{}{slash}", manifest.path(id).display())
-    });
-    if options.json {
-        let paths: Vec<_> = listing.collect();
-        output::json(true, &json!({ "paths": paths, "total_bytes": total_bytes, "hosts": hosts }))?;
-        return Ok(Status::Success);
-    }
-    for path in listing {
-        output::line(printable(&path))?;
-    }
-    let what = match manifest.iter().len() {
-        0 => printable(&Pipe::new(selection)?.shown()),
-        _ => format!("up to {}", Size(total_bytes)),
-    };
-    let to = if hosts.is_empty() { String::new() } else { format!(" to {}", hosts.join(",")) };
-    output::line(format_args!("would send {what}{to}"))?;
-    Ok(Status::Success)
 }

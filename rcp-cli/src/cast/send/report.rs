@@ -4,6 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::display::abridged;
+use super::roster::Slot;
+use super::scan::Unreadable;
+use crate::cast::doomed::Doomed;
 use crate::command::Status;
 use crate::output::{self, note_escaped, printable};
 use crate::units::{Rate, Size};
@@ -50,38 +53,63 @@ impl Travel {
 
 #[derive(Debug, Serialize)]
 pub struct NodeResult {
-    name: String,
-    ok: bool,
-    error: Option<String>,
-    remarks: Vec<String>,
+    pub name: String,
+    pub ok: bool,
+    pub error: Option<String>,
+    pub remarks: Vec<String>,
+    #[serde(skip)]
+    pub doomed: Doomed,
 }
 
 impl NodeResult {
-    pub fn success(name: &str, remarks: Vec<String>) -> Self {
-        Self { name: name.to_owned(), ok: true, error: None, remarks }
+    pub fn success(slot: &Slot, remarks: Vec<String>) -> Self {
+        Self {
+            name: slot.name.clone(),
+            ok: true,
+            error: None,
+            remarks,
+            doomed: slot.doomed.clone(),
+        }
     }
 
     pub fn failure(name: &str, error: String) -> Self {
-        Self { name: name.to_owned(), ok: false, error: Some(error), remarks: Vec::new() }
+        let (remarks, doomed) = Default::default();
+        Self { name: name.to_owned(), ok: false, error: Some(error), remarks, doomed }
     }
 }
 
 impl Report {
-    pub fn print(&self, json: bool) -> Result<Status> {
-        let served = self.receivers.iter().filter(|node| node.ok).count();
-        let status = match served {
+    fn served(&self) -> usize {
+        self.receivers.iter().filter(|node| node.ok).count()
+    }
+
+    pub fn status(&self, unreadable: &[Unreadable]) -> Status {
+        match self.served() {
             0 => Status::Failure,
-            _ if served < self.receivers.len() => Status::Partial,
+            served if served < self.receivers.len() || !unreadable.is_empty() => Status::Partial,
             _ => Status::Success,
-        };
+        }
+    }
+
+    pub fn print(&self, unreadable: &[Unreadable], json: bool) -> Result<Status> {
+        #[derive(Serialize)]
+        struct Object<'a> {
+            #[serde(flatten)]
+            report: &'a Report,
+            unreadable: &'a [Unreadable],
+        }
+        let (served, status) = (self.served(), self.status(unreadable));
         if json {
-            output::json(status == Status::Success, self)?;
-        } else {
+            output::json(status == Status::Success, &Object { report: self, unreadable })?;
+        } else if unreadable.is_empty() {
             output::line(self.text(served))?;
+        } else {
+            let count = unreadable.len();
+            output::line(format_args!("{}; left out {count} unreadable", self.text(served)))?;
         }
         if let Some(error) = &self.error {
             note_escaped(format_args!("rcp-cast: {error}"));
-        } else if status != Status::Success {
+        } else if served < self.receivers.len() {
             let lacking = self.receivers.iter().filter(|node| !node.ok).map(|node| &*node.name);
             let names = abridged(lacking).unwrap_or_default();
             note_escaped(format_args!("rcp-cast: the data did not reach {names}"));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rcp_sys::answers_to;
 
 use crate::addresses::host_of;
+use crate::cast::doomed::Doomed;
 use crate::cast::protocol::Digest;
 use crate::host_list::HostList;
 
@@ -74,6 +75,8 @@ pub struct Slot {
     pub state: ReceiverState,
     /// Why a receiver for this slot was refused. Another on the same node may still connect.
     pub refusal: Option<String>,
+    /// In a dry run, what it would delete.
+    pub doomed: Doomed,
     /// The address that the name stands for, on links that have such.
     host: Option<String>,
     identity: Option<Identity>,
@@ -110,6 +113,7 @@ impl Roster {
             name,
             state: ReceiverState::Absent,
             refusal: None,
+            doomed: Doomed::default(),
             host: None,
             identity: None,
             generation: 0,
@@ -207,6 +211,12 @@ impl Roster {
     pub fn update(&mut self, slot_key: SlotKey, state: ReceiverState) {
         if self.is_valid(slot_key) {
             self.slots[slot_key.slot].state = state;
+        }
+    }
+
+    pub fn set_doomed(&mut self, slot_key: SlotKey, doomed: Doomed) {
+        if self.is_valid(slot_key) {
+            self.slots[slot_key.slot].doomed = doomed;
         }
     }
 

@@ -9,74 +9,127 @@ use std::ops::Range;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, Uid, eaccess};
 
-use super::exclude::Excludes;
-use super::scan::{Scan, cannot_read};
+use super::scan::{Scan, Unreadable, cannot_read};
 use super::{extended, generated, links};
 use crate::cast::args::Selection;
+use crate::cast::exclude::Excludes;
 use crate::cast::manifest::{
-    Attributes, Content, Entry, EntryId, FollowedLink, Kind, MAX_DEPTH, Time, is_reserved,
+    Attributes, Content, Deletion, Entry, EntryId, FollowedLink, Kind, LeftOut, MAX_DEPTH,
+    MAX_ENTRIES, Time, is_reserved,
 };
 use crate::cast::pieces::{PIECE_BYTES, stored_ranges};
 use crate::cast::stamp::FileStamp;
-use crate::output::note_escaped;
+use crate::output::{and_more, note_escaped, printable};
 
 pub fn scan(paths: &[PathBuf], selection: &Selection) -> Result<Scan> {
-    let mut scanner = Scanner {
-        scan: Scan::default(),
-        excludes: Excludes::new(&selection.exclude)?,
-        dangling: match selection {
-            Selection { keep_links: true, .. } => Dangling::Keep,
-            Selection { follow_links: true, .. } => Dangling::Follow,
-            _ => Dangling::Refuse,
-        },
-        first_names: HashMap::new(),
-        user: Uid::effective().as_raw(),
-        snapshot_room: generated::MAX_TOTAL_BYTES,
-    };
-    check_distinct(paths)?;
-    for path in paths {
-        let name = selection.rename.clone().map_or_else(|| arrival_name(path), Ok)?;
-        scanner.add_root(path, name)?;
+    let mut scanner = Scanner::new(selection, HashMap::new())?;
+    // An entry cannot be taken back, so links that fail to be followed call for another walk.
+    while scanner.walk(paths)? == Walk::Again {
+        scanner = Scanner::new(selection, scanner.unfollowable)?;
     }
-    ensure!(!scanner.scan.roots.is_empty(), "--exclude leaves nothing to send");
-    if scanner.dangling != Dangling::Keep {
-        scanner.settle_dangling_links()?;
+    let Scanner { mut scan, notes, .. } = scanner;
+    notes.iter().for_each(note_escaped);
+    let unreadable = scan.unreadable.iter().map(|it| printable(&it.to_string()));
+    let unreadable = unreadable.collect::<Vec<_>>().join("\n");
+    if scan.roots.is_empty() {
+        ensure!(unreadable.is_empty(), unreadable);
+        ensure!(
+            !selection.exclude.is_empty(),
+            "there is nothing to send in {}",
+            paths[0].display()
+        );
+        bail!("--exclude leaves nothing to send");
     }
-    extended::attach(&mut scanner.scan)?;
-    Ok(scanner.scan)
+    ensure!(
+        unreadable.is_empty() || selection.skip_unreadable,
+        "{unreadable}\nnothing was sent; add --skip-unreadable to send the rest"
+    );
+    scan.unreadable.iter().for_each(note_escaped);
+    extended::attach(&mut scan)?;
+    Ok(scan)
 }
 
-/// What to do with a symbolic link that would arrive dangling.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Dangling {
-    Refuse,
-    Follow,
-    Keep,
+#[derive(PartialEq, Eq)]
+enum Walk {
+    Complete,
+    Again,
 }
 
-struct Scanner {
+/// What has been read of a file, folder or link, before it becomes an entry.
+struct Found {
+    kind: Kind,
+    /// The content of a file, if only reading tells how long it is.
+    snapshot: Option<Vec<u8>>,
+    children: Vec<Child>,
+}
+
+type Child = (OsString, io::Result<Metadata>);
+
+struct Scanner<'a> {
     scan: Scan,
+    selection: &'a Selection,
     excludes: Excludes,
-    dangling: Dangling,
     /// For each inode with several names, the entry that carries its data.
     first_names: HashMap<(u64, u64), EntryId>,
+    /// The links whose targets `--follow-links` cannot read, and why.
+    unfollowable: HashMap<PathBuf, String>,
+    /// What to tell the user, once the walk is complete.
+    notes: Vec<String>,
     user: u32,
     snapshot_room: u64,
 }
 
-impl Scanner {
-    fn add_root(&mut self, path: &Path, name: OsString) -> Result<()> {
-        let mut metadata = fs::symlink_metadata(path).with_context(|| cannot_read(path))?;
-        // Someone who names a link means what it points to, as with `cp -H`.
-        let link = (metadata.is_symlink() && self.dangling != Dangling::Keep)
-            .then(|| followed_link(&metadata));
-        if link.is_some() {
-            metadata = target_of(path)?;
+impl<'a> Scanner<'a> {
+    fn new(selection: &'a Selection, unfollowable: HashMap<PathBuf, String>) -> Result<Self> {
+        let mut scan = Scan::default();
+        scan.manifest.deletion = selection.delete.then(|| Deletion {
+            covers_dir: selection.contents,
+            excludes: selection.exclude.clone(),
+            ..Deletion::default()
+        });
+        Ok(Self {
+            scan,
+            selection,
+            excludes: Excludes::new(&selection.exclude)?,
+            first_names: HashMap::new(),
+            unfollowable,
+            notes: Vec::new(),
+            user: Uid::effective().as_raw(),
+            snapshot_room: generated::MAX_TOTAL_BYTES,
+        })
+    }
+
+    fn walk(&mut self, paths: &[PathBuf]) -> Result<Walk> {
+        if let ([folder], true) = (paths, self.selection.contents) {
+            self.add_contents(folder)?;
+        } else if let ([path], Some(name)) = (paths, &self.selection.rename) {
+            self.add_root(path, name.clone())?;
+        } else {
+            check_distinct(paths)?;
+            paths.iter().try_for_each(|path| self.add_root(path, arrival_name(path)?))?;
         }
+        if self.selection.keep_links { Ok(Walk::Complete) } else { self.settle_links() }
+    }
+
+    fn add_contents(&mut self, folder: &Path) -> Result<()> {
+        let children = list(folder).with_context(|| match folder.exists() && !folder.is_dir() {
+            true => format!("--contents takes a folder, and {} is none", folder.display()),
+            false => cannot_read(folder),
+        })?;
+        self.scan.name = arrival_name(folder).ok();
+        self.scan.contents_of = Some(folder.to_owned());
+        self.add_children(None, folder, children)
+    }
+
+    fn add_root(&mut self, path: &Path, name: OsString) -> Result<()> {
+        let (metadata, link) = match self.look_at_root(path) {
+            Ok(seen) => seen,
+            Err(error) => return self.skip(None, name, path, error),
+        };
         let file_type = metadata.file_type();
         ensure!(
             !(file_type.is_fifo() || file_type.is_char_device() || file_type.is_socket()),
@@ -87,13 +140,24 @@ impl Scanner {
             return Ok(());
         }
         let id = if file_type.is_block_device() {
-            self.add_device(name, path, &metadata)?
+            Some(self.add_device(name.clone(), path, &metadata)?)
         } else {
-            self.add(None, name, path, &metadata)?
+            self.add(None, name.clone(), path, &metadata)?
         };
-        self.scan.manifest.followed.extend(link.map(|link| (id, link)));
-        self.scan.roots.insert(id, path.to_owned());
-        self.add_children(id, path)
+        if let Some(id) = id {
+            self.scan.manifest.followed.extend(link.map(|link| (id, link)));
+            self.scan.name = Some(name).filter(|_| self.scan.roots.len() == 1);
+        }
+        Ok(())
+    }
+
+    /// Someone who names a link means what it points to, as with `cp -H`.
+    fn look_at_root(&self, path: &Path) -> Result<(Metadata, Option<FollowedLink>)> {
+        let metadata = fs::symlink_metadata(path)?;
+        if metadata.is_symlink() && !self.selection.keep_links {
+            return Ok((target_of(path)?, Some(followed_link(&metadata))));
+        }
+        Ok((metadata, None))
     }
 
     fn add_device(&mut self, name: OsString, path: &Path, metadata: &Metadata) -> Result<EntryId> {
@@ -109,29 +173,74 @@ impl Scanner {
         };
         let kind = Kind::File(Content { size: device.seek(SeekFrom::End(0))?, holes: Vec::new() });
         let attributes = Attributes { mode: 0o600, ..attributes(metadata) };
-        let id = self.push(Entry { parent: None, name, kind, attributes }, metadata)?;
+        let id = self.push(Entry { parent: None, name, kind, attributes }, path, metadata)?;
         self.scan.devices.insert(id, device);
         Ok(id)
     }
 
+    /// Adds an entry with all that is in it, unless it cannot be read.
     fn add(
         &mut self,
         parent: Option<EntryId>,
         name: OsString,
         path: &Path,
         metadata: &Metadata,
-    ) -> Result<EntryId> {
-        let kind = self.kind(path, metadata).with_context(|| cannot_read(path))?;
-        let id =
-            self.push(Entry { parent, name, kind, attributes: attributes(metadata) }, metadata)?;
-        self.share_data(id, metadata);
-        self.take_snapshot(id, path, metadata)?;
+    ) -> Result<Option<EntryId>> {
+        let found = match self.read(path, metadata) {
+            Ok(found) => found,
+            Err(error) => return self.skip(parent, name, path, error).map(|()| None),
+        };
+        let entry = Entry { parent, name, kind: found.kind, attributes: attributes(metadata) };
+        let id = self.push(entry, path, metadata)?;
+        self.fill(id, path, metadata, found.snapshot, found.children).map(|()| Some(id))
+    }
+
+    fn skip(
+        &mut self,
+        parent: Option<EntryId>,
+        name: OsString,
+        path: &Path,
+        error: impl Into<Error>,
+    ) -> Result<()> {
+        let Scan { manifest, unreadable, .. } = &mut self.scan;
+        ensure!(unreadable.len() < MAX_ENTRIES, "over {MAX_ENTRIES} files cannot be read");
+        let (path, error) = (path.display().to_string(), format!("{:#}", error.into()));
+        unreadable.push(Unreadable { path, error });
+        manifest.unreadable.push(LeftOut { parent, name });
+        Ok(())
+    }
+
+    fn push(&mut self, entry: Entry, path: &Path, metadata: &Metadata) -> Result<EntryId> {
+        let id = self.scan.manifest.push(entry)?;
+        self.scan.stamps.push(FileStamp::of(metadata));
+        if self.scan.manifest[id].parent.is_none() {
+            self.scan.roots.insert(id, path.to_owned());
+        }
         Ok(id)
     }
 
-    fn push(&mut self, entry: Entry, metadata: &Metadata) -> Result<EntryId> {
-        self.scan.stamps.push(FileStamp::of(metadata));
-        self.scan.manifest.push(entry)
+    /// Gives an entry its data or its children.
+    fn fill(
+        &mut self,
+        id: EntryId,
+        path: &Path,
+        metadata: &Metadata,
+        snapshot: Option<Vec<u8>>,
+        children: Vec<Child>,
+    ) -> Result<()> {
+        self.share_data(id, metadata);
+        match (&self.scan.manifest[id].kind, snapshot) {
+            (Kind::File(_), Some(data)) => {
+                self.snapshot_room -= data.len() as u64;
+                self.scan.snapshots.insert(id, data);
+            }
+            (Kind::Folder, _) => {
+                self.check_depth(id, path)?;
+                self.add_children(Some(id), path, children)?;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Turns a file that was seen before under another name into a hard link.
@@ -148,26 +257,7 @@ impl Scanner {
         }
     }
 
-    /// Reads a file now, if only that tells how long it is.
-    fn take_snapshot(&mut self, id: EntryId, path: &Path, metadata: &Metadata) -> Result<()> {
-        let Scan { manifest, snapshots, .. } = &mut self.scan;
-        if matches!(manifest[id].kind, Kind::File(_))
-            && let Some(data) = generated::read(path, metadata, self.snapshot_room)
-                .with_context(|| cannot_read(path))?
-        {
-            let size = data.len() as u64;
-            let kind = Kind::File(Content { size, holes: Vec::new() });
-            manifest.replace(id, Entry { kind, ..manifest[id].clone() });
-            snapshots.insert(id, data);
-            self.snapshot_room -= size;
-        }
-        Ok(())
-    }
-
-    fn add_children(&mut self, folder: EntryId, path: &Path) -> Result<()> {
-        if self.scan.manifest[folder].kind != Kind::Folder {
-            return Ok(());
-        }
+    fn check_depth(&self, folder: EntryId, path: &Path) -> Result<()> {
         let lineage: Vec<_> = self.scan.manifest.lineage(folder).collect();
         let inode = |id: &EntryId| self.scan.stamps[id.index()].inode;
         ensure!(
@@ -180,37 +270,69 @@ impl Scanner {
             "{} is {MAX_DEPTH} levels deep, the limit",
             path.display()
         );
+        Ok(())
+    }
 
-        for (name, metadata) in list(path).with_context(|| cannot_read(path))? {
+    fn add_children(
+        &mut self,
+        folder: Option<EntryId>,
+        path: &Path,
+        children: Vec<Child>,
+    ) -> Result<()> {
+        for (name, metadata) in children {
             let path = path.join(&name);
-            if !self.leaves_out(Some(folder), &name, &path, &metadata) {
-                let id = self.add(Some(folder), name, &path, &metadata)?;
-                self.add_children(id, &path)?;
+            match metadata {
+                Ok(metadata) if self.leaves_out(folder, &name, &path, &metadata) => {}
+                Ok(metadata) => drop(self.add(folder, name, &path, &metadata)?),
+                Err(_) if is_reserved(&name) || self.is_excluded(folder, &name, false) => {}
+                Err(error) => self.skip(folder, name, &path, error)?,
             }
         }
         Ok(())
     }
 
+    fn is_excluded(&self, parent: Option<EntryId>, name: &OsStr, is_folder: bool) -> bool {
+        self.excludes.matches(|| self.scan.manifest.path_in(parent, name), is_folder)
+    }
+
     fn leaves_out(
-        &self,
+        &mut self,
         parent: Option<EntryId>,
         name: &OsStr,
         path: &Path,
         metadata: &Metadata,
     ) -> bool {
-        let arrival =
-            || parent.map(|id| self.scan.manifest.path(id)).unwrap_or_default().join(name);
-        let what = if self.excludes.matches(arrival, metadata.is_dir()) {
-            return true;
+        let what = if self.is_excluded(parent, name, metadata.is_dir()) {
+            None
         } else if metadata.file_type().is_socket() {
-            "a socket"
+            Some("a socket")
         } else if is_reserved(name) {
-            "part of an unfinished transfer"
+            Some("part of an unfinished transfer")
         } else {
             return false;
         };
-        note_escaped(format_args!("leaving out {}, {what}", path.display()));
+        self.notes.extend(what.map(|what| format!("leaving out {}, {what}", path.display())));
+        if let Some(deletion) = &mut self.scan.manifest.deletion {
+            deletion.spared.push(LeftOut { parent, name: name.to_owned() });
+        }
         true
+    }
+
+    fn read(&self, path: &Path, metadata: &Metadata) -> Result<Found> {
+        if let Some(error) = self.unfollowable.get(path) {
+            bail!("{error}");
+        }
+        let mut found =
+            Found { kind: self.kind(path, metadata)?, snapshot: None, children: vec![] };
+        if metadata.is_dir() {
+            found.children = list(path)?;
+        } else if metadata.is_file()
+            && let Some(data) = generated::read(path, metadata, self.snapshot_room)?
+        {
+            found.kind = Kind::File(Content { size: data.len() as u64, holes: Vec::new() });
+            found.snapshot = Some(data);
+        }
+        Ok(found)
     }
 
     fn kind(&self, path: &Path, metadata: &Metadata) -> io::Result<Kind> {
@@ -234,42 +356,56 @@ impl Scanner {
         })
     }
 
-    fn settle_dangling_links(&mut self) -> Result<()> {
+    fn settle_links(&mut self) -> Result<Walk> {
         // A followed link may bring in a folder with more links.
         loop {
-            let dangling = links::dangling(&self.scan.manifest);
-            let Some(&first) = dangling.first() else { return Ok(()) };
-            if self.dangling == Dangling::Refuse {
-                let path = self.scan.path(first);
-                let others = match dangling.len() - 1 {
-                    0 => String::new(),
-                    count => format!(" (and {count} more)"),
-                };
+            let links::Leaving { dangling, mut to_system, of_system } = links::leaving(&self.scan);
+            let known = self.unfollowable.len();
+            if self.selection.follow_links && dangling.len() + to_system.len() > 0 {
+                dangling.into_iter().chain(to_system).try_for_each(|link| self.follow(link))?;
+                if self.unfollowable.len() > known {
+                    return Ok(Walk::Again);
+                }
+                continue;
+            }
+            if let Some(links) = self.describe(&dangling) {
                 bail!(
-                    "the link {} -> {}{others} would arrive dangling, because what it points to \
-                     is not sent; add --follow-links to send that in its place, or --keep-links \
-                     to send the link as it is",
-                    path.display(),
-                    fs::read_link(&path).unwrap_or_default().display()
+                    "the link {links} would arrive dangling, because what it points to is not \
+                     sent; add --follow-links to send that in its place, or --keep-links to send \
+                     the link as it is"
                 );
             }
-            dangling.into_iter().try_for_each(|link| self.follow(link))?;
+            to_system.extend(of_system);
+            self.notes.extend(self.describe(&to_system).map(|links| {
+                format!("links to system paths arrive as links, without their targets: {links}")
+            }));
+            return Ok(Walk::Complete);
         }
+    }
+
+    fn describe(&self, links: &[EntryId]) -> Option<String> {
+        let path = self.scan.path(*links.first()?);
+        let target = fs::read_link(&path).unwrap_or_default();
+        Some(and_more(format_args!("{} -> {}", path.display(), target.display()), links.len()))
     }
 
     fn follow(&mut self, id: EntryId) -> Result<()> {
         let path = self.scan.path(id);
         let link = fs::symlink_metadata(&path).with_context(|| cannot_read(&path))?;
-        let metadata = target_of(&path)?;
-        let kind = self.kind(&path, &metadata).with_context(|| cannot_read(&path))?;
+        let (found, metadata) =
+            match target_of(&path).and_then(|it| Ok((self.read(&path, &it)?, it))) {
+                Ok(target) => target,
+                Err(error) => {
+                    self.unfollowable.insert(path, format!("{error:#}"));
+                    return Ok(());
+                }
+            };
         let Scan { manifest, stamps, .. } = &mut self.scan;
-        manifest
-            .replace(id, Entry { kind, attributes: attributes(&metadata), ..manifest[id].clone() });
+        let (kind, attributes) = (found.kind, attributes(&metadata));
+        manifest.replace(id, Entry { kind, attributes, ..manifest[id].clone() });
         manifest.followed.insert(id, followed_link(&link));
         stamps[id.index()] = FileStamp::of(&metadata);
-        self.share_data(id, &metadata);
-        self.take_snapshot(id, &path, &metadata)?;
-        self.add_children(id, &path)
+        self.fill(id, &path, &metadata, found.snapshot, found.children)
     }
 }
 
@@ -289,13 +425,13 @@ fn arrival_name(path: &Path) -> Result<OsString> {
         return Ok(name.to_owned());
     }
     let full = path.canonicalize().with_context(|| cannot_read(path))?;
-    let name = full.file_name().context("/ has no name to arrive under; name what is in it")?;
+    let name = full.file_name().context("/ has no name to arrive under; use --as or --contents")?;
     Ok(name.to_owned())
 }
 
-fn list(folder: &Path) -> io::Result<Vec<(OsString, Metadata)>> {
+fn list(folder: &Path) -> io::Result<Vec<Child>> {
     let mut children = fs::read_dir(folder)?
-        .map(|child| child.and_then(|child| Ok((child.file_name(), child.metadata()?))))
+        .map(|child| child.map(|child| (child.file_name(), child.metadata())))
         .collect::<io::Result<Vec<_>>>()?;
     children.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
     Ok(children)
@@ -317,9 +453,7 @@ fn find_holes(path: &Path, metadata: &Metadata) -> io::Result<Vec<Range<u64>>> {
 }
 
 fn target_of(link: &Path) -> Result<Metadata> {
-    fs::metadata(link).with_context(|| {
-        format!("cannot follow the link {}; --exclude it, or use --keep-links", link.display())
-    })
+    fs::metadata(link).context("it is a link that cannot be followed (see --keep-links)")
 }
 
 fn followed_link(link: &Metadata) -> FollowedLink {

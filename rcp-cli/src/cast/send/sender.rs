@@ -185,7 +185,7 @@ impl Sender {
     fn report(&self, error: Option<String>, absence: &str) -> Report {
         let state = self.shared.state();
         let result = |(at, slot): (usize, &Slot)| match &slot.state {
-            ReceiverState::Done { remarks } => NodeResult::success(&slot.name, remarks.clone()),
+            ReceiverState::Done { remarks } => NodeResult::success(slot, remarks.clone()),
             ReceiverState::Failed(reason) => NodeResult::failure(&slot.name, reason.clone()),
             ReceiverState::Absent if slot.refusal.is_some() => {
                 NodeResult::failure(&slot.name, slot.refusal.clone().unwrap_or_default())

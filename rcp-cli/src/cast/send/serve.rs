@@ -239,6 +239,10 @@ impl Service<'_> {
                 self.start()
             }
             (Request::Ready, Payload::Pipe(_)) => self.start(),
+            (Request::WouldDelete(doomed), _) => {
+                self.shared.state().roster.set_doomed(self.slot_key, doomed);
+                Ok(())
+            }
             (Request::Progress(received), _) => {
                 let state = ReceiverState::Receiving { received, wanted: self.wanted_bytes };
                 self.shared.state().roster.update(self.slot_key, state);

@@ -80,7 +80,7 @@ impl Source {
             };
             self.check_stamp(id, metadata)?;
         }
-        Ok(())
+        self.scan.check_nothing_added()
     }
 
     fn take_baseline(&self, id: EntryId, file: &File) -> Result<Option<Fingerprints>> {

@@ -11,7 +11,8 @@ use super::attributes::may_change;
 use super::dirent::{Dirent, file_type};
 use super::inode::Inode;
 use super::staging::{Place, Staging};
-use crate::cast::manifest::{EntryId, FollowedLink, Kind, Manifest, Time};
+use super::surplus::Surplus;
+use crate::cast::manifest::{EntryId, Kind, Manifest};
 use crate::cast::pieces::is_zero_in;
 use crate::cast::recv::compare::{Comparison, GiveUp};
 use crate::cast::stamp::covers_mappings;
@@ -25,7 +26,7 @@ pub struct Kept {
 }
 
 /// Gives every entry its place, changing nothing.
-pub fn diff(staging: &mut Staging, comparison: Comparison) -> Result<Kept> {
+pub fn diff(staging: &mut Staging, comparison: Comparison, surplus: &Surplus) -> Result<Kept> {
     let manifest = staging.manifest;
     let mut found = Found::default();
     for (id, entry) in manifest.iter() {
@@ -35,6 +36,8 @@ pub fn diff(staging: &mut Staging, comparison: Comparison) -> Result<Kept> {
             Place::Omitted
         } else if entry.parent.is_some_and(|parent| staging.is_new(parent)) {
             Place::Inside
+        } else if surplus.makes_way_for(id) {
+            Place::Staged
         } else {
             found.examine(staging, id)?
         };
@@ -190,10 +193,8 @@ pub fn with_right_content<'a>(
 
 fn check_replaceable(staging: &Staging, id: EntryId, stat: &FileStat) -> Result<()> {
     let found = file_type(stat);
-    let link =
-        FollowedLink { inode: stat.st_ino, changed: Time(stat.st_ctime, stat.st_ctime_nsec) };
     let problem = match (staging.manifest[id].kind == Kind::Folder, found) {
-        (_, SFlag::S_IFLNK) if staging.manifest.followed.get(&id) == Some(&link) => {
+        (_, SFlag::S_IFLNK) if staging.manifest.is_senders_link(id, stat) => {
             "is the sender's own link, and receiving would replace it; choose another folder"
         }
         (true, SFlag::S_IFDIR) => return Ok(()),

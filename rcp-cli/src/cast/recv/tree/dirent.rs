@@ -70,12 +70,16 @@ impl Dirent {
 
     /// The entries of the folder that this names.
     pub fn children(&self) -> io::Result<Vec<Self>> {
-        let folder = self.open_folder()?;
+        Self::all_in(&self.open_folder()?)
+    }
+
+    pub fn all_in(folder: &Rc<File>) -> io::Result<Vec<Self>> {
         let mut children = Vec::new();
-        for child in Dir::from_fd(folder.try_clone()?.into())? {
+        // Opened anew, since a copy of the descriptor would share its position.
+        for child in Dir::from_fd(Self::new(folder, ".").open(OFlag::O_DIRECTORY)?.into())? {
             match child?.file_name().to_bytes() {
                 b"." | b".." => {}
-                name => children.push(Self::new(&folder, OsStr::from_bytes(name))),
+                name => children.push(Self::new(folder, OsStr::from_bytes(name))),
             }
         }
         Ok(children)
@@ -83,6 +87,10 @@ impl Dirent {
 
     pub fn create_file(&self, mode: Mode) -> io::Result<File> {
         self.change(|| self.open_raw(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, mode))
+    }
+
+    pub fn open_or_create(&self) -> io::Result<File> {
+        self.change(|| self.open_raw(OFlag::O_RDWR | OFlag::O_CREAT, PRIVATE_FILE))
     }
 
     pub fn create_folder(&self) -> io::Result<()> {
@@ -149,12 +157,19 @@ impl Dirent {
     /// Removes whatever is here, with all that is in it.
     pub fn remove(&self) -> io::Result<()> {
         let Some(stat) = self.stat()? else { return Ok(()) };
-        let mut how = UnlinkatFlags::NoRemoveDir;
         if file_type(&stat) == SFlag::S_IFDIR {
             self.unlock(&stat)?;
             self.children()?.iter().try_for_each(Self::remove)?;
-            how = UnlinkatFlags::RemoveDir;
         }
+        self.unlink(&stat)
+    }
+
+    /// Removes the file, link or empty folder that `stat` describes.
+    pub fn unlink(&self, stat: &FileStat) -> io::Result<()> {
+        let how = match file_type(stat) {
+            SFlag::S_IFDIR => UnlinkatFlags::RemoveDir,
+            _ => UnlinkatFlags::NoRemoveDir,
+        };
         self.change(|| unlinkat(&*self.folder, &*self.name, how))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Everything new is built under temporary names beside its final place. Only when all of it is
 //! verified, synced and found to be still there is it renamed into place, so the old files survive
-//! any failure.
+//! any failure. What `--delete` removes goes after that.
 
 mod attributes;
 mod audit;
@@ -15,6 +15,8 @@ mod recovery;
 mod relink;
 mod resume;
 mod staging;
+mod surplus;
+mod sweep;
 mod syncer;
 #[cfg(test)]
 mod tests;
@@ -39,6 +41,7 @@ use self::dirent::Dirent;
 use self::inode::Inode;
 use self::omissions::Omission;
 use self::staging::{Place, Staging};
+pub use self::surplus::Surplus;
 use self::syncer::Syncer;
 use self::volumes::Volume;
 use super::compare::Comparison;
@@ -51,6 +54,7 @@ pub struct Tree<'a> {
     builder: Builder<'a>,
     comparison: Comparison<'a>,
     kept: Kept,
+    surplus: Surplus<'a>,
     diffed: TimedCheck,
     /// Whether something is staged that the next run could use.
     worth_resuming: bool,
@@ -86,7 +90,9 @@ impl<'a> Tree<'a> {
     ) -> Result<(Self, PieceSet)> {
         let layout = comparison.layout;
         let mut staging = Staging::claim(dir, node, manifest, privileges)?;
-        let (diffed, kept) = TimedCheck::run(|| diff::diff(&mut staging, comparison))?;
+        let surplus = Surplus::find(dir, manifest)?;
+        let (diffed, kept) = TimedCheck::run(|| diff::diff(&mut staging, comparison, &surplus))?;
+        staging.check_writable()?;
         let recovered = recovery::recover(&mut staging, comparison)?;
         let volumes = Volume::all(&mut staging, layout, &recovered)?;
         volumes.iter().try_for_each(Volume::check_space)?;
@@ -103,7 +109,7 @@ impl<'a> Tree<'a> {
         let work = work.collect();
         let volumes = volumes.into_iter().map(|volume| volume.folder).collect();
         let builder = Builder::new(staging, Syncer::new(manifest.iter().len(), volumes), work);
-        Ok((Self { builder, comparison, kept, diffed, worth_resuming }, lacking))
+        Ok((Self { builder, comparison, kept, surplus, diffed, worth_resuming }, lacking))
     }
 
     /// Does something to each of these entries, and names the one at which it fails.
@@ -135,8 +141,21 @@ impl<'a> Tree<'a> {
 
     fn sync(&mut self) -> Result<()> {
         let Builder { staging, syncer, .. } = &mut self.builder;
-        (syncer.add(|| staging.folder(None)).and_then(|()| syncer.sync()))
+        (syncer.add(|| staging.folder(staging.home())).and_then(|()| syncer.sync()))
             .with_context(|| staging.cannot_store(None))
+    }
+
+    /// Returns whether there was any.
+    fn delete_surplus(&mut self) -> Result<bool> {
+        if self.surplus.is_empty() {
+            return Ok(false);
+        }
+        // After a crash, a file that has moved must not be missing under both of its names.
+        self.each(self.folders(), |Builder { staging, syncer, .. }, id| {
+            syncer.add(|| staging.folder(Some(id)))
+        })?;
+        self.sync()?;
+        self.surplus.delete(&mut self.builder.staging).map(|()| true)
     }
 
     fn audit(&mut self) -> Result<TimedCheck> {
@@ -177,19 +196,34 @@ impl Store for Tree<'_> {
         self.sync()?;
         let audited = self.audit()?;
 
-        self.each(self.builder.staging.staged(), |builder, id| rename(&mut builder.staging, id))?;
+        // What has to make way goes as late as it can.
+        let (replacing, others): (Vec<_>, Vec<_>) = (self.builder.staging.staged().into_iter())
+            .partition(|&id| self.surplus.makes_way_for(id));
+        self.each(others, |builder, id| rename(&mut builder.staging, id))?;
+        for id in replacing {
+            self.surplus.make_way(&mut self.builder.staging, id)?;
+            self.each([id], |builder, id| rename(&mut builder.staging, id))?;
+        }
         self.builder.staging.state.forget();
         relink::relink(&mut self.builder.staging)?;
         let outdated = std::mem::take(&mut self.kept.outdated_attributes);
         self.each(outdated, update_attributes)?;
+        let deleted = self.delete_surplus()?;
+        let staging = &mut self.builder.staging;
+        staging.state.leave_tree().with_context(|| staging.cannot_store(staging.home()))?;
         self.each(self.folders().rev(), finish_folder)?;
         self.sync()?;
 
         let Staging { manifest, verified, .. } = &self.builder.staging;
-        if audited.is_stale() || manifest.files().any(|(id, _)| verified.needs_recheck(id)) {
+        // Where case does not matter, a name that was deleted may have been a kept file's.
+        if deleted
+            || audited.is_stale()
+            || manifest.files().any(|(id, _)| verified.needs_recheck(id))
+        {
             self.audit()?;
         }
-        Ok(self.builder.omissions.remarks(self.builder.staging.manifest))
+        let omitted = self.builder.omissions.remarks(self.builder.staging.manifest);
+        Ok([omitted, self.surplus.remarks()?].concat())
     }
 
     fn abandon(&mut self, cause: &Error) {

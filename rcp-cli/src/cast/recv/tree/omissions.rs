@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::cast::manifest::{EntryId, Manifest};
+use crate::output::and_more;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Omission {
@@ -48,8 +49,7 @@ impl Omissions {
 
     pub fn remarks(&self, manifest: &Manifest) -> Vec<String> {
         let remark = |(kind, &(first, count)): (&Omission, &(EntryId, usize))| {
-            let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            format!("{}: {}{others}", kind.text(), manifest.path(first).display())
+            format!("{}: {}", kind.text(), and_more(manifest.path(first).display(), count))
         };
         self.0.iter().map(remark).collect()
     }

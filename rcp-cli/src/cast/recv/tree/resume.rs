@@ -2,10 +2,13 @@
 //!
 //! The staged files are themselves the record of how far a transfer got. This list exists so that
 //! the next transfer, whatever it brings, can remove those that it has no use for.
+//!
+//! Where DIR is not writable, the file is in a folder that the transfer updates.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
+use std::mem;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
@@ -28,19 +31,42 @@ const SLOTS: usize = 64;
 pub struct ResumeState {
     dirent: Dirent,
     file: File,
+    dir: Rc<File>,
+    /// The folder of DIR that has the file, or an empty path. The file's list is relative to it.
+    home: PathBuf,
     /// The final paths, relative to DIR, of what may be staged.
     staged: Vec<PathBuf>,
+    is_removed: bool,
 }
 
 impl ResumeState {
     /// Takes over what an earlier receiver on this node left, or starts afresh. The node's name
     /// keeps hosts apart even on a shared file system without locks.
-    pub fn claim(dir: &Rc<File>, node: &str) -> io::Result<Self> {
+    pub fn claim(dir: &Rc<File>, home: Option<&OsStr>, node: &str) -> io::Result<Self> {
+        let folder = home.map_or(Ok(Rc::clone(dir)), |it| Dirent::new(dir, it).open_folder())?;
+        // A sent folder may have come read-only. If DIR is, someone meant it.
+        let open = match home {
+            Some(_) => Dirent::open_or_create,
+            None => |it: &Dirent| it.open(OFlag::O_RDWR | OFlag::O_CREAT),
+        };
         for slot in 0..SLOTS {
             let tag = short_hash(&[node.as_bytes(), slot.to_string().as_bytes()]);
-            let dirent = Dirent::new(dir, format!("{RESERVED_PREFIX}{tag}"));
-            if let Some(file) = lock(&dirent)? {
-                return Ok(Self { staged: read(&file)?, dirent, file });
+            let dirent = Dirent::new(&folder, format!("{RESERVED_PREFIX}{tag}"));
+            if let Some(file) = lock(&dirent, open)? {
+                let home = PathBuf::from(home.unwrap_or_default());
+                let from_dir = |path: PathBuf| match path.strip_prefix("..") {
+                    Ok(beside) if home != Path::new("") => beside.to_owned(),
+                    _ => home.join(path),
+                };
+                let staged = read(&file)?.into_iter().map(from_dir).collect();
+                return Ok(Self {
+                    dirent,
+                    file,
+                    dir: Rc::clone(dir),
+                    home,
+                    staged,
+                    is_removed: false,
+                });
             }
         }
         Err(io::Error::other(format!("{SLOTS} receivers called {node} are using it already")))
@@ -66,6 +92,10 @@ impl ResumeState {
     pub fn record(&mut self, staged: Vec<PathBuf>) -> io::Result<()> {
         let mut text = Vec::from(FORMAT);
         for path in &staged {
+            let path = path.strip_prefix(&self.home).unwrap_or_else(|_| {
+                text.extend_from_slice(b"../");
+                path
+            });
             text.extend_from_slice(path.as_os_str().as_bytes());
             text.push(0);
         }
@@ -79,8 +109,18 @@ impl ResumeState {
         self.staged.clear();
     }
 
+    /// Removes the file now if it is in a sent folder, since that changes the folder's time.
+    pub fn leave_tree(&mut self) -> io::Result<()> {
+        if self.home == Path::new("") { Ok(()) } else { self.remove() }
+    }
+
+    fn remove(&mut self) -> io::Result<()> {
+        // Once it has been removed, the name may be another receiver's.
+        if mem::replace(&mut self.is_removed, true) { Ok(()) } else { self.dirent.remove() }
+    }
+
     fn find(&self, path: &Path) -> Option<Dirent> {
-        let mut folder = Rc::clone(&self.dirent.folder);
+        let mut folder = Rc::clone(&self.dir);
         for step in path.parent()?.components() {
             let Component::Normal(name) = step else { return None };
             folder = Dirent::new(&folder, name).open_folder().ok()?;
@@ -92,7 +132,7 @@ impl ResumeState {
 impl Drop for ResumeState {
     fn drop(&mut self) {
         if self.staged.is_empty()
-            && let Err(error) = self.dirent.remove()
+            && let Err(error) = self.remove()
         {
             warn!("cannot remove {}: {error}", self.dirent.name.display());
         }
@@ -100,8 +140,8 @@ impl Drop for ResumeState {
 }
 
 /// Opens and locks the file, unless a living receiver has it or it is not a plain file of its own.
-fn lock(dirent: &Dirent) -> io::Result<Option<File>> {
-    let file = match dirent.open(OFlag::O_RDWR | OFlag::O_CREAT) {
+fn lock(dirent: &Dirent, open: fn(&Dirent) -> io::Result<File>) -> io::Result<Option<File>> {
+    let file = match open(dirent) {
         Err(_) if dirent.stat()?.is_some() => return Ok(None),
         opened => opened?,
     };

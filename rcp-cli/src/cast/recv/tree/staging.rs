@@ -1,12 +1,12 @@
 //! The staging area in DIR: where each entry of the manifest is at the moment.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, SFlag, fstat};
 
@@ -16,7 +16,7 @@ use super::inode::Inode;
 use super::resume::ResumeState;
 use super::verified::Verified;
 use crate::cast::args::Privileges;
-use crate::cast::manifest::{EntryId, Manifest};
+use crate::cast::manifest::{EntryId, Kind, Manifest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -37,6 +37,8 @@ pub struct Staging<'a> {
     pub verified: Verified,
     dir: &'a Path,
     root: Rc<File>,
+    /// If DIR is not writable: the folder in it that has the resume state, and the refusal.
+    home: Option<(EntryId, io::Error)>,
     places: Vec<Place>,
     /// The folders from the top down to the last one used. Neighbours in the manifest are
     /// neighbours on disk, so few lookups open anything.
@@ -53,15 +55,43 @@ impl<'a> Staging<'a> {
         let claim = || {
             fs::create_dir_all(dir)?;
             let root = Rc::new(File::open(dir)?);
-            io::Result::Ok((ResumeState::claim(&root, node)?, root))
+            let refusal = match ResumeState::claim(&root, None, node) {
+                Err(error) if is_read_only(&error) => error,
+                claimed => return Ok((claimed?, None, root)),
+            };
+            let mut trees =
+                manifest.iter().filter(|(_, it)| it.parent.is_none() && it.kind == Kind::Folder);
+            let claimed = trees.find_map(|(id, tree)| {
+                Some((id, ResumeState::claim(&root, Some(&tree.name), node).ok()?))
+            });
+            let Some((id, state)) = claimed else { return Err(refusal) };
+            Ok((state, Some((id, refusal)), root))
         };
-        let (state, root) =
+        let (state, home, root) =
             claim().with_context(|| format!("cannot write in {}", dir.display()))?;
         let places = vec![Place::Inside; manifest.iter().len()];
         let dir_is_set_gid = mode_of(&fstat(&*root)?).contains(Mode::S_ISGID);
         let (policy, verified) =
             (Policy { privileges, dir_is_set_gid }, Verified::new(places.len()));
-        Ok(Self { manifest, policy, state, verified, dir, root, places, open: Vec::new() })
+        Ok(Self { manifest, policy, state, verified, dir, root, home, places, open: Vec::new() })
+    }
+
+    /// The folder that has the resume state. `None` is DIR.
+    pub fn home(&self) -> Option<EntryId> {
+        self.home.as_ref().map(|&(id, _)| id)
+    }
+
+    /// Fails if DIR is not writable, and one of its own entries is to be built.
+    pub fn check_writable(&self) -> Result<()> {
+        let Some((_, refusal)) = &self.home else { return Ok(()) };
+        match self.manifest.iter().find(|&(id, it)| it.parent.is_none() && self.is_new(id)) {
+            Some((_, entry)) => bail!(
+                "cannot write in {}, where {} is to go: {refusal}",
+                self.dir.display(),
+                entry.name.display()
+            ),
+            None => Ok(()),
+        }
     }
 
     pub fn place(&self, id: EntryId) -> Place {
@@ -164,4 +194,8 @@ impl<'a> Staging<'a> {
     pub fn cannot_store(&self, id: Option<EntryId>) -> String {
         format!("cannot store {}", self.shown(id).display())
     }
+}
+
+fn is_read_only(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
 }

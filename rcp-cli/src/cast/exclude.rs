@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::command::Misuse;
+
+/// Receivers compile a sender's patterns, which takes stack for each level of braces.
+const MAX_PATTERN_BYTES: usize = 4096;
 
 /// A pattern matches the end of the path under which something arrives, or the whole of it if
 /// it begins with `/`. If it ends with `/`, it matches only folders.
@@ -18,6 +21,10 @@ impl Excludes {
     pub fn new(patterns: &[String]) -> Result<Self> {
         let (mut anything, mut folders) = (GlobSetBuilder::new(), GlobSetBuilder::new());
         for pattern in patterns {
+            ensure!(
+                pattern.len() <= MAX_PATTERN_BYTES,
+                Misuse(format!("a pattern of --exclude takes at most {MAX_PATTERN_BYTES} bytes"))
+            );
             let set = if pattern.ends_with('/') { &mut folders } else { &mut anything };
             let stem = pattern.trim_start_matches("./").trim_end_matches('/');
             let whole = stem.strip_prefix('/').map_or_else(|| format!("**/{stem}"), str::to_owned);
