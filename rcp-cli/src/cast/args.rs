@@ -40,6 +40,9 @@ pub enum Action {
     Recv(RecvArgs),
     /// Start receivers over ssh, and send to them
     Push(PushArgs),
+    /// Say which other programs this one can work with
+    #[command(hide = true)]
+    Protocol,
 }
 
 #[derive(Args, Debug)]
@@ -109,6 +112,10 @@ pub struct RecvArgs {
     #[arg(long, value_name = "HOST", hide = true)]
     pub pushed_as: Option<String>,
 
+    /// The folder that the remote shell of `push` began in
+    #[arg(long, value_name = "DIR", hide = true)]
+    pub pushed_in: Option<PathBuf>,
+
     #[command(flatten)]
     pub group: GroupArg,
     #[command(flatten)]
@@ -139,9 +146,13 @@ pub struct PushArgs {
     pub rsh: String,
 
     /// How the remote shell starts rcp-cast, such as 'sudo /opt/rcp/rcp-cast' [default: from
-    /// its PATH, else from the same folder as here]
+    /// its PATH or the same folder as here, if it is of this version, else a copy of this one]
     #[arg(long, value_name = "COMMAND")]
     pub remote_command: Option<String>,
+
+    /// Need only this UDP port to be open, here and on the nodes [default: 32768-61999]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: Option<u16>,
 
     /// List what would be sent, without using the network; with --delete, also ask the nodes
     /// what they would remove

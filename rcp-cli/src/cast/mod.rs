@@ -1,8 +1,8 @@
 //! `rcp-cast`: files, trees, disk images and pipes to many nodes at once.
 //!
 //! A sender announces itself to a group. Each receiver opens a *control stream* to it, gets the
-//! *manifest*, and says which *pieces* it lacks. The sender multicasts those once, in one *pass*,
-//! and each receiver then fetches what it missed over its control stream.
+//! *manifest*, and says which *pieces* it lacks. Those go out once, in one *pass*: by multicast,
+//! or down a chain of receivers. Each then fetches what it missed over its control stream.
 //! `docs/cast-format.md` has the details.
 
 mod acl;
@@ -12,6 +12,8 @@ mod batch;
 mod control;
 mod doomed;
 mod exclude;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod manifest;
 mod pieces;
 mod progress;
@@ -29,6 +31,7 @@ use anyhow::Result;
 use self::args::Action;
 pub use self::args::Cli;
 use crate::command::Status;
+use crate::output;
 
 /// Runs `rcp-cast`.
 pub fn run(cli: Cli) -> Result<Status> {
@@ -36,5 +39,6 @@ pub fn run(cli: Cli) -> Result<Status> {
         Action::Send(args) => send::run(args),
         Action::Recv(args) => recv::run(args),
         Action::Push(args) => push::run(args),
+        Action::Protocol => output::line(protocol::protocol_line()).map(|()| Status::Success),
     }
 }

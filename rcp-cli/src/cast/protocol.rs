@@ -27,6 +27,22 @@ pub const HEAD_BYTES: usize = 8192;
 /// The BLAKE3 hash of one piece.
 pub type Digest = [u8; blake3::OUT_LEN];
 
+/// What `rcp-cast protocol` prints. Programs that print the same can work together.
+pub fn protocol_line() -> String {
+    let (release, wire) = (env!("CARGO_PKG_VERSION"), rcp_sys::diagnosis::WIRE_VERSION);
+    format!("rcp-cast {release}, wire version {wire}, transfer version {VERSION}")
+}
+
+/// What to do if a node cannot reach `push`, which may be held to this port.
+pub fn unreachable_remedy(port: Option<u16>) -> String {
+    let ports = port.map_or("ports 32768-61999, or one port that --port names".into(), |port| {
+        format!("port {port}")
+    });
+    format!(
+        "a firewall may be in the way (open UDP {ports}), or the network differ (see --interface)"
+    )
+}
+
 /// The library's group for the name that the user gave, apart from other programs' groups.
 pub fn group_name(group: &str) -> String {
     format!("rcp-cast/{group}")
@@ -65,12 +81,22 @@ impl Notice {
     }
 }
 
+/// How a receiver that `push` has started finds it without the group.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invitation {
+    pub notice: Notice,
+    /// Where the sender listens.
+    pub address: String,
+    /// The one port that firewalls leave open. The group is then not even tried.
+    pub held_port: Option<u16>,
+}
+
 /// How a receiver introduces itself. The same in every version.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub version: u32,
     pub transfer: TransferId,
-    /// The port of its `GroupReceiver`.
+    /// The port of its `GroupReceiver`, or 0 if it has come by an [`Invitation`].
     pub member_port: u16,
     pub name: String,
     /// A hash of its destination, by which it is recognised after a restart.
@@ -122,6 +148,8 @@ pub struct RelayTerms {
     pub history: u64,
     /// The least time between two reports of its position.
     pub report_gap: Duration,
+    /// The port at which it should listen for other nodes, or 0 for any.
+    pub port: u16,
 }
 
 /// How far a node has come in the pass.

@@ -1,5 +1,6 @@
 //! `rcp-cast` as real processes, on hosts of the lab that have no IP address.
 
+mod bare_nodes;
 mod compression;
 mod deletion;
 mod deltas;
@@ -22,3 +23,4 @@ mod sources;
 mod stragglers;
 mod trees;
 mod usage;
+mod versions;

@@ -6,16 +6,17 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use rcp_sys::lab::{Ip, Lab};
 
-use crate::files::{chmod, snapshot};
+use crate::files::{chmod, run, snapshot};
 use crate::rack::{self, MIB, RCP_CAST, Rack, Running, eventually, mount_memory};
 
 /// Writes `rsh`, which runs a script on a host, in that host's home and with none of our
-/// variables. The hosts are entered through the processes returned.
-fn install_remote_shell(rack: &Rack, hosts: usize) -> Vec<Running> {
+/// variables, after `HOST.prepare` if there is one. The hosts are entered through the processes returned.
+pub fn install_remote_shell(rack: &Rack, hosts: usize) -> Vec<Running> {
     let script = r#"#!/bin/sh
         test -e "$1.pid" || { echo "rsh: no route to $1" >&2; exit 255; }
-        echo "$2" > "$1.script"; pid=$(cat "$1.pid"); cd "$1"
-        exec nsenter --target "$pid" --net --uts env -i PATH=/usr/bin:/bin sh -c "$2""#;
+        echo "$2" > "$1.script"; pid=$(cat "$1.pid"); prepare=$(cat "$1.prepare" 2>/dev/null); cd "$1"
+        exec nsenter --target "$pid" --net --uts unshare --mount \
+            env -i "HOME=$PWD" PATH=/usr/bin:/bin sh -c "${prepare:-:}; $2""#;
     rack.write("rsh", script);
     chmod(rack.path("rsh"), 0o755);
     let anchor = |host| {
@@ -27,7 +28,7 @@ fn install_remote_shell(rack: &Rack, hosts: usize) -> Vec<Running> {
     (1..=hosts).map(anchor).collect()
 }
 
-fn push(rack: &Rack, words: &str) -> Running {
+pub fn push(rack: &Rack, words: &str) -> Running {
     let mut command = rack.command(0, &format!("push --json {words}"));
     command.env_remove("RCP_KEY_FILE");
     Running::start(command)
@@ -37,7 +38,7 @@ fn push(rack: &Rack, words: &str) -> Running {
 fn receivers_alive() -> usize {
     let processes = fs::read_dir("/proc").unwrap().flatten();
     let commands = processes.filter_map(|process| fs::read(process.path().join("cmdline")).ok());
-    commands.filter(|command| command.starts_with(b"rcp-cast\0recv")).count()
+    commands.filter(|command| command.split(|byte| *byte == 0).nth(1) == Some(b"recv")).count()
 }
 
 #[test]
@@ -140,50 +141,62 @@ fn no_receiver_outlives_push_and_a_second_push_resumes() {
     });
 }
 
+/// Starts an sshd with default limits on each of these hosts, and writes `ssh.conf` for them.
+fn start_sshds(rack: &Rack, hosts: &[usize], aliases: &str) -> Vec<Running> {
+    for key in ["host", "user"] {
+        run(Command::new("ssh-keygen").args(["-qted25519", "-N", "", "-f"]).arg(rack.path(key)));
+    }
+    mount_memory("/run".as_ref(), "mode=755");
+    fs::create_dir("/run/sshd").unwrap();
+    let scratch = rack.path("").display().to_string();
+    let keys = format!("HostKey {scratch}host\nAuthorizedKeysFile {scratch}user.pub\n");
+    rack.write("sshd.conf", keys + "StrictModes no\n");
+    let common = "User root\nIdentityFile user\nStrictHostKeyChecking no\nUserKnownHostsFile known\n\
+                  KexAlgorithms curve25519-sha256\n";
+    rack.write("ssh.conf", format!("{common}{aliases}"));
+    let start = |&host: &usize| {
+        // Each node sees its own folder under one path.
+        let serve = format!(
+            "mkdir -p h{host} in && mount --bind h{host} in && exec /usr/sbin/sshd -Def sshd.conf"
+        );
+        let mut command = rack.host(host).command("unshare");
+        command.args(["--mount", "sh", "-c", &serve]).current_dir(&scratch);
+        let server = Running::start(command);
+        server.await_saying("Server listening");
+        server
+    };
+    hosts.iter().map(start).collect()
+}
+
 #[test]
 #[ignore = "needs root"]
 fn push_works_through_a_real_sshd() {
     rack::test_on(Lab::switch(4).ip(Ip::V4), |rack| {
-        for key in ["host", "user"] {
-            let made = Command::new("ssh-keygen")
-                .args(["-qted25519", "-N", "", "-f"])
-                .arg(rack.path(key))
-                .status();
-            assert!(made.unwrap().success());
-        }
-        mount_memory("/run".as_ref(), "mode=755");
-        fs::create_dir("/run/sshd").unwrap();
-        let scratch = rack.path("").display().to_string();
-        rack.write(
-            "sshd.conf",
-            format!(
-                "HostKey {scratch}host\nAuthorizedKeysFile {scratch}user.pub\nStrictModes no\n"
-            ),
-        );
-        let _servers = [1, 2].map(|host| {
-            // Each node sees its own folder under one path.
-            let serve = format!("mkdir -p h{host} in && mount --bind h{host} in && exec /usr/sbin/sshd -Def sshd.conf");
-            let mut command = rack.host(host).command("unshare");
-            command.args(["--mount", "sh", "-c", &serve]).current_dir(&scratch);
-            let server = Running::start(command);
-            server.await_saying("Server listening");
-            server
-        });
-        let mut config =
-            String::from("IdentityFile user\nStrictHostKeyChecking no\nUserKnownHostsFile known\n");
-        for host in 1..=3 {
-            config += &format!("Host alias{host}\nHostName {}\n", rack.host(host).ipv4());
-        }
-        rack.write("ssh.conf", config);
+        let alias = |host| format!("Host alias{host}\nHostName {}\n", rack.host(host).ipv4());
+        let _servers = start_sshds(rack, &[1, 2], &[1, 2, 3].map(alias).concat());
         rack.write_noise("top/file", 8 * MIB);
-
+        let dir = rack.path("in");
         let pushed =
-            push(rack, &format!("--rsh 'ssh -F ssh.conf' top root@alias[1-3]:{scratch}in"));
+            push(rack, &format!("--rsh 'ssh -F ssh.conf' top alias[1-3]:{}", dir.display()));
         assert_eq!(
             pushed.ends_with(3).blames("alias3", "Connection refused").served(),
             ["alias1", "alias2"]
         );
         (1..=2).for_each(|host| rack.assert_has(host, "top"));
         assert_eq!(receivers_alive(), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn forty_nodes_are_reached_through_a_default_sshd_as_jump_host() {
+    rack::test_on(Lab::switch(42).ip(Ip::V4), |rack| {
+        let alias = |host| format!("Host n{host}\nHostName {}\n", rack.host(host).ipv4());
+        let aliases = (1..=41).map(alias).collect::<String>() + "Host !n41 *\nProxyJump n41\n";
+        let _servers = start_sshds(rack, &Vec::from_iter(1..=41), &aliases);
+        rack.write("file", "text");
+        let dir = rack.path("in");
+        push(rack, &format!("--rsh 'ssh -F ssh.conf' file n[1-40]:{}", dir.display())).ends_with(0);
+        (1..=40).for_each(|host| rack.assert_has(host, "file"));
     });
 }

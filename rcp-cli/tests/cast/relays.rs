@@ -139,3 +139,57 @@ fn nodes_that_multicast_reaches_get_it_so_and_feed_the_rest() {
         assert_sent(rack, &sent, 2);
     });
 }
+
+#[test]
+fn a_relay_that_passes_on_wrong_bytes_is_left_out() {
+    rack::test_on(Lab::switch(4).ip(Ip::V4).relays([1]), |rack| {
+        (0..=3).for_each(|host| rack.host(host).set_multicast_filtered(true).unwrap());
+        // With no key, whoever is in the cable can do what the relay itself could.
+        rack.host(1).relay().set_filter(Direction::FromHost, |frame| {
+            if frame.len() > 1000 {
+                let (headers, payload) = frame.split_at_mut(42);
+                let (covered, checksum) = payload.split_last_chunk_mut().unwrap();
+                covered[900] ^= 1;
+                *checksum = crc_fast::crc32_iscsi(covered).to_be_bytes();
+                headers[40..].fill(0);
+            }
+            true
+        });
+        rack.write_noise("image", LEN / 4);
+        let receivers = rack.receivers(1..=3, "--open --link udp -v");
+        rack.send(&format!("--open --link udp --to {} image", addresses(rack, 3))).ends_with(0);
+        all_end_with(receivers, 0).remove(1).said("wrong data");
+        (1..=3).for_each(|host| rack.assert_has(host, "image"));
+    });
+}
+
+#[test]
+fn each_rack_behind_a_router_gets_one_copy_and_multicasts_it() {
+    rack::test_on(Lab::switch(9).relays([0]), |rack| {
+        let ip = |host: usize| format!("10.0.{}.{}", host.div_ceil(4), host + 1);
+        for host in 0..=8 {
+            // The first tells its rack, and the second stands in for the router.
+            for prefix in [24, 16] {
+                let address = format!("{}/{prefix}", ip(host)).parse().unwrap();
+                rack.host(host).add_address("eth0", address).unwrap();
+            }
+        }
+        for direction in [Direction::ToHost, Direction::FromHost] {
+            rack.host(0).relay().set_filter(direction, |frame| {
+                frame[12..14] == [8, 6] || frame[12..14] == [8, 0] && frame[0] & 1 == 0
+            });
+        }
+        rack.write_noise("image", LEN);
+        let receivers = rack.receivers(1..=8, "");
+        let to = Vec::from_iter((1..=8).map(ip)).join(",");
+        let sent = rack.send(&format!("--to {to} --max-rate 30mbit image")).ends_with(0);
+        all_end_with(receivers, 0);
+        (1..=8).for_each(|host| rack.assert_has(host, "image"));
+        assert_eq!(sent.json()["travel"], "relay-and-multicast");
+        assert_sent(rack, &sent, 2);
+        // A chain would take seven. Each head multicasts one, and the first rack feeds the second.
+        let passed_on: u64 =
+            (1..=8).map(|host| rack.host(host).traffic().unwrap().bytes_sent).sum();
+        assert!(passed_on < 5 * LEN as u64, "{passed_on}");
+    });
+}

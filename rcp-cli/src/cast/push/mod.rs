@@ -3,22 +3,29 @@
 //! The receivers get a key that exists for this transfer only. It goes over their standard input,
 //! so it is in no file or process list. They end when that input closes, so none outlives `push`.
 
+mod bootstrap;
+mod launch;
+mod logins;
 mod script;
 mod shells;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::Command;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use humantime::format_duration;
 use rcp_sys::Key;
+use zeroize::Zeroizing;
 
+use self::bootstrap::Bootstrap;
+use self::launch::{Launcher, Node};
+use self::logins::Logins;
 use self::script::remote_script;
-use self::shells::{Shells, last_error_line};
+use self::shells::Shells;
 use super::args::PushArgs;
-use super::protocol::{PipeEnd, TransferId, UNVERIFIED_PIPE};
+use super::protocol::{PipeEnd, TransferId, UNVERIFIED_PIPE, unreachable_remedy};
 use super::send::{self, Job, Payload, Recipients, Report, Sender};
 use crate::cast::threads;
 use crate::command::{Misuse, Status};
@@ -60,32 +67,33 @@ fn transfer(
     let group = format!("push-{}", hex::encode(&TransferId::random()?.0[..8]));
     let config =
         Settings { key: None, open: false, ..args.settings.clone() }.config().key(key.clone());
-    let sender = Sender::open(payload, Recipients::of(hosts), &group, args.sending, &config)?;
+    let recipients = Recipients::of(hosts);
+    let sender = Sender::open(payload, recipients, &group, args.port, args.sending, &config)?;
+    let invitation = serde_json::to_string(&sender.invitation())?;
+    let launcher = Arc::new(Launcher {
+        rsh: rsh.to_vec(),
+        bootstrap: args.remote_command.is_none().then(Bootstrap::new).transpose()?,
+        secrets: Zeroizing::new(format!("{}\n{invitation}\n", key.to_text().trim())),
+        gathering: sender.gathering(),
+        logins: Logins::new(),
+        shells: Shells::new(),
+    });
 
     // Each shell takes two descriptors.
     allow_many_files()?;
-    let mut shells = Shells::default();
     for (slot, (login, name)) in hosts.logins().iter().zip(hosts.names()).enumerate() {
-        let mut command = Command::new(&rsh[0]);
-        command.args(&rsh[1..]).arg(login).arg(remote_script(args, &group, name, dir)?);
-        let errors =
-            shells.start(command, &key).with_context(|| format!("cannot run {}", rsh[0]))?;
-        let (report_absence, name) = (sender.absence_reporter(), name.to_owned());
-        threads::spawn("shell", move || {
-            report_absence(
-                slot,
-                format!("the receiver did not start: {}", last_error_line(errors, &name)),
-            );
-        })?;
+        let script = remote_script(args, &group, name, dir)?;
+        let node = Node { slot, name: name.to_owned(), login: login.clone(), script };
+        let launcher = Arc::clone(&launcher);
+        threads::spawn("shell", move || launcher.run(&node))?;
     }
-    let absence = format!(
-        "did not come within {}; if {} can log in there, the node may be on another network \
-         (see --interface and --link udp)",
+    let report = sender.run(&format!(
+        "did not come within {}; if {} can log in there, {}",
         format_duration(args.sending.max_wait),
-        rsh[0]
-    );
-    let report = sender.run(&absence);
-    drop(shells);
+        rsh[0],
+        unreachable_remedy(args.port)
+    ));
+    launcher.shells.end();
     Ok(report)
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::bootstrap::{LOADER, MARKER};
 use crate::cast::args::PushArgs;
 use crate::settings::Settings;
 
@@ -22,14 +23,14 @@ pub fn remote_script(args: &PushArgs, group: &str, name: &str, dir: &Path) -> Re
     // Led by `./`, no DIR is taken for an option or for standard output.
     words.push(Path::new(".").join(dir).into());
 
-    let mut script = match &args.remote_command {
-        Some(command) => command.into(),
+    let mut script = OsString::from(format!("echo {MARKER} in; "));
+    match &args.remote_command {
+        Some(command) => script.push(command),
         None => {
             let folder = env::current_exe()?.parent().unwrap_or(Path::new("/")).to_owned();
-            let search = r#"PATH=$PATH:$0 exec rcp-cast "$@""#;
-            quote(["sh".into(), "-c".into(), search.into(), folder.into()])?
+            script.push(quote(["sh".into(), "-c".into(), LOADER.into(), folder.into()])?);
         }
-    };
+    }
     script.push(" ");
     script.push(quote(words)?);
     Ok(script)

@@ -1,62 +1,54 @@
 //! The remote shells as child processes.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::io::{self, BufReader, ErrorKind, PipeReader, PipeWriter};
+use std::process::{Child, Command};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rcp_sys::Key;
-use tracing::info;
-
-use crate::output::printable;
+use parking_lot::Mutex;
 
 /// How long a remote shell may take to end by itself.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
-const MAX_LINE_BYTES: u64 = 1000;
 
-/// The running remote shells. Dropping this ends them.
-#[derive(Default)]
-pub struct Shells(Vec<Child>);
+/// Each with its standard input, which is held open until the end.
+type Running = Vec<(Child, Option<Arc<PipeWriter>>)>;
 
-impl Shells {
-    /// Starts one, and gives it the key. Returns its standard error.
-    pub fn start(&mut self, mut command: Command, key: &Key) -> io::Result<ChildStderr> {
-        let mut shell =
-            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
-        if let Some(input) = &mut shell.stdin {
-            // A shell that has ended already will say why.
-            let _ = writeln!(input, "{}", key.to_text().trim());
-        }
-        let errors = shell.stderr.take().expect("standard error is piped");
-        self.0.push(shell);
-        Ok(errors)
-    }
+/// The running remote shells, until they are ended.
+pub struct Shells(Mutex<Option<Running>>);
+
+pub struct Pipes {
+    /// Weak, because the receiver is ended by closing it.
+    pub input: Weak<PipeWriter>,
+    /// Standard output and standard error together.
+    pub output: BufReader<PipeReader>,
 }
 
-impl Drop for Shells {
-    fn drop(&mut self) {
-        self.0.iter_mut().for_each(|shell| shell.stdin = None);
+impl Shells {
+    pub fn new() -> Self {
+        Self(Mutex::new(Some(Vec::new())))
+    }
+
+    pub fn start(&self, mut command: Command) -> io::Result<Pipes> {
+        let mut running = self.0.lock();
+        let running = running.as_mut().ok_or(ErrorKind::Interrupted)?;
+        running.retain_mut(|(shell, _)| matches!(shell.try_wait(), Ok(None)));
+        let ((their_input, input), (output, their_output)) = (io::pipe()?, io::pipe()?);
+        command.stdin(their_input).stdout(their_output.try_clone()?).stderr(their_output);
+        let input = Arc::new(input);
+        running.push((command.spawn()?, Some(Arc::clone(&input))));
+        Ok(Pipes { input: Arc::downgrade(&input), output: BufReader::new(output) })
+    }
+
+    pub fn end(&self) {
+        let mut running = self.0.lock().take().unwrap_or_default();
+        running.iter_mut().for_each(|(_, input)| *input = None);
         let deadline = Instant::now() + EXIT_TIMEOUT;
-        for shell in &mut self.0 {
+        for (shell, _) in &mut running {
             while matches!(shell.try_wait(), Ok(None)) && Instant::now() < deadline {
                 thread::sleep(Duration::from_millis(2));
             }
             let _ = shell.kill().and_then(|()| shell.wait());
         }
     }
-}
-
-/// Reads a remote shell's standard error to its end. The last line says why it ended.
-pub fn last_error_line(errors: ChildStderr, name: &str) -> String {
-    let mut errors = BufReader::new(errors);
-    let (mut line, mut last) = (Vec::new(), "the remote shell ended without a word".to_owned());
-    while (&mut errors).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
-        let text = String::from_utf8_lossy(&line).trim().to_owned();
-        if !text.is_empty() {
-            info!("{name}: {}", printable(&text));
-            last = text;
-        }
-        line.clear();
-    }
-    last
 }

@@ -71,13 +71,13 @@ enum Fetched {
 impl<'a> Download<'a> {
     pub fn new(
         upstream: &'a Upstream,
-        group: GroupReceiver,
+        group: Option<GroupReceiver>,
         sender: RcpAddr,
         notice: Notice,
     ) -> Self {
         Self {
             upstream,
-            inflow: Inflow::Group(group),
+            inflow: group.map_or(Inflow::Left, Inflow::Group),
             sender,
             transfer: notice.transfer,
             pass_is_over: notice.pass_is_over,

@@ -6,23 +6,24 @@ mod destination;
 mod device;
 mod download;
 mod exit;
-mod gaps;
+pub(super) mod gaps;
 mod network;
+mod pushed;
 mod relay;
 mod stdout;
-mod store;
+pub(super) mod store;
 mod tree;
 mod upstream;
 mod watch;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::io::{self, BufRead, ErrorKind};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::unistd::gethostname;
 use rcp_sys::{Config, GroupReceiver, RcpAddr};
 use tracing::debug;
@@ -33,7 +34,9 @@ use self::exit::Exit;
 use self::network::{NetworkState, is_outage};
 use self::upstream::{Offer, Upstream};
 use super::args::RecvArgs;
-use super::protocol::{Hello, Notice, Request, TransferId, VERSION, group_name};
+use super::protocol::{
+    Hello, Invitation, Notice, Request, TransferId, VERSION, group_name, unreachable_remedy,
+};
 use crate::cast::threads;
 use crate::command::Status;
 use crate::output::note_escaped;
@@ -43,10 +46,15 @@ use crate::units::Size;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A sender goes on announcing a transfer while it serves other nodes.
 const REMEMBERED_TRANSFERS: usize = 256;
+/// How long a receiver that `push` has started waits in the group, before it calls the sender.
+const GROUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often a waiting service looks whether its network has come or changed.
 const NETWORK_POLL: Duration = Duration::from_secs(1);
 
 pub fn run(args: RecvArgs) -> Result<Status> {
+    if let Some(dir) = &args.pushed_in {
+        env::set_current_dir(dir).with_context(|| format!("cannot enter {}", dir.display()))?;
+    }
     let destination = Destination::new(&args)?;
     let mut config = args.settings.config();
     let exit = Arc::new(Exit::new(&args));
@@ -54,8 +62,10 @@ pub fn run(args: RecvArgs) -> Result<Status> {
         let exit = Arc::clone(&exit);
         move || exit.now("interrupted")
     })?;
+    let mut invitation = None;
     if args.pushed_as.is_some() {
-        config = config.key(serve_push(Arc::clone(&exit))?);
+        let (key, invited) = pushed::serve(Arc::clone(&exit))?;
+        (config, invitation) = (config.key(key), Some(invited));
     }
     let mut receiver = Receiver {
         destination,
@@ -68,13 +78,15 @@ pub fn run(args: RecvArgs) -> Result<Status> {
         seen: VecDeque::new(),
         network: None,
     };
+    if let Some(invitation) = invitation {
+        return receiver.take_pushed(&invitation).map(status_of);
+    }
 
     let mut status = None;
     while let Some(result) = receiver.take_one(args.max_wait)? {
         match result {
-            Ok(Outcome::DryRun) if receiver.pushed_as.is_none() => {}
-            Ok(Outcome::Incomplete) if !args.keep_running => return Ok(Status::Partial),
-            _ if !args.keep_running => return result.map(|_| Status::Success),
+            Ok(Outcome::DryRun) => {}
+            _ if !args.keep_running => return result.map(status_of),
             Ok(Outcome::Incomplete) if status != Some(Status::Failure) => {
                 status = Some(Status::Partial);
             }
@@ -99,17 +111,11 @@ pub fn run(args: RecvArgs) -> Result<Status> {
     })
 }
 
-/// Reads the key that `push` sends, and arranges to end when `push` does.
-fn serve_push(exit: Arc<Exit>) -> Result<rcp_sys::Key> {
-    let mut text = zeroize::Zeroizing::new(String::new());
-    io::stdin().lock().read_line(&mut text)?;
-    let key =
-        text.parse().context("no key came on standard input; is the remote shell run with -n?")?;
-    threads::spawn("push", move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        exit.now("rcp-cast push has ended");
-    })?;
-    Ok(key)
+fn status_of(outcome: Outcome) -> Status {
+    match outcome {
+        Outcome::Complete | Outcome::DryRun => Status::Success,
+        Outcome::Incomplete => Status::Partial,
+    }
 }
 
 fn has_passed(deadline: Option<Instant>) -> bool {
@@ -150,6 +156,24 @@ impl Receiver {
         }
     }
 
+    /// Takes the transfer of `push`, in the group if that can be had, since it may bring multicast.
+    fn take_pushed(&mut self, invitation: &Invitation) -> Result<Outcome> {
+        let Invitation { notice, address, held_port } = invitation;
+        let in_group = |this: &mut Self| match held_port {
+            Some(_) => Ok(None),
+            None => this.listen(Some(Instant::now() + GROUP_TIMEOUT)),
+        };
+        if let Some(result) = in_group(self)? {
+            return result;
+        }
+        match self.answer(address.parse()?, *notice, &mut None) {
+            Ok(result) => result,
+            Err(error) if error.is::<io::Error>() => in_group(self)?
+                .unwrap_or_else(|| Err(anyhow!("{error:#}; {}", unreachable_remedy(*held_port)))),
+            Err(error) => Err(error),
+        }
+    }
+
     fn name(&self) -> io::Result<String> {
         self.pushed_as.clone().map_or_else(|| self.config.chosen_name(), Ok)
     }
@@ -168,30 +192,42 @@ impl Receiver {
         if self.seen.is_empty() {
             note_escaped(format_args!("{name} is waiting in group '{}'", self.group));
         }
-        let mut is_new = true;
-        while let Some((sender, notice)) = self.next_notice(&group, deadline, is_new)? {
-            is_new = false;
-            let hello = Hello {
-                version: VERSION,
-                transfer: notice.transfer,
-                member_port: group.local_addr()?.port(),
-                name: name.clone(),
-                destination: self.destination.fingerprint(),
-                overwrites_device: matches!(self.destination, Destination::Device(..)),
+        let (mut is_new, mut group) = (true, Some(group));
+        while let Some(member) = &group {
+            let Some((sender, notice)) = self.next_notice(member, deadline, is_new)? else {
+                member.mismatch().inspect(|mismatch| note_escaped(mismatch));
+                break;
             };
-            let expected = self.expected.as_deref();
-            match Upstream::connect(sender.with_port(notice.port), hello, expected, &self.config) {
-                Ok((upstream, offer)) => {
-                    let download = Download::new(&upstream, group, sender, notice);
-                    return Ok(Some(self.take(&name, &upstream, download, offer)));
-                }
+            is_new = false;
+            match self.answer(sender, notice, &mut group) {
+                Ok(result) => return Ok(Some(result)),
                 Err(error) => note_escaped(format_args!("still waiting: {error:#}")),
             }
         }
-        if let Some(mismatch) = group.mismatch() {
-            note_escaped(mismatch);
-        }
         Ok(None)
+    }
+
+    /// Asks a sender for its transfer. Once admitted, it takes the group, and returns the result.
+    fn answer(
+        &self,
+        sender: RcpAddr,
+        notice: Notice,
+        group: &mut Option<GroupReceiver>,
+    ) -> Result<Result<Outcome>> {
+        let name = self.name()?;
+        let member = group.as_ref().map(GroupReceiver::local_addr).transpose()?;
+        let hello = Hello {
+            version: VERSION,
+            transfer: notice.transfer,
+            member_port: member.map_or(0, |member| member.port()),
+            name: name.clone(),
+            destination: self.destination.fingerprint(),
+            overwrites_device: matches!(self.destination, Destination::Device(..)),
+        };
+        let (listener, expected) = (sender.with_port(notice.port), self.expected.as_deref());
+        let (upstream, offer) = Upstream::connect(listener, hello, expected, &self.config)?;
+        let download = Download::new(&upstream, group.take(), sender, notice);
+        Ok(self.take(&name, &upstream, download, offer))
     }
 
     /// A member that `is_new` and is dropped has been taken for its former self, and joins again.

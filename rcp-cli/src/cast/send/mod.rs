@@ -1,6 +1,6 @@
 //! `rcp-cast send`, and the sending half of `push`.
 
-mod chain;
+pub(super) mod chain;
 mod compression;
 mod display;
 mod extended;
@@ -30,7 +30,7 @@ pub use self::report::Report;
 pub use self::roster::Recipients;
 use self::scan::Scan;
 pub use self::sender::Sender;
-pub use self::shared::Payload;
+pub use self::shared::{Gathering, Payload};
 use self::source::Source;
 use super::args::{Selection, SendArgs, SendOptions};
 use crate::command::{Misuse, Status};
@@ -50,7 +50,8 @@ pub fn run(args: SendArgs) -> Result<Status> {
     };
     job.run(|payload| {
         let (group, config) = (args.group.name(), args.settings.config());
-        let sender = Sender::open(payload, recipients.clone(), &group, args.sending, &config)?;
+        let sender =
+            Sender::open(payload, recipients.clone(), &group, None, args.sending, &config)?;
         Ok(sender.run(&format!(
             "did not come within {}; is `rcp-cast recv` running there, in group '{group}', with \
              the same key, link and network?",

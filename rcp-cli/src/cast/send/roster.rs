@@ -220,6 +220,14 @@ impl Roster {
         }
     }
 
+    pub fn wait_until(&mut self, deadline: Instant) {
+        self.deadline = deadline;
+    }
+
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        now >= self.deadline
+    }
+
     /// Records that a receiver will never connect. It has no effect on one that has connected.
     pub fn give_up_on(&mut self, slot: usize, reason: String) {
         if self.slots[slot].state == ReceiverState::Absent {
@@ -230,7 +238,7 @@ impl Roster {
     /// Whether the pass should start. Receivers that are still planning are waited for about as
     /// long again as the quickest took, or without limit while fewer than `needed` are ready.
     pub fn should_start(&mut self, now: Instant, needed: usize) -> bool {
-        if self.count(|state| *state == ReceiverState::Absent) > 0 && now < self.deadline {
+        if self.count(|state| *state == ReceiverState::Absent) > 0 && !self.is_overdue(now) {
             return false;
         }
         let gathered_at = *self.gathered_at.get_or_insert(now);

@@ -7,20 +7,21 @@ use std::{iter, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::{Condvar, Mutex};
-use rcp_sys::{Config, GroupEvent, GroupSender, Limit, RcpListener, Slow};
+use rcp_sys::{Config, GroupEvent, GroupSender, Limit, RcpAddr, RcpListener, Slow};
 use tracing::info;
 
-use super::chain::{Chain, Reach};
+use super::chain::Chain;
 use super::display::Display;
 use super::pass;
 use super::report::{NodeResult, Report, Travel};
 use super::roster::{ReceiverState, Recipients, Roster, Slot};
 use super::serve::{CLOSE_TIMEOUT, answer};
-use super::shared::{Audience, Payload, Phase, Shared, TransferState};
+use super::shared::{Audience, Gathering, Payload, Phase, Shared, TransferState};
 use crate::addresses::host_of;
 use crate::cast::args::SendOptions;
 use crate::cast::pieces::PieceSet;
-use crate::cast::protocol::{Reply, TransferId, group_name};
+use crate::cast::protocol::{Invitation, Reply, TransferId, group_name};
+use crate::cast::relay::Site;
 use crate::cast::threads;
 
 /// How far a receiver of files may fall behind before it is left to catch up afterwards.
@@ -41,6 +42,7 @@ impl Sender {
         payload: Payload,
         recipients: Recipients,
         group: &str,
+        held_port: Option<u16>,
         options: SendOptions,
         config: &Config,
     ) -> Result<Self> {
@@ -51,7 +53,7 @@ impl Sender {
         };
         let group = GroupSender::bind_with(group_name(group), slow, config)?;
         group.set_max_rate(options.max_rate)?;
-        let listener = RcpListener::bind_with(":0", config)?;
+        let listener = RcpListener::bind_with(format!(":{}", held_port.unwrap_or(0)), config)?;
         let state = TransferState {
             phase: Phase::Gathering,
             roster: Roster::new(recipients.clone(), began + options.max_wait),
@@ -72,6 +74,7 @@ impl Sender {
             group,
             chain: OnceLock::new(),
             port: listener.local_addr()?.port(),
+            held_port,
             max_rate: options.max_rate,
             state: Mutex::new(state),
             has_invited: Once::new(),
@@ -96,10 +99,16 @@ impl Sender {
         Ok(Self { shared, options, config: config.clone(), began })
     }
 
-    /// Returns a function by which any thread can report that a slot's receiver will never connect.
-    pub fn absence_reporter(&self) -> impl Fn(usize, String) + Clone + Send + 'static {
-        let shared = Arc::clone(&self.shared);
-        move |slot, reason| shared.update(|state| state.roster.give_up_on(slot, reason))
+    pub fn gathering(&self) -> Gathering {
+        Gathering { shared: Arc::clone(&self.shared), max_wait: self.options.max_wait }
+    }
+
+    pub fn invitation(&self) -> Invitation {
+        let Shared { port, held_port, group, .. } = &*self.shared;
+        let by_ip = Site::of_this_node(&self.config).map(|site| RcpAddr::new(site.ip, *port));
+        let address = by_ip.or(group.local_addr().ok().map(|own| own.with_port(*port)));
+        let address = address.map(|it| it.to_string()).unwrap_or_default();
+        Invitation { notice: self.shared.notice(), address, held_port: *held_port }
     }
 
     /// Runs the transfer to its end. `absence` is what to say of a node that never came.
@@ -152,21 +161,26 @@ impl Sender {
         self.shared.spawn("pass", |shared| pass::cast(shared))
     }
 
-    /// Has the receivers relay the pass, if the group would send more than one copy.
+    /// Has the receivers relay the pass, if the group would send more than one copy or miss a node.
     fn choose_way(&self, state: &mut TransferState) -> Result<()> {
-        let reaches = self.shared.reaches();
-        let is_waiting = |slot: usize| matches!(state.roster.slots()[slot].state, ReceiverState::Receiving { wanted, .. } if wanted != Some(0));
-        let members = state.connected.iter().filter(|(slot, _)| is_waiting(**slot));
-        let members = members
-            .map(|(_, it)| (reaches.get(&it.member).copied().unwrap_or(Reach::Unicast), it.member));
-        let members = Vec::from_iter(members);
+        let (shared, slots) = (&self.shared, state.roster.slots());
+        let waiting = state.connected.iter().filter_map(|(&slot, it)| match slots[slot].state {
+            ReceiverState::Receiving { wanted, .. } if wanted != Some(0) => Some(it),
+            _ => None,
+        });
+        let misses_a_node = waiting.clone().any(|it| !it.is_in_group);
+        let reaches = shared.reaches();
+        let reach =
+            |addr| reaches.get(&addr).copied().unwrap_or_else(|| shared.unicast_reach(addr));
+        let members = Vec::from_iter(waiting.map(|it| (reach(it.member), it.member)));
         state.audience.update(members.iter().map(|(reach, _)| *reach));
-        if state.audience.copies() > 1 {
+        if state.audience.copies() > 1 || misses_a_node || shared.held_port.is_some() {
             let length = match &self.shared.payload {
                 Payload::Files(source) => Some(source.layout.bytes_of(state.wanted.iter_ones())),
                 Payload::Pipe(_) => None,
             };
-            let chain = Chain::new(self.shared.transfer, members, length, &self.config)?;
+            let chain =
+                Chain::new(shared.transfer, members, length, shared.held_port, &self.config)?;
             self.shared.chain.get_or_init(|| chain);
         }
         Ok(())
@@ -190,7 +204,7 @@ impl Sender {
             ReceiverState::Absent if slot.refusal.is_some() => {
                 NodeResult::failure(&slot.name, slot.refusal.clone().unwrap_or_default())
             }
-            ReceiverState::Absent if self.began.elapsed() < self.options.max_wait => {
+            ReceiverState::Absent if !state.roster.is_overdue(Instant::now()) => {
                 NodeResult::failure(&slot.name, "had not come yet".to_owned())
             }
             ReceiverState::Absent => NodeResult::failure(&slot.name, absence.to_owned()),

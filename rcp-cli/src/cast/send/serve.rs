@@ -9,7 +9,6 @@ use rcp_sys::{RcpAddr, RcpStream};
 use tracing::{debug, info};
 use zstd::bulk::Compressor;
 
-use super::chain::Reach;
 use super::roster::{Identity, ReceiverState, SlotKey};
 use super::shared::{Connection, Payload, Phase, Shared};
 use super::source::Source;
@@ -75,10 +74,12 @@ fn serve(
     hello: Hello,
     particulars: Particulars,
 ) {
-    let member = peer.with_port(hello.member_port);
+    let is_in_group = hello.member_port != 0;
+    let member = if is_in_group { peer.with_port(hello.member_port) } else { peer };
     let connection = Connection {
         control: Arc::clone(control),
         member,
+        is_in_group,
         overwrites_device: hello.overwrites_device,
     };
     match admit(shared, connection, &hello, particulars) {
@@ -274,7 +275,8 @@ impl Service<'_> {
             .chain
             .get()
             .filter(|_| self.ticket.is_none() && self.wanted_bytes != Some(0))?;
-        let reach = || self.shared.reaches().get(&self.member).copied().unwrap_or(Reach::Unicast);
+        let in_group = || self.shared.reaches().get(&self.member).copied();
+        let reach = || in_group().unwrap_or_else(|| self.shared.unicast_reach(self.member));
         let is_over = self.shared.state().phase == Phase::CatchingUp;
         let terms = chain.admit(self.member, || (!is_over).then(reach))?;
         self.ticket = Some(terms.ticket);

@@ -53,6 +53,8 @@ pub struct Shared {
     pub chain: OnceLock<Chain>,
     /// The port that receivers connect to.
     pub port: u16,
+    /// The port that every host is to listen at, if firewalls leave only one.
+    pub held_port: Option<u16>,
     pub max_rate: Option<u64>,
     pub state: Mutex<TransferState>,
     /// Whether the listed names have been looked up.
@@ -126,8 +128,9 @@ impl Audience {
 #[derive(Clone)]
 pub struct Connection {
     pub control: Arc<ControlStream>,
-    /// Its address in the group.
+    /// Its address in the group, or else that of its control stream.
     pub member: RcpAddr,
+    pub is_in_group: bool,
     pub overwrites_device: bool,
 }
 
@@ -179,22 +182,28 @@ impl Shared {
 
     /// Tells the group the port to connect to, and whether the pass is over.
     pub fn announce(&self) -> Result<()> {
-        let pass_is_over = self.state().phase == Phase::CatchingUp;
-        let notice =
-            Notice { version: VERSION, transfer: self.transfer, port: self.port, pass_is_over };
-        self.group.send(&notice.encode()?[..])?;
+        self.group.send(&self.notice().encode()?[..])?;
         Ok(())
+    }
+
+    pub fn notice(&self) -> Notice {
+        let pass_is_over = self.state().phase == Phase::CatchingUp;
+        Notice { version: VERSION, transfer: self.transfer, port: self.port, pass_is_over }
     }
 
     /// How the group reaches each of its members.
     pub fn reaches(&self) -> HashMap<RcpAddr, Reach> {
-        let own = self.group.local_addr().map(host_of).unwrap_or_default();
         let reach = |member: &Member| match member.by_unicast {
             false => Reach::Multicast,
-            true if member.addr.is_local() || host_of(member.addr) == own => Reach::Local,
-            true => Reach::Unicast,
+            true => self.unicast_reach(member.addr),
         };
         self.group.members().iter().map(|member| (member.addr, reach(member))).collect()
+    }
+
+    /// How a receiver is reached if multicast does not reach it.
+    pub fn unicast_reach(&self, addr: RcpAddr) -> Reach {
+        let is_own = self.group.local_addr().is_ok_and(|own| host_of(own) == host_of(addr));
+        if is_own || addr.is_local() { Reach::Local } else { Reach::Unicast }
     }
 
     /// Holds a batch that does not go to the group back, as `--max-rate` demands.
@@ -206,5 +215,23 @@ impl Shared {
             turn + Duration::from_secs_f64(8.0 * len as f64 / bits_per_second as f64);
         drop(state);
         thread::sleep(turn.saturating_duration_since(Instant::now()));
+    }
+}
+
+/// Lets any thread tell the sender how the start of the receivers goes.
+pub struct Gathering {
+    pub(super) shared: Arc<Shared>,
+    pub(super) max_wait: Duration,
+}
+
+impl Gathering {
+    /// This slot's receiver will never connect.
+    pub fn give_up_on(&self, slot: usize, reason: String) {
+        self.shared.update(|state| state.roster.give_up_on(slot, reason));
+    }
+
+    /// `--max-wait` counts from now.
+    pub fn wait_anew(&self) {
+        self.shared.state().roster.wait_until(Instant::now() + self.max_wait);
     }
 }

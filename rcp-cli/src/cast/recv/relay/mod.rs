@@ -41,9 +41,10 @@ impl Relay {
         terms: RelayTerms,
         config: &Config,
     ) -> Result<Self> {
-        let listener = Arc::new(
-            RcpListener::bind_with(":0", config).context("cannot listen for other nodes")?,
-        );
+        // The sender, or another receiver, may be on this host and have the port.
+        let bind = |port: u16| RcpListener::bind_with(format!(":{port}"), config);
+        let listener = bind(terms.port).or_else(|_| bind(0));
+        let listener = Arc::new(listener.context("cannot listen for other nodes")?);
         let control = ControlStream::new(RcpStream::connect_with(sender, config)?);
         let (port, site) = (listener.local_addr()?.port(), Site::of_this_node(config));
         control.send(&Request::Relay { transfer, ticket: terms.ticket, port, site })?;

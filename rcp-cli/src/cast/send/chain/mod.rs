@@ -1,6 +1,6 @@
 //! The sender's side of a pass that receivers relay.
 
-mod plan;
+pub(in crate::cast) mod plan;
 #[cfg(test)]
 mod simulation;
 
@@ -43,6 +43,7 @@ pub struct Chain {
     /// A node has reported or gone.
     changed: Condvar,
     report_gap: Duration,
+    held_port: Option<u16>,
     next_ticket: AtomicU32,
     /// The sender's subnet, where multicast is known not to reach the rest.
     own_rack: Option<RackId>,
@@ -65,6 +66,7 @@ impl Chain {
         transfer: TransferId,
         mut members: Vec<(Reach, RcpAddr)>,
         length: Option<u64>,
+        held_port: Option<u16>,
         config: &Config,
     ) -> Result<Self> {
         // Neighbours by address tend to be neighbours in the network.
@@ -90,6 +92,7 @@ impl Chain {
             }),
             changed: Condvar::new(),
             report_gap: REPORT_GAP_PER_NODE * members.len() as u32,
+            held_port,
             next_ticket: AtomicU32::new(members.len() as u32),
             own_rack: Site::of_this_node(config).map(|site| site.rack()),
         })
@@ -108,7 +111,8 @@ impl Chain {
             Some(ticket)
         })?;
         let (key, history) = (self.signer.public_key(), self.feeds.log.history());
-        Some(RelayTerms { ticket, key, history, report_gap: self.report_gap })
+        let (report_gap, port) = (self.report_gap, self.held_port.unwrap_or(0));
+        Some(RelayTerms { ticket, key, history, report_gap, port })
     }
 
     /// Takes a node out. One that `has_finished` first passes on the rest.

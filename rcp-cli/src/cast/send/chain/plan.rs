@@ -177,6 +177,9 @@ impl Plan {
     /// Takes a node's report, and answers it unless the node has been removed.
     pub fn on_report(&mut self, now: Instant, ticket: Ticket, position: Position) -> Option<Place> {
         let node = self.nodes.get_mut(&ticket)?;
+        // No node can have more than there is.
+        let received = position.received.min(self.latest.1);
+        let position = Position { received, consumed: position.consumed.min(received), ..position };
         (node.position, node.reported_at) = (position, now);
         match node.standing {
             Standing::Direct => {}
