@@ -27,6 +27,7 @@ PEERS = {
     "ucx-utils": "ucx_perftest",
     "libzmq3-dev": "/usr/include/zmq.h",
     "uftp": "uftp",
+    "rsync": "rsync",
     "udpcast": "udp-sender",
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -111,6 +112,23 @@ impl ControlStream {
             ErrorKind::UnexpectedEof => io::Error::new(ErrorKind::UnexpectedEof, "it hung up"),
             _ => error,
         })
+    }
+}
+
+/// Streams that other threads may be waiting on. An exit would wait for their peers, even dead ones.
+#[derive(Debug, Default)]
+pub struct OpenStreams(Mutex<Vec<Weak<ControlStream>>>);
+
+impl OpenStreams {
+    pub fn add(&self, stream: RcpStream) -> Arc<ControlStream> {
+        let (control, mut all) = (Arc::new(ControlStream::new(stream)), self.0.lock());
+        all.retain(|it| it.strong_count() > 0);
+        all.push(Arc::downgrade(&control));
+        control
+    }
+
+    pub fn abort(&self) {
+        self.0.lock().iter().filter_map(Weak::upgrade).for_each(|it| _ = it.stream.abort());
     }
 }
 

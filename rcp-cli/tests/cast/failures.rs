@@ -57,7 +57,9 @@ fn a_receiver_restarted_midway_finishes_in_the_same_run() {
     rack::test(2, |rack| {
         let (sender, [victim, other]) = under_way(rack, NO_TIMEOUT);
         drop(victim);
-        all_end_with([rack.recv(1, NO_TIMEOUT), other, sender], 0);
+        all_end_with([rack.recv(1, NO_TIMEOUT), other], 0);
+        // Its exit must not wait for the stream of the one that has died.
+        assert_eq!(sender.ends_with(0).errors, "");
         (1..=2).for_each(|host| rack.assert_has(host, "image"));
     });
 }

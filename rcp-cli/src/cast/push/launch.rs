@@ -71,7 +71,11 @@ impl Launcher {
         command.args(&self.rsh[1..]).arg(&node.login).arg(&node.script);
         match self.shells.start(command) {
             Ok(pipes) => self.converse(&node.name, pipes, login),
-            Err(error) => Ended::Otherwise(format!("cannot run {}: {error}", self.rsh[0])),
+            Err(error) => {
+                let cause = format!("cannot run {}: {error}", self.rsh[0]);
+                self.gathering.fail(cause.clone());
+                Ended::Otherwise(cause)
+            }
         }
     }
 

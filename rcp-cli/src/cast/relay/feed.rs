@@ -1,13 +1,12 @@
 //! Passing a log on: to one node over a stream, or to a rack by multicast.
 
 use std::io::{self, IoSlice, Write};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::{Buf, Bytes};
-use parking_lot::Mutex;
 use rcp_sys::{Config, Error, GroupSender, Slow};
 
 use super::log::Log;
@@ -17,21 +16,16 @@ use crate::cast::threads;
 /// A log, and those whom it is passed on to.
 pub struct Feeds {
     pub log: Log,
-    streams: Mutex<Vec<Weak<ControlStream>>>,
     sent_bytes: AtomicU64,
 }
 
 impl Feeds {
     pub fn new(history: u64) -> Arc<Self> {
-        Arc::new(Self { log: Log::new(history), streams: Mutex::default(), sent_bytes: 0.into() })
+        Arc::new(Self { log: Log::new(history), sent_bytes: 0.into() })
     }
 
     /// Writes the log from `offset` on, for as long as it has that.
-    pub fn to_stream(&self, control: &Arc<ControlStream>, mut offset: u64) -> io::Result<()> {
-        let mut streams = self.streams.lock();
-        streams.retain(|it| it.strong_count() > 0);
-        streams.push(Arc::downgrade(control));
-        drop(streams);
+    pub fn to_stream(&self, control: &ControlStream, mut offset: u64) -> io::Result<()> {
         while let Some(bytes) = self.log.read(offset) {
             control.stream().write_all(&bytes)?;
             offset += self.count(&bytes);
@@ -51,14 +45,6 @@ impl Feeds {
 
     pub fn sent_bytes(&self) -> u64 {
         self.sent_bytes.load(Relaxed)
-    }
-
-    /// Ends every feed at once, so that no exit waits for a node that has stopped.
-    pub fn close(&self) {
-        self.log.close();
-        for control in self.streams.lock().iter().filter_map(Weak::upgrade) {
-            _ = control.stream().abort();
-        }
     }
 
     fn multicast(&self, group: &GroupSender) -> io::Result<()> {

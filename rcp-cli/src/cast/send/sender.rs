@@ -19,6 +19,7 @@ use super::serve::{CLOSE_TIMEOUT, answer};
 use super::shared::{Audience, Gathering, Payload, Phase, Shared, TransferState};
 use crate::addresses::host_of;
 use crate::cast::args::SendOptions;
+use crate::cast::control::OpenStreams;
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Invitation, Reply, TransferId, group_name};
 use crate::cast::relay::Site;
@@ -72,6 +73,7 @@ impl Sender {
             transfer: TransferId::random()?,
             payload,
             group,
+            streams: OpenStreams::default(),
             chain: OnceLock::new(),
             port: listener.local_addr()?.port(),
             held_port,
@@ -271,6 +273,7 @@ impl Sender {
             |state| !state.connected.is_empty(),
             deadline,
         );
+        shared.streams.abort();
         shared.group.members().iter().for_each(|member| shared.group.evict(member.addr));
         let _ = shared.group.set_linger(Some(CLOSE_TIMEOUT)).and_then(|()| shared.group.close());
     }

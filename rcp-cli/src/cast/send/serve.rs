@@ -29,7 +29,7 @@ const START_POLL: Duration = Duration::from_millis(200);
 pub const CLOSE_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub fn answer(shared: &Shared, stream: RcpStream, peer: RcpAddr) {
-    let control = Arc::new(ControlStream::new(stream));
+    let control = shared.streams.add(stream);
     if let Err(error) = open(shared, &control, peer) {
         debug!("{peer} connected, but {error}");
     }

@@ -15,7 +15,7 @@ use super::pipe::Pipe;
 use super::roster::Roster;
 use super::source::Source;
 use crate::addresses::host_of;
-use crate::cast::control::ControlStream;
+use crate::cast::control::{ControlStream, OpenStreams};
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Notice, TransferId, VERSION};
 use crate::cast::threads;
@@ -49,6 +49,7 @@ pub struct Shared {
     pub transfer: TransferId,
     pub payload: Payload,
     pub group: GroupSender,
+    pub streams: OpenStreams,
     /// Set at the start, if the receivers relay the pass.
     pub chain: OnceLock<Chain>,
     /// The port that receivers connect to.
@@ -228,6 +229,11 @@ impl Gathering {
     /// This slot's receiver will never connect.
     pub fn give_up_on(&self, slot: usize, reason: String) {
         self.shared.update(|state| state.roster.give_up_on(slot, reason));
+    }
+
+    /// No receiver can be started.
+    pub fn fail(&self, reason: String) {
+        self.shared.fail(reason);
     }
 
     /// `--max-wait` counts from now.

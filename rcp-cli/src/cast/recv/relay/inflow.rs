@@ -37,7 +37,7 @@ pub(super) struct Subscription(Arc<StreamState>);
 
 #[derive(Default)]
 struct StreamState {
-    control: OnceLock<ControlStream>,
+    control: OnceLock<Arc<ControlStream>>,
     has_ended: AtomicBool,
 }
 
@@ -70,7 +70,7 @@ impl Drop for Subscription {
 impl StreamState {
     fn receive(&self, node: &Node, parent: RcpAddr) -> io::Result<()> {
         let stream = RcpStream::connect_with(parent, &node.config)?;
-        let control = self.control.get_or_init(|| ControlStream::new(stream));
+        let control = self.control.get_or_init(|| node.streams.add(stream));
         let (mut offset, mut buffer) = (node.feeds.log.marks().end, vec![0; MAX_BATCH_BYTES]);
         control.send(&Request::Subscribe { transfer: node.transfer, offset })?;
         while !self.has_ended.load(Relaxed) {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use rcp_sys::{Config, RcpAddr, RcpListener, RcpStream};
 use tracing::{debug, info};
 
-use crate::cast::control::ControlStream;
+use crate::cast::control::OpenStreams;
 use crate::cast::protocol::{RelayTerms, Request, TransferId};
 use crate::cast::relay::{FRAME_HEAD_BYTES, Feeds, Log, Site, batch_len, verify};
 use crate::cast::threads;
@@ -20,12 +20,20 @@ use crate::cast::threads;
 /// What the threads share.
 struct Node {
     feeds: Arc<Feeds>,
+    streams: OpenStreams,
     terms: RelayTerms,
     transfer: TransferId,
     sender: RcpAddr,
     config: Config,
     /// Once it has been given wrong bytes, it takes only the sender's own.
     distrusts_relays: AtomicBool,
+}
+
+impl Node {
+    fn close(&self) {
+        self.feeds.log.close();
+        self.streams.abort();
+    }
 }
 
 /// It relays until this is dropped.
@@ -45,12 +53,14 @@ impl Relay {
         let bind = |port: u16| RcpListener::bind_with(format!(":{port}"), config);
         let listener = bind(terms.port).or_else(|_| bind(0));
         let listener = Arc::new(listener.context("cannot listen for other nodes")?);
-        let control = ControlStream::new(RcpStream::connect_with(sender, config)?);
+        let streams = OpenStreams::default();
+        let control = streams.add(RcpStream::connect_with(sender, config)?);
         let (port, site) = (listener.local_addr()?.port(), Site::of_this_node(config));
         control.send(&Request::Relay { transfer, ticket: terms.ticket, port, site })?;
         let (feeds, config) = (Feeds::new(terms.history), config.clone());
         let node = Arc::new(Node {
             feeds,
+            streams,
             terms,
             transfer,
             sender,
@@ -63,7 +73,7 @@ impl Relay {
             move || {
                 _ = steering::run(&node, &control)
                     .inspect_err(|error| debug!("relaying ends: {error:#}"));
-                node.feeds.close();
+                node.close();
             }
         })?;
         threads::spawn("accept", move || {
@@ -83,13 +93,13 @@ impl Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.node.feeds.close();
+        self.node.close();
         _ = self.listener.close();
     }
 }
 
 fn feed(node: &Node, stream: RcpStream) {
-    let control = Arc::new(ControlStream::new(stream));
+    let control = node.streams.add(stream);
     if let Ok((Request::Subscribe { transfer, offset }, _)) = control.recv()
         && transfer == node.transfer
         && let Err(error) = node.feeds.to_stream(&control, offset)

@@ -182,7 +182,7 @@ impl Chain {
     }
 
     pub fn close(&self) {
-        self.feeds.close();
+        self.feeds.log.close();
         self.rack_feed.lock().take();
     }
 
