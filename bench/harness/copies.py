@@ -7,6 +7,7 @@ every copy is compared with the source afterwards.
 import math
 import shutil
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 
@@ -15,6 +16,8 @@ from .process import SCRATCH, Failure, run
 
 #: udpcast can stall for good under loss.
 _PEER_PATIENCE = 30
+#: About what a receiver takes, beside its copy.
+_PROCESS_BYTES = 16 << 20
 
 _TCP_RECEIVER = """
 import fcntl, os, socket, sys
@@ -43,12 +46,20 @@ def checked_folders(hosts, source):
     folders = [SCRATCH / "copies" / host.name for host in hosts]
     for folder in folders:
         folder.mkdir(parents=True)
+    _touch_memory(len(hosts) * (source.stat().st_size + _PROCESS_BYTES))
     try:
         yield folders
         for folder in folders:
             run("diff", "--recursive", "--brief", source, folder / source.name)
     finally:
         shutil.rmtree(SCRATCH / "copies")
+
+
+def _touch_memory(size):
+    """A virtual machine hands idle memory back, and whoever uses it next pays several times over."""
+    with tempfile.TemporaryFile(dir=SCRATCH) as ballast:
+        for _ in range(size >> 20):
+            ballast.write(bytes(1 << 20))
 
 
 def rcp_receivers(session, hosts, folders):

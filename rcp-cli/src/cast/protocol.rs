@@ -168,6 +168,8 @@ pub struct Route {
     pub parent: Parent,
     /// If it has come less far, it must skip to here.
     pub start: u64,
+    /// Every node is done with the pass before this offset.
+    pub keep_from: u64,
     pub rack: Option<(RackId, RackRole)>,
 }
 

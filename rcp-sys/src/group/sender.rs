@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rcp_core::group::{Change, Event, MemberStats, Sender};
 
-use crate::addr::Written;
+use crate::addr::{Named, Written};
 use crate::driver::{Call, Length, WaitError, WaitMode};
 use crate::socket::{Close, Handle, Outgoing};
 use crate::worker::{Interest, Protocol, Quorum};
@@ -168,11 +168,18 @@ impl GroupSender {
     /// unless its name could be found only by asking the link, which needs no invitation.
     pub fn invite(&self, host: &str) -> io::Result<Option<RcpAddr>> {
         let (binding, written) = (&self.0.handle.binding, Written::HostAndPort(host, 0));
-        let found = binding.settings().look_up(written.parse()?.0, written, &binding.choices)?;
-        let Some(node) = found else { return Ok(None) };
-        let host = binding.settings().route(RcpAddr::on(node, 1))?.host;
-        self.0.change(|sender| sender.invite(host))?;
-        Ok(Some(RcpAddr::on(node, 0)))
+        let (settings, named) = (binding.settings(), written.parse()?.0);
+        let found = settings.look_up(named, written, &binding.choices)?;
+        // The network may carry no raw frames, though this host is allowed to send them.
+        let in_dns = match named {
+            Named::Name(name) if settings.has_raw() && settings.has_udp() => settings.ask_dns(name),
+            _ => None,
+        };
+        for node in found.into_iter().chain(in_dns) {
+            let host = settings.route(RcpAddr::on(node, 1))?.host;
+            self.0.change(|sender| sender.invite(host))?;
+        }
+        Ok(found.or(in_dns).map(|node| RcpAddr::on(node, 0)))
     }
 
     /// Caps the group's rate, in bits per second on the wire, repairs included.

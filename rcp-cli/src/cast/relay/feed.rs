@@ -13,6 +13,9 @@ use super::log::Log;
 use crate::cast::control::ControlStream;
 use crate::cast::threads;
 
+/// What a relay writes at a time. Longer bursts are cut up by shapers, and hold up the next hop.
+pub const HOP_BYTES: usize = 24_000;
+
 /// A log, and those whom it is passed on to.
 pub struct Feeds {
     pub log: Log,
@@ -26,9 +29,17 @@ impl Feeds {
 
     /// Writes the log from `offset` on, for as long as it has that.
     pub fn to_stream(&self, control: &ControlStream, mut offset: u64) -> io::Result<()> {
+        let (mut stream, mut written, mut queued) = (control.stream(), 0, 0);
         while let Some(bytes) = self.log.read(offset) {
-            control.stream().write_all(&bytes)?;
+            if let Err(error) = bytes.chunks(HOP_BYTES).try_for_each(|part| stream.write_all(part))
+            {
+                // The node has turned to another, so that has never left.
+                self.sent_bytes.fetch_sub(queued, Relaxed);
+                return Err(error);
+            }
             offset += self.count(&bytes);
+            written += bytes.len();
+            queued = stream.peers().first().map_or(0, |it| it.queued_bytes.min(written) as u64);
         }
         Ok(())
     }

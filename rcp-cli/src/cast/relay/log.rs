@@ -1,16 +1,16 @@
 //! The latest bytes of the pass, which threads add to and read at their own places.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub struct Log {
-    /// It keeps at least this much.
+    /// It keeps at least this much, unless it is told that less will do.
     history: u64,
     state: Mutex<State>,
-    changed: Condvar,
 }
 
 #[derive(Default)]
@@ -19,6 +19,27 @@ struct State {
     parts: VecDeque<(u64, Bytes)>,
     marks: Marks,
     is_closed: bool,
+    waiters: Vec<Waiter>,
+}
+
+/// A thread that is woken only for what it waits for, since wake-ups are most of a relay's work.
+struct Waiter {
+    is_ready: Box<dyn Fn(Marks) -> bool + Send>,
+    woken: Arc<Condvar>,
+}
+
+impl State {
+    fn wake(&self) {
+        let ready = self.waiters.iter().filter(|it| self.is_closed || (it.is_ready)(self.marks));
+        ready.for_each(|it| _ = it.woken.notify_one());
+    }
+
+    fn drop_before(&mut self, offset: u64) {
+        while let Some(&(next, _)) = self.parts.get(1).filter(|(next, _)| *next <= offset) {
+            self.parts.pop_front();
+            self.marks.start = next;
+        }
+    }
 }
 
 /// Offsets in the pass.
@@ -34,7 +55,7 @@ pub struct Marks {
 
 impl Log {
     pub fn new(history: u64) -> Self {
-        Self { history, state: Mutex::default(), changed: Condvar::new() }
+        Self { history, state: Mutex::default() }
     }
 
     pub fn history(&self) -> u64 {
@@ -46,43 +67,44 @@ impl Log {
     }
 
     /// Waits until `is_ready`, and returns whether it is. It is not once the log is closed.
-    pub fn wait(&self, timeout: Option<Duration>, is_ready: impl Fn(Marks) -> bool) -> bool {
-        let mut state = self.state.lock();
-        let waits = |it: &mut State| !it.is_closed && !is_ready(it.marks);
-        self.changed.wait_while_for(&mut state, waits, timeout.unwrap_or(Duration::MAX));
+    pub fn wait(
+        &self,
+        timeout: Option<Duration>,
+        is_ready: impl Fn(Marks) -> bool + Copy + Send + 'static,
+    ) -> bool {
+        let state = self.lock_when(timeout, is_ready);
         !state.is_closed && is_ready(state.marks)
     }
 
     /// Adds what is new of the bytes from `offset` on. Returns false if there would be a gap.
     pub fn append(&self, offset: u64, bytes: &Bytes) -> bool {
-        self.change(|State { parts, marks, .. }| {
-            let Some(known) = marks.end.checked_sub(offset) else { return false };
+        self.change(|state| {
+            let Some(known) = state.marks.end.checked_sub(offset) else { return false };
             if known < bytes.len() as u64 {
-                parts.push_back((marks.end, bytes.slice(known as usize..)));
-                marks.end = offset + bytes.len() as u64;
+                state.parts.push_back((state.marks.end, bytes.slice(known as usize..)));
+                state.marks.end = offset + bytes.len() as u64;
             }
-            while let Some(&(next, _)) = parts.get(1).filter(|it| marks.end - it.0 >= self.history)
-            {
-                parts.pop_front();
-                marks.start = next;
-            }
+            state.drop_before(state.marks.end.saturating_sub(self.history));
             true
         })
     }
 
     /// Waits for some bytes from `offset` on. There are none if they are gone, or the log is closed.
     pub fn read(&self, offset: u64) -> Option<Bytes> {
-        let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |it| !it.is_closed && offset >= it.marks.end);
+        let mut state = self.lock_when(None, move |marks: Marks| offset < marks.end);
         let after = state.parts.partition_point(|&(start, _)| start <= offset);
         let (start, part) = state.parts.get(after.checked_sub(1)?).filter(|_| !state.is_closed)?;
         let bytes = part.slice((offset - start) as usize..);
-        let read = offset + bytes.len() as u64;
-        if read > state.marks.read {
-            state.marks.read = read;
-            self.changed.notify_all();
-        }
+        state.marks.read = state.marks.read.max(offset + bytes.len() as u64);
+        state.wake();
         Some(bytes)
+    }
+
+    /// Lets go of what lies before `offset`, so that its memory serves again.
+    pub fn keep_from(&self, offset: u64) {
+        let mut state = self.state.lock();
+        let offset = offset.min(state.marks.consumed);
+        state.drop_before(offset);
     }
 
     pub fn set_consumed(&self, offset: u64) {
@@ -106,9 +128,26 @@ impl Log {
         self.state.lock().is_closed
     }
 
+    fn lock_when(
+        &self,
+        timeout: Option<Duration>,
+        is_ready: impl Fn(Marks) -> bool + Copy + Send + 'static,
+    ) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        let waits = |it: &mut State| !it.is_closed && !is_ready(it.marks);
+        if waits(&mut state) {
+            let woken = Arc::new(Condvar::new());
+            state.waiters.push(Waiter { is_ready: Box::new(is_ready), woken: Arc::clone(&woken) });
+            woken.wait_while_for(&mut state, waits, timeout.unwrap_or(Duration::MAX));
+            state.waiters.retain(|it| !Arc::ptr_eq(&it.woken, &woken));
+        }
+        state
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state.lock());
-        self.changed.notify_all();
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        state.wake();
         result
     }
 }

@@ -8,7 +8,7 @@ mod log;
 mod rack;
 mod signature;
 
-pub use self::feed::{Feeds, RackFeed, parse_part};
+pub use self::feed::{Feeds, HOP_BYTES, RackFeed, parse_part};
 pub use self::log::{Log, Marks};
 pub use self::rack::{Site, rack_group};
 pub use self::signature::{FRAME_HEAD_BYTES, Signer, batch_len, verify};

@@ -3,104 +3,118 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rcp_sys::{Limit, PeerStats, RcpAddr};
 use zstd::bulk::Compressor;
 
 use crate::cast::batch::Encoded;
 
-/// zstd's levels, each about half as fast as the one before.
-const LEVELS: [i32; 4] = [-3, 1, 3, 6];
-/// The effort is reconsidered after so many batches.
-const BATCHES_PER_REVIEW: u32 = 4;
-/// Above about 4 Gb/s, receivers would spend longer expanding a batch than the network on carrying it.
-const FAST_BYTES_PER_SECOND: f64 = 500e6;
+/// zstd's levels, each with the bytes a second that it makes of programs on most of a core. On a faster
+/// network than the last, receivers would spend longer expanding a batch than waiting for it.
+const LEVELS: [(i32, f64); 5] = [(9, 15e6), (6, 25e6), (3, 45e6), (1, 90e6), (-3, 300e6)];
+/// The level until the network's rate is known.
+const FIRST_LEVEL: i32 = 1;
+/// With this much queued, the network does not run dry while a batch is compressed.
+const BACKLOG_BYTES: usize = 512 << 10;
+const RATE_SAMPLE: Duration = Duration::from_millis(5);
+/// Samples count for about so long.
+const RATE_MEMORY: Duration = Duration::from_millis(40);
 /// Data that does not shrink is tried ever more rarely, down to one batch in so many.
 const MAX_SKIPPED_BATCHES: u32 = 256;
 
-/// What the batches since the last review have cost.
-#[derive(Clone, Copy, Debug, Default)]
-struct Costs {
-    batches: u32,
-    sent_bytes: usize,
-    encoding: Duration,
-    /// The time for which the network has held the sender up.
-    waiting: Duration,
+/// A flow that has a backlog because of the network, and not of a busy receiver.
+#[derive(Clone, Copy, Debug)]
+pub struct Backlogged {
+    to: RcpAddr,
+    sent_bytes: u64,
+}
+
+impl Backlogged {
+    /// The one with the most queued.
+    pub fn among(flows: Vec<PeerStats>) -> Option<Self> {
+        let flow = flows.into_iter().max_by_key(|flow| flow.queued_bytes)?;
+        let sent_bytes = flow.frames_sent * flow.frame_size as u64;
+        let waits_for_network = !matches!(flow.limit, Limit::Credit | Limit::Application);
+        (waits_for_network && flow.queued_bytes >= BACKLOG_BYTES)
+            .then_some(Self { to: flow.addr, sent_bytes })
+    }
 }
 
 /// The decisions, apart from the clock.
 #[derive(Debug, Default)]
 struct Effort {
-    /// Counts up the levels; zero is no compression.
-    step: usize,
-    costs: Costs,
+    /// What `--max-rate` allows, and what the network has lately carried, in bytes a second.
+    cap: Option<f64>,
+    rate: Option<f64>,
+    /// Where the next sample of the rate begins.
+    sample: Option<(Instant, Backlogged)>,
     /// How many batches have been skipped after the last one that did not shrink, and are still to be.
     pause: u32,
     to_skip: u32,
 }
 
 impl Effort {
+    /// The level that suits the network's rate.
     fn level(&self) -> Option<i32> {
-        self.step.checked_sub(1).filter(|_| self.to_skip == 0).map(|step| LEVELS[step])
+        let Some(rate) = self.rate.into_iter().chain(self.cap).reduce(f64::min) else {
+            return Some(FIRST_LEVEL);
+        };
+        LEVELS.iter().find(|(_, speed)| rate <= *speed).map(|(level, _)| *level)
     }
 
-    fn next_level(&mut self) -> Option<i32> {
-        let level = self.level();
+    fn next_level(&mut self, now: Instant, flow: Option<Backlogged>) -> Option<i32> {
+        self.measure(now, flow);
+        let is_skipped = self.to_skip > 0;
         self.to_skip = self.to_skip.saturating_sub(1);
-        level
+        let is_held_up = flow.is_some() || self.cap.is_some();
+        self.level().filter(|_| is_held_up && !is_skipped)
+    }
+
+    fn measure(&mut self, now: Instant, flow: Option<Backlogged>) {
+        if let Some(((began, before), flow)) = self.sample.zip(flow)
+            && before.to == flow.to
+        {
+            if now - began < RATE_SAMPLE {
+                return;
+            }
+            let bytes = flow.sent_bytes.saturating_sub(before.sent_bytes);
+            let rate = bytes as f64 / (now - began).as_secs_f64();
+            let weight = (now - began).div_duration_f64(RATE_MEMORY).min(1.0);
+            self.rate = Some(self.rate.map_or(rate, |old| old + weight * (rate - old)));
+        }
+        self.sample = flow.map(|flow| (now, flow));
     }
 
     fn on_tried(&mut self, has_shrunk: bool) {
         self.pause = if has_shrunk { 0 } else { (2 * self.pause).clamp(1, MAX_SKIPPED_BATCHES) };
         self.to_skip = self.pause;
     }
-
-    fn on_sent(&mut self, bytes: usize, encoding: Duration, waiting: Duration) {
-        let costs = &mut self.costs;
-        (costs.batches, costs.sent_bytes) = (costs.batches + 1, costs.sent_bytes + bytes);
-        (costs.encoding, costs.waiting) = (costs.encoding + encoding, costs.waiting + waiting);
-        if costs.batches < BATCHES_PER_REVIEW {
-            return;
-        }
-        let Costs { sent_bytes, encoding, waiting, .. } = std::mem::take(costs);
-        let is_fast =
-            sent_bytes as f64 > FAST_BYTES_PER_SECOND * (encoding + waiting).as_secs_f64();
-        if is_fast || waiting < encoding / 8 {
-            self.step = self.step.saturating_sub(1);
-        } else if waiting > encoding * 2 {
-            self.step = LEVELS.len().min(self.step + 1);
-        }
-    }
 }
 
 /// Compresses for one thread that sends batches in a row.
-#[derive(Default)]
 pub struct Compression {
     effort: Effort,
     compressor: Compressor<'static>,
 }
 
 impl Compression {
-    /// The level at which it would now try a batch.
-    pub fn level(&self) -> Option<i32> {
-        self.effort.level()
+    pub fn new(max_bits_per_second: Option<u64>) -> Self {
+        let cap = max_bits_per_second.map(|bits| bits as f64 / 8.0);
+        Self { effort: Effort { cap, ..Effort::default() }, compressor: Compressor::default() }
     }
 
-    /// Has `encode` make a batch, and `send` it. That returns whether any wait in it was for the
-    /// network, and not for receivers that are busy.
-    pub fn send(
+    /// Has `encode` make the next batch for this flow.
+    pub fn encode(
         &mut self,
+        flow: Option<Backlogged>,
         encode: impl FnOnce(Option<&mut Compressor>) -> Result<Encoded>,
-        send: impl FnOnce(Vec<u8>) -> Result<bool>,
-    ) -> Result<()> {
-        let (level, began) = (self.effort.next_level(), Instant::now());
+    ) -> Result<Vec<u8>> {
+        let level = self.effort.next_level(Instant::now(), flow);
         level.map(|level| self.compressor.set_compression_level(level)).transpose()?;
         let Encoded { bytes, is_compressed } = encode(level.map(|_| &mut self.compressor))?;
         if level.is_some() {
             self.effort.on_tried(is_compressed);
         }
-        let (len, encoded) = (bytes.len(), Instant::now());
-        let waiting = if send(bytes)? { encoded.elapsed() } else { Duration::ZERO };
-        self.effort.on_sent(len, encoded - began, waiting);
-        Ok(())
+        Ok(bytes)
     }
 }
 
@@ -108,32 +122,31 @@ impl Compression {
 mod tests {
     use super::*;
 
-    const BATCH: usize = 256 << 10;
-
-    /// The levels of 1,000 batches on a link of so many MB/s, where the fastest level does 800.
-    fn levels(link: f64, shrinks: bool) -> Vec<Option<i32>> {
-        let mut effort = Effort::default();
-        let time = |bytes: usize, speed: f64| Duration::from_secs_f64(bytes as f64 / speed / 1e6);
-        let batch = |_| {
-            let level = effort.next_level();
-            level.inspect(|_| effort.on_tried(shrinks));
-            let speed = level.map_or(4000.0, |_| 1600.0 / (1 << effort.step) as f64);
-            let bytes = if level.is_some() && shrinks { BATCH / 3 } else { BATCH };
-            let encoding = time(BATCH, speed);
-            effort.on_sent(bytes, encoding, time(bytes, link).saturating_sub(encoding));
-            level
+    /// The levels of 1,000 batches that wait for a link of so many MB/s.
+    fn levels(link: u64, shrinks: bool) -> Vec<Option<i32>> {
+        let (mut effort, began) = (Effort::default(), Instant::now());
+        let batch = |number: u64| {
+            let flow =
+                Backlogged { to: "10.0.0.1:1".parse().unwrap(), sent_bytes: number * 100_000 };
+            let now = began + Duration::from_micros(flow.sent_bytes / link);
+            effort.next_level(now, Some(flow)).inspect(|_| effort.on_tried(shrinks))
         };
         (0..1000).map(batch).collect()
     }
 
     #[test]
     fn the_slower_the_link_the_harder_it_tries() {
-        let last = [3000.0, 125.0, 37.0, 5.0].map(|link| levels(link, true)[999]);
-        assert_eq!(last, [None, Some(-3), Some(3), Some(6)]);
+        let last = [3000, 125, 37, 12].map(|link| levels(link, true)[999]);
+        assert_eq!(last, [None, Some(-3), Some(3), Some(9)]);
+    }
+
+    #[test]
+    fn nothing_is_compressed_while_the_network_has_no_backlog() {
+        assert_eq!(Effort::default().next_level(Instant::now(), None), None);
     }
 
     #[test]
     fn data_that_does_not_shrink_is_seldom_tried() {
-        assert!((1..15).contains(&levels(12.0, false).into_iter().flatten().count()));
+        assert!((1..15).contains(&levels(12, false).into_iter().flatten().count()));
     }
 }

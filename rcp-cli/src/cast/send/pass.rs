@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use zstd::bulk::Compressor;
 
-use super::compression::Compression;
+use super::compression::{Backlogged, Compression};
 use super::pipe::Pipe;
 use super::shared::{Payload, Phase, Shared};
 use super::source::Source;
@@ -19,14 +19,12 @@ use crate::cast::pieces::numbers_from;
 const EMPTY_GROUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn cast(shared: &Shared) -> Result<()> {
-    let mut pass = Pass { shared, compression: Compression::default() };
+    let mut pass = Pass { shared, compression: Compression::new(shared.max_rate) };
     match &shared.payload {
         Payload::Files(source) => pass.cast_files(source)?,
         Payload::Pipe(pipe) => pass.cast_pipe(pipe)?,
     }
-    let mut state = shared.state();
-    (state.phase, state.compression_level) = (Phase::CatchingUp, pass.compression.level());
-    drop(state);
+    shared.state().phase = Phase::CatchingUp;
     shared.next_phase.notify_all();
     shared.announce()
 }
@@ -79,19 +77,19 @@ impl Pass<'_> {
         data_bytes: u64,
         encode: impl FnOnce(Option<&mut Compressor>) -> Result<Encoded>,
     ) -> Result<()> {
-        let shared = self.shared;
-        self.compression.send(encode, |batch| {
-            shared.state().pass_bytes += data_bytes;
-            if let Some(chain) = shared.chain.get() {
-                shared.pace(batch.len());
-                return Ok(chain.send(batch));
-            }
-            let mut state = shared.state();
-            state.sent_bytes += (batch.len() * state.audience.copies().max(1)) as u64;
-            drop(state);
-            shared.group.send(Bytes::from(batch)).context("cannot send to the group")?;
-            Ok(!shared.state().audience.is_busy)
-        })
+        let (shared, chain) = (self.shared, self.shared.chain.get());
+        let flows = if chain.is_some() { shared.listener.peers() } else { shared.group.peers() };
+        let batch = self.compression.encode(Backlogged::among(flows), encode)?;
+        shared.state().pass_bytes += data_bytes;
+        if let Some(chain) = chain {
+            shared.pace(batch.len());
+            chain.send(batch);
+            return Ok(());
+        }
+        let mut state = shared.state();
+        state.sent_bytes += (batch.len() * state.audience.copies().max(1)) as u64;
+        drop(state);
+        shared.group.send(Bytes::from(batch)).map(drop).context("cannot send to the group")
     }
 }
 

@@ -7,7 +7,7 @@ use std::{iter, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::{Condvar, Mutex};
-use rcp_sys::{Config, GroupEvent, GroupSender, Limit, RcpAddr, RcpListener, Slow};
+use rcp_sys::{Config, GroupEvent, GroupSender, RcpAddr, RcpListener, Slow};
 use tracing::info;
 
 use super::chain::Chain;
@@ -64,7 +64,6 @@ impl Sender {
             catch_up_bytes: 0,
             sent_bytes: 0,
             audience: Audience::default(),
-            compression_level: None,
             next_paced: began,
             fault: None,
             has_changed: false,
@@ -76,6 +75,7 @@ impl Sender {
             streams: OpenStreams::default(),
             chain: OnceLock::new(),
             port: listener.local_addr()?.port(),
+            listener,
             held_port,
             max_rate: options.max_rate,
             state: Mutex::new(state),
@@ -93,7 +93,7 @@ impl Sender {
             Payload::Pipe(_) => Ok(()),
         })?;
         shared.spawn("announce", |shared| announce_to_joiners(shared))?;
-        shared.spawn("accept", move |shared| accept(shared, &listener))?;
+        shared.spawn("accept", accept)?;
         shared.spawn("invite", move |shared| {
             invite(shared, &recipients);
             Ok(())
@@ -193,8 +193,6 @@ impl Sender {
             chain.review();
         } else if state.phase == Phase::Casting {
             state.audience.update(self.shared.reaches().into_values());
-            let multicast = self.shared.group.peers().into_iter().next();
-            state.audience.is_busy = multicast.is_some_and(|flow| flow.limit == Limit::Credit);
         }
     }
 
@@ -295,9 +293,9 @@ fn announce_to_joiners(shared: &Shared) -> Result<()> {
     }
 }
 
-fn accept(shared: &Arc<Shared>, listener: &RcpListener) -> Result<()> {
+fn accept(shared: &Arc<Shared>) -> Result<()> {
     loop {
-        let (stream, peer) = listener.accept().context("cannot accept receivers")?;
+        let (stream, peer) = shared.listener.accept().context("cannot accept receivers")?;
         shared.spawn("serve", move |shared| {
             answer(shared, stream, peer);
             Ok(())

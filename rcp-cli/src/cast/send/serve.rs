@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rcp_sys::{RcpAddr, RcpStream};
 use tracing::{debug, info};
-use zstd::bulk::Compressor;
 
+use super::compression::{Backlogged, Compression};
 use super::roster::{Identity, ReceiverState, SlotKey};
 use super::shared::{Connection, Payload, Phase, Shared};
 use super::source::Source;
@@ -92,6 +92,7 @@ fn serve(
                 ticket: None,
                 wanted_bytes: None,
                 compared: Vec::new(),
+                compression: None,
             };
             let result = service.run().unwrap_or_else(|error| {
                 let damage =
@@ -184,6 +185,8 @@ struct Service<'a> {
     wanted_bytes: Option<u64>,
     /// The hashes of the pieces that the receiver last announced.
     compared: Vec<Digest>,
+    /// For what it fetches.
+    compression: Option<Compression>,
 }
 
 impl Service<'_> {
@@ -283,22 +286,21 @@ impl Service<'_> {
         Some(terms)
     }
 
-    fn fetch(&self, source: &Source, mut numbers: &[usize]) -> Result<()> {
+    fn fetch(&mut self, source: &Source, mut numbers: &[usize]) -> Result<()> {
         // Until then the sender's link belongs to the receivers that keep up.
         if !self.shared.await_phase(Phase::CatchingUp, FETCH_WAIT) {
             let present = self.shared.group.members().len();
             let most_have_left = 2 * present < self.shared.state().roster.busy();
             return self.control.send(&Reply::StillCasting { most_have_left }).map_err(lost);
         }
-        let level = self.shared.state().compression_level;
-        let (mut reader, mut compressor) =
-            (source.reader(), level.map(Compressor::new).transpose()?);
+        let (mut reader, Shared { transfer, max_rate, .. }) = (source.reader(), self.shared);
         while !numbers.is_empty() {
             let next = source.next_batch(numbers.iter().copied());
             numbers = &numbers[next.len()..];
-            let batch = self
-                .or_abort(reader.batch(self.shared.transfer, &next, compressor.as_mut()))?
-                .bytes;
+            let flow = Backlogged::among(self.control.stream().peers());
+            let compression = self.compression.get_or_insert_with(|| Compression::new(*max_rate));
+            let batch = compression.encode(flow, |it| reader.batch(*transfer, &next, it));
+            let batch = self.or_abort(batch)?;
             let mut state = self.shared.state();
             state.catch_up_bytes += source.layout.bytes_of(next);
             state.sent_bytes += batch.len() as u64;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rcp_sys::{GroupSender, Member, RcpAddr};
+use rcp_sys::{GroupSender, Member, RcpAddr, RcpListener};
 
 use super::chain::{Chain, Reach};
 use super::pipe::Pipe;
@@ -52,7 +52,8 @@ pub struct Shared {
     pub streams: OpenStreams,
     /// Set at the start, if the receivers relay the pass.
     pub chain: OnceLock<Chain>,
-    /// The port that receivers connect to.
+    /// What receivers connect to, and its port.
+    pub listener: RcpListener,
     pub port: u16,
     /// The port that every host is to listen at, if firewalls leave only one.
     pub held_port: Option<u16>,
@@ -80,8 +81,6 @@ pub struct TransferState {
     /// What those have put on the network, but for a pass that is relayed.
     pub sent_bytes: u64,
     pub audience: Audience,
-    /// That of the pass, as it ended.
-    pub compression_level: Option<i32>,
     /// When `--max-rate` allows the next batch that does not go to the group.
     pub next_paced: Instant,
     /// Why the whole transfer must end.
@@ -107,8 +106,6 @@ pub struct Audience {
     /// Whether multicast has reached any.
     pub by_multicast: bool,
     pub by_unicast: usize,
-    /// Whether they, and not the network, hold the group up.
-    pub is_busy: bool,
 }
 
 impl Audience {

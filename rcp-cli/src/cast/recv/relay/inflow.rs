@@ -25,8 +25,8 @@ const RACK_SILENCE: Duration = Duration::from_millis(200);
 /// Adds bytes once the reader has left room, and all before them has come. Returns whether it may go on.
 fn add(node: &Node, offset: u64, bytes: &Bytes, is_from_sender: bool) -> bool {
     let log = &node.feeds.log;
-    let end = offset + bytes.len() as u64;
-    let fits = |it: Marks| offset <= it.end && end.saturating_sub(it.consumed) <= log.history();
+    let (end, history) = (offset + bytes.len() as u64, log.history());
+    let fits = move |it: Marks| offset <= it.end && end.saturating_sub(it.consumed) <= history;
     log.wait(None, fits)
         && (is_from_sender || !node.distrusts_relays.load(Relaxed))
         && log.append(offset, bytes)

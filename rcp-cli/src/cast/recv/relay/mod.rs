@@ -174,7 +174,7 @@ impl Drop for Reader {
 
 /// So many bytes from `offset` on, unless they do not come in time or are gone.
 fn copy(log: &Log, offset: u64, len: usize, timeout: Duration) -> Option<Vec<u8>> {
-    log.wait(Some(timeout), |marks| marks.end >= offset + len as u64).then_some(())?;
+    log.wait(Some(timeout), move |marks| marks.end >= offset + len as u64).then_some(())?;
     let mut bytes = Vec::with_capacity(len);
     while bytes.len() < len {
         let part = log.read(offset + bytes.len() as u64)?;

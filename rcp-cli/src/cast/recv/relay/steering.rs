@@ -34,7 +34,7 @@ pub(super) fn run(node: &Arc<Node>, control: &ControlStream) -> Result<()> {
         links.follow(route)?;
         thread::sleep(node.terms.report_gap);
         let has_news =
-            |it: Marks| it.consumed >= position.consumed + step && it.end > position.consumed;
+            move |it: Marks| it.consumed >= position.consumed + step && it.end > position.consumed;
         log.wait(Some(interval), has_news);
     }
     Ok(())
@@ -80,6 +80,7 @@ impl<'a> Links<'a> {
         if node.distrusts_relays.load(Relaxed) {
             (route.parent, route.rack) = (Parent::Sender, None);
         }
+        node.feeds.log.keep_from(route.keep_from);
         if node.feeds.log.marks().end < route.start {
             info!("what this node has missed will be fetched afterwards");
             node.feeds.log.restart(route.start);

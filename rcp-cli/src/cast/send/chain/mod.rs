@@ -133,17 +133,15 @@ impl Chain {
         ticket.inspect(|&ticket| self.release(ticket, false));
     }
 
-    /// Adds a batch to the pass. Returns whether any wait was for the network alone.
-    pub fn send(&self, batch: Vec<u8>) -> bool {
+    /// Adds a batch to the pass, once there is room.
+    pub fn send(&self, batch: Vec<u8>) {
         let offset = self.feeds.log.marks().end;
         let parts = [self.signer.head(offset, &batch), Bytes::from(batch)];
         self.feeds.log.wait(None, |it| it.end - it.read < LEAD_BYTES);
         let mut state = self.state.lock();
-        let had_room = !state.plan.is_window_full();
         self.changed.wait_while(&mut state, |it| it.plan.is_window_full());
         state.plan.on_batch(parts.iter().map(|part| part.len() as u64).sum());
         parts.iter().for_each(|part| _ = self.feeds.log.append(self.feeds.log.marks().end, part));
-        had_room
     }
 
     /// Is to be called several times a second.
@@ -203,7 +201,7 @@ impl State {
             }
             Some(Some((seen, _))) => Parent::Relay(seen.to_string()),
         };
-        Route { parent, start, rack }
+        Route { parent, start, rack, keep_from: self.plan.slowest() }
     }
 }
 

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 
 use crate::cast::protocol::{Position, RackId, RackRole, Ticket};
+use crate::cast::relay::HOP_BYTES;
 
-/// What a relay must have before it passes anything on: one segment of a stream.
-const HOP_BYTES: u64 = 24 << 10;
 /// The sender runs this far ahead of the slowest node, and further by what the hops hold.
 const BASE_WINDOW_BYTES: u64 = 24 << 20;
 /// A chain with more in its hops is too long for the nodes' memory.
@@ -83,6 +82,8 @@ pub struct Plan {
     may_skip: bool,
     /// Where the latest batch begins and ends.
     latest: (u64, u64),
+    /// The least that any node had consumed at the last look.
+    slowest: u64,
     next_review: Instant,
     search: Option<Search>,
     /// A rate that no change has improved on.
@@ -92,7 +93,7 @@ pub struct Plan {
 impl Plan {
     /// For so many nodes and bytes. A pipe has no length, and cannot be read again.
     pub fn new(now: Instant, nodes: usize, length: Option<u64>) -> Self {
-        let in_hops = |fan_out| depth(nodes, fan_out) * HOP_BYTES;
+        let in_hops = |fan_out| depth(nodes, fan_out) * HOP_BYTES as u64;
         let time = |fan_out| {
             fan_out as f64 * (length.unwrap_or(u64::MAX) as f64 + in_hops(fan_out) as f64)
         };
@@ -105,6 +106,7 @@ impl Plan {
             window: BASE_WINDOW_BYTES + 2 * in_hops(fan_out),
             may_skip: length.is_some(),
             latest: (0, 0),
+            slowest: 0,
             next_review: now + REVIEW_INTERVAL,
             search: None,
             usual_rate: None,
@@ -114,6 +116,11 @@ impl Plan {
     /// How much each node must keep, so that any other can go on from it.
     pub fn history(&self) -> u64 {
         2 * self.window
+    }
+
+    /// No node will ask another for anything before this offset.
+    pub fn slowest(&self) -> u64 {
+        self.slowest
     }
 
     /// Adds a node, which gets the pass from the latest batch on.
@@ -202,6 +209,9 @@ impl Plan {
 
     /// Takes out the nodes that have fallen silent, and now and then looks for a slow one.
     pub fn review(&mut self, now: Instant) {
+        // A latecomer begins with the latest batch.
+        self.slowest =
+            self.nodes.values().map(|it| it.position.consumed).fold(self.latest.0, u64::min);
         let is_silent =
             |it: &Node| it.standing < Standing::Silent && now - it.reported_at > SILENCE;
         let silent =
