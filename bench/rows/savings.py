@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import sysconfig
 import tempfile
 import time
@@ -29,6 +30,23 @@ ONLY_IP_UNICAST = """
 table bridge cloud { chain forward { type filter hook forward priority 0;
     ether type != { ip, arp } drop;
     ether type ip ether daddr & 01:00:00:00:00:00 == 01:00:00:00:00:00 drop; }; }
+"""
+#: Stores what comes from the host before it, and passes it to the next. The first reads the file.
+TCP_RELAY = """
+import os, socket, sys
+path, onward = sys.argv[1], sys.argv[2:]
+if os.path.exists(path):
+    source, copy = os.open(path, os.O_RDONLY), None
+else:
+    source = socket.create_server(("", 7000)).accept()[0].detach()
+    copy = open(path, "wb", buffering=0)
+child = onward and socket.create_connection((onward[0], 7000))
+while data := os.read(source, 1 << 18):
+    child and child.sendall(data)
+    copy and copy.write(data)
+if child:
+    child.shutdown(socket.SHUT_WR)
+    child.recv(1)
 """
 
 
@@ -64,6 +82,16 @@ def _relay(session: Session, hosts: list[Host], source: Path, dies: int | None =
             return time.monotonic() - start
 
 
+def _tcp_chain(hosts: list[Host], source: Path) -> float:
+    """The floor: no encryption, no hashes, and no way around a failure."""
+    relay, onward = [sys.executable, "-c", TCP_RELAY], list[str]()
+    with copies.checked_folders(hosts[1:], source) as folders:
+        for host, folder in zip(hosts[:0:-1], folders, strict=True):
+            host.start(*relay, folder / source.name, *onward).wait_for_tcp_port(7000)
+            onward = [host.ip]
+        return _timed(hosts[0], *relay, source, *onward)
+
+
 @row
 def cast_cloud(session: Session) -> Iterator[Line]:
     """64 MiB to 8 and to 32 receivers without multicast, with every link at 200 Mb/s."""
@@ -72,12 +100,12 @@ def cast_cloud(session: Session) -> Iterator[Line]:
             took = session.medians(
                 one=partial(_relay, session, bed.hosts[:2], image),
                 rcp=partial(_relay, session, bed.hosts, image),
+                tcp=partial(_tcp_chain, bed.hosts, image),
                 death=partial(_relay, session, bed.hosts, image, dies=3),
             )
-            tcp = copies.tcp(bed.hosts[:2], image) if session.with_peers else None
         work = (f"64 MiB to {receivers} in a cloud", "s", took["rcp"])
         yield Line(*work, ("to one", took["one"]), takes_at_most(1.25))
-        yield Line(*work, ("one TCP copy, once", tcp))
+        yield Line(*work, ("a chain of plain TCP", took["tcp"]))
         cost = took["death"] - took["rcp"]
         yield Line("what a death costs the others", "s", cost, target=at_most(PEER_TIMEOUT_SECONDS))
 

@@ -21,6 +21,11 @@ const LONGEST_PAUSE: Nanos = Nanos::from_millis(10);
 /// for a caller that has long kept coming back: by this share of that time.
 const STREAK_PER_TAKEOVER: u64 = 16;
 
+/// A runtime whose tasks have been woken and have sent so many times, never this far apart, is busy.
+/// It will be back, and a takeover meanwhile would upset the order in which its tasks run.
+const WAKEUPS_OF_BUSY_RUNTIME: u32 = 32;
+const BUSY_RUNTIME_TAKEOVER: Nanos = Nanos::from_millis(3);
+
 /// Who is responsible for the links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Poller {
@@ -81,6 +86,8 @@ pub(super) struct Policy {
     sleeps: Sleeps,
     /// The same for the tasks, each sleep counting from one request to the next.
     task_sleeps: Sleeps,
+    /// How many times in a row tasks have been woken as in a busy runtime, and when last.
+    task_wakeups: (u32, Time),
     /// Whether an asynchronous runtime watches the links, as one of the [`Poller::Callers`].
     has_reactor: bool,
 }
@@ -99,6 +106,7 @@ impl Policy {
             streak: None,
             sleeps: Sleeps::default(),
             task_sleeps: Sleeps::default(),
+            task_wakeups: (0, Time(0)),
             has_reactor: false,
         }
     }
@@ -224,6 +232,9 @@ impl Policy {
     /// A frame has woken a task.
     pub fn on_task_woken(&mut self, now: Time, last_sent: Time) {
         self.task_sleeps.on_next_request(now, last_sent);
+        let (count, last) = self.task_wakeups;
+        let goes_on = now - last.min(last_sent) < BUSY_RUNTIME_TAKEOVER;
+        self.task_wakeups = (if goes_on { count.saturating_add(1) } else { 0 }, now);
     }
 
     pub fn set_reactor(&mut self, has_reactor: bool) {
@@ -234,7 +245,7 @@ impl Policy {
     /// must follow.
     pub fn on_reactor_waiting(&mut self, now: Time, deadlines: Deadlines) -> Actions {
         // Only frames wake a reactor, so what is due now needs the background thread.
-        if deadlines.next <= now && self.reactor_slack().is_none() {
+        if deadlines.next <= now && self.reactor_slack().is_none() && !self.is_runtime_busy(now) {
             return self.on_idle();
         }
         self.take_from_background();
@@ -326,6 +337,12 @@ impl Policy {
     }
 
     #[inline]
+    fn is_runtime_busy(&self, now: Time) -> bool {
+        let (count, last) = self.task_wakeups;
+        self.has_reactor && count >= WAKEUPS_OF_BUSY_RUNTIME && now - last < BUSY_RUNTIME_TAKEOVER
+    }
+
+    #[inline]
     fn take_from_background(&mut self) {
         self.waits_outside = false;
         if self.is_background_polling() {
@@ -387,6 +404,9 @@ impl Policy {
     fn takeover_delay(&self, now: Time, deadlines: Deadlines) -> Nanos {
         match (self.reactor_slack(), self.streak) {
             _ if deadlines.corked_since.is_some() => QUICK_TAKEOVER,
+            _ if self.is_runtime_busy(now) && self.followers + self.descriptors == 0 => {
+                self.reactor_slack().unwrap_or_default().max(BUSY_RUNTIME_TAKEOVER)
+            }
             (Some(slack), _) => slack.max(TAKEOVER),
             _ if self.followers + self.descriptors > 0 || deadlines.has_sleeping_tasks => {
                 QUICK_TAKEOVER

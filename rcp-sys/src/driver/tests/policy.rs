@@ -260,3 +260,16 @@ fn there_is_no_slack_for_tasks_that_do_not_answer_or_send_bulk() {
     policy.on_backlog(at(now));
     assert_eq!(policy.on_return(at(now), IDLE), timer(at(now + 170)));
 }
+
+#[test]
+fn a_busy_runtime_is_left_alone_until_it_falls_silent_or_a_thread_waits() {
+    let mut policy = with_background();
+    policy.set_reactor(true);
+    for now in (0..=20_000).step_by(500) {
+        policy.on_task_woken(at(now + 100), at(now));
+        policy.on_backlog(at(now + 100));
+    }
+    assert_eq!(policy.on_return(at(20_100), ASLEEP), timer(at(23_100)));
+    assert_eq!(policy.clone().on_park(at(20_100), ASLEEP), timer(at(20_270)));
+    assert_eq!(policy.on_return(at(30_000), ASLEEP), timer(at(30_170)));
+}
