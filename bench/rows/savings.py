@@ -20,7 +20,8 @@ from harness.rows import row
 from harness.session import Session
 from rows.fanout import MIB, random_file
 
-CLOUD_BYTES = 64 * MIB
+#: Receivers, Mb/s and MiB. Two cores cannot emulate the second, so the third is that in slow motion.
+CLOUDS = [(8, 200, 64), (32, 200, 64), (32, 25, 16)]
 OLD_BYTES = 100 * MIB
 CHANGE_BYTES = OLD_BYTES // 100
 #: At most so much of each kind of data is sent.
@@ -51,13 +52,13 @@ if child:
 
 
 @contextmanager
-def cloud(receivers: int) -> Iterator[Bed]:
-    """Hosts that exchange only unicast IP, at 200 Mb/s each way."""
+def cloud(receivers: int, megabits: int) -> Iterator[Bed]:
+    """Hosts that exchange only unicast IP, at this rate each way."""
     with switch(1 + receivers, offloads=True) as bed:
         run("ip", "netns", "exec", "switch", "nft", "--file", "-", input=ONLY_IP_UNICAST)
         for host in bed.hosts:
-            bed.limit_uplink(host, "200mbit")
-            bed.limit_downlink(host, "200mbit")
+            bed.limit_uplink(host, f"{megabits}mbit")
+            bed.limit_downlink(host, f"{megabits}mbit")
         yield bed
 
 
@@ -94,20 +95,20 @@ def _tcp_chain(hosts: list[Host], source: Path) -> float:
 
 @row
 def cast_cloud(session: Session) -> Iterator[Line]:
-    """64 MiB to 8 and to 32 receivers without multicast, with every link at 200 Mb/s."""
-    for receivers in (8, 32):
-        with cloud(receivers) as bed, random_file(CLOUD_BYTES) as image:
+    """A file to 8 and to 32 receivers without multicast, with every link at one rate."""
+    for receivers, megabits, size in CLOUDS:
+        with cloud(receivers, megabits) as bed, random_file(size * MIB) as image:
             took = session.medians(
                 one=partial(_relay, session, bed.hosts[:2], image),
                 rcp=partial(_relay, session, bed.hosts, image),
                 tcp=partial(_tcp_chain, bed.hosts, image),
-                death=partial(_relay, session, bed.hosts, image, dies=3),
             )
-        work = (f"64 MiB to {receivers} in a cloud", "s", took["rcp"])
+            death = _relay(session, bed.hosts, image, dies=3)
+        work = (f"{size} MiB to {receivers} in a cloud of {megabits} Mb/s", "s", took["rcp"])
         yield Line(*work, ("to one", took["one"]), takes_at_most(1.25))
         yield Line(*work, ("a chain of plain TCP", took["tcp"]))
-        cost = took["death"] - took["rcp"]
-        yield Line("what a death costs the others", "s", cost, target=at_most(PEER_TIMEOUT_SECONDS))
+        limit = at_most(PEER_TIMEOUT_SECONDS)
+        yield Line("what a death costs the others, once", "s", death - took["rcp"], target=limit)
 
 
 def _update(bed: Bed, old: bytes, new: Path, copy: Callable[[Path], float]) -> dict[str, float]:
@@ -185,7 +186,7 @@ def sample(folder: str, pattern: str) -> Iterator[Path]:
 
 @row
 def cast_compression(session: Session) -> Iterator[Line]:
-    """Programs and text to 8 receivers from behind a slow uplink, and to one on a fast link."""
+    """Programs and text from behind a slow uplink, and on a fast link."""
     samples = {
         "programs": ("/usr/bin", "*"),
         "text": (sysconfig.get_path("stdlib"), "**/*.py"),
@@ -193,14 +194,14 @@ def cast_compression(session: Session) -> Iterator[Line]:
     for kind, (folder, pattern) in samples.items():
         with sample(folder, pattern) as source:
             size = source.stat().st_size
-            for rate in (100, 300):
-                with switch(9) as bed:
+            for receivers, rate in ((8, 100), (8, 300), (1, 300)):
+                with switch(1 + receivers) as bed:
                     bed.limit_uplink(bed[0], f"{rate}mbit")
                     took = session.medians(
                         rcp=partial(copies.rcp, session, bed.hosts, source),
                         uftp=partial(copies.uftp, session, bed.hosts, source),
                     )
-                work = f"{size / MIB:.0f} MiB of {kind} to 8, {rate} Mb/s uplink"
+                work = f"{size / MIB:.0f} MiB of {kind} to {receivers}, {rate} Mb/s uplink"
                 yield Line(work, "s", took["rcp"], ("uftp", took["uftp"]), times(2.5))
             with switch(2, offloads=True) as bed, random_file(size) as noise:
                 took = session.medians(

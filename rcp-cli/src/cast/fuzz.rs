@@ -94,7 +94,7 @@ fn log(bytes: &[u8]) {
 fn reports(mut bytes: &[u8]) {
     const NODES: u32 = 6;
     let mut now = Instant::now();
-    let mut plan = Plan::new(now, NODES as usize, (bytes.len() % 2 == 0).then_some(1 << 30));
+    let mut plan = Plan::new(now, NODES as usize, bytes.len().is_multiple_of(2).then_some(1 << 30));
     (0..NODES).for_each(|node| plan.add(now, Ticket(node), Standing::Sound, None));
     while let Ok(((node, step, position), rest)) =
         postcard::take_from_bytes::<(u8, u8, Position)>(bytes)

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::thread;
 
+use nix::mount::{MsFlags, mount};
 use nix::sys::signal::Signal;
 use rcp_sys::lab::{Direction, Ip, Lab, Rate};
 
@@ -37,8 +38,12 @@ fn assert_sent(rack: &Rack, sent: &Ended, copies: usize) {
 #[test]
 fn the_sender_sends_one_copy_however_many_there_are() {
     cloud(6, |rack| {
+        let entry = |host| format!("{} h{host}\n", rack.host(host).ipv4());
+        rack.write("hosts", (1..=6).map(entry).collect::<String>());
+        let none = None::<&str>;
+        mount(Some(&rack.path("hosts")), "/etc/hosts", none, MsFlags::MS_BIND, none).unwrap();
         let receivers = rack.receivers(1..=6, "");
-        let sent = rack.send(&format!("--to {} image", addresses(rack, 6))).ends_with(0);
+        let sent = rack.send("--to h[1-6] image").ends_with(0);
         all_end_with(receivers, 0);
         (1..=6).for_each(|host| rack.assert_has(host, "image"));
         assert_eq!(sent.json()["travel"], "relay");

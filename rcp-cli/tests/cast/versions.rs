@@ -68,12 +68,12 @@ fn deploy_twice(has_multicast: bool) {
 
 #[test]
 #[ignore = "needs python3-venv"]
-fn with_multicast() {
+fn reach_everyone_by_multicast() {
     deploy_twice(true);
 }
 
 #[test]
 #[ignore = "needs python3-venv"]
-fn without_multicast() {
+fn reach_everyone_by_relay() {
     deploy_twice(false);
 }

@@ -182,9 +182,12 @@ impl Roster {
         let find = |test: &dyn Fn(&Slot) -> bool| self.slots.iter().position(test);
         if self.by_name {
             // Many hosts can be called `a`, so `a.east` goes by its address if that is known.
+            let is_ip = |host: &str| host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
             let differs_by_domain = |slot: &Slot| {
+                let is_known =
+                    slot.host.as_ref().is_some_and(|it| is_ip(it) == is_ip(&identity.host));
                 answers_to(&identity.name, &slot.name)
-                    || slot.host.is_none() && answers_to(&slot.name, &identity.name)
+                    || !is_known && answers_to(&slot.name, &identity.name)
             };
             find(&|slot| slot.name.eq_ignore_ascii_case(&identity.name))
                 .or_else(|| find(&|slot| slot.host.as_ref() == Some(&identity.host)))
