@@ -24,6 +24,7 @@ from rows.fanout import MIB, random_file
 CLOUDS = [(8, 200, 64), (32, 200, 64), (32, 25, 16)]
 OLD_BYTES = 100 * MIB
 CHANGE_BYTES = OLD_BYTES // 100
+PAGE_BYTES = 4096
 #: At most so much of each kind of data is sent.
 SAMPLE_BYTES = 64 * MIB
 PEER_TIMEOUT_SECONDS = 10
@@ -150,6 +151,10 @@ def cast_delta(session: Session) -> Iterator[Line]:
     old, added, at = os.urandom(OLD_BYTES), os.urandom(CHANGE_BYTES), OLD_BYTES // 3
     edits = {
         "overwritten": old[:at] + added + old[at + CHANGE_BYTES :],
+        "overwritten in scattered pages": b"".join(
+            os.urandom(PAGE_BYTES) + old[start + PAGE_BYTES : start + 100 * PAGE_BYTES]
+            for start in range(0, OLD_BYTES, 100 * PAGE_BYTES)
+        ),
         "appended": old + added,
         "inserted": old[:at] + added + b"!" + old[at:],
         "cut": old[:at] + old[at + CHANGE_BYTES + 1 :],

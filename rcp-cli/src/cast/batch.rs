@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use blake3::OUT_LEN;
 use zstd::bulk::Compressor;
 
+use super::blocks::Blocks;
 use super::pieces::PIECE_BYTES;
 use super::protocol::{BATCH_TAG, TransferId};
 
@@ -23,6 +24,8 @@ const LEAST_SAVING: usize = 16;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Batch<'a> {
     pub numbers: Vec<usize>,
+    /// Set if it has only these blocks of one piece.
+    pub blocks: Option<Blocks>,
     /// The pieces' bytes, one after another.
     pub data: Cow<'a, [u8]>,
 }
@@ -38,12 +41,13 @@ impl<'a> Batch<'a> {
     /// Encodes a batch of `len` bytes, which `fill` supplies.
     pub fn build(
         transfer: TransferId,
-        numbers: &[usize],
+        (numbers, blocks): (&[usize], Option<Blocks>),
         len: usize,
         compressor: Option<&mut Compressor>,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Encoded> {
-        let header = |is_compressed| postcard::to_stdvec(&(BATCH_TAG, numbers, is_compressed));
+        let header =
+            |is_compressed| postcard::to_stdvec(&(BATCH_TAG, numbers, blocks, is_compressed));
         let mut bytes = header(false)?;
         let start = bytes.len();
         bytes.reserve_exact(len + OUT_LEN);
@@ -64,14 +68,15 @@ impl<'a> Batch<'a> {
             blake3::keyed_hash(&transfer.0, body) == *hash,
             "data arrived with a wrong BLAKE3 hash; suspect the memory of this node or the sender"
         );
-        let ((_tag, numbers, is_compressed), data) = postcard::take_from_bytes::<(u8, _, _)>(body)?;
+        let ((_tag, numbers, blocks, is_compressed), data) =
+            postcard::take_from_bytes::<(u8, _, _, _)>(body)?;
         let data = if is_compressed {
             let expanded = zstd::bulk::decompress(data, PIECE_BYTES);
             expanded.context("the sender's batch does not expand to a piece or less")?.into()
         } else {
             data.into()
         };
-        Ok(Self { numbers, data })
+        Ok(Self { numbers, blocks, data })
     }
 }
 
@@ -94,8 +99,14 @@ mod tests {
 
     fn encode(mut data: &[u8], compressor: Option<&mut Compressor>) -> Encoded {
         let len = data.len();
-        Batch::build(TRANSFER, &[3, 900], len, compressor, |room| Ok(data.read_exact(room)?))
-            .unwrap()
+        Batch::build(
+            TRANSFER,
+            (&[3, 900], None),
+            len,
+            compressor,
+            |room| Ok(data.read_exact(room)?),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -113,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_batch_gives_back_what_was_put_in() {
-        let expected = Batch { numbers: vec![3, 900], data: b"two pieces".into() };
+        let expected = Batch { numbers: vec![3, 900], blocks: None, data: b"two pieces".into() };
         assert_eq!(Batch::verify(TRANSFER, &sample()).unwrap(), expected);
     }
 

@@ -53,7 +53,10 @@ fn transfer(bytes: &[u8]) -> Result<()> {
     if layout.count() <= MAX_PIECES {
         assert_eq!(layout.bytes_of(0..layout.count()), layout.total_bytes());
         let (_, rest) = postcard::take_from_bytes::<Manifest>(bytes)?;
-        batch(rest, |batch| _ = Gaps::new(&layout, !layout.no_pieces(), &mut Discard).take(batch))?;
+        batch(rest, |batch| {
+            _ = Gaps::new(&layout, !layout.no_pieces(), Default::default(), &mut Discard)
+                .take(batch)
+        })?;
     }
     Ok(())
 }
@@ -142,7 +145,8 @@ mod tests {
             entry(Some(0), "link", Kind::Symlink("file".into())),
         ]);
         tree.deletion = Some(Deletion { excludes: vec!["*.{a,b}".into()], ..Deletion::default() });
-        let batch = postcard::to_stdvec(&(1_u8, vec![0_usize, 1], false, *b"abcdef")).unwrap();
+        let batch =
+            postcard::to_stdvec(&(1_u8, vec![0_usize, 1], None::<u64>, false, *b"abcdef")).unwrap();
         let report = |at: u8| (at, 200_u8, Position { received: 1 << 24, ..Position::default() });
         let reports = (0..40).flat_map(|at| postcard::to_stdvec(&report(at)).unwrap());
         let samples = [

@@ -2,7 +2,7 @@
 //!
 //! An entry names its parent and one component. There are no paths, so none can lead outside.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::iter;
 use std::ops::{Index, Range};
@@ -120,6 +120,9 @@ pub struct Deletion {
     pub excludes: Vec<String>,
     /// What the source has, and leaves out on purpose. It stays, whatever its type is here.
     pub spared: Vec<LeftOut>,
+    /// The inode and name of each source, and of the folders above it. A receiver that shares the
+    /// sender's file system may have them below DIR, and leaves them alone.
+    pub sources: HashSet<(u64, OsString)>,
     /// The receiver only says what it would remove, and changes nothing.
     pub is_dry_run: bool,
 }

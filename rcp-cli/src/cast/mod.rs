@@ -9,6 +9,7 @@ mod acl;
 mod anchor;
 mod args;
 mod batch;
+mod blocks;
 mod control;
 mod doomed;
 mod exclude;

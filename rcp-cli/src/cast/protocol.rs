@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::anchor::Anchor;
+use super::blocks::{BlockHashes, Blocks};
 use super::relay::Site;
 
 /// Changes with anything here, in the manifest, or in the way that files are cut into pieces.
@@ -20,6 +21,9 @@ pub const BATCH_TAG: u8 = 1;
 
 /// The most pieces that one request lists.
 pub const MAX_REQUEST_PIECES: usize = 8192;
+
+/// The same, where the answer has the hashes of their blocks.
+pub const MAX_PATCH_PIECES: usize = 64;
 
 /// How much of an image's start tells its format and its partition table.
 pub const HEAD_BYTES: usize = 8192;
@@ -203,6 +207,10 @@ pub enum Request {
     Digests(Vec<Option<Digest>>),
     /// The receiver has an old version of these pieces' file. Answered by `Anchors`.
     Anchors(Vec<usize>),
+    /// It has something like these pieces. Answered by `BlockHashes`.
+    BlockHashes(Vec<usize>),
+    /// Of these pieces, the pass need bring it only some blocks.
+    Patches(Vec<(usize, Blocks)>),
     /// Asks for the start of the first file. Answered by `Head`.
     Head,
     /// The receiver can store the transfer, and attaches the set of pieces that it lacks.
@@ -235,6 +243,7 @@ pub enum Reply {
     Pipe(PipeEnd),
     Same(Vec<bool>),
     Anchors(Vec<Anchor>),
+    BlockHashes(Vec<BlockHashes>),
     /// Up to [`HEAD_BYTES`] are attached.
     Head,
     /// The pass comes from the group, unless it is relayed.

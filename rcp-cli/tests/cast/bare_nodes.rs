@@ -55,16 +55,17 @@ fn a_node_without_this_version_is_brought_it_once_and_a_damaged_copy_is_replaced
 }
 
 #[test]
-fn a_cache_that_runs_no_programs_or_is_a_link_is_passed_over() {
-    rack::test(2, |rack| {
-        let _anchors = install_remote_shell(rack, 2);
+fn a_cache_that_runs_no_programs_is_a_link_or_is_full_is_passed_over() {
+    rack::test(3, |rack| {
+        let _anchors = install_remote_shell(rack, 3);
         rack.write("file", "text");
         strip(rack, 1, "mkdir .cache; mount -t tmpfs -o noexec none .cache");
-        strip(rack, 2, ":");
+        strip(rack, 2, "export LD_PRELOAD=/gone.so");
+        strip(rack, 3, "mkdir .cache; mount -t tmpfs -o size=1m none .cache");
         fs::create_dir_all(rack.path("h2/.cache/theirs")).unwrap();
         symlink("theirs", rack.path("h2/.cache/rcp-cast")).unwrap();
-        push(rack, "--rsh ./rsh file h[1-2]:").ends_with(0);
-        (1..=2).for_each(|host| rack.assert_has(host, "file"));
+        push(rack, "--rsh ./rsh file h[1-3]:").ends_with(0);
+        (1..=3).for_each(|host| rack.assert_has(host, "file"));
         assert_eq!(copies(rack, 2), Vec::<PathBuf>::new());
     });
 }
@@ -129,8 +130,21 @@ fn behind_a_firewall_it_names_the_ports_and_can_be_held_to_one() {
         let blocked = push(rack, "--rsh ./rsh --peer-timeout 1s image h[1-3]:").ends_with(1);
         blocked.blames("h3", "UDP ports 32768-61999").blames("h3", "--port");
 
-        let pushed = push(rack, "--rsh ./rsh --port 7123 image h[1-3]:").ends_with(0);
+        push(rack, "--rsh ./rsh --port 7123 image h[1-3]:").ends_with(0);
         (1..=3).for_each(|host| rack.assert_has(host, "image"));
-        assert!(pushed.number("sent_bytes") < 16 * MIB, "{pushed:?}");
+        let relayed: u64 = (1..=3).map(|host| rack.host(host).traffic().unwrap().bytes_sent).sum();
+        assert!(relayed > 8 * MIB as u64, "the nodes have passed on {relayed} bytes");
+    });
+}
+
+#[test]
+fn a_program_at_the_senders_path_that_others_could_have_put_there_is_not_run() {
+    rack::test(1, |rack| {
+        let _anchors = install_remote_shell(rack, 1);
+        rack.write("file", "text");
+        // The folder is a tmpfs, which everyone may write.
+        strip(rack, 1, &format!(r#"echo 'touch "$HOME/ran"' >{RCP_CAST}; chmod 755 {RCP_CAST}"#));
+        push(rack, "--rsh ./rsh file h1:").ends_with(0);
+        assert!(!rack.path("h1/ran").exists());
     });
 }

@@ -141,3 +141,44 @@ fn a_receiver_whose_dir_holds_the_source_does_not_delete_what_is_new_there() {
         assert!(rack.path("top/sub/written after the scan").exists());
     });
 }
+
+#[test]
+fn a_source_below_the_destination_stays_with_all_that_is_beside_it() {
+    rack::test(1, |rack| {
+        plant(
+            rack,
+            &["h1/app/build/a", "h1/app/build/b.log", "h1/app/stray", "h1/app/data/unsent"],
+        );
+        plant(rack, &["h1/app/data/linked", "h1/app/old/.rcp-cast-0123456789abcdef"]);
+        symlink("../data/linked", rack.path("h1/app/build/link")).unwrap();
+        let _receiver = rack.recv(1, "");
+        let sent =
+            rack.send("--to h1 --delete --follow-links --exclude *.log --as app h1/app/build");
+        sent.ends_with(0).remarks("source seems to be there").remarks("another receiver");
+        assert_eq!(
+            names_under(&rack.path("h1/app")).join(" "),
+            "a build build/a build/b.log build/link data data/linked data/unsent link old \
+             old/.rcp-cast-0123456789abcdef"
+        );
+    });
+}
+
+#[test]
+fn a_followed_link_to_a_folder_is_excluded_as_one() {
+    rack::test(1, |rack| {
+        plant(rack, &["top/a", "outside/b", "h1/top/cache/mine"]);
+        symlink("../outside", rack.path("top/cache")).unwrap();
+        let sender = rack.send("--to h1 --delete --follow-links --exclude cache/ top");
+        all_end_with([rack.recv(1, ""), sender], 0);
+        assert_eq!(names_under(&rack.path("h1/top")), ["a", "cache", "cache/mine"]);
+    });
+}
+
+#[test]
+fn a_dry_run_fails_where_the_top_of_a_tree_is_in_the_way() {
+    rack::test(1, |rack| {
+        plant(rack, &["top/a", "h1/top"]);
+        let _receiver = rack.recv(1, "");
+        rack.send("--to h1 --delete --dry-run top").ends_with(1).blames("h1", "another type");
+    });
+}

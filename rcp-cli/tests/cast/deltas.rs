@@ -70,3 +70,19 @@ fn an_old_file_that_changes_meanwhile_gives_no_wrong_byte() {
         rack.assert_has(1, "file");
     });
 }
+
+#[test]
+fn pages_that_have_changed_all_over_a_file_cost_about_their_own_size() {
+    rack::test(3, |rack| {
+        let new = noise("new", LEN);
+        rack.write("file", &new);
+        // The third has its data moved as well.
+        for (host, skipped) in [(1, 0), (2, 0), (3, 5)] {
+            let mut old = new.clone();
+            old.chunks_mut(300 * 4096).for_each(|part| part[host * 8192..][..4096].fill(0));
+            rack.write(&format!("h{host}/file"), &old[skipped..]);
+        }
+        let sent = rack.cast("file", "");
+        assert!(rack.bytes_on_the_wire() < 3 * CHANGE, "{sent:?}");
+    });
+}

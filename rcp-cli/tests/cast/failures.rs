@@ -188,3 +188,15 @@ fn a_disk_that_fills_midway_is_named_and_gets_its_space_back() {
         assert!(rack.read("h1/image") == b"old" && rack.unfinished(1).is_empty());
     });
 }
+
+#[test]
+fn what_was_only_queued_when_the_last_receiver_went_does_not_count_as_sent() {
+    rack::test(1, |rack| {
+        rack.write_noise("image", SIZE);
+        let (receiver, sender) = (rack.recv(1, ""), rack.send("--to h1 --max-rate 10mbit image"));
+        rack.await_staged(1, MIB / 2);
+        receiver.signal(Signal::SIGINT);
+        let sent = sender.ends_with(1);
+        assert!(sent.number("sent_bytes") < rack.bytes_on_the_wire() + MIB / 2, "{sent:?}");
+    });
+}

@@ -16,14 +16,12 @@ const COUNTED_FOR: Duration = Duration::from_secs(3);
 const DROPPED: [&str; 4] =
     ["_exchange_identification", "Connection closed by", "Connection reset by", "banner exchange"];
 /// Through a jump host, those words also follow causes that another try would not mend.
-const LASTING: [&str; 7] = [
+const LASTING: [&str; 5] = [
     "open failed",
     "Permission denied",
     "verification failed",
     "Could not resolve",
-    "Connection refused",
-    "No route to host",
-    "timed out",
+    "connect to host",
 ];
 
 /// The limit grows with each login, until a server drops one. From then on each drop halves it.

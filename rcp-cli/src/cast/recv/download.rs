@@ -10,7 +10,7 @@ use bytes::Bytes;
 use rcp_sys::{GroupReceiver, RcpAddr};
 use tracing::info;
 
-use super::delta::{self, Copier, Reusable};
+use super::delta::{self, Found, Reusable};
 use super::gaps::Gaps;
 use super::relay::{self, Next};
 use super::store::{Sink, Store};
@@ -96,9 +96,9 @@ impl<'a> Download<'a> {
         mut lacking: PieceSet,
         store: &mut dyn Store,
     ) -> Result<Stored> {
-        let reusable = delta::find(layout, &mut lacking, store, self.upstream)?;
+        let Found { whole, patchable } = delta::find(layout, &mut lacking, store, self.upstream)?;
         self.total = Some(self.received + layout.bytes_of(lacking.iter_ones()));
-        let filled = self.fill(&mut Gaps::new(layout, lacking, store), &reusable);
+        let filled = self.fill(&mut Gaps::new(layout, lacking, patchable, store), &whole);
         (filled.and_then(|()| store.finish()))
             .map(|remarks| Stored { bytes: self.received, remarks })
             .inspect_err(|error| store.abandon(error))
@@ -115,7 +115,7 @@ impl<'a> Download<'a> {
         self.await_start(&[])?;
         for number in 0.. {
             let offset = self.received;
-            let write = |Batch { numbers, data }: Batch| {
+            let write = |Batch { numbers, data, .. }: Batch| {
                 ensure!(numbers == [number], "part of the pipe did not arrive");
                 if data.is_empty() {
                     Ok(0)
@@ -177,10 +177,9 @@ impl<'a> Download<'a> {
         }
         self.inflow = Inflow::Left;
         // Only now, since the pass would not wait for it.
-        let mut copier = Copier::default();
         for piece in reusable {
             self.tick_if_due()?;
-            let lost = gaps.reuse(&mut copier, piece)?;
+            let lost = gaps.reuse(piece)?;
             self.total = self.total.map(|total| total + lost);
         }
         while !gaps.is_closed() {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::delta::{Copier, Reusable};
+use super::delta::{Copier, Patchable, Reusable};
 use super::store::Store;
 use crate::cast::batch::Batch;
 use crate::cast::pieces::{Layout, PieceSet, numbers_from};
@@ -13,6 +13,8 @@ pub struct Gaps<'a> {
     lacking: PieceSet,
     /// The first piece that is lacking.
     first: Option<usize>,
+    patchable: Patchable,
+    copier: Copier,
     store: &'a mut dyn Store,
 }
 
@@ -24,8 +26,20 @@ pub struct Taken {
 }
 
 impl<'a> Gaps<'a> {
-    pub fn new(layout: &'a Layout, lacking: PieceSet, store: &'a mut dyn Store) -> Self {
-        Self { layout, first: lacking.first_one(), lacking, store }
+    pub fn new(
+        layout: &'a Layout,
+        lacking: PieceSet,
+        patchable: Patchable,
+        store: &'a mut dyn Store,
+    ) -> Self {
+        Self {
+            layout,
+            first: lacking.first_one(),
+            lacking,
+            patchable,
+            copier: Copier::default(),
+            store,
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -49,9 +63,9 @@ impl<'a> Gaps<'a> {
     }
 
     /// Stores a piece from an old file. Returns how many more bytes are lacking if that has changed.
-    pub fn reuse(&mut self, copier: &mut Copier, reusable: &Reusable) -> Result<u64> {
+    pub fn reuse(&mut self, reusable: &Reusable) -> Result<u64> {
         let (number, piece) = (reusable.number, self.layout.piece(reusable.number));
-        if copier.copy(piece, reusable, self.store)? {
+        if self.copier.copy((piece, reusable), None, self.store)? {
             return Ok(0);
         }
         self.lacking.set(number, true);
@@ -60,17 +74,27 @@ impl<'a> Gaps<'a> {
     }
 
     /// Stores what it can use of a batch.
-    pub fn take(&mut self, Batch { numbers, data }: Batch) -> Result<Taken> {
+    pub fn take(&mut self, Batch { numbers, blocks, data }: Batch) -> Result<Taken> {
         let (mut data, mut taken) = (&*data, Taken::default());
         for number in numbers {
             ensure!(number < self.layout.count(), "the sender sent a piece that it never offered");
             let piece = self.layout.piece(number);
-            let content = data.split_off(..piece.len).context("the sender cut a piece short")?;
+            let len = blocks.map_or(piece.len, |blocks| blocks.bytes(piece.len));
+            let content = data.split_off(..len).context("the sender cut a piece short")?;
             let is_first = self.first == Some(number);
             if !self.lacking[number] || self.store.needs_order() && !is_first {
                 continue;
             }
-            self.store.write(piece, content)?;
+            let is_stored = match (blocks, self.patchable.remove(&number)) {
+                (None, _) => self.store.write(piece, content).map(|()| true)?,
+                (Some(blocks), Some(old)) => {
+                    self.copier.copy((piece, &old), Some((blocks, content)), self.store)?
+                }
+                (Some(_), None) => false,
+            };
+            if !is_stored {
+                continue;
+            }
             self.lacking.set(number, false);
             if is_first {
                 self.first = numbers_from(&self.lacking, number).next();
@@ -108,9 +132,13 @@ mod tests {
     /// Offers batches to a store that lacks three pieces of one byte. Returns those left.
     fn offer(store: &mut dyn Store, batches: &[(&[usize], &str)]) -> Result<Vec<usize>> {
         let layout = Layout::of(&manifest([entry(None, "file", file(5, &[(1, 2), (3, 4)]))]))?;
-        let mut gaps = Gaps::new(&layout, !layout.no_pieces(), store);
+        let mut gaps = Gaps::new(&layout, !layout.no_pieces(), Patchable::new(), store);
         for (numbers, data) in batches {
-            gaps.take(Batch { numbers: numbers.to_vec(), data: data.as_bytes().into() })?;
+            gaps.take(Batch {
+                numbers: numbers.to_vec(),
+                blocks: None,
+                data: data.as_bytes().into(),
+            })?;
         }
         let left = gaps.leading(usize::MAX);
         assert_eq!(gaps.is_closed(), left.is_empty());

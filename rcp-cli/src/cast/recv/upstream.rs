@@ -14,6 +14,7 @@ use super::compare::DigestPeer;
 use super::relay::{self, Relay};
 use crate::addresses::own_interface;
 use crate::cast::anchor::Anchor;
+use crate::cast::blocks::BlockHashes;
 use crate::cast::control::{ControlStream, protocol_error};
 use crate::cast::protocol::{
     Digest, Hello, Particulars, PipeEnd, RelayTerms, Reply, Request, TransferId,
@@ -111,6 +112,14 @@ impl Upstream {
             (Reply::Anchors(anchors), _) if anchors.len() == numbers.len() => Ok(anchors),
             _ => Err(self.unexpected_reply()),
         }
+    }
+
+    pub fn block_hashes(&self, numbers: Vec<usize>) -> Result<Vec<BlockHashes>> {
+        self.send(&Request::BlockHashes(numbers))?;
+        let (Reply::BlockHashes(hashes), _) = self.recv()? else {
+            return Err(self.unexpected_reply());
+        };
+        Ok(hashes)
     }
 
     /// Fails if the sender has given up or died. Any thread may ask.

@@ -19,27 +19,19 @@ pub const HOP_BYTES: usize = 24_000;
 /// A log, and those whom it is passed on to.
 pub struct Feeds {
     pub log: Log,
-    sent_bytes: AtomicU64,
+    multicast_bytes: AtomicU64,
 }
 
 impl Feeds {
     pub fn new(history: u64) -> Arc<Self> {
-        Arc::new(Self { log: Log::new(history), sent_bytes: 0.into() })
+        Arc::new(Self { log: Log::new(history), multicast_bytes: 0.into() })
     }
 
     /// Writes the log from `offset` on, for as long as it has that.
     pub fn to_stream(&self, control: &ControlStream, mut offset: u64) -> io::Result<()> {
-        let (mut stream, mut written, mut queued) = (control.stream(), 0, 0);
         while let Some(bytes) = self.log.read(offset) {
-            if let Err(error) = bytes.chunks(HOP_BYTES).try_for_each(|part| stream.write_all(part))
-            {
-                // The node has turned to another, so that has never left.
-                self.sent_bytes.fetch_sub(queued, Relaxed);
-                return Err(error);
-            }
-            offset += self.count(&bytes);
-            written += bytes.len();
-            queued = stream.peers().first().map_or(0, |it| it.queued_bytes.min(written) as u64);
+            bytes.chunks(HOP_BYTES).try_for_each(|part| control.stream().write_all(part))?;
+            offset += bytes.len() as u64;
         }
         Ok(())
     }
@@ -54,8 +46,8 @@ impl Feeds {
         threads::spawn("rack", move || _ = this.multicast(&group)).map(|()| feed)
     }
 
-    pub fn sent_bytes(&self) -> u64 {
-        self.sent_bytes.load(Relaxed)
+    pub fn multicast_bytes(&self) -> u64 {
+        self.multicast_bytes.load(Relaxed)
     }
 
     fn multicast(&self, group: &GroupSender) -> io::Result<()> {
@@ -72,16 +64,12 @@ impl Feeds {
                     let offset = next.take().unwrap_or(marks.read.max(marks.start));
                     let Some(bytes) = self.log.read(offset) else { continue };
                     group.send(&[IoSlice::new(&offset.to_le_bytes()), IoSlice::new(&bytes)])?;
-                    next = Some(offset + self.count(&bytes));
+                    self.multicast_bytes.fetch_add(bytes.len() as u64, Relaxed);
+                    next = Some(offset + bytes.len() as u64);
                 }
             }
         }
         Ok(())
-    }
-
-    fn count(&self, sent: &[u8]) -> u64 {
-        self.sent_bytes.fetch_add(sent.len() as u64, Relaxed);
-        sent.len() as u64
     }
 }
 

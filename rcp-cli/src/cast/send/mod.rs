@@ -18,6 +18,7 @@ mod sender;
 mod serve;
 mod shared;
 pub(super) mod source;
+mod wanted;
 
 use std::path::{Path, PathBuf};
 

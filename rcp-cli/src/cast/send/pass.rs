@@ -13,7 +13,6 @@ use super::pipe::Pipe;
 use super::shared::{Payload, Phase, Shared};
 use super::source::Source;
 use crate::cast::batch::{Batch, Encoded};
-use crate::cast::pieces::numbers_from;
 
 /// How long the pass waits in an empty group, before it leaves the rest to be fetched.
 const EMPTY_GROUP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,7 +39,7 @@ impl Pass<'_> {
         let (shared, mut reader, mut next) = (self.shared, source.reader(), 0);
         let is_relayed = shared.chain.get().is_some();
         loop {
-            let numbers = source.next_batch(numbers_from(&shared.state().wanted, next));
+            let (numbers, blocks) = shared.state().wanted.next_batch(source, next);
             // If every disk stalls at once, all members are dropped. Each would have to fetch whatever
             // was multicast meanwhile, so the pass waits for one to rejoin.
             if !is_relayed
@@ -51,7 +50,12 @@ impl Pass<'_> {
             }
             // Relays have left the group, so a batch with no pieces tells them of the end.
             let bytes = source.layout.bytes_of(numbers.iter().copied());
-            self.send(bytes, |compressor| reader.batch(shared.transfer, &numbers, compressor))?;
+            match blocks {
+                Some(blocks) => self.send(blocks.bytes(bytes as usize) as u64, |compressor| {
+                    reader.patch(shared.transfer, (numbers[0], blocks), compressor)
+                }),
+                None => self.send(bytes, |it| reader.batch(shared.transfer, &numbers, it)),
+            }?;
             let Some(last) = numbers.last() else { return Ok(()) };
             next = last + 1;
         }
@@ -65,7 +69,7 @@ impl Pass<'_> {
             let (len, number) = (data.len(), numbers.next());
             let fill = |room: &mut [u8]| Ok(data.read_exact(room)?);
             self.send(len as u64, |compressor| {
-                Batch::build(transfer, number.as_slice(), len, compressor, fill)
+                Batch::build(transfer, (number.as_slice(), None), len, compressor, fill)
             })
         };
         pipe.drain(&mut send_next)?;
@@ -79,6 +83,7 @@ impl Pass<'_> {
     ) -> Result<()> {
         let (shared, chain) = (self.shared, self.shared.chain.get());
         let flows = if chain.is_some() { shared.listener.peers() } else { shared.group.peers() };
+        let frame_size = flows.iter().map(|flow| flow.frame_size).max().unwrap_or(0);
         let batch = self.compression.encode(Backlogged::among(flows), encode)?;
         shared.state().pass_bytes += data_bytes;
         if let Some(chain) = chain {
@@ -87,7 +92,8 @@ impl Pass<'_> {
             return Ok(());
         }
         let mut state = shared.state();
-        state.sent_bytes += (batch.len() * state.audience.copies().max(1)) as u64;
+        state.frame_size = state.frame_size.max(frame_size);
+        state.group_bytes += (batch.len() * state.audience.copies().max(1)) as u64;
         drop(state);
         shared.group.send(Bytes::from(batch)).map(drop).context("cannot send to the group")
     }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Display};
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -58,6 +59,22 @@ impl Scan {
         let mut path = self.path(parent);
         path.push(&entry.name);
         path
+    }
+
+    /// With `--delete`, tells the receivers where the sources lie, in case that is below their DIR.
+    pub fn protect_sources(&mut self) {
+        if self.manifest.deletion.is_none() {
+            return;
+        }
+        let named = self.roots.values().chain(&self.contents_of).cloned();
+        let followed = self.manifest.followed.keys().map(|&id| self.path(id));
+        let real = Vec::from_iter(named.chain(followed).filter_map(|it| it.canonicalize().ok()));
+        let paths: HashSet<_> = real.iter().flat_map(|path| path.ancestors()).collect();
+        let identity =
+            |path: &Path| Some((path.metadata().ok()?.ino(), path.file_name()?.to_owned()));
+        if let Some(deletion) = &mut self.manifest.deletion {
+            deletion.sources = paths.into_iter().filter_map(identity).collect();
+        }
     }
 
     /// With `--delete`, fails if a folder has gained a name since it was scanned. A receiver whose

@@ -49,6 +49,7 @@ pub fn scan(paths: &[PathBuf], selection: &Selection) -> Result<Scan> {
         "{unreadable}\nnothing was sent; add --skip-unreadable to send the rest"
     );
     scan.unreadable.iter().for_each(note_escaped);
+    scan.protect_sources();
     extended::attach(&mut scan)?;
     Ok(scan)
 }
@@ -302,7 +303,9 @@ impl<'a> Scanner<'a> {
         path: &Path,
         metadata: &Metadata,
     ) -> bool {
-        let what = if self.is_excluded(parent, name, metadata.is_dir()) {
+        let is_folder = metadata.is_dir()
+            || self.selection.follow_links && metadata.is_symlink() && path.is_dir();
+        let what = if self.is_excluded(parent, name, is_folder) {
             None
         } else if metadata.file_type().is_socket() {
             Some("a socket")

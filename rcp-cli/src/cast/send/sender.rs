@@ -17,10 +17,10 @@ use super::report::{NodeResult, Report, Travel};
 use super::roster::{ReceiverState, Recipients, Roster, Slot};
 use super::serve::{CLOSE_TIMEOUT, answer};
 use super::shared::{Audience, Gathering, Payload, Phase, Shared, TransferState};
+use super::wanted::Wanted;
 use crate::addresses::host_of;
 use crate::cast::args::SendOptions;
 use crate::cast::control::OpenStreams;
-use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Invitation, Reply, TransferId, group_name};
 use crate::cast::relay::Site;
 use crate::cast::threads;
@@ -49,8 +49,10 @@ impl Sender {
     ) -> Result<Self> {
         let began = Instant::now();
         let (slow, wanted) = match &payload {
-            Payload::Files(source) => (Slow::Drop(MAX_LAG_BYTES), source.layout.no_pieces()),
-            Payload::Pipe(_) => (Slow::Wait, PieceSet::new()),
+            Payload::Files(source) => {
+                (Slow::Drop(MAX_LAG_BYTES), Wanted::nothing_of(&source.layout))
+            }
+            Payload::Pipe(_) => (Slow::Wait, Wanted::default()),
         };
         let group = GroupSender::bind_with(group_name(group), slow, config)?;
         group.set_max_rate(options.max_rate)?;
@@ -62,7 +64,9 @@ impl Sender {
             wanted,
             pass_bytes: 0,
             catch_up_bytes: 0,
-            sent_bytes: 0,
+            group_bytes: 0,
+            fetched_bytes: 0,
+            frame_size: 0,
             audience: Audience::default(),
             next_paced: began,
             fault: None,
@@ -176,9 +180,15 @@ impl Sender {
             |addr| reaches.get(&addr).copied().unwrap_or_else(|| shared.unicast_reach(addr));
         let members = Vec::from_iter(waiting.map(|it| (reach(it.member), it.member)));
         state.audience.update(members.iter().map(|(reach, _)| *reach));
-        if state.audience.copies() > 1 || misses_a_node || shared.held_port.is_some() {
+        // Each latecomer would be another copy.
+        let may_grow = state.audience.by_unicast > 0
+            && state
+                .roster
+                .count(|it| matches!(it, ReceiverState::Absent | ReceiverState::Planning))
+                > 0;
+        if state.audience.copies() > 1 || may_grow || misses_a_node || shared.held_port.is_some() {
             let length = match &self.shared.payload {
-                Payload::Files(source) => Some(source.layout.bytes_of(state.wanted.iter_ones())),
+                Payload::Files(source) => Some(state.wanted.bytes(&source.layout)),
                 Payload::Pipe(_) => None,
             };
             let chain =
@@ -217,12 +227,19 @@ impl Sender {
                 )
             }
         };
-        let sent = state.pass_bytes + state.catch_up_bytes;
+        // A group discards what is queued when its last member goes.
+        let in_frames = self.shared.group.counters().frames_sent * state.frame_size as u64;
+        let group_bytes = state.group_bytes.min(in_frames);
+        let share = if group_bytes < state.group_bytes {
+            group_bytes as f64 / state.group_bytes as f64
+        } else {
+            1.0
+        };
+        let sent = (state.pass_bytes as f64 * share) as u64 + state.catch_up_bytes;
         let (bytes, total_bytes) = match &self.shared.payload {
-            Payload::Files(source) => (
-                source.layout.bytes_of(state.wanted.iter_ones()).min(sent),
-                source.layout.total_bytes(),
-            ),
+            Payload::Files(source) => {
+                (state.wanted.bytes(&source.layout).min(sent), source.layout.total_bytes())
+            }
             Payload::Pipe(_) => (sent, sent),
         };
         let chain = self.shared.chain.get();
@@ -235,7 +252,7 @@ impl Sender {
         };
         Report {
             travel: (sent > 0).then_some(travel),
-            sent_bytes: state.sent_bytes + chain.map_or(0, |chain| chain.feeds.sent_bytes()),
+            sent_bytes: group_bytes + state.fetched_bytes + chain.map_or(0, Chain::sent_bytes),
             receivers: state.roster.slots().iter().enumerate().map(result).collect(),
             bytes,
             total_bytes,

@@ -1,5 +1,6 @@
 //! Serves one receiver's control stream. Each has a thread, so none waits for another.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,10 +14,11 @@ use super::roster::{Identity, ReceiverState, SlotKey};
 use super::shared::{Connection, Payload, Phase, Shared};
 use super::source::Source;
 use crate::addresses::host_of;
+use crate::cast::blocks::Blocks;
 use crate::cast::control::{ControlStream, protocol_error};
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{
-    Digest, Hello, Particulars, RelayTerms, Reply, Request, Ticket, VERSION,
+    Digest, Hello, MAX_PATCH_PIECES, Particulars, RelayTerms, Reply, Request, Ticket, VERSION,
 };
 use crate::output::printable;
 
@@ -92,6 +94,7 @@ fn serve(
                 ticket: None,
                 wanted_bytes: None,
                 compared: Vec::new(),
+                patches: HashMap::new(),
                 compression: None,
             };
             let result = service.run().unwrap_or_else(|error| {
@@ -185,6 +188,7 @@ struct Service<'a> {
     wanted_bytes: Option<u64>,
     /// The hashes of the pieces that the receiver last announced.
     compared: Vec<Digest>,
+    patches: HashMap<usize, Blocks>,
     /// For what it fetches.
     compression: Option<Compression>,
 }
@@ -230,6 +234,17 @@ impl Service<'_> {
             (Request::Anchors(numbers), Payload::Files(source)) if are_pieces(source, &numbers) => {
                 self.control.send(&Reply::Anchors(source.reader().anchors(&numbers))).map_err(lost)
             }
+            (Request::BlockHashes(numbers), Payload::Files(source))
+                if numbers.len() <= MAX_PATCH_PIECES && are_pieces(source, &numbers) =>
+            {
+                let hashes = self.or_abort(source.reader().block_hashes(&numbers))?;
+                self.control.send(&Reply::BlockHashes(hashes)).map_err(lost)
+            }
+            (Request::Patches(patches), Payload::Files(source)) => {
+                self.patches
+                    .extend(patches.into_iter().filter(|(it, _)| are_pieces(source, &[*it])));
+                Ok(())
+            }
             (Request::Head, Payload::Files(source)) => {
                 let head = self.or_abort(source.reader().head())?;
                 self.control.send_with(&Reply::Head, &head).map_err(lost)
@@ -239,7 +254,7 @@ impl Service<'_> {
                 let mut lacking = PieceSet::from_vec(attachment);
                 lacking.resize(source.layout.count(), false);
                 self.wanted_bytes = Some(source.layout.bytes_of(lacking.iter_ones()));
-                self.shared.state().wanted |= lacking;
+                self.shared.state().wanted.add(&lacking, &std::mem::take(&mut self.patches));
                 self.start()
             }
             (Request::Ready, Payload::Pipe(_)) => self.start(),
@@ -303,7 +318,7 @@ impl Service<'_> {
             let batch = self.or_abort(batch)?;
             let mut state = self.shared.state();
             state.catch_up_bytes += source.layout.bytes_of(next);
-            state.sent_bytes += batch.len() as u64;
+            state.fetched_bytes += batch.len() as u64;
             drop(state);
             self.shared.pace(batch.len());
             self.control.send_with(&Reply::Batch, &batch).map_err(lost)?;

@@ -14,9 +14,9 @@ use super::chain::{Chain, Reach};
 use super::pipe::Pipe;
 use super::roster::Roster;
 use super::source::Source;
+use super::wanted::Wanted;
 use crate::addresses::host_of;
 use crate::cast::control::{ControlStream, OpenStreams};
-use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{Notice, TransferId, VERSION};
 use crate::cast::threads;
 
@@ -73,13 +73,15 @@ pub struct TransferState {
     pub roster: Roster,
     /// The receivers that are still connected, by slot.
     pub connected: HashMap<usize, Connection>,
-    /// The pieces that some receiver has asked for.
-    pub wanted: PieceSet,
+    pub wanted: Wanted,
     /// The data that has gone into the pass, and to single receivers.
     pub pass_bytes: u64,
     pub catch_up_bytes: u64,
-    /// What those have put on the network, but for a pass that is relayed.
-    pub sent_bytes: u64,
+    /// The same as it was encoded: every copy that the group was given, and what was fetched.
+    pub group_bytes: u64,
+    pub fetched_bytes: u64,
+    /// The longest frame that the group has used.
+    pub frame_size: usize,
     pub audience: Audience,
     /// When `--max-rate` allows the next batch that does not go to the group.
     pub next_paced: Instant,

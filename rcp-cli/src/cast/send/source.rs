@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::iter;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
@@ -16,6 +16,7 @@ use super::generated;
 use super::scan::{Scan, cannot_read, changed};
 use crate::cast::anchor::{ANCHOR_BYTES, Anchor};
 use crate::cast::batch::{Batch, Encoded, MAX_BATCH_PIECES};
+use crate::cast::blocks::{BlockHashes, Blocks};
 use crate::cast::manifest::{Content, EntryId, Kind};
 use crate::cast::pieces::{Layout, PIECE_BYTES, is_zero_in};
 use crate::cast::protocol::{Digest, HEAD_BYTES, TransferId};
@@ -139,7 +140,7 @@ impl Reader<'_> {
     ) -> Result<Encoded> {
         let layout = &self.source.layout;
         let bytes = layout.bytes_of(numbers.iter().copied()) as usize;
-        Batch::build(transfer, numbers, bytes, compressor, |mut room| {
+        Batch::build(transfer, (numbers, None), bytes, compressor, |mut room| {
             for &number in numbers {
                 let (buffer, rest) = room.split_at_mut(layout.piece(number).len);
                 self.read(number, buffer)?;
@@ -147,6 +148,31 @@ impl Reader<'_> {
             }
             Ok(())
         })
+    }
+
+    /// A batch with only some blocks of one piece.
+    pub fn patch(
+        &mut self,
+        transfer: TransferId,
+        (number, blocks): (usize, Blocks),
+        compressor: Option<&mut Compressor>,
+    ) -> Result<Encoded> {
+        let piece = self.piece(number)?;
+        Batch::build(
+            transfer,
+            (&[number], Some(blocks)),
+            blocks.bytes(piece.len()),
+            compressor,
+            |mut room| {
+                Ok(blocks
+                    .ranges(piece.len())
+                    .try_for_each(|range| room.write_all(&piece[range]))?)
+            },
+        )
+    }
+
+    pub fn block_hashes(&mut self, numbers: &[usize]) -> Result<Vec<BlockHashes>> {
+        numbers.iter().map(|&number| Ok(BlockHashes::of(&self.piece(number)?))).collect()
     }
 
     /// The start of the first file, with zeros for its holes.
@@ -190,6 +216,11 @@ impl Reader<'_> {
             Ok(slot.insert((number, blake3::hash(&buffer).into())).1)
         };
         numbers.iter().map(digest).collect()
+    }
+
+    fn piece(&mut self, number: usize) -> Result<Vec<u8>> {
+        let mut piece = vec![0; self.source.layout.piece(number).len];
+        self.read(number, &mut piece).map(|()| piece)
     }
 
     fn read(&mut self, number: usize, buffer: &mut [u8]) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `--delete`: what the sent folders have on this node, and the source lacks.
 //!
 //! It is listed before the receiver says that it is ready, and the sender then checks that the
-//! source has gained nothing. So a receiver whose DIR holds the source deletes none of it.
+//! source has gained nothing. So a receiver whose tree is the source deletes none of it.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -53,6 +53,8 @@ impl Tally {
 struct Tallies {
     deleted: Tally,
     mounted: Tally,
+    sources: Tally,
+    unfinished: Tally,
     failed: Tally,
 }
 
@@ -62,6 +64,8 @@ impl Tallies {
         match fate {
             Fate::Goes { .. } => self.deleted.add(shown),
             Fate::Mounted => self.mounted.add(shown),
+            Fate::Source => self.sources.add(shown),
+            Fate::Unfinished => self.unfinished.add(shown),
             Fate::Failed(error) => self.failed.add(|| format!("{} ({error})", shown())),
         }
     }
@@ -99,8 +103,14 @@ impl<'a> Surplus<'a> {
         for (id, entry) in manifest.iter().filter(|(_, entry)| entry.parent.is_none()) {
             let dirent = Dirent::new(&root, &entry.name);
             let found = dirent.stat().with_context(|| surplus.cannot_read(Some(id)))?;
-            if entry.kind == Kind::Folder && found.is_some_and(|stat| is_folder(&stat)) {
-                surplus.enter(&source, id, &dirent, None)?;
+            match (entry.kind == Kind::Folder, found.as_ref().map(is_folder)) {
+                (true, Some(true)) => surplus.enter(&source, id, &dirent, None)?,
+                (true, Some(false)) | (false, Some(true)) if deletion.is_dry_run => bail!(
+                    "{} is of another type at the sender, and --delete removes only what is \
+                     inside the trees; move it away",
+                    surplus.shown(Some(id)).display()
+                ),
+                _ => {}
             }
         }
         Ok(surplus)
@@ -165,7 +175,7 @@ impl<'a> Surplus<'a> {
         ensure!(
             self.sweep(Action::List, self.manifest[id].parent, dirent, stat),
             "{} is of another type at the sender, and cannot be replaced: it is or holds something \
-             that is excluded, mounted or unreadable; move it away",
+             that is excluded, mounted, unreadable or the source; move it away",
             self.shown(Some(id)).display()
         );
         self.replaced.insert(id);
@@ -186,7 +196,10 @@ impl<'a> Surplus<'a> {
             (_, fate) => self.tallies.add(path, fate),
         };
         let path = self.manifest.path_in(folder, &dirent.name);
-        Sweep { action, excludes: &self.excludes, observer }.run(dirent, stat, path)
+        let (excludes, deletion) = (&self.excludes, self.manifest.deletion.as_ref());
+        deletion.is_some_and(|deletion| {
+            Sweep { action, excludes, deletion, observer }.run(dirent, stat, path)
+        })
     }
 
     /// What a dry run would delete.
@@ -230,14 +243,20 @@ impl<'a> Surplus<'a> {
     }
 
     pub fn remarks(&self) -> Result<Vec<String>> {
-        let Tallies { deleted, mounted, failed } = &self.tallies;
+        let Tallies { deleted, mounted, sources, unfinished, failed } = &self.tallies;
         if let Some(failed) = failed.text() {
             bail!("cannot delete {failed}, in {}", self.dir.display());
         }
-        let deleted = deleted.text().map(|paths| format!("deleted {paths}"));
-        let mounted =
-            mounted.text().map(|paths| format!("mounts that --delete keeps out of: {paths}"));
-        Ok(deleted.into_iter().chain(mounted).collect())
+        let remarks = [
+            ("deleted", deleted),
+            ("mounts that --delete keeps out of:", mounted),
+            ("not deleted, since the source seems to be there:", sources),
+            ("not deleted, since another receiver may be using it:", unfinished),
+        ];
+        Ok(remarks
+            .iter()
+            .filter_map(|(words, it)| Some(format!("{words} {}", it.text()?)))
+            .collect())
     }
 
     fn shown(&self, id: Option<EntryId>) -> PathBuf {

@@ -10,7 +10,7 @@ use nix::sys::stat::{FileStat, SFlag, fstat};
 
 use super::dirent::{Dirent, file_type, mode_of, private_mode};
 use crate::cast::exclude::Excludes;
-use crate::cast::manifest::{MAX_DEPTH, is_reserved};
+use crate::cast::manifest::{Deletion, MAX_DEPTH, is_reserved};
 
 /// Hears what becomes of each path. A folder comes after what is in it.
 pub type Observer<'a> = &'a mut dyn FnMut(&Path, Fate);
@@ -21,6 +21,10 @@ pub enum Fate {
     },
     /// It stays, because something is mounted there.
     Mounted,
+    /// It stays, because it is or holds the source.
+    Source,
+    /// It stays, because another receiver may be at work on it.
+    Unfinished,
     Failed(io::Error),
 }
 
@@ -52,6 +56,7 @@ impl Mount {
 pub struct Sweep<'a> {
     pub action: Action,
     pub excludes: &'a Excludes,
+    pub deletion: &'a Deletion,
     pub observer: Observer<'a>,
 }
 
@@ -68,6 +73,10 @@ impl Sweep<'_> {
     fn visit(&mut self, dirent: &Dirent, stat: &FileStat, path: &Path, mount: Mount) -> bool {
         let is_folder = file_type(stat) == SFlag::S_IFDIR;
         if is_reserved(&dirent.name) || self.excludes.matches(|| path.to_owned(), is_folder) {
+            return false;
+        }
+        if self.deletion.sources.contains(&(stat.st_ino, dirent.name.clone())) {
+            (self.observer)(path, Fate::Source);
             return false;
         }
         let mut sweep = || {
@@ -106,7 +115,11 @@ impl Sweep<'_> {
             children.sort_unstable_by(|one, other| one.name.cmp(&other.name));
             children.iter().try_fold(true, |all_go, child| {
                 let Some(stat) = child.stat()? else { return Ok(all_go) };
-                Ok(self.visit(child, &stat, &path.join(&child.name), mount) && all_go)
+                let path = path.join(&child.name);
+                if is_reserved(&child.name) {
+                    (self.observer)(&path, Fate::Unfinished);
+                }
+                Ok(self.visit(child, &stat, &path, mount) && all_go)
             })
         });
         if is_unlocked && !matches!(emptied, Ok(true)) {

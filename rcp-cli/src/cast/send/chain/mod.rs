@@ -184,6 +184,13 @@ impl Chain {
         self.rack_feed.lock().take();
     }
 
+    /// What has left this host. What was written to a stream may not have, if its node has turned to another.
+    pub fn sent_bytes(&self) -> u64 {
+        let reported = self.state.lock().plan.bytes_from_sender() + self.feeds.multicast_bytes();
+        // The last reports lag behind.
+        reported.max(self.feeds.log.marks().read)
+    }
+
     /// How many nodes have had some of it by multicast.
     pub fn multicast_nodes(&self) -> usize {
         self.state.lock().hearing.len()

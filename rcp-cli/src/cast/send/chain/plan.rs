@@ -43,6 +43,8 @@ struct Node {
     rack: Option<RackId>,
     /// `None` is the sender.
     parent: Option<Ticket>,
+    /// Whether it was last told to take the sender's stream.
+    is_fed_by_sender: bool,
     /// It has nothing of the pass before this offset.
     start: u64,
     position: Position,
@@ -84,6 +86,8 @@ pub struct Plan {
     latest: (u64, u64),
     /// The least that any node had consumed at the last look.
     slowest: u64,
+    /// What the nodes have had straight from the sender, as far as they have reported.
+    from_sender: u64,
     next_review: Instant,
     search: Option<Search>,
     /// A rate that no change has improved on.
@@ -107,6 +111,7 @@ impl Plan {
             may_skip: length.is_some(),
             latest: (0, 0),
             slowest: 0,
+            from_sender: 0,
             next_review: now + REVIEW_INTERVAL,
             search: None,
             usual_rate: None,
@@ -123,6 +128,10 @@ impl Plan {
         self.slowest
     }
 
+    pub fn bytes_from_sender(&self) -> u64 {
+        self.from_sender
+    }
+
     /// Adds a node, which gets the pass from the latest batch on.
     pub fn add(&mut self, now: Instant, ticket: Ticket, standing: Standing, rack: Option<RackId>) {
         let start = self.latest.0;
@@ -132,6 +141,7 @@ impl Plan {
             standing,
             rack,
             parent: None,
+            is_fed_by_sender: false,
             start,
             position,
             reported_at,
@@ -187,6 +197,9 @@ impl Plan {
         // No node can have more than there is.
         let received = position.received.min(self.latest.1);
         let position = Position { received, consumed: position.consumed.min(received), ..position };
+        if node.is_fed_by_sender {
+            self.from_sender += received.saturating_sub(node.position.received);
+        }
         (node.position, node.reported_at) = (position, now);
         match node.standing {
             Standing::Direct => {}
@@ -203,6 +216,7 @@ impl Plan {
         }
         node.position.received = position.received.max(node.start);
         node.position.consumed = position.consumed.max(node.start);
+        node.is_fed_by_sender = parent.is_none() && !position.hears_rack;
         let start = node.start;
         Some(Place { parent, start, rack: self.rack_role(ticket) })
     }
@@ -319,10 +333,12 @@ impl Plan {
         }
     }
 
-    /// Makes a node the last of that standing.
+    /// Gives a node that standing, behind all that have a better one.
     fn move_to_end(&mut self, ticket: Ticket, standing: Standing) {
         if let Some(node) = self.nodes.shift_remove(&ticket) {
-            self.nodes.insert(ticket, Node { standing, ..node });
+            // A suspect may be sound, and must not wait behind those that are known to be slow.
+            let place = if standing == Standing::Demoted { 0 } else { self.nodes.len() };
+            self.nodes.shift_insert(place, ticket, Node { standing, ..node });
             self.arrange();
         }
     }
