@@ -27,6 +27,8 @@ PEERS = {
     "ucx-utils": "ucx_perftest",
     "libzmq3-dev": "/usr/include/zmq.h",
     "uftp": "uftp",
+    "openmpi-bin": "mpirun",
+    "libopenmpi-dev": "/usr/share/doc/libopenmpi-dev",
     "rsync": "rsync",
     "udpcast": "udp-sender",
 }
@@ -54,7 +56,7 @@ def check(with_peers):
 
 def build(with_peers):
     """Builds RCP's commands and `bench-peer`, and returns their folder."""
-    packages = "-p rcp-cli -p bench-peer" if with_peers else "-p rcp-cli"
+    packages = "-p rcp-cli -p rcp-fi -p rcp-collectives" + (" -p bench-peer" if with_peers else "")
     command = f"cargo build --release {packages} --message-format=json-render-diagnostics"
     built = subprocess.run(command.split(), cwd=REPOSITORY, stdout=subprocess.PIPE, text=True)
     if built.returncode != 0:

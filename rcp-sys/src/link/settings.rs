@@ -165,6 +165,12 @@ impl LinkSettings {
         of(node) == of(self.own) || self.other_own.iter().any(|own| of(node) == of(*own))
     }
 
+    /// The address at which it takes calls over IP.
+    pub fn own_ip(&self) -> Option<IpAddr> {
+        let of_interface = || preferred_ip(&self.interfaces.first()?.ips);
+        self.own.ip().or_else(of_interface).filter(|_| self.has_udp())
+    }
+
     /// What a socket's address says about the other ports of its node.
     pub fn addressing(&self) -> Addressing {
         match self.identity.address {

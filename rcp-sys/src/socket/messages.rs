@@ -126,6 +126,18 @@ impl RcpSocket {
         self.0.send(&self.0.handle.write_mode(), (to, channel), &message.into(), None)
     }
 
+    /// Like [`send`](Self::send), but fails with `WouldBlock` where that would wait.
+    #[inline]
+    pub fn try_send<'a>(
+        &self,
+        message: impl Into<Message<'a>>,
+        addr: RcpAddr,
+        channel: Channel,
+    ) -> io::Result<Ticket> {
+        let to = self.0.handle.binding.settings().route(addr)?;
+        self.0.send(&WaitMode::Try, (to, channel), &message.into(), None)
+    }
+
     /// What has become of one of this socket's messages so far.
     pub fn outcome(&self, ticket: &Ticket) -> Outcome {
         let Ok(mut call) = self.0.handle.call() else { return Outcome::InDoubt };
@@ -173,6 +185,30 @@ impl RcpSocket {
         self.0.take_viewed(&self.0.handle.read_mode(), |payload, (from, channel)| {
             look(payload, from, channel)
         })
+    }
+
+    /// Like [`recv_with`](Self::recv_with), but fails with `WouldBlock` where that would wait.
+    #[inline]
+    pub fn try_recv_with<T>(
+        &self,
+        look: impl FnOnce(&[u8], RcpAddr, Channel) -> T,
+    ) -> io::Result<T> {
+        self.0.take_viewed(&WaitMode::Try, |payload, (from, channel)| look(payload, from, channel))
+    }
+
+    /// Waits until there is a message or an event, and takes neither. It fails with `WouldBlock` if
+    /// `timeout` passes first.
+    #[inline]
+    pub fn wait_readable(&self, timeout: Option<Duration>) -> io::Result<()> {
+        let wait = &WaitMode::block(timeout.map(Into::into));
+        self.0.handle.call()?.receive_when(wait, &Interest::MessageOrEvent, |_| Ok(()))
+    }
+
+    /// The address to give peers that cannot be called first. Where the socket takes calls over IP it is
+    /// an IP address, since those cross routers and need no privilege. Otherwise it is [`local_addr`](Self::local_addr).
+    pub fn advertised_addr(&self) -> io::Result<RcpAddr> {
+        let (own, binding) = (self.local_addr()?, &self.0.handle.binding);
+        Ok(binding.settings().own_ip().map_or(own, |ip| RcpAddr::new(ip, own.port())))
     }
 
     /// Starts to keep [`PeerEvent`]s, beginning with a `Connected` for each present peer, and to
