@@ -16,8 +16,11 @@ const WAIT_SLICE: Duration = Duration::from_millis(1);
 
 /// An endpoint, as its queues and counters see it.
 pub trait Producer: Send + Sync {
-    /// Delivers its completions. If `is_enough` is still false, it makes progress for at most `wait`.
-    fn produce(&self, wait: Duration, is_enough: &dyn Fn() -> bool);
+    /// Delivers its completions, and makes progress if it had none.
+    fn poll(&self);
+
+    /// Delivers them. If `is_enough` is still false, it makes progress for at most `timeout`.
+    fn wait(&self, timeout: Duration, is_enough: &dyn Fn() -> bool);
 }
 
 #[derive(Default)]
@@ -31,22 +34,18 @@ impl Producers {
     }
 
     #[inline]
-    pub fn poll(&self, is_enough: &dyn Fn() -> bool) {
-        self.0
-            .read()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|it| it.produce(Duration::ZERO, is_enough));
+    pub fn poll(&self) {
+        self.0.read().iter().filter_map(Weak::upgrade).for_each(|it| it.poll());
     }
 
     /// Returns whether `is_enough` has become true in time.
     pub fn wait(&self, timeout: Option<Duration>, is_enough: &dyn Fn() -> bool) -> bool {
         let began = Instant::now();
-        self.poll(is_enough);
+        self.poll();
         while !is_enough() && timeout.is_none_or(|timeout| began.elapsed() < timeout) {
             let all: Vec<Arc<dyn Producer>> =
                 self.0.read().iter().filter_map(Weak::upgrade).collect();
-            all.iter().for_each(|it| it.produce(WAIT_SLICE / all.len() as u32, is_enough));
+            all.iter().for_each(|it| it.wait(WAIT_SLICE / all.len() as u32, is_enough));
             if all.is_empty() {
                 thread::sleep(WAIT_SLICE);
             }

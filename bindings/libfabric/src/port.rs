@@ -154,16 +154,20 @@ impl State {
         }
     }
 
+    /// Returns whether any operation had completed.
     #[inline]
-    fn deliver(&mut self, engine: &mut Engine<Operation>) {
+    fn deliver(&mut self, engine: &mut Engine<Operation>) -> bool {
         self.fill_multi_receives(engine);
+        let mut has_any = false;
         while let Some(completion) = engine.next_completion() {
             self.complete(completion);
+            has_any = true;
         }
         while let Some(Notice { data, len, .. }) = engine.next_notice() {
             let flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
             self.enter(fi_cq_tagged_entry { flags, len, data, ..Default::default() }, None);
         }
+        has_any
     }
 
     #[inline]
@@ -200,15 +204,19 @@ pub fn fields(
 }
 
 impl Producer for Port {
-    fn produce(&self, wait: Duration, is_enough: &dyn Fn() -> bool) {
+    fn poll(&self) {
+        let (mut engine, mut state) = (self.endpoint.lock(), self.state.lock());
+        if !state.deliver(&mut engine) {
+            engine.progress();
+            state.deliver(&mut engine);
+        }
+    }
+
+    fn wait(&self, timeout: Duration, is_enough: &dyn Fn() -> bool) {
         let mut engine = self.endpoint.lock();
         self.state.lock().deliver(&mut engine);
         if !is_enough() {
-            if wait.is_zero() {
-                engine.progress()
-            } else {
-                engine.wait(wait)
-            }
+            engine.wait(timeout);
             self.state.lock().deliver(&mut engine);
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use parking_lot::MutexGuard;
 use rcp_cluster::Error;
 
 use crate::abi::*;
@@ -47,8 +48,10 @@ pub unsafe extern "C" fn open_queue(
 
 unsafe extern "C" fn read(queue: &QueueHandle, buffer: *mut u8, room: usize) -> isize {
     counting(|| {
-        queue.producers.poll(&|| !queue.entries.lock().is_empty());
         let (mut entries, mut count) = (queue.entries.lock(), 0);
+        if entries.is_empty() {
+            MutexGuard::unlocked(&mut entries, || queue.producers.poll());
+        }
         while let Some(Entry { fields, error: None }) = entries.front().filter(|_| count < room) {
             buffer
                 .add(count * queue.entry_bytes)
@@ -177,7 +180,7 @@ pub unsafe extern "C" fn open_counter(
 }
 
 extern "C" fn successes(counter: &CounterHandle) -> u64 {
-    always(|| counter.producers.poll(&|| false));
+    always(|| counter.producers.poll());
     counter.successes.load(SeqCst)
 }
 

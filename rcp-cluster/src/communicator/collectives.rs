@@ -14,6 +14,8 @@ const STEP_BYTES: usize = 16 << 10;
 /// What a rank of a pipeline passes on at a time, and how many of those it has receives for.
 const SEGMENT_BYTES: usize = 24_000;
 const SEGMENTS_AHEAD: usize = 64;
+/// So many fit in a peer's credit.
+const RING_SEGMENTS_AHEAD: usize = 12;
 
 /// How a reduction combines its elements.
 #[derive(Clone, Copy)]
@@ -95,7 +97,7 @@ impl<'a> Collective<'a> {
     /// Leaves the result at `root`, and partial ones at the others.
     pub fn reduce(&self, root: usize, data: &mut [u8], how: Reduction) -> Result<()> {
         if self.is_long_reduction(data.len()) {
-            let block = self.reduce_scatter(data, how)?;
+            let block = self.ring_reduce(data, how, 1)?;
             if self.rank != root {
                 return self.scope(|scope| scope.send(root, 0, &data[block(self.rank)]).map(drop));
             }
@@ -112,8 +114,7 @@ impl<'a> Collective<'a> {
     /// Each element is combined in one order, or at one rank, so every rank gets the same bits.
     pub fn all_reduce(&self, data: &mut [u8], how: Reduction) -> Result<()> {
         if self.is_long_reduction(data.len()) {
-            let block = self.reduce_scatter(data, how)?;
-            return self.ring_all_gather(data, block);
+            return self.ring_reduce(data, how, 2).map(drop);
         }
         // By recursive doubling among a power of two, each of which may stand for one more rank.
         let (power, mut theirs) = (1 << self.size.ilog2(), vec![0; data.len()]);
@@ -196,27 +197,44 @@ impl<'a> Collective<'a> {
     fn is_long_reduction(&self, len: usize) -> bool {
         let steps = self.distances().count();
         // The ring has twice as many steps as ranks, but sends and combines less.
-        len.saturating_mul(steps.max(2) - 1) > 2 * self.size * STEP_BYTES
+        self.size > 1 && len.saturating_mul(steps.max(2) - 1) > 2 * self.size * STEP_BYTES
     }
 
-    /// Round a ring. Returns where each rank then has its block of the result.
-    fn reduce_scatter(
+    /// Passes blocks round a ring, in segments so that no link idles between steps. After one turn each
+    /// rank has its block of the result, and after two all of them. Returns where a rank's block lies.
+    fn ring_reduce(
         &self,
         data: &mut [u8],
         how: Reduction,
+        turns: usize,
     ) -> Result<impl Fn(usize) -> Range<usize> + use<>> {
         let (size, element) = (self.size, how.datatype.size());
-        let count = data.len() / element;
-        let block =
-            move |rank: usize| rank * count / size * element..(rank + 1) * count / size * element;
-        let mut theirs = vec![0; count.div_ceil(size) * element];
-        for step in 1..size {
-            let (sent, coming) = (block(self.before(step)), block(self.before(step + 1)));
-            let theirs = &mut theirs[..coming.len()];
-            self.exchange((self.after(1), &data[sent]), (self.before(1), theirs))?;
-            how.combine(&mut data[coming], theirs)?;
+        let (count, per_block) = (data.len() / element, data.len().div_ceil(size * SEGMENT_BYTES));
+        let start = move |segment: usize| {
+            (segment as u128 * count as u128 / (size * per_block) as u128) as usize * element
+        };
+        // What this rank sends at that place in its sequence. It has received that one block earlier.
+        let segment = |at: usize| {
+            let segment = self.before((at / per_block + 1) % size) * per_block + at % per_block;
+            start(segment)..start(segment + 1)
+        };
+        let (per_turn, ahead) = ((size - 1) * per_block, per_block.min(RING_SEGMENTS_AHEAD));
+        let (total, mut theirs) = (turns * per_turn, vec![0; SEGMENT_BYTES + element]);
+        for at in 0..total + ahead {
+            if let Some(earlier) = at.checked_sub(ahead) {
+                let own = &mut data[segment(earlier + per_block)];
+                if earlier < per_turn {
+                    self.recv(self.before(1), &mut theirs[..own.len()])?;
+                    how.combine(own, &theirs[..own.len()])?;
+                } else {
+                    self.recv(self.before(1), own)?;
+                }
+            }
+            if at < total {
+                self.scope(|scope| scope.inject(self.after(1), &data[segment(at)]))?;
+            }
         }
-        Ok(block)
+        Ok(move |rank: usize| start(rank * per_block)..start((rank + 1) * per_block))
     }
 
     fn ring_all_gather(

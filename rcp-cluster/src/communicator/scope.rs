@@ -131,6 +131,12 @@ impl<'env> Scope<'env> {
         self.members.network.endpoint.lock().cancel(|slot| Arc::ptr_eq(slot, &incoming.slot))
     }
 
+    /// Sends a copy, and so never waits for the receive.
+    pub(super) fn inject(&self, to: usize, payload: &[u8]) -> Result<()> {
+        let label = Label { space: self.space, tag: full_tag(self.members, 0), data: None };
+        self.persist(to, |engine, peer| engine.inject(peer, label, payload))
+    }
+
     pub(super) fn put<T: Element>(&self, rank: usize, at: Location, data: &'env [T]) -> Result<()> {
         self.start(rank, |it, peer, slot| it.put(peer, at, source(data), None, slot)).map(drop)
     }
@@ -164,16 +170,22 @@ impl<'env> Scope<'env> {
         rank: usize,
         start: impl Fn(&mut Engine<Slot>, PeerId, Slot) -> Result<()>,
     ) -> Result<Slot> {
-        let (peer, slot) = (self.members.peer(rank)?, self.new_slot());
-        let started = self.members.network.wait(|engine| {
-            Some(start(engine, peer, Arc::clone(&slot)))
-                .filter(|it| !matches!(it, Err(Error::Busy)))
-        });
-        if let Err(error) = started {
-            self.started.borrow_mut().pop();
-            return Err(self.members.explain(error));
-        }
-        Ok(slot)
+        let slot = self.new_slot();
+        let started = self.persist(rank, |engine, peer| start(engine, peer, Arc::clone(&slot)));
+        started.map(|()| slot).inspect_err(|_| _ = self.started.borrow_mut().pop())
+    }
+
+    /// Repeats a call while the endpoint is busy.
+    #[inline]
+    fn persist(
+        &self,
+        rank: usize,
+        call: impl Fn(&mut Engine<Slot>, PeerId) -> Result<()>,
+    ) -> Result<()> {
+        let peer = self.members.peer(rank)?;
+        let attempt =
+            |engine: &mut _| Some(call(engine, peer)).filter(|it| !matches!(it, Err(Error::Busy)));
+        self.members.network.wait(attempt).map_err(|error| self.members.explain(error))
     }
 
     fn new_slot(&self) -> Slot {

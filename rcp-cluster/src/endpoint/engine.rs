@@ -20,7 +20,7 @@ use super::wire::{self, BULK, Header, MAX_INLINE_BYTES, OpId, Purpose, Put};
 use crate::memory::{Source, Target};
 use crate::{AtomicOp, Datatype, Error, Refusal, Result};
 
-/// A poll that completes nothing still returns after so many messages.
+/// A poll returns after so many messages.
 const MESSAGES_PER_POLL: usize = 64;
 /// Looking for lost peers costs as much as a poll.
 const POLLS_PER_CHECK: u64 = 128;
@@ -122,7 +122,7 @@ impl<C> Engine<C> {
         } else if self.peers.credit(to).allows_copy() {
             self.request_to_send(label, Bytes::copy_from_slice(payload), Operation::new(to, None));
         } else {
-            self.poll();
+            self.poll(&Arc::clone(&self.socket));
             return Err(Error::Busy);
         }
         Ok(())
@@ -234,17 +234,17 @@ impl<C> Engine<C> {
         self.responder.next_notice()
     }
 
-    /// Takes what has come, up to the first completion. Returns whether anything had.
+    /// Takes what has come. Returns whether anything had.
     #[inline]
-    pub(super) fn poll(&mut self) -> bool {
+    pub(super) fn poll(&mut self, socket: &RcpSocket) -> bool {
         self.polls += 1;
-        let (socket, before) = (Arc::clone(&self.socket), self.operations.completed());
-        let mut taken = 0;
-        while taken < MESSAGES_PER_POLL
-            && self.operations.completed() == before
-            && self.take_message(&socket)
-        {
+        let (before, mut taken) = (self.operations.completed(), 0);
+        while taken < MESSAGES_PER_POLL && self.take_message(socket) {
             taken += 1;
+            // A further look would only delay the answer to the one message that was awaited.
+            if self.operations.completed() > before && !self.matcher.has_receives() {
+                break;
+            }
         }
         if self.peers.has_backlog() {
             self.peers.flush();
@@ -311,7 +311,7 @@ impl<C> Engine<C> {
     fn check_room(&mut self, peer: PeerId) -> Result<()> {
         self.check(peer)?;
         if self.peers.is_congested(peer) || self.operations.pending() >= MAX_PENDING {
-            self.poll();
+            self.poll(&Arc::clone(&self.socket));
             return Err(Error::Busy);
         }
         Ok(())

@@ -42,6 +42,10 @@ impl<C> Matcher<C> {
         self.posted[receive.pattern.space as usize].push_back(receive);
     }
 
+    pub fn has_receives(&self) -> bool {
+        self.posted.iter().any(|posted| !posted.is_empty())
+    }
+
     pub fn take_receive(&mut self, message: &Envelope) -> Option<Posted<C>> {
         let posted = &mut self.posted[message.label.space as usize];
         posted.remove(posted.iter().position(|it| it.pattern.matches(message))?)

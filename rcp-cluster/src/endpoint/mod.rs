@@ -125,7 +125,7 @@ impl<C> Shared<C> {
                 MutexGuard::unlocked(&mut state, || thread::sleep(TAKEOVER));
                 continue;
             }
-            if !state.engine.poll() {
+            if !state.engine.poll(&self.socket) {
                 state.engine.look_for_losses();
             }
             self.progressed.notify_all();
@@ -147,12 +147,12 @@ pub struct Guard<'a, C> {
 }
 
 impl<C> Guard<'_, C> {
-    /// Takes what has come, up to the first completion, without waiting.
+    /// Takes what has come, without waiting.
     #[inline]
     pub fn progress(&mut self) {
         self.state.has_polled = true;
         if !self.state.has_leader {
-            self.state.engine.poll();
+            self.state.engine.poll(&self.shared.socket);
         }
     }
 
@@ -168,7 +168,7 @@ impl<C> Guard<'_, C> {
         state.has_leader = true;
         shared.await_message(state, timeout);
         (state.has_leader, state.has_polled) = (false, true);
-        if !state.engine.poll() {
+        if !state.engine.poll(&shared.socket) {
             state.engine.look_for_losses();
         }
         shared.progressed.notify_all();

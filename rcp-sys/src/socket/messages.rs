@@ -126,7 +126,8 @@ impl RcpSocket {
         self.0.send(&self.0.handle.write_mode(), (to, channel), &message.into(), None)
     }
 
-    /// Like [`send`](Self::send), but fails with `WouldBlock` where that would wait.
+    /// Like [`send`](Self::send), but fails with `WouldBlock` where that would wait. A [`Bytes`]
+    /// that goes without a copy is acknowledged without delay, so that its memory is soon free.
     #[inline]
     pub fn try_send<'a>(
         &self,
@@ -135,7 +136,9 @@ impl RcpSocket {
         channel: Channel,
     ) -> io::Result<Ticket> {
         let to = self.0.handle.binding.settings().route(addr)?;
-        self.0.send(&WaitMode::Try, (to, channel), &message.into(), None)
+        let message = message.into();
+        let is_lent = matches!(message, Message::Bytes(_)) && !message.is_bundled();
+        self.0.send(&WaitMode::Try, (to, channel), &message, is_lent.then_some(SendMode::AckNow))
     }
 
     /// What has become of one of this socket's messages so far.
