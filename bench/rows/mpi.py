@@ -17,7 +17,7 @@ ENTER = """#!/bin/sh
 host=h$((${1##*.} - 1)); shift
 exec ip netns exec $host unshare --uts sh -c "hostname $host; $*"
 """
-PIN = f"exec taskset -c $((OMPI_COMM_WORLD_RANK ? {SERVER_CORE} : {CLIENT_CORE})) \"$@\""
+PIN = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {SERVER_CORE} : {CLIENT_CORE})) "$@"'
 TRANSPORTS = {
     "rcp": "pml=cm mtl=ofi osc=pt2pt",
     # Open MPI 4's one-sided calls reach a computing rank only through this layer.

@@ -20,7 +20,7 @@ from harness.rows import row
 from harness.session import Session
 from rows.fanout import MIB, random_file
 
-#: Receivers, Mb/s and MiB. Two cores cannot emulate the second, so the third is that in slow motion.
+#: Receivers, Mb/s and MiB. Two cores cannot emulate the second; the third is that, slowed down.
 CLOUDS = [(8, 200, 64), (32, 200, 64), (32, 25, 16)]
 OLD_BYTES = 100 * MIB
 CHANGE_BYTES = OLD_BYTES // 100
@@ -137,7 +137,9 @@ def _by_rcp(session: Session, bed: Bed, new: Path, folder: Path) -> float:
 
 def _by_rsync(bed: Bed, new: Path, folder: Path) -> float:
     settings = SCRATCH / "rsyncd.conf"
-    settings.write_text(f"use chroot = no\n[in]\npath = {folder}\nread only = no\nuid = 0\ngid = 0\n")
+    settings.write_text(
+        f"use chroot = no\n[in]\npath = {folder}\nread only = no\nuid = 0\ngid = 0\n"
+    )
     # Given a socket for its input, it would serve that alone.
     serve = ["sh", "-c", 'exec rsync --daemon --no-detach --config="$0" </dev/null', settings]
     with bed[1].start(*serve) as daemon:

@@ -90,8 +90,8 @@ unsafe fn receive(
                 }
                 claimed => state.claimed.extend(claimed.map(|it| (context, it))),
             }
-            return Ok(state
-                .enter(fields(context, operation.flags, (0, envelope.len), Some(envelope)), None));
+            state.enter(fields(context, operation.flags, (0, envelope.len), Some(envelope)), None);
+            return Ok(());
         }
 
         let parts =
