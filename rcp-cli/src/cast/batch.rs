@@ -7,9 +7,9 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result, ensure};
 use blake3::OUT_LEN;
-use zstd::bulk::Compressor;
 
 use super::blocks::Blocks;
+use super::packing::{Packer, Place, Unpacker};
 use super::pieces::PIECE_BYTES;
 use super::protocol::{BATCH_TAG, TransferId};
 
@@ -17,8 +17,6 @@ use super::protocol::{BATCH_TAG, TransferId};
 pub const MAX_BATCH_PIECES: usize = 1024;
 /// No encoded batch is longer.
 pub const MAX_BATCH_BYTES: usize = PIECE_BYTES + 16 * MAX_BATCH_PIECES;
-/// Compression must save this part of the bytes, or they go as they are.
-const LEAST_SAVING: usize = 16;
 
 /// A batch whose hash was right.
 #[derive(Debug, PartialEq, Eq)]
@@ -43,40 +41,44 @@ impl<'a> Batch<'a> {
         transfer: TransferId,
         (numbers, blocks): (&[usize], Option<Blocks>),
         len: usize,
-        compressor: Option<&mut Compressor>,
+        packer: Option<&mut Packer>,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Encoded> {
         let header =
-            |is_compressed| postcard::to_stdvec(&(BATCH_TAG, numbers, blocks, is_compressed));
-        let mut bytes = header(false)?;
+            |place: Option<Place>| postcard::to_stdvec(&(BATCH_TAG, numbers, blocks, place));
+        let mut bytes = header(None)?;
         let start = bytes.len();
         bytes.reserve_exact(len + OUT_LEN);
         bytes.resize(start + len, 0);
         fill(&mut bytes[start..])?;
-        let compressed = compressor.map(|it| it.compress(&bytes[start..])).transpose()?;
-        let compressed = compressed.filter(|it| it.len() < len - len / LEAST_SAVING);
-        if let Some(compressed) = &compressed {
-            bytes = [&header(true)?[..], compressed].concat();
+        let packed = packer.map(|it| it.pack(&bytes[start..])).transpose()?.flatten();
+        if let Some((place, packed)) = &packed {
+            bytes = [&header(Some(*place))?[..], packed].concat();
         }
         bytes.extend(blake3::keyed_hash(&transfer.0, &bytes).as_bytes());
-        Ok(Encoded { bytes, is_compressed: compressed.is_some() })
+        Ok(Encoded { bytes, is_compressed: packed.is_some() })
     }
 
-    pub fn verify(transfer: TransferId, encoded: &'a [u8]) -> Result<Self> {
+    /// There is none if it refers to a batch that the unpacker has missed.
+    pub fn verify(
+        transfer: TransferId,
+        encoded: &'a [u8],
+        unpacker: &mut Unpacker,
+    ) -> Result<Option<Self>> {
         let (body, hash) = split_hash(encoded);
         ensure!(
             blake3::keyed_hash(&transfer.0, body) == *hash,
             "data arrived with a wrong BLAKE3 hash; suspect the memory of this node or the sender"
         );
-        let ((_tag, numbers, blocks, is_compressed), data) =
-            postcard::take_from_bytes::<(u8, _, _, _)>(body)?;
-        let data = if is_compressed {
-            let expanded = zstd::bulk::decompress(data, PIECE_BYTES);
-            expanded.context("the sender's batch does not expand to a piece or less")?.into()
-        } else {
-            data.into()
+        let ((_tag, numbers, blocks, place), data) =
+            postcard::take_from_bytes::<(u8, _, _, Option<_>)>(body)?;
+        let data = match place.map(|place| unpacker.unpack(place, data)) {
+            Some(expanded) => {
+                expanded.context("the sender's batch does not expand")?.map(Cow::Owned)
+            }
+            None => Some(data.into()),
         };
-        Ok(Self { numbers, blocks, data })
+        Ok(data.map(|data| Self { numbers, blocks, data }))
     }
 }
 
@@ -90,42 +92,41 @@ mod tests {
     use std::io::Read;
 
     use super::*;
+    use crate::cast::packing::LONG_WINDOW_LOG;
 
     const TRANSFER: TransferId = TransferId([1; 32]);
+
+    fn verify(encoded: &[u8]) -> Result<Batch<'_>> {
+        Batch::verify(TRANSFER, encoded, &mut Unpacker::default()).map(Option::unwrap)
+    }
 
     fn sample() -> Vec<u8> {
         encode(b"two pieces", None).bytes
     }
 
-    fn encode(mut data: &[u8], compressor: Option<&mut Compressor>) -> Encoded {
+    fn encode(mut data: &[u8], packer: Option<&mut Packer>) -> Encoded {
         let len = data.len();
-        Batch::build(
-            TRANSFER,
-            (&[3, 900], None),
-            len,
-            compressor,
-            |room| Ok(data.read_exact(room)?),
-        )
-        .unwrap()
+        Batch::build(TRANSFER, (&[3, 900], None), len, packer, |room| Ok(data.read_exact(room)?))
+            .unwrap()
     }
 
     #[test]
     fn only_data_that_shrinks_is_compressed_and_none_expands_past_a_piece() {
-        let compressor = &mut Compressor::new(1).unwrap();
+        let packer = &mut Packer::new(LONG_WINDOW_LOG);
         let noise = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(PIECE_BYTES));
         for (data, shrinks) in [(noise, false), (b"text ".repeat(50_000), true), (vec![], false)] {
-            let Encoded { bytes, is_compressed } = encode(&data, Some(compressor));
+            let Encoded { bytes, is_compressed } = encode(&data, Some(packer));
             assert_eq!((is_compressed, bytes.len() < data.len()), (shrinks, shrinks));
-            assert_eq!(Batch::verify(TRANSFER, &bytes).unwrap().data, data);
+            assert_eq!(verify(&bytes).unwrap().data, data);
         }
-        let bomb = encode(&vec![0; PIECE_BYTES + 1], Some(compressor)).bytes;
-        assert!(Batch::verify(TRANSFER, &bomb).unwrap_err().to_string().contains("expand"));
+        let bomb = encode(&vec![0; PIECE_BYTES + 1], Some(packer)).bytes;
+        assert!(verify(&bomb).unwrap_err().to_string().contains("expand"));
     }
 
     #[test]
     fn a_batch_gives_back_what_was_put_in() {
         let expected = Batch { numbers: vec![3, 900], blocks: None, data: b"two pieces".into() };
-        assert_eq!(Batch::verify(TRANSFER, &sample()).unwrap(), expected);
+        assert_eq!(verify(&sample()).unwrap(), expected);
     }
 
     #[test]
@@ -133,13 +134,13 @@ mod tests {
         for at in 0..sample().len() {
             let mut damaged = sample();
             damaged[at] ^= 1;
-            assert!(Batch::verify(TRANSFER, &damaged).is_err());
-            assert!(Batch::verify(TRANSFER, &sample()[..at]).is_err());
+            assert!(verify(&damaged).is_err());
+            assert!(verify(&sample()[..at]).is_err());
         }
     }
 
     #[test]
     fn another_transfers_batch_is_refused() {
-        assert!(Batch::verify(TransferId([2; 32]), &sample()).is_err());
+        assert!(Batch::verify(TransferId([2; 32]), &sample(), &mut Unpacker::default()).is_err());
     }
 }

@@ -75,9 +75,10 @@ fn messages(bytes: &[u8]) {
 /// The hash is made right, as a peer could.
 fn batch(body: &[u8], take: impl FnOnce(Batch)) -> Result<()> {
     let encoded = [body, blake3::keyed_hash(&TRANSFER.0, body).as_bytes()].concat();
-    let batch = Batch::verify(TRANSFER, &encoded)?;
-    assert!(batch.data.len() <= PIECE_BYTES.max(body.len()));
-    take(batch);
+    if let Some(batch) = Batch::verify(TRANSFER, &encoded, &mut Default::default())? {
+        assert!(batch.data.len() <= PIECE_BYTES.max(body.len()));
+        take(batch);
+    }
     Ok(())
 }
 

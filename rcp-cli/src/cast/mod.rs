@@ -16,6 +16,7 @@ mod exclude;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod manifest;
+mod packing;
 mod pieces;
 mod progress;
 mod protocol;

@@ -32,3 +32,21 @@ fn text_is_compressed_behind_a_slow_link_and_noise_is_not() {
         assert!((8 * MIB..8 * MIB + 10_000).contains(&rack.cast("noise", "").number("sent_bytes")));
     });
 }
+
+#[test]
+fn a_latecomer_fetches_the_compressed_batches_whose_beginning_it_has_missed() {
+    rack::test(2, |rack| {
+        let mut text = String::new();
+        (0..2_000_000_u64).for_each(|it| writeln!(text, "line {}", it * it % 1_000_003).unwrap());
+        rack.write("text", &text);
+        let first = rack.recv(1, "");
+        let sender = rack.send("--to h1,h2 --max-wait 3s --max-rate 10mbit text");
+        rack.await_staged(1, MIB);
+        let sent = rack::all_end_with([rack.recv(2, ""), first, sender], 0).remove(2);
+        (1..=2).for_each(|host| rack.assert_has(host, "text"));
+        assert!(
+            sent.number("catch_up_bytes") >= MIB && sent.number("sent_bytes") < text.len(),
+            "{sent:?}"
+        );
+    });
+}

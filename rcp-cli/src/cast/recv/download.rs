@@ -16,6 +16,7 @@ use super::relay::{self, Next};
 use super::store::{Sink, Store};
 use super::upstream::Upstream;
 use crate::cast::batch::Batch;
+use crate::cast::packing::Unpacker;
 use crate::cast::pieces::{Layout, PieceSet};
 use crate::cast::progress::Progress;
 use crate::cast::protocol::{Notice, Reply, Request, TransferId};
@@ -31,6 +32,8 @@ pub struct Download<'a> {
     inflow: Inflow,
     sender: RcpAddr,
     transfer: TransferId,
+    pass_unpacker: Unpacker,
+    fetch_unpacker: Unpacker,
     pass_is_over: bool,
     received: u64,
     /// What the sender was last told of that.
@@ -81,6 +84,8 @@ impl<'a> Download<'a> {
             sender,
             transfer: notice.transfer,
             pass_is_over: notice.pass_is_over,
+            pass_unpacker: Unpacker::default(),
+            fetch_unpacker: Unpacker::default(),
             received: 0,
             reported: 0,
             total: None,
@@ -217,10 +222,15 @@ impl<'a> Download<'a> {
                 Some(Input::CutOff(cause)) => return Ok(Input::CutOff(cause)),
                 None => continue,
             };
-            match (Batch::verify(self.transfer, &encoded), &mut self.inflow) {
+            match (
+                Batch::verify(self.transfer, &encoded, &mut self.pass_unpacker),
+                &mut self.inflow,
+            ) {
                 (Err(_), Inflow::Relay(reader)) => reader.reject()?,
-                (Ok(batch), _) if batch.numbers.is_empty() => return Ok(Input::PassIsOver),
-                (batch, _) => return take(batch?).map(Input::Batch),
+                (Err(error), _) => return Err(error),
+                (Ok(None), _) => {}
+                (Ok(Some(batch)), _) if batch.numbers.is_empty() => return Ok(Input::PassIsOver),
+                (Ok(Some(batch)), _) => return take(batch).map(Input::Batch),
             }
         }
     }
@@ -266,7 +276,9 @@ impl<'a> Download<'a> {
                     return Ok(Fetched::NotYet { most_have_left });
                 }
                 (Reply::Batch, batch) => {
-                    let taken = gaps.take(Batch::verify(self.transfer, &batch)?)?;
+                    let batch = Batch::verify(self.transfer, &batch, &mut self.fetch_unpacker)?;
+                    let taken =
+                        gaps.take(batch.ok_or_else(|| self.upstream.unexpected_reply())?)?;
                     awaited = awaited.saturating_sub(taken.pieces);
                     self.received += taken.bytes;
                 }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rcp_sys::{Limit, PeerStats, RcpAddr};
-use zstd::bulk::Compressor;
 
 use crate::cast::batch::Encoded;
+use crate::cast::packing::Packer;
 
 /// zstd's levels, each with the bytes a second that it makes of programs on most of a core. On a faster
 /// network than the last, receivers would spend longer expanding a batch than waiting for it.
@@ -45,6 +45,7 @@ struct Effort {
     /// What `--max-rate` allows, and what the network has lately carried, in bytes a second.
     cap: Option<f64>,
     rate: Option<f64>,
+    last_level: Option<i32>,
     /// Where the next sample of the rate begins.
     sample: Option<(Instant, Backlogged)>,
     /// How many batches have been skipped after the last one that did not shrink, and are still to be.
@@ -58,7 +59,11 @@ impl Effort {
         let Some(rate) = self.rate.into_iter().chain(self.cap).reduce(f64::min) else {
             return Some(FIRST_LEVEL);
         };
-        LEVELS.iter().find(|(_, speed)| rate <= *speed).map(|(level, _)| *level)
+        let suiting =
+            |rate| LEVELS.iter().find(|(_, speed)| rate <= *speed).map(|(level, _)| *level);
+        // A change starts the compressor afresh, so a rate that wavers must not cause one.
+        let is_near = |level| [0.8, 1.25].iter().any(|it| suiting(rate * it) == Some(level));
+        self.last_level.filter(|level| is_near(*level)).or(suiting(rate))
     }
 
     fn next_level(&mut self, now: Instant, flow: Option<Backlogged>) -> Option<i32> {
@@ -66,7 +71,8 @@ impl Effort {
         let is_skipped = self.to_skip > 0;
         self.to_skip = self.to_skip.saturating_sub(1);
         let is_held_up = flow.is_some() || self.cap.is_some();
-        self.level().filter(|_| is_held_up && !is_skipped)
+        self.last_level = self.level();
+        self.last_level.filter(|_| is_held_up && !is_skipped)
     }
 
     fn measure(&mut self, now: Instant, flow: Option<Backlogged>) {
@@ -93,24 +99,24 @@ impl Effort {
 /// Compresses for one thread that sends batches in a row.
 pub struct Compression {
     effort: Effort,
-    compressor: Compressor<'static>,
+    packer: Packer,
 }
 
 impl Compression {
-    pub fn new(max_bits_per_second: Option<u64>) -> Self {
+    pub fn new(max_bits_per_second: Option<u64>, window_log: u32) -> Self {
         let cap = max_bits_per_second.map(|bits| bits as f64 / 8.0);
-        Self { effort: Effort { cap, ..Effort::default() }, compressor: Compressor::default() }
+        Self { effort: Effort { cap, ..Effort::default() }, packer: Packer::new(window_log) }
     }
 
     /// Has `encode` make the next batch for this flow.
     pub fn encode(
         &mut self,
         flow: Option<Backlogged>,
-        encode: impl FnOnce(Option<&mut Compressor>) -> Result<Encoded>,
+        encode: impl FnOnce(Option<&mut Packer>) -> Result<Encoded>,
     ) -> Result<Vec<u8>> {
         let level = self.effort.next_level(Instant::now(), flow);
-        level.map(|level| self.compressor.set_compression_level(level)).transpose()?;
-        let Encoded { bytes, is_compressed } = encode(level.map(|_| &mut self.compressor))?;
+        level.inspect(|&level| self.packer.set_level(level));
+        let Encoded { bytes, is_compressed } = encode(level.map(|_| &mut self.packer))?;
         if level.is_some() {
             self.effort.on_tried(is_compressed);
         }

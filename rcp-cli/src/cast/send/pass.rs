@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use zstd::bulk::Compressor;
 
 use super::compression::{Backlogged, Compression};
 use super::pipe::Pipe;
 use super::shared::{Payload, Phase, Shared};
 use super::source::Source;
 use crate::cast::batch::{Batch, Encoded};
+use crate::cast::packing::{LONG_WINDOW_LOG, Packer};
 
 /// How long the pass waits in an empty group, before it leaves the rest to be fetched.
 const EMPTY_GROUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn cast(shared: &Shared) -> Result<()> {
-    let mut pass = Pass { shared, compression: Compression::new(shared.max_rate) };
+    let mut pass = Pass { shared, compression: Compression::new(shared.max_rate, LONG_WINDOW_LOG) };
     match &shared.payload {
         Payload::Files(source) => pass.cast_files(source)?,
         Payload::Pipe(pipe) => pass.cast_pipe(pipe)?,
@@ -51,8 +51,8 @@ impl Pass<'_> {
             // Relays have left the group, so a batch with no pieces tells them of the end.
             let bytes = source.layout.bytes_of(numbers.iter().copied());
             match blocks {
-                Some(blocks) => self.send(blocks.bytes(bytes as usize) as u64, |compressor| {
-                    reader.patch(shared.transfer, (numbers[0], blocks), compressor)
+                Some(blocks) => self.send(blocks.bytes(bytes as usize) as u64, |packer| {
+                    reader.patch(shared.transfer, (numbers[0], blocks), packer)
                 }),
                 None => self.send(bytes, |it| reader.batch(shared.transfer, &numbers, it)),
             }?;
@@ -68,8 +68,8 @@ impl Pass<'_> {
         let mut send_next = |mut data: &[u8]| {
             let (len, number) = (data.len(), numbers.next());
             let fill = |room: &mut [u8]| Ok(data.read_exact(room)?);
-            self.send(len as u64, |compressor| {
-                Batch::build(transfer, (number.as_slice(), None), len, compressor, fill)
+            self.send(len as u64, |packer| {
+                Batch::build(transfer, (number.as_slice(), None), len, packer, fill)
             })
         };
         pipe.drain(&mut send_next)?;
@@ -79,7 +79,7 @@ impl Pass<'_> {
     fn send(
         &mut self,
         data_bytes: u64,
-        encode: impl FnOnce(Option<&mut Compressor>) -> Result<Encoded>,
+        encode: impl FnOnce(Option<&mut Packer>) -> Result<Encoded>,
     ) -> Result<()> {
         let (shared, chain) = (self.shared, self.shared.chain.get());
         let flows = if chain.is_some() { shared.listener.peers() } else { shared.group.peers() };

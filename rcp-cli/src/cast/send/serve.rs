@@ -16,6 +16,7 @@ use super::source::Source;
 use crate::addresses::host_of;
 use crate::cast::blocks::Blocks;
 use crate::cast::control::{ControlStream, protocol_error};
+use crate::cast::packing::SHORT_WINDOW_LOG;
 use crate::cast::pieces::PieceSet;
 use crate::cast::protocol::{
     Digest, Hello, MAX_PATCH_PIECES, Particulars, RelayTerms, Reply, Request, Ticket, VERSION,
@@ -313,7 +314,9 @@ impl Service<'_> {
             let next = source.next_batch(numbers.iter().copied());
             numbers = &numbers[next.len()..];
             let flow = Backlogged::among(self.control.stream().peers());
-            let compression = self.compression.get_or_insert_with(|| Compression::new(*max_rate));
+            let compression = self
+                .compression
+                .get_or_insert_with(|| Compression::new(*max_rate, SHORT_WINDOW_LOG));
             let batch = compression.encode(flow, |it| reader.batch(*transfer, &next, it));
             let batch = self.or_abort(batch)?;
             let mut state = self.shared.state();

@@ -9,7 +9,6 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
-use zstd::bulk::Compressor;
 
 use super::fingerprints::Fingerprints;
 use super::generated;
@@ -18,6 +17,7 @@ use crate::cast::anchor::{ANCHOR_BYTES, Anchor};
 use crate::cast::batch::{Batch, Encoded, MAX_BATCH_PIECES};
 use crate::cast::blocks::{BlockHashes, Blocks};
 use crate::cast::manifest::{Content, EntryId, Kind};
+use crate::cast::packing::Packer;
 use crate::cast::pieces::{Layout, PIECE_BYTES, is_zero_in};
 use crate::cast::protocol::{Digest, HEAD_BYTES, TransferId};
 use crate::cast::stamp::{FileStamp, covers_mappings};
@@ -136,11 +136,11 @@ impl Reader<'_> {
         &mut self,
         transfer: TransferId,
         numbers: &[usize],
-        compressor: Option<&mut Compressor>,
+        packer: Option<&mut Packer>,
     ) -> Result<Encoded> {
         let layout = &self.source.layout;
         let bytes = layout.bytes_of(numbers.iter().copied()) as usize;
-        Batch::build(transfer, (numbers, None), bytes, compressor, |mut room| {
+        Batch::build(transfer, (numbers, None), bytes, packer, |mut room| {
             for &number in numbers {
                 let (buffer, rest) = room.split_at_mut(layout.piece(number).len);
                 self.read(number, buffer)?;
@@ -155,14 +155,14 @@ impl Reader<'_> {
         &mut self,
         transfer: TransferId,
         (number, blocks): (usize, Blocks),
-        compressor: Option<&mut Compressor>,
+        packer: Option<&mut Packer>,
     ) -> Result<Encoded> {
         let piece = self.piece(number)?;
         Batch::build(
             transfer,
             (&[number], Some(blocks)),
             blocks.bytes(piece.len()),
-            compressor,
+            packer,
             |mut room| {
                 Ok(blocks
                     .ranges(piece.len())

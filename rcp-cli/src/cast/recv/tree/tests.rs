@@ -61,7 +61,8 @@ impl Offer {
         tree.begin().unwrap();
         for number in numbers {
             let encoded = self.source.reader().batch(TRANSFER, &[number], None).unwrap().bytes;
-            let data = Batch::verify(TRANSFER, &encoded).unwrap().data;
+            let data =
+                Batch::verify(TRANSFER, &encoded, &mut Default::default()).unwrap().unwrap().data;
             tree.write(self.source.layout.piece(number), &data).unwrap();
         }
     }
