@@ -71,8 +71,9 @@ impl Effort {
         let is_skipped = self.to_skip > 0;
         self.to_skip = self.to_skip.saturating_sub(1);
         let is_held_up = flow.is_some() || self.cap.is_some();
-        self.last_level = self.level();
-        self.last_level.filter(|_| is_held_up && !is_skipped)
+        let level = self.level();
+        self.last_level = level.filter(|_| self.rate.is_some());
+        level.filter(|_| is_held_up && !is_skipped)
     }
 
     fn measure(&mut self, now: Instant, flow: Option<Backlogged>) {

@@ -59,7 +59,8 @@ struct Node {
 #[derive(Debug)]
 struct Search {
     slow_rate: f64,
-    suspects: Vec<Ticket>,
+    /// Each with the place that it had.
+    suspects: Vec<(Ticket, usize)>,
     /// The node that should now be faster.
     witness: Option<Ticket>,
 }
@@ -286,11 +287,11 @@ impl Plan {
             self.usual_rate = Some(rate);
             return self.acquit(search.suspects);
         };
+        search.suspects.extend(self.nodes.get_index_of(&suspect).map(|place| (suspect, place)));
         self.move_to_end(suspect, Standing::Demoted);
         let successor =
             self.nodes.get_index(place).filter(|(_, it)| it.standing == Standing::Sound);
         search.witness = if suspect == child { successor.map(|(it, _)| *it) } else { Some(child) };
-        search.suspects.push(suspect);
         self.search = Some(search);
     }
 
@@ -308,10 +309,15 @@ impl Plan {
         })
     }
 
-    fn acquit(&mut self, suspects: Vec<Ticket>) {
-        for ticket in suspects {
-            if self.nodes.get(&ticket).is_some_and(|it| it.standing == Standing::Demoted) {
-                self.move_to_end(ticket, Standing::Sound);
+    /// They go back to their places, since the end of the chain may have a slow uplink.
+    fn acquit(&mut self, suspects: Vec<(Ticket, usize)>) {
+        for (ticket, place) in suspects.into_iter().rev() {
+            if let Some((now, _, node)) = self.nodes.get_full_mut(&ticket)
+                && node.standing == Standing::Demoted
+            {
+                node.standing = Standing::Sound;
+                self.nodes.move_index(now, place.min(now));
+                self.arrange();
             }
         }
     }
