@@ -24,6 +24,12 @@ impl Bounce {
     }
 }
 
+#[inline]
+pub fn check(parts: &[iovec]) -> Result {
+    let is_null = |part: &iovec| part.iov_base.is_null() && part.iov_len > 0;
+    (parts.len() <= IOV_LIMIT && !parts.iter().any(is_null)).then_some(()).ok_or(INVALID)
+}
+
 pub fn total_len(parts: &[iovec]) -> usize {
     parts.iter().map(|part| part.iov_len).sum()
 }
@@ -35,9 +41,9 @@ pub unsafe fn gather(parts: &[iovec]) -> Vec<u8> {
 /// The bounce buffer must be kept until the operation has completed.
 #[inline]
 pub unsafe fn source(parts: &[iovec], must_copy: bool) -> Result<(Source, Option<Box<Bounce>>)> {
+    check(parts)?;
     match parts {
         [only] if !must_copy => Ok((Source::new(only.iov_base, only.iov_len), None)),
-        _ if parts.len() > IOV_LIMIT => Err(INVALID),
         _ => {
             let bytes = gather(parts);
             Ok((
@@ -50,9 +56,9 @@ pub unsafe fn source(parts: &[iovec], must_copy: bool) -> Result<(Source, Option
 
 #[inline]
 pub unsafe fn target(parts: &[iovec]) -> Result<(Target, Option<Box<Bounce>>)> {
+    check(parts)?;
     match parts {
         [only] => Ok((Target::new(only.iov_base, only.iov_len), None)),
-        _ if parts.len() > IOV_LIMIT => Err(INVALID),
         _ => {
             let mut bytes = vec![0; total_len(parts)];
             let parts = parts.iter().map(|part| (part.iov_base as usize, part.iov_len)).collect();

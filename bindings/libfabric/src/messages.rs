@@ -47,6 +47,7 @@ unsafe fn inject(port: &Port, label: Label, (start, len): (*const u8, usize), to
     call(|| {
         let (mut engine, mut state) = (port.endpoint.lock(), port.state.lock());
         let to = state.peer(&mut engine, to)?;
+        buffers::check(&[iovec { iov_base: start.cast_mut(), iov_len: len }])?;
         engine.inject(to, label, array(start, len))?;
         state.count(FI_SEND, true);
         Ok(())
