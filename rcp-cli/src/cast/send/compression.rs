@@ -10,7 +10,7 @@ use crate::cast::packing::Packer;
 
 /// zstd's levels, each with the bytes a second that it makes of programs on most of a core. On a faster
 /// network than the last, receivers would spend longer expanding a batch than waiting for it.
-const LEVELS: [(i32, f64); 5] = [(9, 15e6), (6, 25e6), (3, 45e6), (1, 90e6), (-3, 300e6)];
+const LEVELS: [(i32, f64); 5] = [(9, 15e6), (6, 25e6), (3, 70e6), (1, 120e6), (-3, 300e6)];
 /// The level until the network's rate is known.
 const FIRST_LEVEL: i32 = 1;
 /// With this much queued, the network does not run dry while a batch is compressed.
