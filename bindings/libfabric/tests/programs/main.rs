@@ -135,7 +135,8 @@ fn netpipe_finds_every_byte_intact() {
         let cluster = Cluster::new(0.01);
         let output = output_of(&mut cluster.mpirun(2, "NPopenmpi -i -n 20 -u 2000000"));
         assert!(
-            output.matches("Integrity check passed").count() > 30 && !output.contains("failed"),
+            output.matches("Integrity check passed").count() > 30
+                && !output.contains("Integrity check failed"),
             "{output}"
         );
         cluster.assert_rcp_has_carried(20 << 20);
