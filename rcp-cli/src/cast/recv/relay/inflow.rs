@@ -20,7 +20,7 @@ use crate::cast::relay::{Marks, parse_part};
 use crate::cast::threads;
 
 /// A rack that has brought nothing for this long is heard no more.
-const RACK_SILENCE: Duration = Duration::from_millis(200);
+const RACK_SILENCE: Duration = Duration::from_secs(1);
 
 /// Adds bytes once the reader has left room, and all before them has come. Returns whether it may go on.
 fn add(node: &Node, offset: u64, bytes: &Bytes, is_from_sender: bool) -> bool {
